@@ -1,0 +1,37 @@
+"""Clustering for data that outgrows memory, on Dask.
+
+The names in `__all__`, those in `daskcluster.flows.__all__` and the command line are the public
+surface. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from daskcluster._version import __version__
+from daskcluster.errors import DaskclusterError, DaskclusterWarning
+
+if TYPE_CHECKING:
+    from daskcluster.data.array import read
+    from daskcluster.estimators.methods import load
+    from daskcluster.estimators.mixture import GaussianMixture
+    from daskcluster.jobs.fitting import fit
+
+__all__ = ["DaskclusterError", "DaskclusterWarning", "GaussianMixture", "__version__", "fit", "load", "read"]
+
+# Dask, numba and scikit-learn take seconds to import, so each name loads on first use.
+_HOMES = {
+    "GaussianMixture": "estimators.mixture",
+    "fit": "jobs.fitting",
+    "load": "estimators.methods",
+    "read": "data.array",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'daskcluster' has no attribute {name!r}")
+    return getattr(import_module(f"daskcluster.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

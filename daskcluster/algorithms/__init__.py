@@ -1,0 +1,1 @@
+"""The clustering methods, written against the engine's passes and samples."""

@@ -1,0 +1,1 @@
+"""Gaussian mixtures: search on a sample, finish on all rows."""

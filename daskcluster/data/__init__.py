@@ -1,0 +1,1 @@
+"""Sources of rows: a reader per format, and the choice of columns."""

@@ -1,0 +1,63 @@
+"""What every input becomes: an ordered list of parts, each a stream of bounded batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from dask.delayed import Delayed
+
+#: A part is one Dask task, which costs milliseconds on a cluster, so it should hold about this much.
+PART_BYTES = 64 * 2**20
+#: A batch is what is decoded at once, so it bounds the memory of reading.
+BATCH_BYTES = 16 * 2**20
+#: Work on fewer rows than this costs less than handing it to another thread.
+MIN_PART_ROWS = 32_768
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive input rows, none dropped and none checked."""
+
+    values: np.ndarray  #: (rows, columns) in the source's dtype and any memory order; NaN where missing
+    weights: np.ndarray | None  #: (rows,) float64; NaN where missing
+    origin: str  #: where the rows came from, for messages: a file name without credentials, or "the input"
+    kept: pa.Table | None = None  #: the columns that the caller asked to carry along unchanged
+
+
+class Part(Protocol):
+    """A picklable share of the input, for one task."""
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether the part holds its rows, as opposed to a recipe for reading them."""
+
+    def batches(self) -> Iterator[Batch]:
+        """Yield the rows in input order. Every call starts again."""
+
+
+@dataclass(frozen=True)
+class FileStamp:
+    """What identifies one version of an input file."""
+
+    path: str  #: without credentials
+    size: int
+    version: str  #: the store's ETag or modification time
+
+
+@dataclass(frozen=True)
+class Source:
+    """An input whose columns are chosen and whose parts are planned, but whose rows are not yet read."""
+
+    parts: tuple[Part | Delayed, ...]  #: at least one; a Delayed computes to a Part
+    lengths: tuple[int | None, ...]  #: rows in each part, where known without reading
+    columns: tuple[str, ...]  #: x0, x1, ... when the input has no names
+    named: bool  #: whether the names came with the input
+    dtype: np.dtype  #: float32 when every chosen column is float32 or narrower floats, else float64
+    lazy: bool  #: a path or a Dask collection, so results for its rows are Dask arrays
+    files: tuple[FileStamp, ...] = ()

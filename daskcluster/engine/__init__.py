@@ -1,0 +1,1 @@
+"""Passes over all rows, on Dask's threads or a cluster."""

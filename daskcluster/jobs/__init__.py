@@ -1,0 +1,1 @@
+"""A job's config, and its stages as plain functions."""

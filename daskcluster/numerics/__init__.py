@@ -1,0 +1,1 @@
+"""Mathematics on one block in memory, with NumPy and numba only."""
