@@ -1,0 +1,126 @@
+"""One model in one folder: model.json, and a Parquet file per table.
+
+Replacing model.json is the only step that changes which model a folder holds. The new tables are written
+before it under names made from their digests, and take their plain names after it. A reader tries both names,
+so a save that stops at any point leaves the old model or the new one, whole.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.store import model_json
+from daskcluster.store.location import Location, PathLike, StorageOptions
+from daskcluster.store.record import ModelRecord
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MODEL = "model.json"
+LATEST = "latest.json"
+RUNS = "runs"
+
+
+def write_model(record: ModelRecord, folder: PathLike, storage_options: StorageOptions = None) -> None:
+    """Save `record` in `folder`, replacing any model that is there."""
+    location = Location.of(folder, storage_options)
+    if (location / LATEST).is_file():
+        raise DaskclusterError(
+            f"{location} holds a job's runs, and a model saved there would hide them. Choose another folder."
+        )
+    write_folder(record, location)
+
+
+def write_folder(record: ModelRecord, folder: Location) -> None:
+    tables = {name: _to_parquet(table) for name, table in record.tables.items()}
+    digests = {name: model_json.digest(content) for name, content in tables.items()}
+    document = model_json.encode(record, digests)
+    folder.make_folder()
+    earlier = _listed_tables(folder)
+
+    for name, content in tables.items():
+        _staged(folder, name, digests[name]).write(content)
+    (folder / MODEL).write(document)
+    for name in tables:
+        _staged(folder, name, digests[name]).move_to(folder / f"{name}.parquet")
+    for name, digest in earlier.items():
+        _staged(folder, name, digest).remove()
+        if name not in tables:
+            (folder / f"{name}.parquet").remove()
+
+
+def read_model(path: PathLike, storage_options: StorageOptions = None) -> ModelRecord:
+    """Read the model at a job's output folder, a run folder or a model.json."""
+    file = _find_model(Location.of(path, storage_options))
+    document = model_json.decode(file.fs.cat_file(file.path), str(file))
+    tables = {name: _read_table(file.parent, name, digest) for name, digest in document["tables"].items()}
+    return ModelRecord(
+        **{key: document[key] for key in model_json.RECORD_KEYS},
+        tables={name: table for name, table in tables.items() if table is not None},
+    )
+
+
+def _find_model(location: Location) -> Location:
+    if location.is_file():
+        return _follow(location) if location.path.rpartition("/")[2] == LATEST else location
+    if (location / LATEST).is_file():
+        return _follow(location / LATEST)
+    if (location / MODEL).is_file():
+        return location / MODEL
+    cause = f"it holds neither {LATEST} nor {MODEL}" if location.fs.exists(location.path) else "no such path"
+    raise DaskclusterError(
+        f"No model at {location}: {cause}. Give a job's output folder, a run folder or a {MODEL}."
+    )
+
+
+def _follow(latest: Location) -> Location:
+    remedy = f"Give one of the folders in {latest.parent / RUNS} instead."
+    try:
+        run = json.loads(latest.fs.cat_file(latest.path))["run"]
+    except (KeyError, TypeError, ValueError):
+        run = None
+    if not isinstance(run, str) or not re.fullmatch(r"\w[\w.-]*", run):
+        raise DaskclusterError(f"{latest} is damaged: it does not name a run. {remedy}")
+    file = latest.parent / RUNS / run / MODEL
+    if not file.is_file():
+        raise DaskclusterError(f"{latest} names the run {run}, whose {MODEL} is missing. {remedy}")
+    return file
+
+
+def _staged(folder: Location, name: str, digest: str) -> Location:
+    return folder / f".{name}.{digest[:16]}.staged"
+
+
+def _listed_tables(folder: Location) -> dict[str, str]:
+    """The tables of the model that is in `folder` now. Other files there are not ours to remove."""
+    with suppress(DaskclusterError):
+        listed = model_json.decode((folder / MODEL).read() or b"", MODEL)["tables"]
+        return {name: digest for name, digest in listed.items() if name.isidentifier() and digest.isalnum()}
+    return {}
+
+
+def _to_parquet(table: pd.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    pq.write_table(pa.Table.from_pandas(table, preserve_index=False), buffer)
+    return buffer.getvalue()
+
+
+def _read_table(folder: Location, name: str, digest: str) -> pd.DataFrame | None:
+    file = folder / f"{name}.parquet"
+    content = _staged(folder, name, digest).read() or file.read()
+    if content is None:
+        return None
+    if model_json.digest(content) != digest:
+        raise DaskclusterError(
+            f"{file} is damaged or belongs to another model: its checksum is not the one in {MODEL}. "
+            "Restore it, or remove it to load the model without this table."
+        )
+    return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).to_pandas()

@@ -1,0 +1,70 @@
+"""The content of model.json: strict JSON with a format version and a checksum."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from dataclasses import fields
+from typing import Any
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.store.record import ModelRecord
+
+FORMAT_VERSION = 1
+RECORD_KEYS = tuple(field.name for field in fields(ModelRecord) if field.name != "tables")
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def json_safe(row: dict[str, Any]) -> dict[str, Any]:
+    """Replace NaN and the infinities, which strict JSON lacks, with None."""
+    return {
+        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in row.items()
+    }
+
+
+def encode(record: ModelRecord, table_digests: dict[str, str]) -> bytes:
+    """A score may be undefined and becomes null. Any other non-finite number is refused."""
+    document = {"format_version": FORMAT_VERSION} | {key: getattr(record, key) for key in RECORD_KEYS}
+    document |= {"scores": json_safe(record.scores), "tables": table_digests}
+    for key, value in document.items():
+        try:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise DaskclusterError(f"The model's {key!r} cannot be saved as JSON: {error}.") from error
+    document["checksum"] = _checksum(document)
+    return (json.dumps(document, indent=2) + "\n").encode()
+
+
+def decode(content: bytes, origin: str) -> dict[str, Any]:
+    """Return the checked document. `origin` names the file in messages."""
+    try:
+        document = json.loads(content)
+    except ValueError as error:
+        raise DaskclusterError(
+            f"{origin} is cut short or is not JSON ({error}). Restore it or fit again."
+        ) from error
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise DaskclusterError(f"{origin} is not a daskcluster model: it has no valid format_version.")
+    if version > FORMAT_VERSION:
+        raise DaskclusterError(
+            f"{origin} has format_version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade daskcluster."
+        )
+    if absent := [key for key in (*RECORD_KEYS, "tables", "checksum") if key not in document]:
+        raise DaskclusterError(f"{origin} lacks {', '.join(absent)}. Restore it or fit again.")
+    if document.pop("checksum") != _checksum(document):
+        raise DaskclusterError(
+            f"{origin} was changed after it was saved: its checksum does not match. Restore it or fit again."
+        )
+    return document
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    # Over the values, not the bytes, so that new indentation or line endings do no harm.
+    return digest(json.dumps(document, sort_keys=True).encode())

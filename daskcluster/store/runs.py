@@ -1,0 +1,38 @@
+"""A job's output folder: a folder per run, and latest.json naming the newest complete one."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from datetime import UTC, datetime
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.store.location import Location, PathLike, StorageOptions
+from daskcluster.store.model_files import LATEST, MODEL, RUNS, write_folder
+from daskcluster.store.record import ModelRecord
+
+
+def check_output(out: PathLike, storage_options: StorageOptions = None) -> None:
+    """Fail now, rather than after a long fit, if `out` cannot take a run."""
+    probe = _open_output(out, storage_options) / f".{secrets.token_hex(8)}.probe"
+    probe.write(b"")
+    probe.remove()
+
+
+def publish(record: ModelRecord, out: PathLike, storage_options: StorageOptions = None) -> str:
+    """Write `record` as a new run of `out`, make it the latest, and return the run's folder."""
+    root = _open_output(out, storage_options)
+    # The time makes ids sort, and the random part keeps simultaneous runs apart.
+    run = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(4)}"
+    folder = root / RUNS / run
+    write_folder(record, folder)
+    (root / LATEST).write(json.dumps({"run": run, "path": f"{RUNS}/{run}"}, indent=2).encode() + b"\n")
+    return str(folder)
+
+
+def _open_output(out: PathLike, storage_options: StorageOptions) -> Location:
+    root = Location.of(out, storage_options)
+    if (root / MODEL).is_file():
+        raise DaskclusterError(f"{root} holds a saved model, which runs would hide. Choose another output.")
+    root.make_folder()
+    return root

@@ -1,0 +1,108 @@
+import itertools
+import json
+import math
+import shutil
+from dataclasses import replace
+
+import pytest
+from fsspec.implementations.local import LocalFileSystem
+from hypothesis import given
+from hypothesis import strategies as st
+
+from daskcluster import DaskclusterError
+from daskcluster.store.model_files import read_model, write_model
+
+
+def values(record):
+    return {
+        record.fitted["means"][0][0],
+        record.tables["components"]["covariance"][0][0][0],
+        record.tables["sweep"]["bic"][0],
+    }
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False))
+def test_floats_round_trip_exactly(make_record, value):
+    write_model(make_record(value), "memory://round-trip")
+    record = read_model("memory://round-trip")
+    assert {float(found).hex() for found in values(record)} == {value.hex()}
+    assert replace(record, tables={}) == make_record(value, tables={})
+
+
+def test_undefined_scores_become_null_and_other_non_finite_values_are_refused(make_record, tmp_path):
+    write_model(make_record(scores={"bic": math.inf, "silhouette": math.nan}), tmp_path)
+    assert json.loads((tmp_path / "model.json").read_text())["scores"] == {"bic": None, "silhouette": None}
+    with pytest.raises(DaskclusterError, match="'fitted' cannot be saved"):
+        write_model(make_record(math.nan), tmp_path)
+    assert values(read_model(tmp_path)) == {1.5}
+
+
+def test_model_json_stands_alone_and_may_be_reindented(make_record, tmp_path):
+    write_model(make_record(), tmp_path / "model")
+    document = json.loads((tmp_path / "model/model.json").read_text())
+    (tmp_path / "copy.json").write_text(json.dumps(document, sort_keys=True))
+    assert read_model(tmp_path / "copy.json") == make_record(tables={})
+
+
+def test_saving_again_removes_the_earlier_tables_and_nothing_else(make_record, tmp_path):
+    (tmp_path / "mine.parquet").write_text("not the model's")
+    write_model(make_record(), tmp_path)
+    write_model(make_record(tables={"sweep": make_record().tables["sweep"]}), tmp_path)
+    assert {file.name for file in tmp_path.iterdir()} == {"mine.parquet", "model.json", "sweep.parquet"}
+
+
+@pytest.mark.parametrize("operation", ["pipe_file", "mv"])
+def test_a_save_that_stops_at_any_step_leaves_one_whole_model(make_record, tmp_path, monkeypatch, operation):
+    real = getattr(LocalFileSystem, operation)
+    for last_step in itertools.count():
+        folder = tmp_path / str(last_step)
+        write_model(make_record(1.0), folder)
+        allowed = iter(range(last_step))
+
+        def failing(*args, allowed=allowed):
+            if next(allowed, None) is None:
+                raise OSError("No space left on device")
+            real(*args)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(LocalFileSystem, operation, failing)
+            try:
+                write_model(make_record(2.0), folder)
+                break
+            except OSError:
+                assert values(read_model(folder)) in ({1.0}, {2.0})
+    assert last_step >= 3
+    assert values(read_model(folder)) == {2.0}
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda text: text[:100], "cut short"),
+        (lambda text: "", "cut short"),
+        (lambda text: "[]", "not a daskcluster model"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade daskcluster"),
+        (lambda text: text.replace('"fitted"', '"other"'), "lacks fitted"),
+        (lambda text: text.replace("1.5", "2.5"), "changed after it was saved"),
+    ],
+)
+def test_a_damaged_model_file_is_named(make_record, tmp_path, edit, message):
+    write_model(make_record(), tmp_path)
+    file = tmp_path / "model.json"
+    file.write_text(edit(file.read_text()))
+    with pytest.raises(DaskclusterError, match=rf"model\.json.*{message}"):
+        read_model(tmp_path)
+
+
+def test_a_table_from_another_model_is_named(make_record, tmp_path):
+    write_model(make_record(1.0), tmp_path / "a")
+    write_model(make_record(2.0), tmp_path / "b")
+    shutil.copy(tmp_path / "b/sweep.parquet", tmp_path / "a")
+    with pytest.raises(DaskclusterError, match=r"sweep\.parquet is damaged or belongs to another model"):
+        read_model(tmp_path / "a")
+
+
+@pytest.mark.parametrize(("name", "message"), [("", "holds neither"), ("absent", "no such path")])
+def test_no_model(tmp_path, name, message):
+    with pytest.raises(DaskclusterError, match=message):
+        read_model(tmp_path / name)
