@@ -1,0 +1,15 @@
+"""How to read files. Imports only the standard library, so a job's config can use it cheaply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Settings that apply to every file of an input."""
+
+    #: Passed to fsspec. It may hold credentials, so it is never shown.
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
