@@ -1,0 +1,171 @@
+"""Files of any format as a source."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+
+import pyarrow as pa
+
+from daskcluster.data.arrow import kind_of, to_batch
+from daskcluster.data.columns import Field, Kind, Request, Selection, check_fields, select
+from daskcluster.data.formats import choose_reader
+from daskcluster.data.listing import File, list_files, redact
+from daskcluster.data.options import ReadOptions
+from daskcluster.data.planning import batch_rows, count_parts, plan_bounds
+from daskcluster.data.reader import Layout, Reader, Segment
+from daskcluster.data.source import Batch, Source
+from daskcluster.errors import DaskclusterError
+
+# Reading a footer mostly waits for the store.
+_FOOTER_THREADS = 16
+# Only used to size parts, where a format does not record its row count.
+_TEXT_BYTES_PER_VALUE = 8
+# When files disagree on a column the earliest kind wins, so that a file with text in it is reported.
+_KIND_PRECEDENCE = (Kind.NUMBER, Kind.FLOAT32, Kind.BOOLEAN, Kind.OTHER, Kind.EMPTY)
+
+
+@dataclass(frozen=True, eq=False)
+class FilePart:
+    """A recipe for reading consecutive segments of files."""
+
+    reader: Reader
+    segments: tuple[Segment, ...]
+    selection: Selection
+    key_types: Mapping[str, pa.DataType]  #: the columns whose values come from folder names
+    complete: bool  #: whether the footers show that the chosen columns have no nulls
+    in_memory = False
+
+    def batches(self) -> Iterator[Batch]:
+        selection = self.selection
+        numeric = [name for name in selection.numeric if name not in self.key_types]
+        keep = [name for name in selection.keep if name not in self.key_types]
+        max_rows = batch_rows(len(selection.numeric) + len(selection.keep))
+        for segment in self.segments:
+            for numbers, kept in self.reader.read(segment, numeric, keep, max_rows):
+                yield to_batch(
+                    self._with_keys(numbers, segment.file, selection.numeric),
+                    self._with_keys(kept, segment.file, selection.keep),
+                    selection,
+                    segment.file.name,
+                )
+
+    def _with_keys(self, table: pa.Table, file: File, wanted: Sequence[str]) -> pa.Table:
+        for name, data_type in self.key_types.items():
+            if name in wanted:
+                value = pa.scalar(file.partition_keys[name], pa.string()).cast(data_type)
+                table = table.append_column(name, pa.repeat(value, table.num_rows))
+        return table
+
+
+def open_files(locations: Sequence[str], request: Request, options: ReadOptions, parallelism: int) -> Source:
+    """List the files, read their footers or headers, and plan the parts."""
+    origin = redact(locations[0]) + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
+    reader, files = choose_reader([file for place in locations for file in _list(place, options)], origin)
+    stamps = tuple(file.stamp for file in files)
+    with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
+        inspected = list(zip(files, pool.map(lambda file: reader.inspect(file, options), files), strict=True))
+    # Writers often give an empty part a placeholder schema, which must not count against the others.
+    inspected = [pair for pair in inspected if pair[1].groups is None or any(pair[1].groups)] or inspected[:1]
+
+    key_types = _partition_key_types(inspected)
+    offered = [_fields_of(file, layout, key_types) for file, layout in inspected]
+    selection = select(_merge(offered), request, named=True, origin=origin)
+    complete = True
+    for (file, layout), fields in zip(inspected, offered, strict=True):
+        check_fields(fields, selection, file.name)
+        keys = {
+            name for name, value in file.partition_keys.items() if name in key_types and value is not None
+        }
+        complete = complete and (layout.complete | keys).issuperset(selection.columns)
+
+    plan = _plan(inspected, selection.row_bytes, parallelism)
+    parts = tuple(FilePart(reader, segments, selection, key_types, complete) for segments in plan)
+    lengths = tuple(map(_length, plan))
+    return Source(
+        parts, lengths, selection.columns, named=True, dtype=selection.dtype, lazy=True, files=stamps
+    )
+
+
+def _list(location: str, options: ReadOptions) -> list[File]:
+    files = list_files(location, options) if location else []
+    if not files:
+        raise DaskclusterError(
+            f"No files were found at {redact(location)!r}. Check the path; "
+            "in a folder or a glob, names that start with . or _ are skipped."
+        )
+    return files
+
+
+def _partition_key_types(inspected: Sequence[tuple[File, Layout]]) -> dict[str, pa.DataType]:
+    """Type the keys that no file stores. Only plain integers are numbers, so `zip=01234` keeps its zero."""
+    stored = {field.name for _, layout in inspected for field in layout.fields}
+    types: dict[str, pa.DataType] = {}
+    for file, _ in inspected:
+        for name, value in file.partition_keys.items():
+            if name in stored:
+                continue
+            types.setdefault(name, pa.int64())
+            if value is not None and not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value):
+                types[name] = pa.string()
+    return types
+
+
+def _fields_of(file: File, layout: Layout, key_types: Mapping[str, pa.DataType]) -> list[Field]:
+    keys = file.partition_keys
+    from_folders = [
+        Field(name, kind_of(key_types[name]), str(key_types[name])) for name in keys if name in key_types
+    ]
+    return [
+        replace(field, role="partition key") if field.name in keys else field
+        for field in (*layout.fields, *from_folders)
+    ]
+
+
+def _merge(offered: Sequence[Sequence[Field]]) -> list[Field]:
+    """Every column that any file has, so that what is chosen does not depend on which file is first."""
+    merged: dict[str, Field] = {}
+    for fields in offered:
+        for field in fields:
+            known = merged.setdefault(field.name, field)
+            if _KIND_PRECEDENCE.index(field.kind) < _KIND_PRECEDENCE.index(known.kind):
+                merged[field.name] = field
+    return list(merged.values())
+
+
+def _plan(
+    inspected: Sequence[tuple[File, Layout]], row_bytes: int, parallelism: int
+) -> list[tuple[Segment, ...]]:
+    """Cut the files, laid end to end, into parts. A file of unknown length is never cut."""
+    counted = all(layout.groups is not None for _, layout in inspected)
+    groups = [
+        (_estimate_rows(file, layout),) if layout.groups is None else layout.groups
+        for file, layout in inspected
+    ]
+    edges = [0, *accumulate(map(sum, groups))]
+    n_parts = count_parts(edges[-1], row_bytes, parallelism)
+    bounds = plan_bounds([rows for sizes in groups for rows in sizes], n_parts, parallelism if counted else 1)
+
+    def segments(start: int, stop: int) -> Iterator[Segment]:
+        while start < stop:
+            index = bisect_right(edges, start) - 1
+            file, layout = inspected[index]
+            end = min(stop, edges[index + 1])
+            rows = None if layout.groups is None else range(start - edges[index], end - edges[index])
+            yield Segment(file, rows, layout.dialect)
+            start = end
+
+    return [tuple(segments(start, stop)) for start, stop in pairwise(bounds)]
+
+
+def _estimate_rows(file: File, layout: Layout) -> int:
+    return 1 + file.stamp.size // (_TEXT_BYTES_PER_VALUE * max(1, len(layout.fields)))
+
+
+def _length(segments: Sequence[Segment]) -> int | None:
+    counts = [len(segment.rows) for segment in segments if segment.rows is not None]
+    return sum(counts) if len(counts) == len(segments) else None

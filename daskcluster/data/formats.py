@@ -1,0 +1,45 @@
+"""The table of file formats, and the choice of one for an input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from daskcluster.data.columns import abridge, logger
+from daskcluster.data.listing import File
+from daskcluster.data.parquet import ParquetReader
+from daskcluster.data.reader import Reader
+from daskcluster.errors import DaskclusterError
+
+_PARQUET = ParquetReader()
+
+#: Each reader, and the lower-case endings of its files' names.
+READERS: dict[Reader, tuple[str, ...]] = {
+    _PARQUET: (".parquet", ".parq", ".pq"),
+}
+
+
+def choose_reader(files: Sequence[File], origin: str) -> tuple[Reader, list[File]]:
+    """The reader for `files`, and those of them that it reads."""
+    matches = {
+        reader: matching
+        for reader, endings in READERS.items()
+        if (matching := [file for file in files if file.name.lower().endswith(endings)])
+    }
+    if len(matches) > 1:
+        examples = " and ".join(f"{reader.name} ({found[0].name})" for reader, found in matches.items())
+        raise DaskclusterError(
+            f"{origin} mixes {examples}. Choose one format with a glob, such as *.parquet."
+        )
+    # Hive and Athena give their Parquet files no extension.
+    bare = [file for file in files if not PurePosixPath(file.name).suffix]
+    reader, taken = matches.popitem() if matches else (_PARQUET, bare)
+    if not taken:
+        known = ", ".join(ending for endings in READERS.values() for ending in endings)
+        raise DaskclusterError(
+            f"The format of {files[0].name} is unknown. File names must end in one of {known}."
+        )
+    names = {file.name for file in taken}
+    if left_out := [file.name for file in files if file.name not in names]:
+        logger.warning("Left out files that are not named as %s: %s", reader.name, abridge(left_out))
+    return reader, taken

@@ -1,0 +1,109 @@
+"""From paths, globs and URLs to an ordered list of files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from glob import has_magic
+from typing import Any
+from urllib.parse import unquote
+
+import fsspec
+
+from daskcluster.data.options import ReadOptions
+from daskcluster.data.source import FileStamp
+
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class File:
+    """One input file, and the means to open it on any worker."""
+
+    filesystem: fsspec.AbstractFileSystem = field(repr=False)
+    path: str = field(repr=False)  #: as the filesystem spells it, which may include a token
+    stamp: FileStamp
+
+    @property
+    def name(self) -> str:
+        """The path to show in messages."""
+        return self.stamp.path
+
+    @property
+    def partition_keys(self) -> dict[str, str | None]:
+        """The `key=value` folders directly above the file, outermost first."""
+        keys: dict[str, str | None] = {}
+        for folder in self.name.split("/")[:-1]:
+            key, _, value = folder.partition("=")
+            if key and key != folder:
+                keys[unquote(key)] = None if value == _HIVE_NULL else unquote(value)
+            else:
+                keys.clear()
+        return keys
+
+
+def redact(url: str) -> str:
+    """Remove the user, the password and a signed query from a URL."""
+    url = re.sub(r"(?<=://)[^/]*@", "", url)
+    return re.sub(r"\?[^/=]*=.*", "", url) if "://" in url else url
+
+
+def list_files(location: str, options: ReadOptions) -> list[File]:
+    """The file at `location`, or the visible files that it holds or matches, in natural order."""
+    filesystem, path = fsspec.url_to_fs(location, **(options.storage_options or {}))
+    # A long-lived process must see files that were written since it last looked.
+    filesystem.invalidate_cache()
+    found = dict(_find(filesystem, path))
+    return [_file(filesystem, name, found[name]) for name in sorted(found, key=_natural_key)]
+
+
+def _find(filesystem: fsspec.AbstractFileSystem, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    # A name that exists is taken literally, even with brackets in it.
+    if filesystem.exists(path):
+        matches = {path: filesystem.info(path)}
+    elif has_magic(path):
+        pattern = path.split("/")
+        fixed = next(depth for depth, name in enumerate(pattern) if has_magic(name))
+        matches = {
+            name: info
+            for name, info in filesystem.glob(path, detail=True).items()
+            if _visible([part for part in name.split("/")[fixed:] if part not in pattern])
+        }
+    else:
+        matches = {}
+    for name, info in matches.items():
+        yield from _expand(filesystem, name, info)
+
+
+def _expand(
+    filesystem: fsspec.AbstractFileSystem, path: str, info: dict[str, Any]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    if info.get("islink"):
+        # Listings describe the link, but its target is what is read.
+        info = filesystem.info(path)
+    if info["type"] != "directory":
+        yield path, info
+        return
+    depth = len(path.rstrip("/").split("/"))
+    for name, entry in filesystem.find(path, detail=True).items():
+        # Object stores list a folder's own marker, with a trailing slash.
+        if not name.endswith("/") and _visible(name.split("/")[depth:]):
+            yield from _expand(filesystem, name, entry)
+
+
+def _visible(names: Sequence[str]) -> bool:
+    """Writers hide markers and unfinished work behind `.` and `_`, but a partition key may start with `_`."""
+    return not any(name.startswith(".") or (name.startswith("_") and "=" not in name) for name in names)
+
+
+def _natural_key(path: str) -> tuple[list[str | int], str]:
+    pieces = re.split(r"([0-9]+)", path)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], path
+
+
+def _file(filesystem: fsspec.AbstractFileSystem, path: str, info: dict[str, Any]) -> File:
+    shown = redact(filesystem.unstrip_protocol(path).removeprefix("file://"))
+    version = next((str(info[key]) for key in _VERSION_KEYS if key in info), "")
+    return File(filesystem, path, FileStamp(shown, info["size"] or 0, version))

@@ -1,0 +1,75 @@
+"""The one door through which every kind of input becomes a Source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from daskcluster.data.arrow import open_table
+from daskcluster.data.columns import Request
+from daskcluster.data.files import open_files
+from daskcluster.data.frames import open_dask_frame, open_frame
+from daskcluster.data.matrices import open_dask_array, open_matrix
+from daskcluster.data.options import ReadOptions
+from daskcluster.data.source import Source
+from daskcluster.data.weights import attach_weights
+
+Columns = str | int | Iterable[str | int]
+
+_DEFAULT_OPTIONS = ReadOptions()
+
+
+def open_source(
+    data: Any,
+    *,
+    columns: Columns | None = None,
+    weights: Any = None,
+    keep: Columns = (),
+    options: ReadOptions = _DEFAULT_OPTIONS,
+    parallelism: int = 1,
+) -> Source:
+    """Choose the columns of `data` and plan its parts. No value is checked and no row is dropped.
+
+    Args:
+        data: A path, glob or URL, or a list of them; a Dask array, DataFrame or Series; a pandas
+            DataFrame or Series; an Arrow table; or anything that NumPy can make an array of.
+        columns: Names, or positions when the input has no names. By default, the numeric columns.
+        weights: A column name, or an array with a value per input row. An array costs a pass over
+            inputs whose length is not recorded.
+        keep: Columns to carry unchanged in `Batch.kept`.
+        options: How to read files.
+        parallelism: The number of threads that will work on the parts.
+    """
+    weights_column = weights if isinstance(weights, str) else None
+    request = Request(None if columns is None else _as_tuple(columns), weights_column, _as_tuple(keep))
+    source = _open(data, request, options, parallelism)
+    return source if weights is None or weights_column is not None else attach_weights(source, weights)
+
+
+def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -> Source:
+    if isinstance(data, str | os.PathLike):
+        data = [data]
+    if isinstance(data, list | tuple) and data and all(isinstance(item, str | os.PathLike) for item in data):
+        return open_files([os.fspath(item) for item in data], request, options, parallelism)
+    if isinstance(data, da.Array):
+        return open_dask_array(data, request, parallelism)
+    if isinstance(data, dd.DataFrame | dd.Series):
+        return open_dask_frame(data, request)
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return open_frame(data, request, parallelism)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return open_table(pa.table(data), request, parallelism)
+    return open_matrix(data, request, parallelism)
+
+
+def _as_tuple(columns: Columns) -> tuple[str | int, ...]:
+    keys = [columns] if isinstance(columns, str | int | np.integer) else columns
+    # NumPy's strings would show as np.str_('a') in messages.
+    return tuple(str(key) if isinstance(key, str) else key for key in keys)

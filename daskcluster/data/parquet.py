@@ -1,0 +1,110 @@
+"""The Parquet reader."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from daskcluster.data.arrow import schema_fields
+from daskcluster.data.listing import File
+from daskcluster.data.options import ReadOptions
+from daskcluster.data.reader import Layout, Segment
+from daskcluster.data.source import BATCH_BYTES
+from daskcluster.errors import DaskclusterError
+
+_MIN_BUFFER_BYTES = 64 * 2**10
+
+
+class ParquetReader:
+    """Plans from the footer, and streams row groups."""
+
+    name = "Parquet"
+
+    def inspect(self, file: File, options: ReadOptions) -> Layout:
+        with _open(file) as parquet:
+            groups = _row_groups(parquet)
+            complete = frozenset(
+                column.name
+                for position, column in enumerate(parquet.schema)
+                if column.path == column.name
+                and (column.max_definition_level == 0 or all(_no_nulls(group, position) for group in groups))
+            )
+            # Some writers record a wrong total, so only the row groups are trusted.
+            return Layout(schema_fields(parquet.schema_arrow), tuple(g.num_rows for g in groups), complete)
+
+    def read(
+        self, segment: Segment, numeric: Sequence[str], keep: Sequence[str], max_rows: int
+    ) -> Iterator[tuple[pa.Table, pa.Table]]:
+        rows = segment.rows
+        assert rows is not None
+        names = list(dict.fromkeys((*numeric, *keep)))
+        # With no buffer size, Arrow loads each column of a row group whole, however large.
+        with _open(segment.file, max(_MIN_BUFFER_BYTES, BATCH_BYTES // len(names))) as parquet:
+            edges = [0, *accumulate(group.num_rows for group in _row_groups(parquet))]
+            groups = [g for g in range(len(edges) - 1) if edges[g] < rows.stop and edges[g + 1] > rows.start]
+            position = edges[groups[0]] if groups else 0
+            for batch in parquet.iter_batches(max_rows, groups, names, use_threads=False):
+                start, stop = max(rows.start - position, 0), min(rows.stop - position, batch.num_rows)
+                position += batch.num_rows
+                if start < stop:
+                    table = pa.Table.from_batches([batch[start:stop]])
+                    yield table, table
+                if position >= rows.stop:
+                    return
+        raise DaskclusterError(
+            f"{segment.file.name} has fewer rows than its footer listed, so it is damaged or has changed. "
+            "Run again on files that are complete and not being written."
+        )
+
+
+def _row_groups(parquet: pq.ParquetFile) -> list[pq.RowGroupMetaData]:
+    return [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
+
+
+def _no_nulls(group: pq.RowGroupMetaData, position: int) -> bool:
+    statistics = group.column(position).statistics
+    return statistics is not None and statistics.has_null_count and statistics.null_count == 0
+
+
+class _WatchedStream:
+    """Notes a failure of the store, because Arrow raises OSError for undecodable bytes too."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.failed = False
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            return self._stream.read(size)
+        except OSError:
+            self.failed = True
+            raise
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def _open(file: File, buffer_bytes: int = 0) -> Iterator[pq.ParquetFile]:
+    # Arrow jumps between columns and buffers each itself, so fsspec's read-ahead would be wasted.
+    with file.filesystem.open(file.path, "rb", cache_type="none") as raw:
+        stream = _WatchedStream(raw)
+        try:
+            yield pq.ParquetFile(
+                pa.PythonFile(stream, mode="r"),
+                buffer_size=buffer_bytes,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            if stream.failed or isinstance(error, MemoryError):
+                raise
+            reason = " ".join(str(error).split()).rstrip(".")
+            raise DaskclusterError(
+                f"{file.name} is not readable as Parquet ({reason}). Write it again, or leave it out."
+            ) from error

@@ -1,0 +1,51 @@
+"""What a file format must provide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from daskcluster.data.columns import Field
+from daskcluster.data.listing import File
+from daskcluster.data.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a file's footer or header tells."""
+
+    fields: tuple[Field, ...]
+    groups: tuple[int, ...] | None = None  #: rows in each separately decodable run; None if not recorded
+    complete: frozenset[str] = frozenset()  #: the columns that are known to have no nulls
+    dialect: Mapping[str, Any] = field(default_factory=dict)  #: what the reader need not work out again
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive rows of one file."""
+
+    file: File
+    rows: range | None  #: None for the whole of a file whose length is not recorded
+    dialect: Mapping[str, Any]
+
+
+class Reader(Protocol):
+    """A file format. Bad content raises DaskclusterError, and a failing store raises OSError."""
+
+    @property
+    def name(self) -> str:
+        """The format's name, for messages."""
+
+    def inspect(self, file: File, options: ReadOptions) -> Layout:
+        """Describe a file from a bounded amount of it."""
+
+    def read(
+        self, segment: Segment, numeric: Sequence[str], keep: Sequence[str], max_rows: int
+    ) -> Iterator[tuple[pa.Table, pa.Table]]:
+        """Yield the `numeric` and the `keep` columns of at most `max_rows` rows at a time, on this thread.
+
+        Each table has at least the columns asked for, so the two may be the same table.
+        """
