@@ -1,0 +1,138 @@
+"""The fused assignment and accumulation of K-means, a tile of rows at a time.
+
+Centres are ranked by ‖c‖²/2 − x·c in the block's own precision, about an origin among the data. A row
+whose two best centres are closer than that sum's rounding error is decided again from exact differences,
+and all statistics are exact differences in float64.
+
+Centres come in fours, padded with infinite norms; the float64 arrays' columns come in fours too.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from daskcluster.numerics.compiling import inlined, kernel, reads, routine, writes
+from daskcluster.numerics.simd import (
+    fill_panel,
+    if_less,
+    load_panel,
+    load_quad,
+    panel_lanes,
+    quad,
+    store,
+    total,
+)
+from daskcluster.numerics.tiles import load_tile
+
+TILE_ROWS = 256
+# The workspace's first lines, which the tile follows. A negative margin marks a doubtful label.
+_LABEL, _MARGIN, N_ROW_LINES = 0, 1, 2
+
+
+@inlined
+def _challenge(leaders: Any, score: Any, index: Any) -> Any:
+    best, second, label = leaders
+    loser = if_less(best, score, score, best)
+    return (
+        if_less(score, best, score, best),
+        if_less(loser, second, loser, second),
+        if_less(score, best, index, label),
+    )
+
+
+@routine
+def _rank(tile: Any, n_rows: int, ranking: Any, rows: Any) -> None:
+    """Fill each row's best centre, and by how much the second best is farther in squared distance."""
+    frame, centres, half_norms, rounding = ranking
+    for t in range(0, n_rows, panel_lanes(tile)):
+        norm = fill_panel(tile, 0.0)
+        for j in range(len(tile)):
+            x = (load_panel(tile, j, t) - frame[0, j]) * frame[1, j]
+            store(tile, j, t, x)
+            norm += x * x
+        leaders = (fill_panel(tile, np.inf), fill_panel(tile, np.inf), fill_panel(tile, 0.0))
+        for four in range(len(centres)):
+            s0, s1 = fill_panel(tile, half_norms[four, 0]), fill_panel(tile, half_norms[four, 1])
+            s2, s3 = fill_panel(tile, half_norms[four, 2]), fill_panel(tile, half_norms[four, 3])
+            for j in range(len(tile)):
+                x = load_panel(tile, j, t)
+                s0 -= x * centres[four, j, 0]
+                s1 -= x * centres[four, j, 1]
+                s2 -= x * centres[four, j, 2]
+                s3 -= x * centres[four, j, 3]
+            leaders = _challenge(_challenge(leaders, s0, 4 * four), s1, 4 * four + 1)
+            leaders = _challenge(_challenge(leaders, s2, 4 * four + 2), s3, 4 * four + 3)
+        best, second, label = leaders
+        margin = 2.0 * (second - best)
+        store(rows, _LABEL, t, label)
+        store(rows, _MARGIN, t, if_less(rounding * (2.0 * norm + best), margin, margin, -1.0))
+
+
+@inlined
+def _difference(block: Any, row: Any, centres: Any, k: Any, j: int) -> Any:
+    """Columns j..j+3 of the row minus those of centre k. Padding repeats the last column."""
+    last = np.uintp(block.shape[1] - 1)
+    a, b, c, d = np.uintp(j), np.uintp(j + 1), np.uintp(j + 2), np.uintp(j + 3)
+    values = quad(block[row, a], block[row, min(b, last)], block[row, min(c, last)], block[row, min(d, last)])
+    return values - load_quad(centres, k, j)
+
+
+@inlined
+def _distance(block: Any, row: Any, exact: Any, k: Any) -> float:
+    centres, stretch = exact
+    distance = quad(0.0, 0.0, 0.0, 0.0)
+    for j in range(0, centres.shape[1], 4):
+        difference = _difference(block, row, centres, k, j) * load_quad(stretch, 0, j)
+        distance += difference * difference
+    return total(distance)
+
+
+@routine
+def _settle(block: Any, row: Any, exact: Any) -> tuple[Any, float]:
+    """The row's nearest centre and margin, from exact differences."""
+    label, best, second = 0, np.inf, np.inf
+    for k in range(len(exact[0])):
+        distance = _distance(block, row, exact, k)
+        if distance < best:
+            label, best, second = k, distance, best
+        elif distance < second:
+            second = distance
+    return np.uintp(label), second - best
+
+
+def _signature(element: types.Type) -> tuple:
+    ranking = types.Tuple((reads(2, element), reads(3, element), reads(2, element), types.float64))
+    outputs = types.Tuple((writes(1, types.int64), writes(1)))
+    return reads(1), ranking, types.UniTuple(reads(2), 2), writes(2, element), writes(2), outputs
+
+
+@kernel(_signature)
+def assign(block: Any, weights: Any, ranking: Any, exact: Any, work: Any, sums: Any, outputs: Any) -> None:
+    """Add each row to its nearest centre's line of `sums`.
+
+    A line is the weighted differences from the centre, their squares, the weight and the weighted margin.
+    `ranking` is (origin and stretch, centres in that frame, their half norms, relative rounding error);
+    `exact` is (centres, stretch). Empty `weights` are all one; `outputs` = (labels, squared distances)
+    are filled unless empty.
+    """
+    centres, (labels, distances) = exact[0], outputs
+    tile, width = work[N_ROW_LINES:], centres.shape[1]
+    for start in range(0, len(block), TILE_ROWS):
+        n_rows = min(TILE_ROWS, len(block) - start)
+        load_tile(block, start, n_rows, tile)
+        _rank(tile, n_rows, ranking, work)
+        for t in range(n_rows):
+            row, k, margin = np.uintp(start + t), np.uintp(np.int32(work[_LABEL, t])), float(work[_MARGIN, t])
+            if margin < 0:
+                k, margin = _settle(block, row, exact)
+            weight = weights[row] if len(weights) else 1.0
+            for four in range(width // 4):
+                j = 4 * four
+                difference = _difference(block, row, centres, k, j)
+                store(sums, k, j, load_quad(sums, k, j) + weight * difference)
+                store(sums, k, width + j, load_quad(sums, k, width + j) + weight * difference * difference)
+            sums[k, np.uintp(2 * width)] += weight
+            sums[k, np.uintp(2 * width + 1)] += weight * margin
+            if len(labels):
+                labels[row], distances[row] = k, _distance(block, row, exact, k)

@@ -1,0 +1,237 @@
+"""The fused E-step and statistics of a Gaussian mixture, a tile of rows at a time.
+
+A tile is transposed, so that a vector holds one column of many rows. Every product is taken about the
+component's own centre, so no precision is lost to offsets or to distant clusters. The tile keeps the
+*square roots* of the weighted responsibilities: scaling the centred rows by them makes the scatter a
+product of one array with itself.
+
+Columns come in fours, padded with zeros. `factors[k]` is the lower-triangular inverse of the covariance's
+Cholesky factor, or a single line of inverse standard deviations when the covariance is diagonal.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from daskcluster.numerics.compiling import inlined, kernel, reads, routine, writes
+from daskcluster.numerics.elementary import exp, log
+from daskcluster.numerics.simd import (
+    fill_panel,
+    fill_register,
+    if_less,
+    load_panel,
+    load_register,
+    panel_lanes,
+    register_lanes,
+    sqrt,
+    store,
+    total,
+)
+from daskcluster.numerics.tiles import load_tile
+
+TILE_ROWS = 512
+#: Log-responsibilities stop here, above the range where their products would be slow subnormals.
+LOG_FLOOR = -460.0
+# The workspace's first lines. The tile, its scaled copy and a line per component follow.
+_WEIGHT, _DENSITY, _NORMALISER, N_ROW_LINES = 0, 1, 2, 3
+
+
+@inlined
+def _full_distance(tile: Any, t: int, means: Any, factors: Any, k: int) -> Any:
+    distance = fill_panel(tile, 0.0)
+    for four in range(means.shape[1] // 4):
+        i = 4 * four
+        z0 = z1 = z2 = z3 = fill_panel(tile, 0.0)
+        for j in range(i + 1):
+            x = load_panel(tile, j, t) - means[k, j]
+            z0 += x * factors[k, i, j]
+            z1 += x * factors[k, i + 1, j]
+            z2 += x * factors[k, i + 2, j]
+            z3 += x * factors[k, i + 3, j]
+        x = load_panel(tile, i + 1, t) - means[k, i + 1]
+        z1 += x * factors[k, i + 1, i + 1]
+        z2 += x * factors[k, i + 2, i + 1]
+        z3 += x * factors[k, i + 3, i + 1]
+        x = load_panel(tile, i + 2, t) - means[k, i + 2]
+        z2 += x * factors[k, i + 2, i + 2]
+        z3 += x * factors[k, i + 3, i + 2]
+        z3 += (load_panel(tile, i + 3, t) - means[k, i + 3]) * factors[k, i + 3, i + 3]
+        distance = distance + z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
+    return distance
+
+
+@inlined
+def _diagonal_distance(tile: Any, t: int, means: Any, factors: Any, k: int) -> Any:
+    distance = fill_panel(tile, 0.0)
+    for j in range(means.shape[1]):
+        z = (load_panel(tile, j, t) - means[k, j]) * factors[k, 0, j]
+        distance += z * z
+    return distance
+
+
+@routine
+def _expect(tile: Any, n_rows: int, model: Any, roots: Any, rows: Any) -> tuple[float, float]:
+    """Fill the rows' log-densities, and `roots` so that root × normaliser = √(weight × responsibility).
+
+    Returns the tile's weighted log-likelihood and entropy.
+    """
+    log_scales, means, factors = model
+    likelihood = entropy = fill_panel(tile, 0.0)
+    for t in range(0, n_rows, panel_lanes(tile)):
+        peak = fill_panel(tile, -np.inf)
+        for k in range(len(log_scales)):
+            if factors.shape[1] == 1:
+                distance = _diagonal_distance(tile, t, means, factors, k)
+            else:
+                distance = _full_distance(tile, t, means, factors, k)
+            joint = log_scales[k] - 0.5 * distance
+            store(roots, k, t, joint)
+            peak = if_less(peak, joint, joint, peak)
+        mass = surprise = fill_panel(tile, 0.0)
+        for k in range(len(log_scales)):
+            below = load_panel(roots, k, t) - peak
+            below = if_less(LOG_FLOOR, below, below, LOG_FLOOR)
+            root = exp(0.5 * below)
+            store(roots, k, t, root)
+            mass += root * root
+            surprise -= root * root * below
+        weight, log_mass = load_panel(rows, _WEIGHT, t), log(mass)
+        store(rows, _DENSITY, t, peak + log_mass)
+        store(rows, _NORMALISER, t, sqrt(weight / mass))
+        likelihood += weight * (peak + log_mass)
+        entropy += weight * log_mass + weight / mass * surprise
+    return total(likelihood), total(entropy)
+
+
+@routine
+def _add_diagonal(tile: Any, n_rows: int, roots: Any, k: int, sums: Any) -> None:
+    centres, first, second = sums
+    for j in range(centres.shape[1]):
+        linear = square = fill_panel(tile, 0.0)
+        for t in range(0, n_rows, panel_lanes(tile)):
+            root = load_panel(roots, k, t)
+            u = (load_panel(tile, j, t) - centres[k, j]) * root
+            linear += u * root
+            square += u * u
+        first[k, j] += total(linear)
+        second[k, 0, j] += total(square)
+
+
+@inlined
+def _add_triangle(scaled: Any, n_rows: int, i: int, second: Any, k: int) -> None:
+    """Add the products of columns i..i+3 among themselves."""
+    s00 = s10 = s11 = s20 = s21 = s22 = s30 = s31 = s32 = s33 = fill_register(scaled, 0.0)
+    for t in range(0, n_rows, register_lanes(scaled)):
+        u0, u1 = load_register(scaled, i, t), load_register(scaled, i + 1, t)
+        u2, u3 = load_register(scaled, i + 2, t), load_register(scaled, i + 3, t)
+        s00, s10, s20, s30 = s00 + u0 * u0, s10 + u1 * u0, s20 + u2 * u0, s30 + u3 * u0
+        s11, s21, s31 = s11 + u1 * u1, s21 + u2 * u1, s31 + u3 * u1
+        s22, s32, s33 = s22 + u2 * u2, s32 + u3 * u2, s33 + u3 * u3
+    sums, at = (s00, s10, s11, s20, s21, s22, s30, s31, s32, s33), 0
+    for a in range(4):
+        for b in range(a + 1):
+            second[k, i + a, i + b] += total(sums[at])
+            at += 1
+
+
+@inlined
+def _add_rectangle(scaled: Any, n_rows: int, i: int, j: int, second: Any, k: int) -> None:
+    """Add the products of columns i..i+3 with columns j and j+1."""
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = fill_register(scaled, 0.0)
+    for t in range(0, n_rows, register_lanes(scaled)):
+        u0, u1 = load_register(scaled, i, t), load_register(scaled, i + 1, t)
+        u2, u3 = load_register(scaled, i + 2, t), load_register(scaled, i + 3, t)
+        a, b = load_register(scaled, j, t), load_register(scaled, j + 1, t)
+        a0, a1, a2, a3 = a0 + u0 * a, a1 + u1 * a, a2 + u2 * a, a3 + u3 * a
+        b0, b1, b2, b3 = b0 + u0 * b, b1 + u1 * b, b2 + u2 * b, b3 + u3 * b
+    sums = (a0, a1, a2, a3, b0, b1, b2, b3)
+    for at in range(8):
+        second[k, i + at % 4, j + at // 4] += total(sums[at])
+
+
+@routine
+def _add_full(tile: Any, n_rows: int, roots: Any, k: int, sums: Any, scaled: Any) -> None:
+    centres, first, second = sums
+    for four in range(centres.shape[1] // 4):
+        i = 4 * four
+        for j in range(i, i + 4):
+            linear, centre = fill_panel(tile, 0.0), centres[k, j]
+            for t in range(0, n_rows, panel_lanes(tile)):
+                root = load_panel(roots, k, t)
+                u = (load_panel(tile, j, t) - centre) * root
+                store(scaled, j, t, u)
+                linear += u * root
+            first[k, j] += total(linear)
+        _add_triangle(scaled, n_rows, i, second, k)
+        for pair in range(2 * four):
+            _add_rectangle(scaled, n_rows, i, 2 * pair, second, k)
+
+
+_MODEL = types.Tuple((reads(1), reads(2), reads(3)))
+_SUMS = types.Tuple((reads(2), writes(2), writes(3)))
+
+
+@kernel(lambda _: (reads(1), _MODEL, writes(2), writes(1), _SUMS, writes(1)))
+def accumulate(
+    block: Any, weights: Any, model: Any, work: Any, counts: Any, sums: Any, densities: Any
+) -> tuple[float, float]:
+    """Add to `counts` and to `sums` = (centres, first, second), and return log-likelihood and entropy.
+
+    `model` is (log_scales, means, factors). Only the lower triangles of `second` are filled. Empty
+    `weights` are all one; `densities`, unless empty, receives each row's log-density.
+    """
+    width = model[1].shape[1]
+    tile, scaled = work[N_ROW_LINES : N_ROW_LINES + width], work[N_ROW_LINES + width :]
+    roots = work[N_ROW_LINES + 2 * width :]
+    likelihood = entropy = 0.0
+    for start in range(0, len(block), TILE_ROWS):
+        n_rows = min(TILE_ROWS, len(block) - start)
+        load_tile(block, start, n_rows, tile)
+        for t in range(n_rows):
+            work[_WEIGHT, t] = weights[np.uintp(start + t)] if len(weights) else 1.0
+        # The lanes past the last row repeat the first, which is finite, and weigh nothing.
+        for t in range(n_rows, n_rows + -n_rows % panel_lanes(tile)):
+            work[_WEIGHT, t] = 0.0
+            for j in range(width):
+                tile[j, t] = tile[j, 0]
+        tile_likelihood, tile_entropy = _expect(tile, n_rows, model, roots, work)
+        likelihood += tile_likelihood
+        entropy += tile_entropy
+        for t in range(n_rows if len(densities) else 0):
+            densities[np.uintp(start + t)] = work[_DENSITY, t]
+        for k in range(len(counts)):
+            count = fill_panel(tile, 0.0)
+            for t in range(0, n_rows, panel_lanes(tile)):
+                root = load_panel(roots, k, t) * load_panel(work, _NORMALISER, t)
+                store(roots, k, t, root)
+                count += root * root
+            counts[k] += total(count)
+            if model[2].shape[1] == 1:
+                _add_diagonal(tile, n_rows, roots, k, sums)
+            else:
+                _add_full(tile, n_rows, roots, k, sums, scaled)
+    return likelihood, entropy
+
+
+@kernel(lambda _: (_MODEL, writes(2), writes(1), writes(1, types.int64), writes(2)))
+def evaluate(block: Any, model: Any, work: Any, densities: Any, labels: Any, posteriors: Any) -> None:
+    """Fill each row's log-density, likeliest component and, unless they are empty, `posteriors`."""
+    width = model[1].shape[1]
+    tile, roots = work[N_ROW_LINES : N_ROW_LINES + width], work[N_ROW_LINES + 2 * width :]
+    for t in range(TILE_ROWS):
+        work[_WEIGHT, t] = 1.0
+    for start in range(0, len(block), TILE_ROWS):
+        n_rows = min(TILE_ROWS, len(block) - start)
+        load_tile(block, start, n_rows, tile)
+        _expect(tile, n_rows, model, roots, work)
+        for t in range(n_rows):
+            densities[start + t] = work[_DENSITY, t]
+            label, largest = 0, 0.0
+            for k in range(len(roots)):
+                if roots[k, t] > largest:
+                    label, largest = k, roots[k, t]
+            labels[start + t] = label
+            for k in range(posteriors.shape[1]):
+                root = roots[k, t] * work[_NORMALISER, t]
+                posteriors[start + t, k] = root * root

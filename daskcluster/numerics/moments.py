@@ -1,0 +1,80 @@
+"""Weighted means and centred scatter of groups of rows, which merge without loss of precision."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def outer(shifts: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Each row of `shifts` (K, d) times itself: matrices if `like` is (K, d, d), else their diagonals."""
+    return shifts[:, :, None] * shifts[:, None, :] if like.ndim == 3 else shifts * shifts
+
+
+def per_group(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Shape `values` (K,) to broadcast against `like` (K, ...)."""
+    return values.reshape((-1,) + (1,) * (like.ndim - 1))
+
+
+def diagonals(matrices: np.ndarray) -> np.ndarray:
+    """The (K, d) diagonals of (K, d, d) matrices; (K, d) input is already that."""
+    return matrices.diagonal(axis1=1, axis2=2) if matrices.ndim == 3 else matrices
+
+
+def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """`part / whole`, and 0 where the whole is empty."""
+    return part / np.where(whole == 0, 1.0, whole)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of K groups in d columns, in float64."""
+
+    counts: np.ndarray  #: (K,) summed weights
+    means: np.ndarray  #: (K, d)
+    scatter: np.ndarray  #: (K, d, d) summed outer products about the means, or (K, d) their diagonals
+
+    @staticmethod
+    def about(centres: np.ndarray, counts: np.ndarray, first: np.ndarray, second: np.ndarray) -> "Moments":
+        """From weighted sums of `x - centre` (K, d) and of its squares or outer products."""
+        shifts = share(first, counts[:, None])
+        return Moments(counts, centres + shifts, second - per_group(counts, second) * outer(shifts, second))
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows, by Chan's update. Negative counts take rows away."""
+        counts = self.counts + other.counts
+        theirs = share(other.counts, counts)
+        # Stepping from the heavier side keeps an empty group's arbitrary mean out of the result.
+        gaps = other.means - self.means
+        means = np.where(
+            theirs[:, None] > 0.5,
+            other.means - gaps * share(self.counts, counts)[:, None],
+            self.means + gaps * theirs[:, None],
+        )
+        between = per_group(self.counts * theirs, self.scatter) * outer(gaps, self.scatter)
+        return Moments(counts, means, self.scatter + other.scatter + between)
+
+    def times(self, factor: float) -> "Moments":
+        """The moments with every weight multiplied by `factor`."""
+        return Moments(self.counts * factor, self.means, self.scatter * factor)
+
+    def take(self, groups: np.ndarray | list[int]) -> "Moments":
+        """The moments of some of the groups."""
+        return Moments(self.counts[groups], self.means[groups], self.scatter[groups])
+
+    def pooled(self) -> "Moments":
+        """All groups as one."""
+        count = self.counts.sum(keepdims=True)
+        mean = self.means[:1] + share(self.counts, count) @ (self.means - self.means[:1])
+        between = per_group(self.counts, self.scatter) * outer(self.means - mean, self.scatter)
+        return Moments(count, mean, (self.scatter + between).sum(axis=0, keepdims=True))
+
+    @property
+    def covariances(self) -> np.ndarray:
+        """The scatter per unit of weight."""
+        return share(self.scatter, per_group(self.counts, self.scatter))
+
+    @staticmethod
+    def join(parts: "list[Moments]") -> "Moments":
+        """The groups of all `parts`, side by side."""
+        fields = zip(*((part.counts, part.means, part.scatter) for part in parts), strict=True)
+        return Moments(*map(np.concatenate, fields))

@@ -1,0 +1,188 @@
+"""A SIMD vector type for numba, so that kernels choose their own register blocking.
+
+numba's auto-vectoriser leaves `exp`, `log` and blocked products scalar. These vectors are LLVM's generic
+ones, which it maps to whatever the processor has. `+`, `-`, `*` and `/` work lane by lane and broadcast
+scalars. A *register* is one hardware vector; a *panel* is several, which hides the latency of each.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# Four panels of sums and one of operands must fit the register file: 32 x 64 bytes, or else 512 bytes.
+REGISTER_BYTES, PANEL_BYTES = (64, 256) if "+avx512f" in _FEATURES else (32, 64)
+
+
+class Vector(types.Type):
+    """`n_bytes` of `dtype` values, held in registers."""
+
+    def __init__(self, dtype: types.Type, n_bytes: int) -> None:
+        self.dtype = dtype
+        self.lanes = n_bytes * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype}, {self.lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _widen(context: Any, builder: Any, value: Any, kind: types.Type, vector: Vector) -> Any:
+    """Return a vector as it is, and a scalar in every lane."""
+    if isinstance(kind, Vector):
+        return value
+    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(blank, context.cast(builder, value, kind, vector.dtype), ir.IntType(32)(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes), None))
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a code generator from `emit(builder, *vectors)`, with scalar arguments broadcast."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(arguments, signature.args, strict=True)
+        return emit(builder, *(_widen(context, builder, *pair, signature.return_type) for pair in pairs))
+
+    return generate
+
+
+def _first_vector(*kinds: types.Type) -> Vector | None:
+    return next((kind for kind in kinds if isinstance(kind, Vector)), None)
+
+
+def _define_operator(functions: tuple[Any, ...], instruction: str) -> None:
+    # "contract" lets a product and a sum fuse, and permits no other reordering.
+    generate = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
+    for function in functions:
+        type_callable(function)(lambda context: lambda a, b: _first_vector(a, b))
+        for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+            lower_builtin(function, *kinds)(generate)
+
+
+_define_operator((operator.add, operator.iadd), "fadd")
+_define_operator((operator.sub, operator.isub), "fsub")
+_define_operator((operator.mul, operator.imul), "fmul")
+_define_operator((operator.truediv,), "fdiv")
+
+
+def _address(context: Any, builder: Any, kinds: Any, arguments: Any, vector: Vector) -> Any:
+    array = context.make_array(kinds[0])(context, builder, arguments[0])
+    index = [context.cast(builder, arguments[i], kinds[i], types.intp) for i in (1, 2)]
+    pointer = cgutils.get_item_pointer(context, builder, kinds[0], array, index)
+    return builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
+
+
+def _define_width(n_bytes: int) -> tuple[Any, Any, Any]:
+    """Define `load(lines, line, start)`, `fill(lines, value)` and `lanes(lines)` for one vector width."""
+
+    @intrinsic
+    def load(typing: Any, lines: Any, line: Any, start: Any) -> Any:
+        vector = Vector(lines.dtype, n_bytes)
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.load(_address(context, builder, signature.args, arguments, vector), align=4)
+
+        return vector(lines, line, start), generate
+
+    @intrinsic
+    def fill(typing: Any, lines: Any, value: Any) -> Any:
+        vector = Vector(lines.dtype, n_bytes)
+        return vector(lines, value), lambda c, b, _, arguments: _widen(c, b, arguments[1], value, vector)
+
+    @intrinsic
+    def lanes(typing: Any, lines: Any) -> Any:
+        count = Vector(lines.dtype, n_bytes).lanes
+        return types.intp(lines), lambda context, *_: context.get_constant(types.intp, count)
+
+    return load, fill, lanes
+
+
+load_register, fill_register, register_lanes = _define_width(REGISTER_BYTES)
+load_panel, fill_panel, panel_lanes = _define_width(PANEL_BYTES)
+load_quad = _define_width(32)[0]
+
+
+@intrinsic
+def quad(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Four scalars as a float64 vector, the type that `load_quad` gives from float64 lines."""
+    vector = Vector(types.float64, 32)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = ir.Constant(ir.VectorType(arguments[0].type, 4), ir.Undefined)
+        for lane, scalar in enumerate(arguments):
+            value = builder.insert_element(value, scalar, ir.IntType(32)(lane))
+        return builder.fpext(value, context.get_value_type(vector))
+
+    return vector(a, a, a, a), generate
+
+
+@intrinsic
+def store(typing: Any, lines: Any, line: Any, start: Any, vector: Any) -> Any:
+    """Write a vector to `lines[line, start:]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[3], _address(context, builder, signature.args, arguments, vector), align=4)
+
+    return types.void(lines, line, start, vector), generate
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """The sum of the lanes, added pairwise."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = arguments[0]
+        while (half := value.type.count // 2) > 0:
+            picks = (ir.Constant(ir.VectorType(ir.IntType(32), half), list(range(s, s + half))) for s in (0, half))
+            value = builder.fadd(*(builder.shuffle_vector(value, value, pick) for pick in picks))
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
+def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane, `then if a < b else otherwise`. Minima and maxima become single instructions."""
+    generate = _lanewise(lambda builder, a, b, x, y: builder.select(builder.fcmp_ordered("<", a, b), x, y))
+    return _first_vector(a, b, then, otherwise)(a, b, then, otherwise), generate  # type: ignore[misc]
+
+
+@intrinsic
+def sqrt(typing: Any, vector: Any) -> Any:
+    """The square root of each lane."""
+    name = f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}"
+
+    def emit(builder: Any, value: Any) -> Any:
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(value.type, [value.type]), name)
+        return builder.call(function, [value])
+
+    return vector(vector), _lanewise(emit)
+
+
+def _define_bitwise(instruction: str) -> Any:
+    """Define `f(vector, integer)` on the bits of float64 lanes."""
+
+    @intrinsic
+    def apply(typing: Any, vector: Any, operand: Any) -> Any:
+        bits = Vector(types.int64, vector.lanes * 8)
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            other = _widen(context, builder, arguments[1], signature.args[1], bits)
+            result = getattr(builder, instruction)(builder.bitcast(arguments[0], other.type), other)
+            return builder.bitcast(result, arguments[0].type)
+
+        return vector(vector, operand), generate
+
+    return apply
+
+
+bits_left, bits_right, bits_plus = (_define_bitwise(name) for name in ("shl", "lshr", "add"))
