@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import secrets
 from datetime import UTC, datetime
 
@@ -24,10 +25,9 @@ def publish(record: ModelRecord, out: PathLike, storage_options: StorageOptions 
     root = _open_output(out, storage_options)
     # The time makes ids sort, and the random part keeps simultaneous runs apart.
     run = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(4)}"
-    folder = root / RUNS / run
-    write_folder(record, folder)
+    write_folder(record, root / RUNS / run)
     (root / LATEST).write(json.dumps({"run": run, "path": f"{RUNS}/{run}"}, indent=2).encode() + b"\n")
-    return str(folder)
+    return f"{os.fspath(out).rstrip('/')}/{RUNS}/{run}"
 
 
 def _open_output(out: PathLike, storage_options: StorageOptions) -> Location:
