@@ -1,0 +1,119 @@
+"""The one description of a job. The YAML file, the command line and a flow's parameters all fill it."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.jobs.cluster_config import ClusterConfig
+from daskcluster.jobs.config_file import read_settings
+from daskcluster.jobs.validation import Section, explain
+
+MAX_CANDIDATES = 10_000
+
+
+def parse_k(given: Any) -> int | list[int]:
+    """Read 8, "2..12" (both ends included), "2,4,8", "2..4,8", or a list of these."""
+    items = given if isinstance(given, list | tuple | range) else [given]
+    text = ",".join(map(str, items))
+    counts: list[int] = []
+    for term in text.split(","):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:\.\.\s*(\d+)\s*)?", term)
+        if not match:
+            raise ValueError(f"{given!r} is not a count (8), a range (2..12) or a list (2,4,8)")
+        low, high = int(match[1]), int(match[2] or match[1])
+        if low < 1:
+            raise ValueError(f"there must be at least 1 cluster, not {low}")
+        if high < low:
+            raise ValueError(f"the range {low}..{high} is empty; write {high}..{low}")
+        if len(counts) + high - low >= MAX_CANDIDATES:
+            raise ValueError(f"a sweep takes at most {MAX_CANDIDATES:,} counts; narrow the range")
+        counts.extend(range(low, high + 1))
+    return counts[0] if items is not given and text.strip().isdigit() else sorted(set(counts))
+
+
+def _path_text(given: Any) -> Any:
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str | os.PathLike) else given
+
+
+def _split_names(given: Any) -> Any:
+    return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+
+
+# A Prefect server checks parameters against the JSON schema, so the schema lists the short spellings too.
+_Path = Annotated[str, Field(min_length=1), BeforeValidator(_path_text)]
+_Paths = Annotated[
+    list[_Path], Field(min_length=1), BeforeValidator(_as_list, json_schema_input_type=str | list[str])
+]
+_Names = Annotated[
+    list[str], Field(min_length=1), BeforeValidator(_split_names, json_schema_input_type=str | list[str])
+]
+_Counts = Annotated[int | list[int], BeforeValidator(parse_k, json_schema_input_type=str | int | list[int])]
+
+
+class JobConfig(Section):
+    """What to cluster, how, and where. Relative paths start at the working directory."""
+
+    data: _Paths = Field(description="Parquet or CSV: a file, folder, glob or URL, or a list of them.")
+    k: _Counts = Field(description="The number of clusters: 8, or 2..12 or 2,4,8 for a sweep.")
+    output: _Path = Field(description="The folder or URL that receives runs/<id>/ and latest.json.")
+    method: str = Field(default="gmm", description="The clustering method; gmm is a Gaussian mixture.")
+    columns: _Names | None = Field(
+        default=None, description="The columns to cluster. By default, the numeric ones."
+    )
+    weights: str | None = Field(
+        default=None, description="A column of row weights; 3 means three copies of the row."
+    )
+    criterion: str = Field(
+        default="bic", description="The score that picks a sweep's best model: aic, bic or icl."
+    )
+    standardize: bool = Field(default=False, description="Scale each column to unit variance for the fit.")
+    missing: Literal["drop", "raise"] = Field(
+        default="drop", description="Drop and count the rows that have a missing value, or stop at the first."
+    )
+    random_state: int = Field(default=0, ge=0, description="The seed of samples and starts.")
+    covariance_type: _Names | None = Field(
+        default=None,
+        description="Mixtures: full (the default), tied, diag or spherical. Several make a sweep.",
+    )
+    parameters: dict[str, Any] = Field(
+        default_factory=dict, description="Other arguments of the estimator, such as max_iter or tol."
+    )
+    cluster: ClusterConfig = Field(default=ClusterConfig(), description="Where the job runs.")
+
+    @field_validator("parameters")
+    @classmethod
+    def _refuse_job_keys(cls, parameters: dict[str, Any]) -> dict[str, Any]:
+        if misplaced := [name for name in parameters if name in cls.model_fields]:
+            raise ValueError(f"{misplaced[0]!r} is a setting of the job itself; give it at the top level")
+        return parameters
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a YAML file. Any fault is a `DaskclusterError` that names the key."""
+        return cls._from_settings(read_settings(path), str(path))
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any], origin: str) -> Self:
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            raise DaskclusterError(f"{origin}: {explain(error)}.") from None
+
+
+def config_from_flags(path: str | None, flags: dict[str, Any]) -> JobConfig:
+    """Lay the flags that were given over the file, if there is one. `parameters` merge name by name."""
+    settings = {} if path is None else read_settings(path)
+    given = {key: value for key, value in flags.items() if value is not None}
+    if "parameters" in given and isinstance(settings.get("parameters"), dict):
+        given["parameters"] = settings["parameters"] | given["parameters"]
+    origin = "Bad arguments" if path is None else f"{path} with the flags" if given else path
+    return JobConfig._from_settings(settings | given, origin)
