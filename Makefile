@@ -1,0 +1,32 @@
+# Each target first installs the package into .venv. With VENV=/some/env, that environment is used as it is.
+PYTHON ?= python3
+VENV = .venv
+BIN = $(VENV)/bin
+INSTALLED = $(if $(filter .venv,$(VENV)),.venv/.installed)
+
+.PHONY: install demo test lint bench
+
+install: $(INSTALLED)
+
+.venv/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+# Its own Prefect home and no API address, so that the demo leaves your server and database alone.
+demo: $(INSTALLED)
+	@mkdir -p out/prefect
+	env -u PREFECT_API_URL -u PREFECT_PROFILE PREFECT_HOME="$(CURDIR)/out/prefect" $(BIN)/daskcluster run configs/quickstart.yaml
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks
