@@ -1,0 +1,63 @@
+"""A Prefect task per stage of a job.
+
+Call them directly, not through `submit`: rows and models stay in the flow's process, and Dask does the work.
+None is cached or persisted, as Prefect would hash and copy the rows to do so.
+"""
+
+from typing import Any
+
+from prefect import get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+
+from daskcluster.engine.rows import Rows
+from daskcluster.errors import DaskclusterError
+from daskcluster.flows import artifacts
+from daskcluster.jobs import stages
+from daskcluster.jobs.config import JobConfig
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def load(config: JobConfig) -> Rows:
+    """Read the data once onto the current Dask cluster. Use the result in a `with` block, which frees it."""
+    rows = stages.load(config)
+    get_run_logger().info(
+        "Read %s rows of the columns %s, and dropped %s with missing values.",
+        f"{rows.n_rows:,}",
+        list(rows.columns),
+        f"{rows.n_dropped:,}",
+    )
+    return rows
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def fit(rows: Rows, config: JobConfig) -> Any:
+    """Fit the one model that `config` describes, and return the estimator."""
+    plan = stages.plan(config)
+    if plan.is_sweep:
+        raise DaskclusterError("The config lists several candidates. Use the sweep task, or give one k.")
+    return _logged(plan.fit(rows))
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def sweep(rows: Rows, config: JobConfig) -> Any:
+    """Fit every candidate, attach their scores to the run as a table, and return the best estimator."""
+    model = _logged(stages.plan(config).fit(rows))
+    artifacts.attach_sweep(model.sweep_, config.criterion)
+    return model
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def write(model: Any, config: JobConfig) -> str:
+    """Publish the model as the output's latest run, attach a summary, and return the run's folder."""
+    folder = stages.write(model, config)
+    get_run_logger().info("Published the run %s.", folder.rpartition("/")[2])
+    artifacts.attach_summary(model._record(), folder.rpartition("/")[2])
+    return folder
+
+
+def _logged(model: Any) -> Any:
+    logger, record = get_run_logger(), model._record()
+    for warning in record.warnings:
+        logger.warning("%s", warning)
+    logger.info("Fitted %s with k=%s.", record.method, record.scores["k"])
+    return model

@@ -1,0 +1,56 @@
+"""A job's stages as plain functions. The `fit` command chains them, and the Prefect tasks wrap them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from daskcluster.estimators import methods
+from daskcluster.jobs import fitting
+from daskcluster.store import runs
+
+if TYPE_CHECKING:
+    from daskcluster.engine.progress import Listener
+    from daskcluster.engine.rows import Rows
+    from daskcluster.jobs.config import JobConfig
+
+
+def plan(config: JobConfig) -> methods.Plan:
+    """Check the method and its parameters, without touching data."""
+    parameters = dict(config.parameters)
+    if families := config.covariance_type:
+        parameters["covariance_type"] = families if len(families) > 1 else families[0]
+    return methods.build(
+        config.method,
+        config.k,
+        criterion=config.criterion,
+        standardize=config.standardize,
+        missing=config.missing,
+        random_state=config.random_state,
+        **parameters,
+    )
+
+
+def prepare(config: JobConfig) -> methods.Plan:
+    """Find the faults in the settings and the output before a cluster starts or a row is read."""
+    checked = plan(config)
+    runs.check_output(config.output)
+    return checked
+
+
+def load(config: JobConfig, listener: Listener | None = None) -> Rows:
+    return fitting.load(
+        config.data, columns=config.columns, weights=config.weights, missing=config.missing, listener=listener
+    )
+
+
+def write(model: Any, config: JobConfig) -> str:
+    """Publish a fitted estimator as a new run, and return the run's folder."""
+    return runs.publish(model._record(), config.output)
+
+
+def run_job(config: JobConfig, listener: Listener | None = None) -> str:
+    """Run every stage, and return the run's folder."""
+    checked = prepare(config)
+    with config.cluster.open(), load(config, listener) as rows:
+        model = checked.fit(rows)
+    return write(model, config)

@@ -1,0 +1,133 @@
+"""Results and progress for a person at a terminal. Every string goes in as `Text`, so none is markup."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.progress import BarColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bar
+from rich.table import Table
+from rich.text import Text
+
+from daskcluster.engine.progress import Listener, Progress
+
+#: A heading and its cells.
+Column = tuple[str, list[str]]
+
+_CANDIDATE_KEYS = ("k", "covariance_type")
+_FLAGS = ("best", "converged", "degenerate")
+_WIDTH_OFF_TERMINAL = 160
+_COLUMN_GAP = 2
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in text)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Listener | None]:
+    """Draw progress on standard error if that is a terminal, and erase it afterwards."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn())
+    passes = TextColumn("passes: {task.fields[passes]}")
+    with Bar(*columns, passes, TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting", total=None, passes=0)
+
+        def listen(event: Progress) -> None:
+            # A bar that fills counts as finished and stops its clock, but another stage may follow.
+            done = min(event.done / max(event.total, 1), 0.999)
+            bar.update(task, description=event.stage, completed=done, total=1, passes=event.n_passes)
+
+        yield listen
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    """Print what `jobs.summary.summarize` returns, with the model's `path`."""
+    console = Console(width=None if sys.stdout.isatty() else _WIDTH_OFF_TERMINAL)
+    scores = summary["scores"]
+    criterion = scores["criterion"]
+    family = f", {scores['covariance_type']} covariance" if scores.get("covariance_type") else ""
+    facts = {
+        "Model": f"{summary['method']}, k={summary['k']}{family}, {criterion} {_score(scores[criterion])}",
+        "Columns": ", ".join(summary["columns"]) + (" (standardised)" if summary["standardized"] else ""),
+        "Rows": f"{summary['n_rows']:,} used, {summary['n_dropped']:,} dropped for missing values",
+        "Path": summary["path"],
+    }
+    if len(summary["sweep"]) > 1:
+        _print_sweep(console, summary["sweep"], criterion)
+    if summary["components"]:
+        _print_components(console, summary["components"], summary["columns"])
+    for label, fact in facts.items():
+        console.print(Text.assemble((f"{label:<9}", "bold"), printable(fact)), soft_wrap=True)
+
+
+def _print_sweep(console: Console, rows: list[dict[str, Any]], criterion: str) -> None:
+    def column(name: str) -> Column:
+        return name.replace("_", " "), [_score(row[name]) for row in rows]
+
+    keys = [name for name in _CANDIDATE_KEYS if name in rows[0]]
+    others = [name for name in rows[0] if name not in (*keys, *_FLAGS, criterion)]
+    notes = ("note", [_note(row) for row in rows])
+    columns = [column(criterion), notes, *map(column, others)]
+    best = next((index for index, row in enumerate(rows) if row["best"]), None)
+    _print_table(console, f"Candidates, chosen by {criterion}", [*map(column, keys)], columns, best)
+
+
+def _note(row: dict[str, Any]) -> str:
+    notes = {
+        "best": row["best"],
+        "not converged": row.get("converged") is False,
+        "degenerate": row.get("degenerate"),
+    }
+    return ", ".join(note for note, applies in notes.items() if applies)
+
+
+def _print_components(console: Console, rows: list[dict[str, Any]], names: list[str]) -> None:
+    columns = [
+        ("weight", [f"{row['weight']:.4f}" for row in rows]),
+        ("size", [f"{row['size']:,.0f}" for row in rows]),
+        *((printable(name), [f"{row['centre'][i]:.6g}" for row in rows]) for i, name in enumerate(names)),
+    ]
+    keys = [("cluster", [str(row["cluster"]) for row in rows])]
+    _print_table(console, "Clusters and their centres", keys, columns)
+
+
+def _print_table(
+    console: Console, title: str, keys: list[Column], columns: list[Column], bold_row: int | None = None
+) -> None:
+    """Continue a wide table below with its `keys` repeated, because a squeezed one cuts digits off."""
+    pages = [list(keys)]
+    for column in columns:
+        if len(pages[-1]) > len(keys) and _width([*pages[-1], column]) > console.width:
+            pages.append(list(keys))
+        pages[-1].append(column)
+    console.print(Text(title, style="bold"))
+    for page in pages:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
+        for heading, _ in page:
+            table.add_column(Text(heading), justify="right", overflow="fold")
+        for index, cells in enumerate(zip(*(cells for _, cells in page), strict=True)):
+            table.add_row(*map(Text, cells), style="bold green" if index == bold_row else None)
+        console.print(table)
+        console.print()
+
+
+def _width(columns: list[Column]) -> int:
+    return sum(max(map(cell_len, [heading, *cells])) + _COLUMN_GAP for heading, cells in columns)
+
+
+def _score(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4g}"
+    return printable(str(value))

@@ -1,0 +1,100 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from prefect import flow, get_client
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.settings import PREFECT_API_URL
+from prefect.testing.utilities import prefect_test_harness
+
+import daskcluster as dc
+from daskcluster.flows import JobConfig, fit, fit_flow, load, sweep, write
+
+ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.errors.DaskclusterWarning")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def server():
+    with prefect_test_harness(server_startup_timeout=180):
+        yield PREFECT_API_URL.value()
+
+
+@pytest.fixture
+def settings(tmp_path):
+    data = str(ROOT / "examples/penguins")
+    return {"data": data, "k": "1..3", "columns": "bill_length_mm,bill_depth_mm", "output": str(tmp_path)}
+
+
+@pytest.fixture
+def python(server, tmp_path):
+    """Run Python against the server, in a scratch folder where the example's relative paths hold."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    environment = os.environ | {"PREFECT_API_URL": server}
+    return lambda *arguments: subprocess.run(
+        [sys.executable, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+
+
+def artifacts_of(state):
+    wanted = ArtifactFilter(flow_run_id={"any_": [state.state_details.flow_run_id]})
+    with get_client(sync_client=True) as client:
+        return {artifact.key: artifact.data for artifact in client.read_artifacts(artifact_filter=wanted)}
+
+
+def test_a_sweep_publishes_the_best_model_and_attaches_its_table(settings):
+    state = fit_flow(settings, return_state=True)
+    model, artifacts = dc.load(state.result()), artifacts_of(state)
+    direct = dc.fit(settings["data"], k=range(1, 4), columns=settings["columns"].split(","))
+    assert model.means_ == pytest.approx(direct.means_)
+    assert json.loads(artifacts["daskcluster-sweep"]) == model.sweep_.to_dict("records")
+    assert "342 used, 2 dropped" in artifacts["daskcluster-model"]
+
+
+def test_one_k_is_a_plain_fit(settings):
+    state = fit_flow(settings | {"k": 2}, return_state=True)
+    assert dc.load(settings["output"]).n_components == 2
+    assert list(artifacts_of(state)) == ["daskcluster-model"]
+
+
+def test_an_unknown_key_fails_the_run_and_is_named(settings):
+    state = fit_flow(settings | {"critrion": "aic"}, return_state=True)
+    assert state.is_failed()
+    assert "'critrion' (did you mean 'criterion'?)" in state.message
+
+
+def test_the_tasks_compose_and_share_one_load(settings):
+    @flow
+    def own(config: JobConfig):
+        with config.cluster.open(), load(config) as rows:
+            with pytest.raises(dc.DaskclusterError, match="Use the sweep task"):
+                fit(rows, config)
+            models = [fit(rows, config.model_copy(update={"k": 2})), sweep(rows, config)]
+        return [write(model, config) for model in models]
+
+    assert [dc.load(folder).n_components for folder in own(settings)] == [2, 3]
+
+
+def test_the_quickstart_finds_three_species_on_a_local_cluster(python, tmp_path):
+    done = python("-m", "daskcluster", "run", ROOT / "configs/quickstart.yaml", "--json")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["k"] == dc.load(tmp_path / "out/quickstart").n_components == 3
+    assert "processes=2" in done.stderr
+
+
+def test_the_script_in_flows_runs_a_job(python, settings, tmp_path):
+    (tmp_path / "job.yaml").write_text(json.dumps(settings | {"k": 1}))
+    done = python(ROOT / "flows/run_job.py", "job.yaml")
+    assert done.returncode == 0, done.stderr
+    assert dc.load(done.stdout.strip()).n_components == 1
+
+
+def test_bad_data_ends_run_without_a_traceback(python, settings, tmp_path):
+    (tmp_path / "job.yaml").write_text(json.dumps(settings | {"columns": "beak"}))
+    done = python("-m", "daskcluster", "run", "job.yaml")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Traceback" not in done.stderr
+    assert any(line.startswith("error: ") and "beak" in line for line in done.stderr.splitlines())

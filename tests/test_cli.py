@@ -1,0 +1,114 @@
+import contextlib
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import daskcluster as dc
+from daskcluster.cli import main
+
+PENGUINS = str(Path(__file__).parents[1] / "examples/penguins")
+BILLS = ["--columns", "bill_length_mm,bill_depth_mm"]
+
+
+def command(*arguments):
+    """Run the real command, and return its output with the packages that it imported."""
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "daskcluster", *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    lines = [line for line in done.stderr.splitlines() if line.startswith("import time:")]
+    return done.stdout, {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [(["--help"], "show"), (["fit", "--help"], "--columns"), (["--version"], dc.__version__)],
+)
+def test_help_and_version_import_nothing_slow(arguments, expected):
+    text, imported = command(*arguments)
+    assert expected in text
+    assert imported.isdisjoint({"dask", "numba", "numpy", "pandas", "prefect", "pydantic", "sklearn"})
+
+
+def test_fit_prints_only_json_and_never_imports_prefect():
+    text, imported = command("fit", PENGUINS, "-k", "1..3", *BILLS, "-o", "out", "--json")
+    result = json.loads(text)
+    assert "dask" in imported
+    assert "prefect" not in imported
+    assert (result["n_rows"], result["n_dropped"]) == (342, 2)
+    assert [row["k"] for row in result["sweep"]] == [1, 2, 3]
+    assert result["k"] == min(result["sweep"], key=lambda row: row["bic"])["k"] == 3
+    assert dc.load(result["path"]).means_.tolist() == [row["centre"] for row in result["components"]]
+
+
+def test_fit_names_the_columns_it_took_and_show_repeats_the_result(capsys):
+    assert main(["fit", PENGUINS, "-k", "1", "-o", "out"]) == 0
+    fitted = capsys.readouterr()
+    assert "bill_length_mm, bill_depth_mm, flipper_length_mm, body_mass_g, year\n" in fitted.out
+    assert "342 used, 2 dropped" in fitted.out
+    assert all(line.startswith("warning: ") for line in fitted.err.splitlines())
+    assert main(["show", "out"]) == 0
+    assert capsys.readouterr().out.partition("Path")[0] == fitted.out.partition("Path")[0]
+
+
+def test_flags_override_a_config_and_reach_a_running_scheduler(client, capsys):
+    Path("job.yaml").write_text(f"data: {PENGUINS}\nk: 5\noutput: out\ncovariance_type: diag")
+    flags = ["-k", "2", *BILLS, "-p", "max_iter=77", "--scheduler", client.scheduler.address]
+    before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    assert main(["fit", "--config", "job.yaml", *flags]) == 0
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
+    model = dc.load("out")
+    assert (model.n_components, model.covariance_type, model.max_iter) == (2, "diag", 77)
+
+
+def test_a_terminal_gets_a_progress_bar():
+    screen, terminal = pty.openpty()
+    arguments = [sys.executable, "-m", "daskcluster", "fit", PENGUINS, "-k", "2", "-o", "out", "--json"]
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        drawn = b""
+        # Linux reports the end of a terminal's output as an error.
+        with contextlib.suppress(OSError):
+            while chunk := os.read(screen, 4096):
+                drawn += chunk
+        os.close(screen)
+        assert json.load(process.stdout)["k"] == 2
+    assert b"passes:" in drawn
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["fit", "absent.parquet", "-k", "2", "-o", "out"], 1, "absent.parquet"),
+        (["fit", PENGUINS, "-o", "out"], 1, "k is required"),
+        (["fit", PENGUINS, "-k", "999", "-o", "out"], 1, "342"),
+        (["fit", PENGUINS, "-k", "2", "-o", "out", "--columns", "beak"], 1, "beak"),
+        (["fit", PENGUINS, "-k", "2", "-o", "out", "--method", "magic"], 1, "magic"),
+        (["fit", PENGUINS, "-k", "2", "-o", "out", "--missing", "raise"], 1, "missing"),
+        (["fit", PENGUINS, "-k", "2", "-o", "out", "-p", "max_itr=3"], 1, "max_itr"),
+        (["fit", PENGUINS, "-k", "2", "-o", "out", "-p", "max_iter"], 1, "NAME=VALUE"),
+        (["fit", PENGUINS, "-k", "2", "-o", "out", "--workers", "2", "--scheduler", "x"], 1, "only one"),
+        (["fit", PENGUINS, "--colums", "a"], 2, "--columns"),
+        (["run", "absent.yaml"], 1, "absent.yaml"),
+        (["show", "absent", "--json"], 1, "No model at"),
+    ],
+)
+def test_an_error_is_one_line_and_publishes_nothing(capsys, arguments, status, message):
+    assert main(arguments) == status
+    out, err = capsys.readouterr()
+    [line] = err.splitlines()
+    assert line.startswith("error: ")
+    assert message in line
+    assert out == ""
+    assert not Path("out/latest.json").exists()
