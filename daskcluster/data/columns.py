@@ -147,7 +147,7 @@ def _numeric_columns(
             left_out.append(f"{field.name} ({role or field.type_name})")
     if not taken:
         raise DaskclusterError(
-            f"There is no numeric column to cluster in {origin}, which has {abridge(left_out) or 'no columns'}. "
+            f"There is no numeric column in {origin}, which has {abridge(left_out) or 'no columns'}. "
             "Convert a column to numbers, or name booleans or partition keys in `columns`."
         )
     if named or left_out:

@@ -25,7 +25,7 @@ from daskcluster.errors import DaskclusterError
 _FOOTER_THREADS = 16
 # Only used to size parts, where a format does not record its row count.
 _TEXT_BYTES_PER_VALUE = 8
-# When files disagree on a column the earliest kind wins, so that a file with text in it is reported.
+# When files disagree on a column numbers win, so that the file with text in it is reported.
 _KIND_PRECEDENCE = (Kind.NUMBER, Kind.FLOAT32, Kind.BOOLEAN, Kind.OTHER, Kind.EMPTY)
 
 

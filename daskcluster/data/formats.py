@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from daskcluster.data.columns import abridge, logger
+from daskcluster.data.csv import CsvReader
 from daskcluster.data.listing import File
 from daskcluster.data.parquet import ParquetReader
 from daskcluster.data.reader import Reader
@@ -16,6 +17,7 @@ _PARQUET = ParquetReader()
 #: Each reader, and the lower-case endings of its files' names.
 READERS: dict[Reader, tuple[str, ...]] = {
     _PARQUET: (".parquet", ".parq", ".pq"),
+    CsvReader(): (".csv", ".tsv", ".csv.gz", ".tsv.gz"),
 }
 
 

@@ -44,7 +44,7 @@ class ParquetReader:
         assert rows is not None
         names = list(dict.fromkeys((*numeric, *keep)))
         # With no buffer size, Arrow loads each column of a row group whole, however large.
-        with _open(segment.file, max(_MIN_BUFFER_BYTES, BATCH_BYTES // len(names))) as parquet:
+        with _open(segment.file, max(_MIN_BUFFER_BYTES, BATCH_BYTES // max(1, len(names)))) as parquet:
             edges = [0, *accumulate(group.num_rows for group in _row_groups(parquet))]
             groups = [g for g in range(len(edges) - 1) if edges[g] < rows.stop and edges[g + 1] > rows.start]
             position = edges[groups[0]] if groups else 0

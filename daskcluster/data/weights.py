@@ -71,7 +71,7 @@ def _as_vector(weights: Any) -> np.ndarray | da.Array:
         weights = as_numbers(weights, "the weights")
     if weights.ndim != 1:
         raise DaskclusterError(
-            f"The weights have shape {weights.shape}. Give a column name, or a 1-D array with a value per row."
+            f"The weights have shape {weights.shape}. Give a column name, or a 1-D array of one per row."
         )
     if isinstance(weights, da.Array) and math.isnan(weights.shape[0]):
         # compute_chunk_sizes changes the array that it is called on.

@@ -1,0 +1,104 @@
+"""`read`: any input as a lazy Dask array."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+from dask.system import CPU_COUNT
+
+from daskcluster.data.columns import abridge
+from daskcluster.data.files import FilePart
+from daskcluster.data.matrices import NAMES_ATTRIBUTE
+from daskcluster.data.opening import Columns, open_source
+from daskcluster.data.options import ReadOptions
+from daskcluster.data.source import Part
+from daskcluster.data.weights import as_delayed
+from daskcluster.errors import DaskclusterError, DaskclusterWarning
+
+
+def read(
+    data: Any,
+    columns: Columns | None = None,
+    *,
+    missing: Literal["drop", "raise"] = "drop",
+    storage_options: Mapping[str, Any] | None = None,
+) -> da.Array:
+    """Open `data` as a lazy (rows, columns) Dask array of floats, reading only footers and headers.
+
+    Chunk sizes are known, and nothing is filtered, when Parquet's footers show no nulls in the chosen
+    columns or in-memory data has no NaN. Footers do not count a NaN that is stored as a value, so such a
+    NaN passes through, and `fit` drops it.
+
+    Args:
+        data: A path, glob or URL, or a list of them; a Dask or pandas DataFrame or Series; a Dask or
+            NumPy array; or an Arrow table.
+        columns: Names, or positions when the input has no names. By default, the numeric columns.
+        missing: What computing the array does with a row that has a missing value: `"drop"` it with a
+            warning, which makes chunk sizes unknown, or `"raise"` an error naming the file and column.
+        storage_options: Settings and credentials for fsspec.
+
+    Returns:
+        An array with a chunk per part. It remembers its column names; arrays derived from it do not.
+    """
+    if missing not in ("drop", "raise"):
+        raise DaskclusterError(f"`missing` must be 'drop' or 'raise', not {missing!r}.")
+    source = open_source(data, columns=columns, options=ReadOptions(storage_options), parallelism=CPU_COUNT)
+    policy = None if all(map(_is_complete, source.parts)) else missing
+    load = dask.delayed(_load)
+    chunks = [
+        da.from_delayed(
+            load(as_delayed(part), source.columns, source.dtype, policy),
+            shape=(np.nan if length is None or policy == "drop" else length, len(source.columns)),
+            meta=np.empty((0, 0), source.dtype),
+        )
+        for part, length in zip(source.parts, source.lengths, strict=True)
+    ]
+    array = da.concatenate(chunks)
+    if source.named:
+        setattr(array, NAMES_ATTRIBUTE, source.columns)
+    return array
+
+
+def _is_complete(part: Part | Delayed) -> bool:
+    """Whether the part is known to have no missing value, without reading or computing it."""
+    if isinstance(part, FilePart):
+        return part.complete
+    return not isinstance(part, Delayed) and not any(np.isnan(batch.values).any() for batch in part.batches())
+
+
+def _load(part: Part, columns: tuple[str, ...], dtype: np.dtype, policy: str | None) -> np.ndarray:
+    blocks = []
+    n_rows = 0
+    affected = np.zeros(len(columns), dtype=bool)
+    origins: dict[str, None] = {}
+    for batch in part.batches():
+        values = batch.values
+        n_rows += len(values)
+        if policy is not None and (gaps := np.isnan(values)).any():
+            affected |= gaps.any(axis=0)
+            if policy == "raise":
+                raise DaskclusterError(
+                    f"Column {columns[affected.argmax()]!r} of {batch.origin} has a missing value. "
+                    "Fill it in, choose other columns, or pass missing='drop' to leave such rows out."
+                )
+            origins[batch.origin] = None
+            values = values[~gaps.any(axis=1)]
+        blocks.append(values)
+    chunk = blocks[0] if len(blocks) == 1 else np.concatenate(blocks or [np.empty((0, len(columns)), dtype)])
+    if origins:
+        names = abridge(name for name, has_gap in zip(columns, affected, strict=True) if has_gap)
+        first, *others = origins
+        where = first + (f" and {len(others):,} more" if others else "")
+        warnings.warn(
+            f"Dropped {n_rows - len(chunk):,} of {n_rows:,} rows in a chunk of {where} "
+            f"for missing values in {names}.",
+            DaskclusterWarning,
+            stacklevel=1,
+        )
+    return chunk
