@@ -143,6 +143,10 @@ def _connect(file: File) -> Iterator[tuple[duckdb.DuckDBPyConnection, str]]:
         except (duckdb.Error, OSError) as error:
             # Errors met while streaming arrive through Arrow as OSError, so only the text tells them apart.
             lines = str(error).replace(file.path, file.name).strip().splitlines() or [""]
+            if lines[0].startswith("IO Error") and "GZIP" in lines[0]:
+                raise DaskclusterError(
+                    f"{file.name} is not a complete gzip file. Write it again, or leave it out."
+                ) from error
             if not lines[0].startswith("Invalid Input Error"):
                 raise OSError(f"Could not read {file.name}: {lines[-1]}") from error
             reason = " ".join(lines[:3]).removeprefix("Invalid Input Error: ")

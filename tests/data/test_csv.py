@@ -70,6 +70,12 @@ def test_a_malformed_file_is_named(csv, load, text):
         load(csv(text))
 
 
+@pytest.mark.parametrize("content", [b"a,b\n1,2\n", gzip.compress(LONG.encode())[:-50]], ids=["plain", "cut"])
+def test_a_damaged_gzip_file_is_named(csv, load, content):
+    with pytest.raises(DaskclusterError, match=r"a\.csv\.gz is not a complete gzip"):
+        load(csv(content, "a.csv.gz"))
+
+
 def test_names_and_paths_are_taken_literally(csv, load):
     csv("other\n0\n", "it's 1.csv")
     result = load(csv('"a ""b""; --",$path\n1,2\n', "it's [1].csv"), columns=['a "b"; --', "$path"])
