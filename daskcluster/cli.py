@@ -147,11 +147,12 @@ def show(model: str, /, *, as_json: _Json = False) -> None:
     model
         A job's output folder, a run folder or a model.json.
     """
+    from daskcluster.data.listing import redact
     from daskcluster.jobs.summary import summarize
     from daskcluster.store.model_files import read_model
     from daskcluster.terminal import print_summary
 
-    summary = {"path": model} | summarize(read_model(model))
+    summary = {"path": redact(model)} | summarize(read_model(model))
     if as_json:
         print(json.dumps(summary, indent=2, allow_nan=False))
     else:
