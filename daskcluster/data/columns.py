@@ -48,6 +48,7 @@ class Request:
     columns: tuple[str | int, ...] | None = None
     weights: str | None = None
     keep: tuple[str | int, ...] = ()
+    if_named: bool = False  #: `columns` applies only to an input that has names
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def select(fields: Sequence[Field], request: Request, *, named: bool, origin: st
 
     weights = None if request.weights is None else resolve(request.weights)
     keep = tuple(dict.fromkeys(map(resolve, request.keep)))
-    if request.columns is None:
+    if request.columns is None or (request.if_named and not named):
         columns = _numeric_columns(fields, weights, named, origin)
     else:
         columns = tuple(map(resolve, request.columns))

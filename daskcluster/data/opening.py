@@ -30,6 +30,7 @@ def open_source(
     data: Any,
     *,
     columns: Columns | None = None,
+    if_named: bool = False,
     weights: Any = None,
     keep: Columns = (),
     options: ReadOptions = _DEFAULT_OPTIONS,
@@ -41,6 +42,7 @@ def open_source(
         data: A path, glob or URL, or a list of them; a Dask array, DataFrame or Series; a pandas
             DataFrame or Series; an Arrow table; or anything that NumPy can make an array of.
         columns: Names, or positions when the input has no names. By default, the numeric columns.
+        if_named: Ignore `columns` when the input has no names.
         weights: A column name, or an array with a value per input row. An array costs a pass over
             inputs whose length is not recorded.
         keep: Columns to carry unchanged in `Batch.kept`.
@@ -48,7 +50,8 @@ def open_source(
         parallelism: The number of threads that will work on the parts.
     """
     weights_column = weights if isinstance(weights, str) else None
-    request = Request(None if columns is None else _as_tuple(columns), weights_column, _as_tuple(keep))
+    chosen = None if columns is None else _as_tuple(columns)
+    request = Request(chosen, weights_column, _as_tuple(keep), if_named)
     source = _open(data, request, options, parallelism)
     return source if weights is None or weights_column is not None else attach_weights(source, weights)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from daskcluster.numerics import mixture_kernel
-from daskcluster.numerics.moments import Moments, diagonals
+from daskcluster.numerics.moments import Moments, diagonals, outer, per_group
 from daskcluster.numerics.tiles import workspace
 
 _NONE = np.empty(0)
@@ -76,6 +76,25 @@ class Mixture:
     def log_determinants(self) -> np.ndarray:
         """(K,) ln |Σ|."""
         return -2 * np.log(diagonals(self.factors)).sum(axis=1)
+
+    def whiten(self, block: np.ndarray, k: int) -> np.ndarray:
+        """Rows (n, d) in the coordinates in which component `k` is a standard normal."""
+        offsets = block - self.means[k]
+        return offsets * self.factors[k] if self.factors.ndim == 2 else offsets @ self.factors[k]
+
+    def colour(self, white: np.ndarray, k: int) -> np.ndarray:
+        """The inverse of `whiten`."""
+        factor = self.factors[k]
+        return self.means[k] + (white / factor if factor.ndim == 1 else white @ np.linalg.inv(factor))
+
+    def expectation(self, moments: Moments) -> float:
+        """EM's Q: the expected complete log-likelihood of rows whose responsibilities gave `moments`."""
+        offsets = moments.means - self.means
+        scatter = moments.scatter + per_group(moments.counts, moments.scatter) * outer(
+            offsets, moments.scatter
+        )
+        stretched = scatter * self.factors if self.factors.ndim == 2 else scatter @ self.factors
+        return float(moments.counts @ self._packed[0] - 0.5 * np.vdot(stretched, self.factors))
 
     def summarize(
         self, block: np.ndarray, weights: np.ndarray | None, densities: np.ndarray = _NONE

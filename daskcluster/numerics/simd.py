@@ -42,7 +42,9 @@ def _widen(context: Any, builder: Any, value: Any, kind: types.Type, vector: Vec
         return value
     blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
     first = builder.insert_element(blank, context.cast(builder, value, kind, vector.dtype), ir.IntType(32)(0))
-    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes), None))
+    return builder.shuffle_vector(
+        first, blank, ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes), None)
+    )
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -142,7 +144,9 @@ def total(typing: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value = arguments[0]
         while (half := value.type.count // 2) > 0:
-            picks = (ir.Constant(ir.VectorType(ir.IntType(32), half), list(range(s, s + half))) for s in (0, half))
+            picks = (
+                ir.Constant(ir.VectorType(ir.IntType(32), half), list(range(s, s + half))) for s in (0, half)
+            )
             value = builder.fadd(*(builder.shuffle_vector(value, value, pick) for pick in picks))
         return builder.extract_element(value, ir.IntType(32)(0))
 
@@ -162,7 +166,9 @@ def sqrt(typing: Any, vector: Any) -> Any:
     name = f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}"
 
     def emit(builder: Any, value: Any) -> Any:
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(value.type, [value.type]), name)
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(value.type, [value.type]), name
+        )
         return builder.call(function, [value])
 
     return vector(vector), _lanewise(emit)

@@ -1,0 +1,45 @@
+"""Generated Gaussian mixtures with unequal weights and rotated, uneven covariances."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+#: Columns and K.
+SHAPES = ((2, 6), (4, 8), (8, 12), (16, 16))
+
+
+@dataclass(frozen=True)
+class Truth:
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+    def rows(self, n, seed):
+        generator = np.random.default_rng([seed, 1])
+        labels = generator.choice(len(self.weights), n, p=self.weights)
+        rows = generator.standard_normal((n, self.means.shape[1]))
+        for k, root in enumerate(np.linalg.cholesky(self.covariances)):
+            own = labels == k
+            rows[own] = rows[own] @ root.T + self.means[k]
+        return rows
+
+    def start(self):
+        """As arguments of either library's GaussianMixture."""
+        precisions = np.linalg.inv(self.covariances)
+        return {"weights_init": self.weights, "means_init": self.means, "precisions_init": precisions}
+
+
+def generate(d, k, seed):
+    """Weights span up to 20:1 and standard deviations 0.3 to 3.
+
+    The seed also picks the separation: a typical centre's nearest neighbour lies 2 to 8 units away, which
+    runs from heavy overlap to separate clusters.
+    """
+    generator = np.random.default_rng([seed, d, k])
+    weights = np.exp(generator.uniform(0, 3, k))
+    rotations = np.linalg.qr(generator.standard_normal((k, d, d)))[0]
+    deviations = np.exp(generator.uniform(-0.7, 0.7, (k, 1, d)) + generator.uniform(-0.4, 0.4, (k, 1, 1)))
+    means = generator.standard_normal((k, d))
+    gaps = np.linalg.norm(means[:, None] - means, axis=2) + np.diag(np.full(k, np.inf))
+    means *= (2, 3, 4.5, 6, 8)[seed % 5] / np.median(gaps.min(axis=1))
+    return Truth(weights / weights.sum(), means, (rotations * deviations**2) @ rotations.swapaxes(1, 2))

@@ -1,0 +1,1 @@
+"""K-means: search on a sample, finish with Lloyd on all rows."""

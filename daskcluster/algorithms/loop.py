@@ -1,0 +1,84 @@
+"""The loop that runs any number of iterative fits, sharing each pass over the rows between them.
+
+A fit is a generator. It yields frozen parameters, and is sent their statistics over all rows; or it yields
+`Work`, and is sent its result. What it returns is the fit's result.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from daskcluster.engine.blocks import Chunk
+from daskcluster.engine.rows import Mergeable, Rows
+from daskcluster.engine.sampling import Sample
+
+
+class Parameters(Protocol):
+    """The frozen parameters of an iterative algorithm."""
+
+    def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> Mergeable:
+        """The statistics of some rows, from which the next parameters follow."""
+
+
+@dataclass(frozen=True)
+class Summarize:
+    """The question that a pass asks on behalf of some parameters."""
+
+    parameters: Parameters
+
+    def __call__(self, chunk: Chunk) -> Mergeable:
+        return self.parameters.summarize(chunk.values, chunk.weights)
+
+
+@dataclass(frozen=True)
+class Work:
+    """A call that needs no pass, and may run beside other fits' calls."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+Result = TypeVar("Result")
+Fit = Generator[Parameters | Work, Any, Result]
+
+
+def run_together(rows: Rows, fits: Sequence[Fit[Result]], stage: str = "fitting all rows") -> list[Result]:
+    """Run `fits` to their ends. A pass waits until every live fit is ready for it."""
+    results: dict[int, Result] = {}
+    requests: dict[int, Any] = {}
+    answers: dict[int, Any] = dict.fromkeys(range(len(fits)))
+    while True:
+        for index, answer in answers.items():
+            try:
+                requests[index] = fits[index].send(answer)
+            except StopIteration as end:
+                results[index] = end.value
+                requests.pop(index, None)
+        rows.report(stage, len(results), len(fits))
+        if not requests:
+            return [results[index] for index in range(len(fits))]
+        if work := {index: request for index, request in requests.items() if isinstance(request, Work)}:
+            replies = rows.map(_perform, [(item.function, *item.arguments) for item in work.values()])
+        else:
+            replies = rows.ask([Summarize(request) for request in requests.values()])
+        answers = dict(zip(work or requests, replies, strict=True))
+
+
+def run_on(sample: Sample, fit: Fit[Result]) -> Result:
+    """Run one fit to its end, here, with a sample in place of all rows."""
+    answer: Any = None
+    while True:
+        try:
+            request = fit.send(answer)
+        except StopIteration as end:
+            return end.value
+        if isinstance(request, Work):
+            answer = request.function(*request.arguments)
+        else:
+            answer = request.summarize(sample.values, sample.weights)
+
+
+def _perform(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)

@@ -1,0 +1,41 @@
+"""A sample to fit mixtures to, and how fits of it are compared."""
+
+import math
+from dataclasses import dataclass
+
+from daskcluster.algorithms.mixture.em import Estimate, climb
+from daskcluster.engine.sampling import Sample
+from daskcluster.numerics.maximizer import Maximizer
+from daskcluster.numerics.mixture import Mixture, Statistics
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The sample's weights are scaled so that a typical row weighs at least one."""
+
+    sample: Sample
+    maximize: Maximizer
+    max_iter: int
+
+    def expect(self, mixture: Mixture) -> Statistics:
+        """The E-step."""
+        return mixture.summarize(self.sample.values, self.sample.weights)
+
+    def evaluate(self, mixture: Mixture) -> Estimate:
+        """The mixture as it is."""
+        return Estimate(mixture, self.expect(mixture))
+
+    def improve(self, start: Estimate, max_iter: int = 100, rival: float = -math.inf) -> Estimate:
+        """Run EM for as long as it can matter to a comparison between optima."""
+        tolerance = self.tolerance(len(start.mixture))
+        return climb(start, self.expect, self.maximize, tolerance, min(max_iter, self.max_iter), rival)
+
+    def tolerance(self, k: int) -> float:
+        """A small share of the noise in a log-likelihood with this many parameters."""
+        copies = max(1.0, self.sample.total_weight / len(self.sample))
+        return 0.02 * math.sqrt(self.maximize.n_parameters(k)) * math.sqrt(copies)
+
+    def merit(self, estimate: Estimate) -> float:
+        """The log-likelihood, less what collapsed components add to it."""
+        counts = estimate.statistics.moments.counts
+        return estimate.log_likelihood - self.maximize.artefact(estimate.mixture, counts)

@@ -1,0 +1,182 @@
+"""All rows of an input, read once, and the passes over them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import accumulate, chain
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from daskcluster.data.opening import Columns, open_source
+from daskcluster.data.options import ReadOptions
+from daskcluster.data.source import Source
+from daskcluster.engine.blocks import Block, Chunk, load_block
+from daskcluster.engine.mapping import on_parts
+from daskcluster.engine.progress import Listener, Progress
+from daskcluster.engine.sampling import Sample, draw_marks, gather
+from daskcluster.engine.scheduling import Held, Scheduler
+from daskcluster.engine.survey import Survey
+from daskcluster.errors import DaskclusterError
+
+
+class Mergeable(Protocol):
+    """A summary of some rows, whose size does not grow with their number."""
+
+    def merge(self, other: Any) -> Any:
+        """The summary of both sets of rows; `other`'s come later in the input."""
+
+
+#: What a pass asks of each chunk. It must be picklable.
+Question = Callable[[Chunk], Mergeable]
+
+
+class Rows:
+    """Reading is the first pass. `close`, or leaving a `with`, frees the rows."""
+
+    def __init__(
+        self, source: Source, scheduler: Scheduler, missing: str = "drop", listener: Listener | None = None
+    ) -> None:
+        self.source, self.columns = source, source.columns
+        self.listener = listener
+        self.n_passes = 0
+        self._scheduler = scheduler
+        self._shared: list[Held] = []
+        self._blocks = self._read(source, missing)
+        self.n_passes = 1
+        try:
+            surveys = scheduler.map(_survey_of, [(block,) for block in self._blocks])
+            self.survey = reduce(Survey.merge, surveys)
+            self._check()
+        except BaseException:
+            self.close()
+            raise
+        self._starts = [0, *accumulate(survey.n_input for survey in surveys)]
+        self._weight_edges = np.cumsum([0, *(survey.total_weight for survey in surveys)])
+        self._occupied = [index for index, survey in enumerate(surveys) if survey.n_rows]
+
+    @property
+    def n_rows(self) -> int:
+        """The rows in use: complete and of positive weight."""
+        return self.survey.n_rows
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows left out for missing values."""
+        return self.survey.n_dropped
+
+    @property
+    def total_weight(self) -> float:
+        """The number of rows, counting each as often as its weight says."""
+        return self.survey.total_weight
+
+    def ask(self, questions: Sequence[Question]) -> list[Any]:
+        """Make one pass, shared by all `questions`, and return the merged answer to each."""
+        calls = [(self._blocks[index], self._starts[index], questions) for index in self._occupied]
+        answers = self._scheduler.map_reduce(_answer, calls, _merge)
+        self.n_passes += 1
+        return answers
+
+    def sample(self, size: int, generator: np.random.Generator) -> Sample:
+        """At most `size` rows from all over the input, in its order; every row if there are no more."""
+        shares: Sequence[np.ndarray | None] = [None] * len(self._blocks)
+        if self.n_rows > size:
+            marks = draw_marks(self.total_weight, size, generator)
+            pieces = np.split(marks, np.searchsorted(marks, self._weight_edges[1:-1]))
+            shares = [piece - edge for piece, edge in zip(pieces, self._weight_edges, strict=False)]
+        calls = [(self._blocks[index], self._starts[index], shares[index]) for index in self._occupied]
+        return Sample.join(chain.from_iterable(self._scheduler.map(_gather, calls)))
+
+    def share(self, value: Any) -> Held:
+        """Send a value once, to be an argument of many `map` calls."""
+        self._shared.append(self._scheduler.share(value))
+        return self._shared[-1]
+
+    def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
+        """Spread work on samples over the threads or workers: `function(*call)` for each call."""
+        return self._scheduler.map(function, calls) if calls else []
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        """Tell the listener, if there is one."""
+        if self.listener:
+            self.listener(Progress(stage, done, total, self.n_passes))
+
+    def close(self) -> None:
+        """Free the rows."""
+        self._scheduler.release([*self._blocks, *self._shared])
+        self._blocks, self._shared = [], []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _read(self, source: Source, missing: str) -> list[Held]:
+        recipes = on_parts(partial(load_block, source.columns, missing), source)
+        self.report("reading", 0, len(recipes))
+        return self._scheduler.hold(recipes, lambda done: self.report("reading", done, len(recipes)))
+
+    def _check(self) -> None:
+        survey = self.survey
+        if survey.n_input == 0:
+            raise DaskclusterError("The input has no rows (0 samples). Check the path and any filters.")
+        if survey.n_dropped == survey.n_input:
+            raise DaskclusterError(
+                f"No rows are left: all {survey.n_input:,} have a missing value{self._gaps()}. "
+                "Leave out or fill those columns."
+            )
+        if survey.n_rows == 0:
+            raise DaskclusterError("No rows are left: all weights are zero. Give some row a positive weight.")
+        if not (finite := np.isfinite(survey.moments.scatter[0])).all():
+            raise DaskclusterError(
+                f"Column {self.columns[finite.argmin()]!r} has values too large to square (about 1e150 or "
+                "more). Rescale it, or replace placeholder values with nulls."
+            )
+
+    def describe_dropped(self) -> str:
+        """Say how many rows were dropped, and which columns caused most of it."""
+        return (
+            f"Dropped {self.n_dropped:,} of {self.survey.n_input:,} rows with missing values{self._gaps()}."
+        )
+
+    def _gaps(self) -> str:
+        gaps = self.survey.gaps
+        worst = [f"{self.columns[j]}: {gaps[j]:,}" for j in np.argsort(-gaps, kind="stable")[:5] if gaps[j]]
+        return f" ({', '.join(worst) or 'in the weights'})"
+
+
+def load(
+    data: Any,
+    *,
+    columns: Columns | None = None,
+    weights: Any = None,
+    missing: str = "drop",
+    options: ReadOptions | None = None,
+    listener: Listener | None = None,
+) -> Rows:
+    """Read `data` once, onto the current Dask client or else for Dask's threads."""
+    scheduler = Scheduler()
+    source = open_source(
+        data,
+        columns=columns,
+        weights=weights,
+        options=options or ReadOptions(),
+        parallelism=scheduler.parallelism,
+    )
+    return Rows(source, scheduler, missing, listener)
+
+
+def _survey_of(block: Block) -> Survey:
+    return block.survey
+
+
+def _answer(block: Block, start: int, questions: Sequence[Question]) -> list[Any]:
+    return reduce(_merge, ([question(chunk) for question in questions] for chunk in block.chunks(start)))
+
+
+def _merge(*answers: list[Any]) -> list[Any]:
+    return [reduce(lambda left, right: left.merge(right), same) for same in zip(*answers, strict=True)]
+
+
+def _gather(block: Block, start: int, marks: np.ndarray | None) -> list[Sample]:
+    return gather(block.chunks(start), marks)

@@ -1,0 +1,98 @@
+"""Bounded samples that depend on the rows' order and weights, and not on how the rows are chunked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskcluster.engine.blocks import Chunk
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Distinct rows in memory, each standing for `weights` rows of the input, up to a common factor."""
+
+    values: np.ndarray  #: (n, d) float64
+    weights: np.ndarray  #: (n,)
+    row_numbers: np.ndarray  #: (n,) in the input
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the weights."""
+        return float(self.weights.sum())
+
+    @staticmethod
+    def of(chunk: Chunk, positions: np.ndarray, weights: np.ndarray | None = None) -> "Sample":
+        """Some rows of a chunk, with their own weights unless others are given."""
+        if weights is None:
+            weights = np.ones(len(positions)) if chunk.weights is None else chunk.weights[positions]
+        values = chunk.values[positions].astype(np.float64, copy=False)
+        return Sample(values, weights.astype(np.float64), chunk.row_numbers(positions))
+
+    @staticmethod
+    def join(samples: "Iterable[Sample]") -> "Sample":
+        """The rows of all `samples`, in order."""
+        fields = zip(*((item.values, item.weights, item.row_numbers) for item in samples), strict=True)
+        return Sample(*map(np.concatenate, fields))
+
+    def take(self, rows: np.ndarray | slice) -> "Sample":
+        """Some of the rows."""
+        return Sample(self.values[rows], self.weights[rows], self.row_numbers[rows])
+
+    def times(self, factor: float) -> "Sample":
+        """The rows with every weight multiplied by `factor`."""
+        return Sample(self.values, self.weights * factor, self.row_numbers)
+
+    def thin(self, size: int, generator: np.random.Generator) -> "Sample":
+        """A sample of at most `size` rows of this sample."""
+        if len(self) <= size:
+            return self
+        rows, hits = locate(draw_marks(self.total_weight, size, generator), self.weights, len(self))
+        return Sample(self.values[rows], hits.astype(np.float64), self.row_numbers[rows])
+
+    def collapse(self) -> "Sample":
+        """Sort the rows and merge equal ones, so that neither their order nor their repetition matters."""
+        order = np.argsort(self.values[:, 0], kind="stable")
+        if (np.diff(self.values[order, 0]) == 0).any():
+            order = np.lexsort(self.values.T[::-1])
+        values = self.values[order]
+        firsts = np.flatnonzero(np.r_[True, (values[1:] != values[:-1]).any(axis=1)])
+        weights = np.add.reduceat(self.weights[order], firsts)
+        return Sample(values[firsts], weights, self.row_numbers[order[firsts]])
+
+
+def draw_marks(total_weight: float, size: int, generator: np.random.Generator) -> np.ndarray:
+    """One random point in each of `size` equal stretches of the rows' cumulative weight.
+
+    Stretches end on whole numbers where they can, so that unweighted rows are never drawn twice.
+    """
+    edges = np.linspace(0, total_weight, size + 1)
+    if total_weight >= size:
+        edges[:-1] = np.floor(edges[:-1])
+    return edges[:-1] + generator.random(size) * np.diff(edges)
+
+
+def locate(marks: np.ndarray, weights: np.ndarray | None, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows on which sorted `marks` fall, and how many fall on each."""
+    rows = (
+        marks.astype(np.int64) if weights is None else np.searchsorted(weights.cumsum(), marks, side="right")
+    )
+    return np.unique(np.minimum(rows, n_rows - 1), return_counts=True)
+
+
+def gather(chunks: Iterable[Chunk], marks: np.ndarray | None) -> list[Sample]:
+    """The rows under `marks`, which count from the first chunk; with no marks, every row."""
+    samples, passed = [], 0.0
+    for chunk in chunks:
+        n_rows = len(chunk.values)
+        if marks is None:
+            samples.append(Sample.of(chunk, np.arange(n_rows)))
+            continue
+        weight = n_rows if chunk.weights is None else chunk.weights.sum()
+        first, last = np.searchsorted(marks, [passed, passed + weight])
+        samples.append(Sample.of(chunk, *locate(marks[first:last] - passed, chunk.weights, n_rows)))
+        passed += weight
+    return samples

@@ -1,0 +1,142 @@
+"""Running tasks on the current Dask client, or else on Dask's threads."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import dask
+import dask.threaded
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.delayed import Delayed
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode, Task, TaskRef
+
+from daskcluster.engine.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+#: Results merged by one task. Each level of the tree costs a round of scheduling.
+_FAN_IN = 16
+# In-memory input and samples travel inside the graph on purpose: unlike scattered data, they then
+# outlive their worker.
+_QUIET = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A value that stays where the tasks run: a future on a cluster, else the value itself."""
+
+    value: Any
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    with one_blas_thread():
+        return function(*arguments)
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
+
+
+class Scheduler:
+    """Whatever Dask would use at the time of construction."""
+
+    def __init__(self) -> None:
+        self._get = get_scheduler() or dask.threaded.get
+        self.client: Client | None = getattr(self._get, "__self__", None)
+
+    @property
+    def parallelism(self) -> int:
+        """How many tasks can run at once."""
+        if self.client is None:
+            return dask.config.get("num_workers", None) or CPU_COUNT
+        return max(1, sum(self.client.nthreads().values()))
+
+    def hold(self, recipes: Sequence[Delayed], on_done: Callable[[int], None] | None = None) -> list[Held]:
+        """Compute and keep the results. A cluster keeps the recipes too, and redoes a lost worker's."""
+        keys, finished = {recipe.key for recipe in recipes}, set()
+
+        def note(key: Any, *_: Any) -> None:
+            if on_done and key in keys:
+                finished.add(key)
+                on_done(len(finished))
+
+        if self.client is None:
+            # Callbacks given to one computation stay out of other threads' computations.
+            callbacks = [Callback(posttask=note)._callback]
+            return list(map(Held, dask.compute(*recipes, scheduler=self._get, callbacks=callbacks)))
+        from distributed import as_completed
+
+        with dask.config.set(_QUIET):
+            futures = self.client.compute(list(recipes))
+        try:
+            for future in as_completed(futures):
+                if future.status != "finished":
+                    future.result()
+                note(future.key)
+        except BaseException:
+            self.client.cancel(futures)
+            raise
+        return list(map(Held, futures))
+
+    def share(self, value: Any) -> Held:
+        """Send a value that many tasks will read."""
+        if self.client is None:
+            return Held(value)
+        key = f"shared-{uuid.uuid4().hex}"
+        return self.hold([Delayed(key, {key: Task(key, _identity, DataNode(None, value))})])[0]
+
+    def release(self, held: Sequence[Held]) -> None:
+        """Free a cluster's copies now, even if a traceback still refers to them."""
+        if self.client is not None:
+            for item in held:
+                item.value.release()
+
+    def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
+        """Return `function(*call)` for each call. `Held` arguments arrive as their values."""
+        graph = self._tasks(function, calls)
+        return self._run(graph, list(graph))
+
+    def map_reduce(
+        self, function: Callable[..., Any], calls: Sequence[Sequence[Any]], merge: Callable[..., Any]
+    ) -> Any:
+        """Combine what `map` would return with `merge(*results)`, in a tree that timing cannot change."""
+        graph = self._tasks(function, calls)
+        level = list(graph)
+        while len(level) > _FAN_IN:
+            name = _name(merge)
+            groups = [level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN)]
+            level = [(name, index) for index in range(len(groups))]
+            for key, group in zip(level, groups, strict=True):
+                graph[key] = Task(key, merge, *map(TaskRef, group))
+        return merge(*self._run(graph, level))
+
+    def _tasks(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> dict[Any, Task]:
+        name = _name(function)
+        return {
+            (name, index): Task((name, index), _call, function, *map(self._argument, call))
+            for index, call in enumerate(calls)
+        }
+
+    def _argument(self, argument: Any) -> Any:
+        if not isinstance(argument, Held):
+            return DataNode(None, argument)
+        return DataNode(None, argument.value) if self.client is None else argument.value
+
+    def _run(self, graph: dict[Any, Task], keys: list[Any]) -> list[Any]:
+        if self.client is None:
+            return [graph[keys[0]]()] if len(graph) == 1 else list(self._get(graph, keys))
+        with dask.config.set(_QUIET):
+            futures: list[Future] = self.client.get(graph, keys, sync=False)
+        try:
+            return self.client.gather(futures)
+        finally:
+            for future in futures:
+                future.release()
+
+
+def _identity(value: Any) -> Any:
+    return value

@@ -1,0 +1,269 @@
+"""What all estimators share: reading, sweeping, recording and predicting."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Self
+
+import dask
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from daskcluster._version import __version__
+from daskcluster.algorithms.sweep import Candidate, choose, edge_note
+from daskcluster.data.columns import abridge, default_names
+from daskcluster.data.opening import open_source
+from daskcluster.data.source import Source
+from daskcluster.engine.mapping import RowFunction, map_rows
+from daskcluster.engine.rows import Rows, load
+from daskcluster.engine.scheduling import Scheduler
+from daskcluster.engine.threads import one_blas_thread
+from daskcluster.errors import DaskclusterError, DaskclusterWarning
+from daskcluster.estimators import parameters
+from daskcluster.store.model_files import write_model
+from daskcluster.store.record import ModelRecord
+
+
+class UnconvergedWarning(DaskclusterWarning, ConvergenceWarning):
+    """Filters for either this package's warnings or scikit-learn's catch it."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The candidates of a fit, and how to choose between them."""
+
+    ks: tuple[int, ...]  #: ascending
+    variants: tuple[str, ...] = ()  #: values of the estimator's `_variant` parameter
+    criterion: str = "bic"
+
+
+class Clusterer(BaseEstimator, ABC):
+    """A single fit is a sweep with one candidate."""
+
+    _method: ClassVar[str]
+    _k_name: ClassVar[str]
+    _variant: ClassVar[str | None] = None  #: the parameter, beside K, that a sweep may vary
+    _criteria: ClassVar[tuple[str, ...]]
+    _knee_of: ClassVar[str]
+    _rules: ClassVar[Mapping[str, parameters.Rule]]
+    #: the fitted attributes that a model file keeps, beside those that all estimators have
+    _stored: ClassVar[tuple[str, ...]]
+
+    random_state: Any
+    standardize: bool
+    missing: str
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to anything that `daskcluster.fit` takes. `sample_weight` is an array or a column's name."""
+        self._check_parameters()
+        with load(X, weights=sample_weight, missing=self.missing) as rows:
+            variants = (getattr(self, self._variant),) if self._variant else ()
+            return self._fit_rows(rows, Grid((getattr(self, self._k_name),), variants))
+
+    def predict(self, X: Any) -> Any:
+        """Each row's cluster, or -1 for a row with a missing value.
+
+        In-memory input gives a NumPy array; a path or a Dask collection gives a lazy Dask array.
+        """
+        check_is_fitted(self)
+        return self._map(X, self._labeller())
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, then label the same rows."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def save(self, path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> None:
+        """Write the model to a folder that `daskcluster.load` opens."""
+        write_model(self._record(), path, storage_options)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "drop"
+        return tags
+
+    @abstractmethod
+    def _candidates(self, rows: Rows, grid: Grid, seed: int) -> list[Candidate]:
+        """Fit every candidate of the grid. Remarks for the user go to `_notes`."""
+
+    @abstractmethod
+    def _adopt(self, best: Candidate, rows: Rows) -> None:
+        """Set the method's fitted attributes."""
+
+    @abstractmethod
+    def _labeller(self) -> RowFunction:
+        """What gives rows their labels."""
+
+    @abstractmethod
+    def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
+        """The components table's `centre` and `covariance`, and any columns of the method's own."""
+
+    def _check_parameters(self) -> None:
+        parameters.check(self.get_params(), {**parameters.SHARED_RULES, **self._rules})
+
+    def _fit_rows(self, rows: Rows, grid: Grid) -> Self:
+        if rows.n_rows < grid.ks[-1]:
+            dropped = f" {rows.describe_dropped()}" if rows.n_dropped else ""
+            raise DaskclusterError(
+                f"There are fewer rows than clusters: n_samples={rows.n_rows}, and K={grid.ks[-1]}. "
+                f"Lower K or give more rows.{dropped}"
+            )
+        self._notes = _notes_on(rows)
+        deviation = rows.survey.deviation
+        scaling = {
+            "offset": rows.survey.mean.tolist(),
+            "scale": np.where(deviation > 0, deviation, 1.0).tolist(),
+        }
+        self._scaling = scaling if self.standardize else None
+        seed = parameters.seed_from(self.random_state)
+        with one_blas_thread():
+            candidates = self._candidates(rows, grid, seed)
+        self._set_columns(rows.columns, rows.source.named)
+        chosen = choose(candidates, grid.criterion, self._knee_of)
+        best = candidates[chosen]
+        if len(candidates) > 1:
+            setattr(self, self._k_name, best.scores["k"])
+            if self._variant:
+                setattr(self, self._variant, best.scores[self._variant])
+        self._adopt(best, rows)
+        self.n_passes_ = rows.n_passes
+        self.sweep_ = pd.DataFrame([item.scores | {"best": item is best} for item in candidates])
+        self.history_ = pd.DataFrame(best.history)
+        sizes = {
+            "cluster": np.arange(len(best.sizes)),
+            "weight": best.sizes / best.sizes.sum(),
+            "size": best.sizes,
+        }
+        self._components = pd.DataFrame(sizes | self._describe_clusters(best))
+        self._scores = best.scores | {"criterion": grid.criterion}
+        self._provenance = _provenance(rows, seed)
+        if note := edge_note(grid.ks, best.scores["k"], grid.criterion):
+            self._notes.append(note)
+        self._warn(candidates)
+        return self
+
+    def _warn(self, candidates: Sequence[Candidate]) -> None:
+        for note in self._notes:
+            warnings.warn(note, DaskclusterWarning, stacklevel=4)
+        late = sorted({item.scores["k"] for item in candidates if not item.scores["converged"]})
+        if late and (max_iter := self.get_params().get("max_iter")):
+            self._notes.append(
+                f"The fit did not converge within max_iter={max_iter} for K={abridge(map(str, late))}. "
+                "Raise max_iter or tol."
+            )
+            warnings.warn(self._notes[-1], UnconvergedWarning, stacklevel=4)
+
+    def _set_columns(self, columns: Sequence[str], named: bool) -> None:
+        self._columns, self.n_features_in_ = tuple(columns), len(columns)
+        vars(self).pop("feature_names_in_", None)
+        if named:
+            self.feature_names_in_ = np.array(columns, object)
+
+    def _scale(self, n_columns: int) -> np.ndarray:
+        """What each column is divided by before distances or spherical variances compare them."""
+        return np.ones(n_columns) if self._scaling is None else np.array(self._scaling["scale"])
+
+    def _open(self, data: Any, scheduler: Scheduler, **arguments: Any) -> Source:
+        """Match the columns by name where both sides have names, and otherwise by position."""
+        check_is_fitted(self)
+        named, arguments = (
+            hasattr(self, "feature_names_in_"),
+            arguments | {"parallelism": scheduler.parallelism},
+        )
+        source = open_source(data, columns=self._columns if named else None, if_named=True, **arguments)
+        picked = not named and not source.named and self._columns != default_names(self.n_features_in_)
+        if picked and set(self._columns) <= set(source.columns):
+            return open_source(data, columns=self._columns, **arguments)
+        if len(source.columns) != self.n_features_in_:
+            raise DaskclusterError(
+                f"X has {len(source.columns)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input: {abridge(self._columns)}. "
+                "Reshape your data to (rows, columns) with those columns."
+            )
+        return source
+
+    def _map(self, data: Any, function: RowFunction) -> Any:
+        scheduler = Scheduler()
+        return map_rows(self._open(data, scheduler), scheduler, function, self.missing)
+
+    def _ask(self, data: Any, weights: Any, question: Any) -> Any:
+        """One answer over the usable rows of other data."""
+        scheduler = Scheduler()
+        with Rows(self._open(data, scheduler, weights=weights), scheduler, self.missing) as rows:
+            if rows.n_dropped:
+                warnings.warn(rows.describe_dropped(), DaskclusterWarning, stacklevel=4)
+            return rows.ask([question])[0]
+
+    def _record(self) -> ModelRecord:
+        check_is_fitted(self)
+        settings = {name: _plain(value) for name, value in self.get_params().items()}
+        if parameters.GENERATOR.accepts(self.random_state):
+            settings["random_state"] = self._provenance["seed"]
+        tables = {"components": self._components, "sweep": self.sweep_, "history": self.history_}
+        return ModelRecord(
+            method=self._method,
+            columns=list(self._columns),
+            named=hasattr(self, "feature_names_in_"),
+            scaling=self._scaling,
+            parameters=settings,
+            fitted={name.rstrip("_"): _plain(getattr(self, name)) for name in self._stored},
+            scores={name: _plain(value) for name, value in self._scores.items()},
+            provenance=self._provenance,
+            warnings=list(self._notes),
+            tables={name: table for name, table in tables.items() if len(table.columns)},
+        )
+
+    @classmethod
+    def _restore(cls, record: ModelRecord) -> Self:
+        model = cls(**record.parameters)
+        model._set_columns(record.columns, record.named)
+        model._scaling, model._scores, model._notes = record.scaling, record.scores, list(record.warnings)
+        model._provenance, model.n_passes_ = record.provenance, record.provenance["n_passes"]
+        model._components, model.sweep_, model.history_ = (
+            record.tables.get(name, pd.DataFrame()) for name in ("components", "sweep", "history")
+        )
+        for name in cls._stored:
+            value = record.fitted[name.rstrip("_")]
+            setattr(model, name, np.array(value) if isinstance(value, list) else value)
+        return model
+
+
+def _plain(value: Any) -> Any:
+    """A parameter or a fitted value in JSON's types."""
+    return (
+        np.asarray(value).tolist()
+        if hasattr(value, "__array__") or isinstance(value, list | tuple)
+        else value
+    )
+
+
+def _notes_on(rows: Rows) -> list[str]:
+    notes = [rows.describe_dropped()] if rows.n_dropped else []
+    constant = [
+        name for name, deviation in zip(rows.columns, rows.survey.deviation, strict=True) if deviation == 0
+    ]
+    if constant and rows.n_rows > 1:
+        notes.append(
+            f"A constant column cannot separate clusters: {abridge(constant)}. Leave it out with `columns`."
+        )
+    return notes
+
+
+def _provenance(rows: Rows, seed: int) -> dict[str, Any]:
+    return {
+        "n_rows": rows.n_rows,
+        "n_dropped": rows.n_dropped,
+        "total_weight": rows.total_weight,
+        "n_passes": rows.n_passes,
+        "seed": seed,
+        "files": [asdict(stamp) for stamp in rows.source.files],
+        "versions": {"daskcluster": __version__, "dask": dask.__version__, "numpy": np.__version__},
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+    }

@@ -1,0 +1,76 @@
+"""The table of methods: from a method's name to a checked plan, and from a model file to an estimator."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import clone
+
+from daskcluster.engine.rows import Rows
+from daskcluster.errors import DaskclusterError
+from daskcluster.estimators.base import Clusterer, Grid
+from daskcluster.estimators.mixture import GaussianMixture
+from daskcluster.estimators.parameters import check, one_of, whole
+from daskcluster.store.model_files import read_model
+
+METHODS: dict[str, type[Clusterer]] = {estimator._method: estimator for estimator in (GaussianMixture,)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A fit whose settings are known to be valid."""
+
+    estimator: Clusterer
+    grid: Grid
+
+    @property
+    def is_sweep(self) -> bool:
+        """Whether there are several candidates."""
+        return len(self.grid.ks) > 1 or len(self.grid.variants) > 1
+
+    def fit(self, rows: Rows) -> Clusterer:
+        """Fit every candidate, and return the best."""
+        return clone(self.estimator)._fit_rows(rows, self.grid)
+
+
+def build(method: str, k: int | Iterable[int], *, criterion: str = "bic", **parameters: Any) -> Plan:
+    """Check a fit's settings without touching its data."""
+    check({"method": method}, {"method": one_of(METHODS)})
+    kind = METHODS[method]
+    known = [name for name in kind().get_params() if name != kind._k_name]
+    for name in parameters.keys() - known:
+        near = ["k"] if name == kind._k_name else difflib.get_close_matches(name, known, 1)
+        hint = f"Did you mean {near[0]!r}?" if near else f"It has {', '.join(known)}."
+        raise DaskclusterError(f"The method {method!r} has no parameter {name!r}. {hint}")
+    check({"criterion": criterion}, {"criterion": one_of(kind._criteria)})
+    ks = tuple(sorted(map(int, _distinct("k", k, whole(1)))))
+    if criterion == "knee" and len(ks) < 3:
+        raise DaskclusterError(f'criterion="knee" needs at least 3 values of k to see a bend, not {len(ks)}.')
+    variants: tuple[str, ...] = ()
+    if name := kind._variant or "":
+        variants = _distinct(name, parameters.get(name, getattr(kind(), name)), kind._rules[name])
+        parameters[name] = variants[0]
+    estimator = kind(**{kind._k_name: ks[0]}, **parameters)
+    estimator._check_parameters()
+    return Plan(estimator, Grid(ks, variants, criterion))
+
+
+def _distinct(name: str, given: Any, rule: Any) -> tuple[Any, ...]:
+    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not values:
+        raise DaskclusterError(f"{name} is empty. Give at least one value.")
+    for value in values:
+        check({name: value}, {name: rule})
+    return tuple(dict.fromkeys(values))
+
+
+def load(path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> Any:
+    """Open a saved model: a job's output folder (its latest run), a run folder or a model.json."""
+    record = read_model(path, storage_options)
+    if record.method not in METHODS:
+        raise DaskclusterError(
+            f"The model's method, {record.method!r}, is unknown here. Upgrade daskcluster."
+        )
+    return METHODS[record.method]._restore(record)
