@@ -67,7 +67,7 @@ def fit(
     weights
         A column of row weights.
     criterion
-        The score that picks a sweep's best model: aic, bic (default) or icl.
+        What picks a sweep's best model: bic (default), aic, icl or knee.
     covariance_type
         full (default), tied, diag or spherical; several, as full,diag, make a sweep.
     standardize

@@ -56,8 +56,10 @@ def print_summary(summary: dict[str, Any]) -> None:
     scores = summary["scores"]
     criterion = scores["criterion"]
     family = f", {scores['covariance_type']} covariance" if scores.get("covariance_type") else ""
+    # The knee is a criterion, but not a score.
+    score = f", {criterion} {_score(scores[criterion])}" if criterion in scores else ""
     facts = {
-        "Model": f"{summary['method']}, k={summary['k']}{family}, {criterion} {_score(scores[criterion])}",
+        "Model": f"{summary['method']}, k={summary['k']}{family}{score}",
         "Columns": ", ".join(summary["columns"]) + (" (standardised)" if summary["standardized"] else ""),
         "Rows": f"{summary['n_rows']:,} used, {summary['n_dropped']:,} dropped for missing values",
         "Path": summary["path"],
@@ -75,9 +77,9 @@ def _print_sweep(console: Console, rows: list[dict[str, Any]], criterion: str) -
         return name.replace("_", " "), [_score(row[name]) for row in rows]
 
     keys = [name for name in _CANDIDATE_KEYS if name in rows[0]]
-    others = [name for name in rows[0] if name not in (*keys, *_FLAGS, criterion)]
-    notes = ("note", [_note(row) for row in rows])
-    columns = [column(criterion), notes, *map(column, others)]
+    scores = [name for name in rows[0] if name not in (*keys, *_FLAGS)]
+    scores.sort(key=lambda name: name != criterion)
+    columns = [column(scores[0]), ("note", [_note(row) for row in rows]), *map(column, scores[1:])]
     best = next((index for index, row in enumerate(rows) if row["best"]), None)
     _print_table(console, f"Candidates, chosen by {criterion}", [*map(column, keys)], columns, best)
 

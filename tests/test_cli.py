@@ -61,6 +61,11 @@ def test_fit_names_the_columns_it_took_and_show_repeats_the_result(capsys):
     assert capsys.readouterr().out.partition("Path")[0] == fitted.out.partition("Path")[0]
 
 
+def test_a_criterion_that_is_not_a_score_is_shown(capsys):
+    assert main(["fit", PENGUINS, "-k", "1..4", *BILLS, "--criterion", "knee", "-o", "out"]) == 0
+    assert "chosen by knee" in capsys.readouterr().out
+
+
 def test_flags_override_a_config_and_reach_a_running_scheduler(client, capsys):
     Path("job.yaml").write_text(f"data: {PENGUINS}\nk: 5\noutput: out\ncovariance_type: diag")
     flags = ["-k", "2", *BILLS, "-p", "max_iter=77", "--scheduler", client.scheduler.address]

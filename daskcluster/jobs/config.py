@@ -73,7 +73,7 @@ class JobConfig(Section):
         default=None, description="A column of row weights; 3 means three copies of the row."
     )
     criterion: str = Field(
-        default="bic", description="The score that picks a sweep's best model: aic, bic or icl."
+        default="bic", description="What picks a sweep's best model: bic, aic, icl or knee."
     )
     standardize: bool = Field(default=False, description="Scale each column to unit variance for the fit.")
     missing: Literal["drop", "raise"] = Field(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from daskcluster.engine import rows as engine_rows
 from daskcluster.estimators import methods
-from daskcluster.jobs import fitting
 from daskcluster.store import runs
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def prepare(config: JobConfig) -> methods.Plan:
 
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
-    return fitting.load(
+    return engine_rows.load(
         config.data, columns=config.columns, weights=config.weights, missing=config.missing, listener=listener
     )
 
