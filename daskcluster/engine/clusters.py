@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
+
+from daskcluster.errors import DaskclusterError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -21,6 +24,7 @@ def local_cluster(
     from distributed import Client, LocalCluster
 
     with (
+        _warnings_only(),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=threads_per_worker,
@@ -31,6 +35,20 @@ def local_cluster(
         Client(cluster) as client,
     ):
         yield client
+        # A heartbeat that is under way when its worker closes logs a traceback, though nothing has failed.
+        client.run(logging.disable, logging.ERROR, on_error="ignore")
+
+
+@contextmanager
+def _warnings_only() -> Iterator[None]:
+    # LocalCluster quietens only Dask's own handler, and Prefect's would print every connection.
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 @contextmanager
@@ -38,7 +56,13 @@ def existing_scheduler(address: str) -> Iterator[Client]:
     """Connect to a running scheduler, and leave it running."""
     from distributed import Client
 
-    with Client(address) as client:
+    try:
+        client = Client(address)
+    except ValueError as error:
+        raise DaskclusterError(
+            f"{address!r} is not a scheduler's address ({error}). Write it as tcp://HOST:PORT."
+        ) from error
+    with client:
         yield client
 
 

@@ -4,6 +4,7 @@ import psutil
 import pytest
 from distributed import get_client
 
+from daskcluster import DaskclusterError
 from daskcluster.engine.clusters import open_cluster
 
 
@@ -32,6 +33,12 @@ def test_a_local_cluster_listens_on_loopback_and_is_closed_after_an_error():
     with pytest.raises(ZeroDivisionError):
         fail_midway()
     assert not any(map(psutil.pid_exists, pids))
+
+
+@pytest.mark.parametrize("address", ["tpc://127.0.0.1:8786", "127.0.0.1:port"])
+def test_a_malformed_address_is_named(address):
+    with pytest.raises(DaskclusterError, match="tcp://HOST:PORT"), open_cluster("scheduler", address=address):
+        pass
 
 
 def test_an_existing_scheduler_is_joined_and_left_running(client):

@@ -83,6 +83,8 @@ def test_the_quickstart_finds_three_species_on_a_local_cluster(python, tmp_path)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["k"] == dc.load(tmp_path / "out/quickstart").n_components == 3
     assert "processes=2" in done.stderr
+    assert "Register worker" not in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_the_script_in_flows_runs_a_job(python, settings, tmp_path):
