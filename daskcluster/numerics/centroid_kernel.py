@@ -28,6 +28,8 @@ from daskcluster.numerics.tiles import load_tile
 TILE_ROWS = 256
 # The workspace's first lines, which the tile follows. A negative margin marks a doubtful label.
 _LABEL, _MARGIN, N_ROW_LINES = 0, 1, 2
+# Below this, float32 products are subnormal, and their rounding error no longer shrinks with them.
+_LEAST_NORM = float(np.finfo(np.float32).tiny)
 
 
 @inlined
@@ -46,7 +48,7 @@ def _rank(tile: Any, n_rows: int, ranking: Any, rows: Any) -> None:
     """Fill each row's best centre, and by how much the second best is farther in squared distance."""
     frame, centres, half_norms, rounding = ranking
     for t in range(0, n_rows, panel_lanes(tile)):
-        norm = fill_panel(tile, 0.0)
+        norm = fill_panel(tile, _LEAST_NORM)
         for j in range(len(tile)):
             x = (load_panel(tile, j, t) - frame[0, j]) * frame[1, j]
             store(tile, j, t, x)
