@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -52,7 +53,7 @@ def open_source(
     weights_column = weights if isinstance(weights, str) else None
     chosen = None if columns is None else _as_tuple(columns)
     request = Request(chosen, weights_column, _as_tuple(keep), if_named)
-    source = _open(data, request, options, parallelism)
+    source = replace(_open(data, request, options, parallelism), weights_column=weights_column)
     return source if weights is None or weights_column is not None else attach_weights(source, weights)
 
 

@@ -61,3 +61,4 @@ class Source:
     dtype: np.dtype  #: float32 when every chosen column is float32 or narrower floats, else float64
     lazy: bool  #: a path or a Dask collection, so results for its rows are Dask arrays
     files: tuple[FileStamp, ...] = ()
+    weights_column: str | None = None  #: for messages

@@ -43,10 +43,11 @@ class Block:
         return sum(chunk.values.nbytes for chunk in self._chunks)
 
 
-def load_block(columns: Sequence[str], missing: str, part: Part) -> Block:
+def load_block(columns: Sequence[str], weights_column: str | None, missing: str, part: Part) -> Block:
     """Read, screen and survey a part."""
     chunks, surveys, start = [], [Survey.empty(len(columns))], 0
     for batch in part.batches():
+        check_weights(batch, weights_column, missing)
         chunk, survey = _screen(batch, start, columns, missing)
         if len(chunk.values):
             chunks.append(chunk)
@@ -56,7 +57,6 @@ def load_block(columns: Sequence[str], missing: str, part: Part) -> Block:
 
 
 def _screen(batch: Batch, start: int, columns: Sequence[str], missing: str) -> tuple[Chunk, Survey]:
-    check_weights(batch, missing)
     values, weights = batch.values, batch.weights
     usable = complete = complete_rows(batch, columns, missing)
     gaps = np.zeros(len(columns), np.int64) if complete is None else np.isnan(values).sum(axis=0)

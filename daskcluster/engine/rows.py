@@ -112,7 +112,7 @@ class Rows:
         self.close()
 
     def _read(self, source: Source, missing: str) -> list[Held]:
-        recipes = on_parts(partial(load_block, source.columns, missing), source)
+        recipes = on_parts(partial(load_block, source.columns, source.weights_column, missing), source)
         self.report("reading", 0, len(recipes))
         return self._scheduler.hold(recipes, lambda done: self.report("reading", done, len(recipes)))
 

@@ -27,18 +27,19 @@ def complete_rows(batch: Batch, columns: Sequence[str], missing: str) -> np.ndar
     return finite.all(axis=1)
 
 
-def check_weights(batch: Batch, missing: str) -> None:
+def check_weights(batch: Batch, column: str | None, missing: str) -> None:
     """Refuse weights that are negative, infinite or, if `missing` is "raise", missing."""
     weights = batch.weights
     if weights is None:
         return
+    origin = batch.origin if column is None else f"column {column!r} of {batch.origin}"
     if (wrong := (weights < 0) | np.isinf(weights)).any():
         kind = "a negative" if weights[wrong][0] < 0 else "an infinite"
         raise DaskclusterError(
-            f"{kind.capitalize()} weight, {weights[wrong][0]:g}, is among the weights of {batch.origin}. "
+            f"{kind.capitalize()} weight, {weights[wrong][0]:g}, is among the weights of {origin}. "
             "A weight counts copies of its row: make each finite, and zero or more."
         )
     if missing == "raise" and np.isnan(weights).any():
         raise DaskclusterError(
-            f'A weight of {batch.origin} is missing. Fill it, or drop its row with missing="drop".'
+            f'A weight of {origin} is missing. Fill it, or drop its row with missing="drop".'
         )
