@@ -34,6 +34,7 @@ from daskcluster.estimators.parameters import (
 from daskcluster.numerics.criteria import information_criteria
 from daskcluster.numerics.families import FAMILIES
 from daskcluster.numerics.mixture import Mixture, precision_factors
+from daskcluster.numerics.moments import diagonals, outer
 
 _INIT_PARAMS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 _AUTO_STARTS = ("kmeans", "whitened", "k-means++")
@@ -207,10 +208,8 @@ class GaussianMixture(DensityMixin, Clusterer):
         if precisions is not None:
             shape = family.compact(np.ones((k, d) if family.diagonal else (k, d, d)), unit).shape
             precisions = shaped("precisions_init", precisions, shape)
-            try:
-                precision_factors(family.expand(precisions, k, unit))
-            except np.linalg.LinAlgError:
-                raise DaskclusterError("precisions_init must be symmetric and positive definite.") from None
+            if not _are_precisions(family.expand(precisions, k, unit)):
+                raise DaskclusterError("precisions_init must be symmetric and positive definite.")
             covariances = family.expand(
                 1 / precisions if family.diagonal else np.linalg.inv(precisions), k, unit
             )
@@ -264,6 +263,18 @@ class GaussianMixture(DensityMixin, Clusterer):
         n_parameters = FAMILIES[self.covariance_type].n_parameters(*mixture.means.shape)
         criteria = information_criteria(statistics.log_likelihood, statistics.entropy, n_parameters, n)
         return criteria | {"score": statistics.log_likelihood / n}
+
+
+def _are_precisions(matrices: np.ndarray) -> bool:
+    try:
+        precision_factors(matrices)
+    except np.linalg.LinAlgError:
+        return False
+    if matrices.ndim == 2:
+        return True
+    # Cholesky reads one triangle only. The margin leaves room for a computed inverse's rounding.
+    relative = matrices / outer(np.sqrt(diagonals(matrices)), matrices)
+    return np.allclose(relative, relative.swapaxes(1, 2), rtol=0, atol=1e-5)
 
 
 def _classified(mixture: Mixture, field: int, block: np.ndarray) -> np.ndarray:
