@@ -1,0 +1,47 @@
+"""Where the tasks run does not change the model."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import daskcluster as dc
+from benchmarks.mixtures import generate
+
+MATRIX = generate(2, 3, seed=3).rows(170_000, seed=0)
+
+
+@pytest.fixture(scope="module")
+def reference():
+    with dask.config.set(scheduler="synchronous", num_workers=1):
+        return dc.fit(MATRIX, [2, 3, 4])
+
+
+def assert_same(model, reference):
+    for name in ("weights_", "means_", "covariances_"):
+        assert_allclose(getattr(model, name), getattr(reference, name), rtol=1e-7, atol=1e-9)
+    assert_allclose(model.sweep_["bic"], reference.sweep_["bic"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("n_threads", [2, 5])
+def test_threads(n_threads, reference):
+    with dask.config.set(scheduler="threads", num_workers=n_threads):
+        assert_same(dc.fit(MATRIX, [2, 3, 4]), reference)
+
+
+def test_worker_processes(reference, client):
+    from distributed import get_task_stream
+
+    with get_task_stream(client) as stream:
+        model = dc.fit(da.from_array(MATRIX, (17_000, 2)), [2, 3, 4])
+    assert len({task["worker"] for task in stream.data}) == 2
+    assert_same(model, reference)
+    assert_array_equal(
+        model.predict(da.from_array(MATRIX[:5000])).compute(), reference.predict(MATRIX[:5000])
+    )
+
+
+def test_bad_data_on_a_worker_raises_the_same_error(client):
+    with pytest.raises(dc.DaskclusterError, match=r"'x1'.*infinite"):
+        dc.fit(da.from_array(np.array([[0, 1], [2, np.inf], [3, 4]])), 1)

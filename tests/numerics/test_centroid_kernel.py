@@ -1,0 +1,102 @@
+"""The K-means kernel against exact differences."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from daskcluster.numerics.centroid_kernel import TILE_ROWS
+from daskcluster.numerics.centroids import Centroids
+from tests.numerics.layouts import LAYOUTS
+
+both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def case(n, d, k, dtype=np.float64, seed=0, offset=0.0, unit=1.0):
+    generator = np.random.default_rng(seed)
+    centroids = Centroids(generator.normal(offset, unit, (k, d)), generator.uniform(0.5, 2, d))
+    return centroids, generator.normal(offset, unit, (n, d)).astype(dtype), generator.uniform(0.1, 3, n)
+
+
+def squared_distances(centroids, block):
+    return (((block[:, None] - centroids.centres) / centroids.scale) ** 2).sum(axis=2)
+
+
+def assert_follows_formula(centroids, block, weights):
+    table = squared_distances(centroids, block)
+    labels, nearest = table.argmin(axis=1), table.min(axis=1)
+    found_labels, found_nearest = centroids.classify(block)
+    assert_array_equal(found_labels, labels)
+    assert_allclose(found_nearest, nearest, rtol=1e-13)
+
+    partition = centroids.summarize(block, weights)
+    copies = np.ones(len(block)) if weights is None else weights
+    assert_allclose(partition.moments.counts, np.bincount(labels, copies, len(centroids)), rtol=1e-13)
+    assert_allclose(partition.errors, np.bincount(labels, copies * nearest, len(centroids)), rtol=1e-12)
+    for k in np.unique(labels):
+        own, offsets = copies[labels == k], block[labels == k] - centroids.centres[k]
+        shift, size = own @ offsets / own.sum(), np.abs(offsets).max()
+        assert_allclose(partition.moments.means[k], centroids.centres[k] + shift, 1e-15, 1e-12 * size)
+        # Squares are summed about the centre, so their rounding error is relative to that sum.
+        error = np.abs(partition.moments.scatter[k] - own @ (offsets - shift) ** 2)
+        assert (error <= 1e-13 * (own @ offsets**2)).all()
+
+
+@both_dtypes
+@pytest.mark.parametrize(("d", "k"), [(1, 1), (2, 3), (3, 4), (4, 5), (5, 8), (7, 9), (33, 17)])
+def test_any_number_of_columns_and_centres(d, k, dtype):
+    assert_follows_formula(*case(300, d, k, dtype))
+
+
+@pytest.mark.parametrize("n", [1, 9, 33, TILE_ROWS - 1, TILE_ROWS, TILE_ROWS + 1, 2 * TILE_ROWS + 3])
+def test_rows_around_the_edges_of_vectors_and_tiles(n):
+    centroids, block, _ = case(n, 3, 5)
+    assert_follows_formula(centroids, block, None)
+
+
+@both_dtypes
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout(layout, dtype):
+    centroids, block, weights = case(300, 5, 6, dtype)
+    assert_follows_formula(centroids, LAYOUTS[layout](block), LAYOUTS["read-only"](weights))
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 1e5), (np.float64, -1e12)])
+def test_an_offset_costs_no_precision(dtype, offset):
+    assert_follows_formula(*case(600, 3, 6, dtype, offset=offset))
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e-22, 1e19, 1e30])
+def test_float32_values_whose_squares_leave_its_range(unit):
+    assert_follows_formula(*case(2000, 3, 6, np.float32, unit=unit))
+
+
+@given(st.integers(1, 600), st.integers(1, 10), st.integers(1, 12), st.booleans(), st.integers(0, 99))
+def test_any_shape(n, d, k, single, seed):
+    assert_follows_formula(*case(n, d, k, np.float32 if single else np.float64, seed))
+
+
+@pytest.mark.parametrize(("dtype", "distance"), [(np.float32, 1e3), (np.float64, 1e8)])
+@pytest.mark.parametrize("d", [1, 3, 40])
+def test_near_ties_far_from_the_other_centres(d, dtype, distance):
+    generator = np.random.default_rng(0)
+    centres = generator.normal(size=(7, d))
+    centres[:2] += distance
+    block = generator.normal(centres[:2].mean(axis=0), 1e-3, (2000, d)).astype(dtype)
+    centroids = Centroids(centres, np.ones(d))
+    assert set(squared_distances(centroids, block).argmin(axis=1)) == {0, 1}
+    assert_follows_formula(centroids, block, None)
+
+
+@both_dtypes
+def test_an_exact_tie_goes_to_the_first_centre(dtype):
+    centroids = Centroids(np.array([[2.0], [0], [4], [9], [0], [2]]), np.ones(1))
+    assert centroids.classify(np.array([[1], [3], [0], [2]], dtype))[0].tolist() == [0, 0, 1, 0]
+
+
+def test_utility_is_the_rise_in_inertia_without_the_centre():
+    centroids, block, weights = case(300, 3, 5)
+    table = squared_distances(centroids, block)
+    rises = [weights @ (np.delete(table, k, axis=1).min(axis=1) - table.min(axis=1)) for k in range(5)]
+    assert_allclose(centroids.summarize(block, weights).utilities, rises, rtol=1e-10)
