@@ -43,3 +43,8 @@ def generate(d, k, seed):
     gaps = np.linalg.norm(means[:, None] - means, axis=2) + np.diag(np.full(k, np.inf))
     means *= (2, 3, 4.5, 6, 8)[seed % 5] / np.median(gaps.min(axis=1))
     return Truth(weights / weights.sum(), means, (rotations * deviations**2) @ rotations.swapaxes(1, 2))
+
+
+def sweep_around(k):
+    """Nine values of K, with the generating one in the middle."""
+    return range(k - 4, k + 5)

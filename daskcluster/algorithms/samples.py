@@ -7,27 +7,30 @@ import numpy as np
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 
-#: No more than this of the rows ever reaches the client.
+#: No more than this of the rows reaches the client, however many there are.
 SAMPLE_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
 class Samples:
-    """The sample to search, and a larger one to refine on; they are one object if that would not pay."""
+    """Nested samples, weighted so that a typical row weighs at least one. Equal ones are one object."""
 
-    small: Sample  #: collapsed, and weighted so that a typical row weighs at least one
-    large: Sample
-    complete: bool  #: whether `small` holds every row
+    small: Sample  #: to search
+    held_out: Sample  #: to judge what the search finds: `medium` less `small`, unless they are the same
+    medium: Sample  #: to search again where `small` is too noisy
+    large: Sample  #: to refine the result
+    complete: bool  #: whether `large` holds every row
 
 
-def draw_samples(rows: Rows, size: int, generator: np.random.Generator, growth: int) -> Samples:
-    """Draw `size` rows, within a sample up to `growth` times as large."""
+def draw_samples(rows: Rows, sizes: tuple[int, int, int], generator: np.random.Generator) -> Samples:
+    """Draw samples of up to `sizes` rows. The large one shrinks until it is much cheaper than a pass."""
     most = max(4096, SAMPLE_BYTES // (8 * len(rows.columns)))
-    size = min(most, size)
-    large_size = min(most, growth * size, rows.n_rows // 4)
-    if large_size >= 3 * size:
-        large = rows.sample(large_size, generator)
-        return Samples(large.thin(size, generator).collapse(), large, complete=False)
-    drawn = rows.sample(size, generator)
-    small = drawn.times(max(1.0, len(drawn) / drawn.total_weight)).collapse()
-    return Samples(small, small, complete=rows.n_rows <= size)
+    n_small, n_medium, n_large = (min(most, size) for size in sizes)
+    drawn = rows.sample(max(n_medium, min(n_large, rows.n_rows // 4)), generator)
+    large = drawn.times(max(1.0, len(drawn) / drawn.total_weight))
+    if len(large) <= 1.5 * n_medium:
+        large = medium = large.collapse()
+    else:
+        medium = large.thin(n_medium, generator).collapse()
+    small, held_out = medium.split(n_small, generator) if len(medium) > 1.5 * n_small else (medium, medium)
+    return Samples(small, held_out, medium, large, complete=large is medium and len(drawn) == rows.n_rows)

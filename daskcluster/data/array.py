@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -19,7 +18,7 @@ from daskcluster.data.opening import Columns, open_source
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.source import Part
 from daskcluster.data.weights import as_delayed
-from daskcluster.errors import DaskclusterError, DaskclusterWarning
+from daskcluster.errors import DaskclusterError, warn
 
 
 def read(
@@ -95,10 +94,8 @@ def _load(part: Part, columns: tuple[str, ...], dtype: np.dtype, policy: str | N
         names = abridge(name for name, has_gap in zip(columns, affected, strict=True) if has_gap)
         first, *others = origins
         where = first + (f" and {len(others):,} more" if others else "")
-        warnings.warn(
+        warn(
             f"Dropped {n_rows - len(chunk):,} of {n_rows:,} rows in a chunk of {where} "
             f"for missing values in {names}.",
-            DaskclusterWarning,
-            stacklevel=1,
         )
     return chunk

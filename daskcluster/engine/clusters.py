@@ -57,12 +57,13 @@ def existing_scheduler(address: str) -> Iterator[Client]:
     from distributed import Client
 
     try:
-        client = Client(address)
+        # A default client that fails to connect stays the default, and later fits would wait on it.
+        client = Client(address, set_as_default=False)
     except ValueError as error:
         raise DaskclusterError(
             f"{address!r} is not a scheduler's address ({error}). Write it as tcp://HOST:PORT."
         ) from error
-    with client:
+    with client, client.as_current():
         yield client
 
 

@@ -48,10 +48,18 @@ class Sample:
 
     def thin(self, size: int, generator: np.random.Generator) -> "Sample":
         """A sample of at most `size` rows of this sample."""
-        if len(self) <= size:
-            return self
+        return self if len(self) <= size else self._draw(size, generator)[0]
+
+    def split(self, size: int, generator: np.random.Generator) -> tuple["Sample", "Sample"]:
+        """A sample of `size` copies of rows, where weight one is one copy, and the copies that remain."""
+        drawn, rows = self._draw(size, generator)
+        left = self.weights.copy()
+        left[rows] -= drawn.weights
+        return drawn, Sample(self.values, left, self.row_numbers).take(left > 0)
+
+    def _draw(self, size: int, generator: np.random.Generator) -> tuple["Sample", np.ndarray]:
         rows, hits = locate(draw_marks(self.total_weight, size, generator), self.weights, len(self))
-        return Sample(self.values[rows], hits.astype(np.float64), self.row_numbers[rows])
+        return Sample(self.values[rows], hits.astype(np.float64), self.row_numbers[rows]), rows
 
     def collapse(self) -> "Sample":
         """Sort the rows and merge equal ones, so that neither their order nor their repetition matters."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -26,7 +25,7 @@ from daskcluster.engine.mapping import RowFunction, map_rows
 from daskcluster.engine.rows import Rows, load
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
-from daskcluster.errors import DaskclusterError, DaskclusterWarning
+from daskcluster.errors import DaskclusterError, DaskclusterWarning, warn
 from daskcluster.estimators import parameters
 from daskcluster.store.model_files import write_model
 from daskcluster.store.record import ModelRecord
@@ -151,18 +150,18 @@ class Clusterer(BaseEstimator, ABC):
 
     def _warn(self, candidates: Sequence[Candidate]) -> None:
         for note in self._notes:
-            warnings.warn(note, DaskclusterWarning, stacklevel=4)
+            warn(note)
         late = sorted({item.scores["k"] for item in candidates if not item.scores["converged"]})
         if late and (max_iter := self.get_params().get("max_iter")):
             self._notes.append(
                 f"The fit did not converge within max_iter={max_iter} for K={abridge(map(str, late))}. "
                 "Raise max_iter or tol."
             )
-            warnings.warn(self._notes[-1], UnconvergedWarning, stacklevel=4)
+            warn(self._notes[-1], UnconvergedWarning)
 
     def _set_columns(self, columns: Sequence[str], named: bool) -> None:
         self._columns, self.n_features_in_ = tuple(columns), len(columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array(columns, object)
 
@@ -198,7 +197,7 @@ class Clusterer(BaseEstimator, ABC):
         scheduler = Scheduler()
         with Rows(self._open(data, scheduler, weights=weights), scheduler, self.missing) as rows:
             if rows.n_dropped:
-                warnings.warn(rows.describe_dropped(), DaskclusterWarning, stacklevel=4)
+                warn(rows.describe_dropped())
             return rows.ask([question])[0]
 
     def _record(self) -> ModelRecord:

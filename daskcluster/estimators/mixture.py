@@ -190,6 +190,10 @@ class GaussianMixture(DensityMixin, Clusterer):
         try:
             return fit_mixtures(rows, grid.variants, grid.ks, settings, self._notes)
         except np.linalg.LinAlgError as error:
+            if settings.ridge is None:
+                raise DaskclusterError(
+                    "The values are too small to square (about 1e-150 or less). Rescale the columns."
+                ) from error
             raise DaskclusterError(
                 f"A covariance became singular with reg_covar={self.reg_covar}: a component has too few "
                 'distinct rows, or columns are constant or collinear. Raise reg_covar, or leave it at "auto".'

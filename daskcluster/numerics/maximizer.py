@@ -49,18 +49,20 @@ class Maximizer:
         """(K,) whether a component has too few rows for a covariance of its own."""
         return counts < self.family.min_rows(len(self.unit)) - 0.5
 
-    def artefact(self, mixture: Mixture, counts: np.ndarray) -> float:
+    def artefact(self, mixture: Mixture, counts: np.ndarray, across_k: bool = False) -> float:
         """The log-likelihood that is owed to rounding or to too few rows, and not to the distribution.
 
         Axes narrower than half a step give back their grid excess. A starved component gets no credit
-        for being narrower than the average one.
+        for being narrower than the average fed one. If all are starved, their own average ranks fits of
+        one K fairly but shrinks as K grows, so `across_k` the measure is the data as a whole.
         """
         widths = self.widths(mixture)
         per_row = np.where(widths < 3, grid_excess(widths / 12), 0.0).sum(axis=1)
         if (starved := self.starved(counts)).any():
-            pooled = mixture.moments().pooled().covariances
-            if not starved.all():
-                pooled = np.average(mixture.covariances, axis=0, weights=counts * ~starved, keepdims=True)
+            fed = counts if starved.all() else counts * ~starved
+            pooled = np.average(mixture.covariances, axis=0, weights=fed, keepdims=True)
+            if across_k and starved.all():
+                pooled = mixture.moments().pooled().covariances
             usual = Mixture.of(np.ones(1), mixture.means[:1], self._raise_to_floor(pooled)).log_determinants
             per_row = np.maximum(per_row, starved * 0.5 * (usual - mixture.log_determinants))
         return float(counts @ per_row)

@@ -8,7 +8,7 @@ that it predicts says how far the optimum still is.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,22 +19,28 @@ from daskcluster.numerics.maximizer import Maximizer
 from daskcluster.numerics.mixture import Mixture, Statistics
 
 
+class Care(NamedTuple):
+    """How closely the optimum is approached."""
+
+    tolerance: float  #: the gain in log-likelihood that may be left
+    doubt: float  #: the share of the estimated divergence to ignore; a step is at most 1/doubt plain ones
+
+
 def anchored(
     start: Estimate,
     sample: Any,
     maximize: Maximizer,
-    tolerance: Callable[[Estimate], float],
+    care: Callable[[Estimate], Care],
     max_iter: int,
-    doubt: float,
 ) -> Fit[Estimate]:
-    """Iterate, at least once, until the predicted gain is below `tolerance(estimate)`.
+    """Iterate, at least once, until the predicted gain is within `care(estimate)`'s tolerance.
 
-    `sample` is a `Sample` or a held one. The share `doubt` of the estimated divergence is ignored, which
-    bounds a step at 1/doubt plain ones. A step that fails is discarded and raises the doubt, up to plain EM.
+    `sample` is a `Sample` or a held one. A step that fails is discarded and raises the doubt, up to plain EM.
     """
-    estimate, caution = start, doubt
+    estimate, caution = start, 0.0
     for attempt in range(max_iter + 1):
-        limit = tolerance(estimate)
+        limit, doubt = care(estimate)
+        caution = max(caution, doubt)
         mixture, gain = yield Work(_step, (estimate, sample, maximize, caution, limit, max_iter))
         if attempt and gain < limit:
             return estimate.finished(True)
@@ -46,7 +52,7 @@ def anchored(
             estimate = estimate.then(mixture, statistics)
         elif caution == 1 or gain < limit:
             return estimate.then(estimate.mixture, estimate.statistics).finished(True)
-        caution = max(doubt, caution / 2) if achieved > gain / 4 else min(1.0, max(0.05, 4 * caution))
+        caution = caution / 2 if achieved > gain / 4 else min(1.0, max(0.05, 4 * caution))
     return estimate
 
 

@@ -1,6 +1,7 @@
 """Scoring fitted mixtures for a sweep."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def _score(estimate: Estimate, maximize: Maximizer, row_weight: float) -> Candid
         {"iteration": index, "log_likelihood": likelihood, "entropy": entropy, "q": likelihood - entropy}
         for index, (likelihood, entropy) in enumerate(estimate.trace)
     ]
-    artefact = row_weight * maximize.artefact(estimate.mixture, counts / row_weight)
+    artefact = row_weight * maximize.artefact(estimate.mixture, counts / row_weight, across_k=True)
     return Candidate((estimate.mixture, degenerate), scores, counts, history, artefact)
 
 
@@ -80,4 +81,4 @@ def _with_twins(estimate: Estimate, k: int) -> Estimate:
         statistics.entropy + statistics.moments.counts[heaviest] * np.log(n_twins),
     )
     shared = Mixture(copies.weights * shares, copies.means, copies.covariances, copies.factors)
-    return estimate.then(shared, twins).finished(estimate.converged)
+    return replace(estimate, trace=estimate.trace[:-1]).then(shared, twins).finished(estimate.converged)

@@ -83,6 +83,8 @@ def climb(
     when its pace leaves no hope of reaching the log-likelihood `rival`.
     """
 
+    best, budget, reach, gains = start, max_iter, 4.0, [math.inf]
+
     def step(moments: Moments) -> Estimate | None:
         nonlocal budget
         with contextlib.suppress(np.linalg.LinAlgError):
@@ -92,7 +94,6 @@ def climb(
                 return Estimate(mixture, statistics)
         return None
 
-    best, budget, reach, gains = start, max_iter, 4.0, [math.inf]
     while budget > 0:
         origin, before = best, best.statistics.moments
         first = step(before)

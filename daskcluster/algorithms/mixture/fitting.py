@@ -9,7 +9,7 @@ import numpy as np
 
 from daskcluster.algorithms.loop import Fit, Summarize, run_on, run_together
 from daskcluster.algorithms.mixture import moves
-from daskcluster.algorithms.mixture.anchored import anchored
+from daskcluster.algorithms.mixture.anchored import Care, anchored
 from daskcluster.algorithms.mixture.candidates import score_family
 from daskcluster.algorithms.mixture.diagnosis import singular_note
 from daskcluster.algorithms.mixture.em import Estimate, textbook
@@ -46,13 +46,12 @@ def fit_mixtures(
     """A candidate for each family and K, in that order. Remarks on the data are added to `notes`."""
     generator = np.random.default_rng(settings.seed)
     n_parameters = max(FAMILIES[name].n_parameters(ks[-1], len(rows.columns)) for name in families)
-    if settings.given:
-        samples = draw_samples(rows, 2**13, generator, growth=1)
-    else:
-        samples = draw_samples(rows, int(np.clip(16 * n_parameters, 2**15, 2**17)), generator, growth=8)
+    size = int(np.clip(10 * n_parameters, 2**13, 2**17))
+    sizes = (2**13,) * 3 if settings.given else (size, max(2**16, 3 * size), max(2**18, 12 * size))
+    samples = draw_samples(rows, sizes, generator)
     small = samples.small
     notes.extend(filter(None, [singular_note(rows, small)]))
-    steps = column_steps(small.values, small.weights, rows.survey.deviation)
+    steps = column_steps(samples.medium.values, samples.medium.weights, rows.survey.deviation)
     maximizers = {name: Maximizer(FAMILIES[name], settings.unit, steps, settings.ridge) for name in families}
     slots = [(name, k) for name in families for k in ks]
     if settings.given:
@@ -88,78 +87,97 @@ class _SearchedFits:
         self._standings: dict[Slot, float] = {}
 
     def prepare(self) -> list[Fit[Estimate]]:
-        search = self._search(self._samples.small)
+        samples = self._samples
+        search = self._search(samples.small, samples.held_out, self._slots)
         search.start(self._settings.starts)
-        search.explore()
         if not search.best.keys() >= set(self._slots):
             raise np.linalg.LinAlgError("every start had a singular covariance")
-        self._mixtures = {slot: search.best[slot].estimate.mixture for slot in self._slots}
-        if self._samples.large is not self._samples.small:
+        self._mixtures = search.mixtures
+        if samples.small is not samples.medium:
+            self._look_closer(search)
             self._refine()
-        guide = self._samples.small if self._samples.complete else self._scout(search)
-        held = self._rows.share(guide)
+        held = self._rows.share(samples.large if samples.complete else self._scout(search))
         return [self._finish(slot, held) for slot in self._slots]
 
-    def _search(self, sample: Sample) -> Search:
+    def _search(self, sample: Sample, judge: Sample, slots: list[Slot]) -> Search:
         settings = self._settings
-        return Search(self._rows, sample, self._maximizers, self._slots, settings.max_iter, settings.seed)
+        return Search(self._rows, (sample, judge), self._maximizers, slots, settings.max_iter, settings.seed)
+
+    def _look_closer(self, search: Search) -> None:
+        """Search the larger sample at the first K whose last component the smaller cannot tell from noise."""
+        ratio = search.judge.total_weight / search.sample.total_weight
+        unclear: dict[str, Slot] = {}
+        for name, k in reversed(self._slots):
+            if (name, k - 1) in search.best:
+                gain = (search.best[name, k].merit - search.best[name, k - 1].merit) / ratio
+                if gain < self._maximizers[name].n_parameters(k) - self._maximizers[name].n_parameters(k - 1):
+                    unclear[name] = (name, k)
+        if unclear:
+            closer = self._search(self._samples.medium, self._samples.medium, list(unclear.values()))
+            closer.adopt(search.mixtures)
+            closer.explore(closer.best)
+            self._mixtures |= closer.mixtures
 
     def _refine(self) -> None:
         held, max_iter = self._rows.share(self._samples), self._settings.max_iter
         calls = [(held, self._maximizers[slot[0]], self._mixtures[slot], max_iter) for slot in self._slots]
         self._rows.report("refining on a larger sample", 0, 1)
-        self._mixtures = dict(zip(self._slots, self._rows.map(_refit, calls), strict=True))
+        self._mixtures.update(zip(self._slots, self._rows.map(_refit, calls), strict=True))
 
     def _penalty(self, slot: Slot, n: float) -> float:
         return self._maximizers[slot[0]].n_parameters(slot[1]) * math.log(n) / 2
 
     def _scout(self, search: Search) -> Sample:
         """Make the first pass, search again if it finds a missing cluster, and return the guiding sample."""
-        rows, small = self._rows, self._samples.small
-        leader = max(self._slots, key=lambda slot: search.best[slot].merit - self._penalty(slot, len(small)))
+        rows, samples = self._rows, self._samples
+        leader = max(self._slots, key=search.standing)
         scout = self._mixtures[leader]
         questions = [(Scout if slot == leader else Summarize)(self._mixtures[slot]) for slot in self._slots]
         answers = dict(zip(self._slots, rows.ask(questions), strict=True))
         findings = answers[leader]
         self._statistics = answers | {leader: findings.statistics}
-        problem = Problem(findings.enrich(small, scout), self._maximizers[leader[0]], self._settings.max_iter)
-        (birth,) = moves.births(problem, problem.evaluate(scout), np.random.default_rng(self._settings.seed))
-        if birth.gain * rows.total_weight / problem.sample.total_weight > self._penalty(
-            (leader[0], 1), rows.n_rows
-        ):
-            second = self._search(problem.sample)
-            second.adopt({slot: contender.estimate for slot, contender in search.best.items()})
+        guide = findings.enrich(samples.large, scout)
+        problem = Problem(
+            findings.enrich(samples.small, scout), self._maximizers[leader[0]], self._settings.max_iter
+        )
+        births = moves.births(problem, problem.evaluate(scout), np.random.default_rng(self._settings.seed))
+        gain = max(move.gain for move in births) * rows.total_weight / problem.sample.total_weight
+        if gain > self._penalty((leader[0], 1), rows.n_rows):
+            second = self._search(problem.sample, findings.enrich(samples.medium, scout), self._slots)
+            second.adopt(self._mixtures)
             before = dict(second.best)
-            second.explore()
+            second.explore(before)
             for slot in before.keys() & self._slots:
-                if second.best[slot].merit > before[slot].merit + 10 * problem.tolerance(slot[1]):
-                    self._mixtures[slot] = second.best[slot].estimate.mixture
+                if second.best[slot].merit > before[slot].merit + second.noise(slot):
+                    self._mixtures[slot] = second.mixtures[slot]
                     del self._statistics[slot]
-        return findings.enrich(self._samples.large, scout)
+        return guide
 
     def _finish(self, slot: Slot, guide: object) -> Fit[Estimate]:
         mixture, maximize, settings = self._mixtures[slot], self._maximizers[slot[0]], self._settings
         if settings.tol is not None:
             return (yield from textbook(mixture, maximize, settings.tol, settings.max_iter))
         start = Estimate.first(mixture, self._statistics.get(slot) or (yield mixture))
-        doubt = 0.0 if self._samples.complete else 0.01
-        tolerance = partial(self._tolerance, slot)
-        return (yield from anchored(start, guide, maximize, tolerance, settings.max_iter, doubt))
+        return (yield from anchored(start, guide, maximize, partial(self._care, slot), settings.max_iter))
 
-    def _tolerance(self, slot: Slot, estimate: Estimate) -> float:
-        """The gain that may be left. A candidate far behind the leader by BIC may leave more."""
+    def _care(self, slot: Slot, estimate: Estimate) -> Care:
+        """A candidate that is behind the leader by BIC may leave part of that gap unclimbed."""
         weight = self._rows.total_weight
-        if self._samples.complete:
-            return 1e-9 * weight
         self._standings[slot] = estimate.log_likelihood - self._penalty(slot, self._rows.n_rows)
         behind = max(self._standings.values()) - self._standings[slot]
-        return float(np.clip(behind / 4, 3e-6 * weight, 1e-4 * weight))
+        if self._samples.complete:
+            # The sample is all rows, so precision costs no passes.
+            return Care(float(np.clip(behind / 1000, 2e-8 * weight, 1e-4 * weight)), 0.0)
+        doubt = 0.02
+        if behind > 0 and len(estimate.trace) > 1:
+            # Surplus components lie on flat ridges, where the sample's curvature is mostly noise.
+            fewest = max(1.0, estimate.mixture.weights.min() * len(self._samples.large))
+            doubt = float(np.clip(self._maximizers[slot[0]].n_parameters(1) / fewest, 0.2, 1))
+        return Care(float(np.clip(behind / 4, 3e-6 * weight, 1e-4 * weight)), doubt)
 
 
 def _refit(samples: Samples, maximize: Maximizer, mixture: Mixture, max_iter: int) -> Mixture:
     large = samples.large
     start = Estimate.first(mixture, mixture.summarize(large.values, large.weights))
-    limit = 10 * Problem(large, maximize, max_iter).tolerance(len(mixture))
-    return run_on(
-        large, anchored(start, samples.small, maximize, lambda _: limit, min(max_iter, 8), 0.02)
-    ).mixture
+    care = Care(10 * Problem(large, maximize, max_iter).tolerance(len(mixture)), 0.05)
+    return run_on(large, anchored(start, samples.small, maximize, lambda _: care, min(max_iter, 8))).mixture

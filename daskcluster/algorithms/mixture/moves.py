@@ -31,6 +31,8 @@ class Move:
 def splits(problem: Problem, estimate: Estimate, generator: np.random.Generator) -> list[Move]:
     """Each component replaced by the best two-component fit to its own rows."""
     moments, moves = estimate.statistics.moments, []
+    # What a second component gains on pure noise. Scaled up from a thinned sample, it would win.
+    luck = 0.7 * problem.maximize.n_parameters(1)
     for k, own in enumerate(_own_rows(problem.sample, estimate.mixture)):
         if len(own) < 2:
             continue
@@ -39,7 +41,7 @@ def splits(problem: Problem, estimate: Estimate, generator: np.random.Generator)
             gain, pair = _halve(replace(problem, sample=thinned), estimate.mixture.take(slice(k, k + 1)))
             factor = moments.counts[k] / thinned.total_weight
             others = moments.take(np.delete(np.arange(len(moments.counts)), k))
-            moves.append(Move(gain * factor, Moments.join([others, pair.times(factor)])))
+            moves.append(Move((gain - luck) * factor, Moments.join([others, pair.times(factor)])))
     return moves
 
 
@@ -96,11 +98,24 @@ def _elongation(component: Mixture, white: np.ndarray, weights: np.ndarray) -> n
 
 
 def births(problem: Problem, estimate: Estimate, generator: np.random.Generator) -> list[Move]:
-    """A new component of the usual shape, where it helps the worst-explained rows most."""
-    sample, mixture, moments = problem.sample, estimate.mixture, estimate.statistics.moments
-    densities = mixture.classify(sample.values)[1]
+    """New components for the worst-explained rows: one over them all, and a compact one if it pays."""
+    sample, moments, maximize = problem.sample, estimate.statistics.moments, problem.maximize
+    densities = estimate.mixture.classify(sample.values)[1]
     order = np.argsort(densities, kind="stable")[: min(N_WORST, 1 + len(sample) // 4)]
-    worst, total = sample.take(order), sample.total_weight
+    worst = sample.take(order)
+    # A cluster hidden under others shows only in their tails, as an excess of rows along its wide axes.
+    broad = group_moments(worst, np.zeros(len(worst), int), 1, maximize.family.diagonal).times(0.25)
+    moves = [Move(0.0, Moments.join([moments, broad]))]
+    gain, born, n_rows = _compact(estimate.mixture, worst, densities[order], sample.total_weight, generator)
+    if not maximize.starved(n_rows) or gain > maximize.n_parameters(1):
+        moves.append(Move(gain, Moments.join([moments, born])))
+    return moves
+
+
+def _compact(
+    mixture: Mixture, worst: Sample, densities: np.ndarray, total: float, generator: np.random.Generator
+) -> tuple[float, Moments, np.ndarray]:
+    """The gain, moments and number of rows of a component of the usual shape, where it helps most."""
     usual = Mixture.of(
         np.ones(1), mixture.means[:1], np.average(mixture.covariances, 0, mixture.weights, keepdims=True)
     )
@@ -108,22 +123,20 @@ def births(problem: Problem, estimate: Estimate, generator: np.random.Generator)
     spread = kmeans_plus_plus(white, 8, np.ones(white.values.shape[1]), generator).centres
     seeds = np.concatenate([spread, white.values[np.unique(np.geomspace(1, len(white), 8).astype(int)) - 1]])
     peak = -0.5 * (usual.log_determinants[0] + seeds.shape[1] * math.log(2 * math.pi))
-    odds = (
-        np.array([peak - 0.5 * ((white.values - seed) ** 2).sum(axis=1) for seed in seeds]) - densities[order]
-    )
+    odds = np.array([peak - 0.5 * ((white.values - seed) ** 2).sum(axis=1) for seed in seeds]) - densities
     shares = np.full((len(seeds), 1), 0.01)
     for _ in range(4):
-        claims = expit(odds + np.log(shares)) * worst.weights
+        claimed = expit(odds + np.log(shares))
+        claims = claimed * worst.weights
         shares = np.maximum(claims.sum(axis=1, keepdims=True) / total, 1e-300)
     gains = np.logaddexp(0, odds + np.log(shares)) @ worst.weights - shares[:, 0] * total
     best = gains.argmax()
     count = shares[best] * total
     mean = worst.values[0] + claims[best] @ (worst.values - worst.values[0]) / count
-    born = Moments(count, mean[None], usual.covariances * count)
-    return [Move(gains[best], Moments.join([moments, born]))]
+    return gains[best], Moments(count, mean[None], usual.covariances * count), claimed[best].sum()
 
 
-def merges(problem: Problem, estimate: Estimate, n_pairs: int) -> list[Move]:
+def merges(estimate: Estimate, n_pairs: int) -> list[Moments]:
     """The pairs that lose least by becoming one, and the lightest component removed."""
     moments, mixture = estimate.statistics.moments, estimate.mixture
     firsts, seconds = _close_pairs(mixture)
@@ -142,10 +155,10 @@ def merges(problem: Problem, estimate: Estimate, n_pairs: int) -> list[Move]:
     choice = xlogy(fitted.counts, fitted.counts)
     apart = losses - (xlogy(joint.counts, joint.counts) - choice[firsts] - choice[seconds])
     everyone = np.arange(len(mixture))
-    moves = [Move(0.0, moments.take(np.delete(everyone, moments.counts.argmin())))]
+    moves = [moments.take(np.delete(everyone, moments.counts.argmin()))]
     for pair in dict.fromkeys(np.column_stack([np.argsort(losses), np.argsort(apart)])[:n_pairs].flat):
         others = moments.take(np.delete(everyone, [firsts[pair], seconds[pair]]))
-        moves.append(Move(-losses[pair], Moments.join([others, merged.take([pair])])))
+        moves.append(Moments.join([others, merged.take([int(pair)])]))
     return moves
 
 

@@ -1,7 +1,10 @@
 """A sample to fit mixtures to, and how fits of it are compared."""
 
+import contextlib
 import math
 from dataclasses import dataclass
+
+import numpy as np
 
 from daskcluster.algorithms.mixture.em import Estimate, climb
 from daskcluster.engine.sampling import Sample
@@ -25,7 +28,7 @@ class Problem:
         """The mixture as it is."""
         return Estimate(mixture, self.expect(mixture))
 
-    def improve(self, start: Estimate, max_iter: int = 100, rival: float = -math.inf) -> Estimate:
+    def improve(self, start: Estimate, max_iter: int = 60, rival: float = -math.inf) -> Estimate:
         """Run EM for as long as it can matter to a comparison between optima."""
         tolerance = self.tolerance(len(start.mixture))
         return climb(start, self.expect, self.maximize, tolerance, min(max_iter, self.max_iter), rival)
@@ -33,9 +36,20 @@ class Problem:
     def tolerance(self, k: int) -> float:
         """A small share of the noise in a log-likelihood with this many parameters."""
         copies = max(1.0, self.sample.total_weight / len(self.sample))
-        return 0.02 * math.sqrt(self.maximize.n_parameters(k)) * math.sqrt(copies)
+        size = self.maximize.n_parameters(k)
+        return 0.02 * max(math.sqrt(size), size / k) * math.sqrt(copies)
 
     def merit(self, estimate: Estimate) -> float:
         """The log-likelihood, less what collapsed components add to it."""
         counts = estimate.statistics.moments.counts
         return estimate.log_likelihood - self.maximize.artefact(estimate.mixture, counts)
+
+    def appraise(self, foreign: Estimate) -> float:
+        """The merit that a fit of another sample is sure to have here after one step."""
+        estimate = self.evaluate(foreign.mixture)
+        moments = estimate.statistics.moments
+        with contextlib.suppress(np.linalg.LinAlgError):
+            stepped = self.maximize(moments)
+            gain = stepped.expectation(moments) - foreign.mixture.expectation(moments)
+            return estimate.log_likelihood + gain - self.maximize.artefact(stepped, moments.counts)
+        return self.merit(estimate)

@@ -48,6 +48,7 @@ class Scout:
 
 
 def _lowest(densities: np.ndarray) -> np.ndarray:
-    if len(densities) <= N_WORST:
+    """One row more than a birth looks at, since the last only marks the cutoff."""
+    if len(densities) <= N_WORST + 1:
         return np.arange(len(densities))
-    return np.sort(np.argpartition(densities, N_WORST)[:N_WORST])
+    return np.sort(np.argpartition(densities, N_WORST)[: N_WORST + 1])

@@ -1,15 +1,19 @@
 """The search for each K's best optimum on a sample.
 
-Every K starts from a few partitions. Then, for as long as some K's best fit improves, that fit offers a
-split to K+1 and a merge to K−1. A single K is searched with both its neighbours, so that going there and
-back is a split-and-merge move; a sweep is the same search over more K.
+Every third K starts from a few partitions. Then, for as long as some K's best fit improves, that fit offers
+a split to K+1 and a merge to K−1. A single K is searched with both its neighbours, so that going there and
+back is a split-and-merge move; a sweep is the same search over more K. The fits with the best BIC go first,
+as their offers make most of the others' needless.
+
+Fits are made on one sample and judged on other rows, where fitting the first one's noise earns nothing.
 """
 
 import contextlib
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -20,144 +24,169 @@ from daskcluster.algorithms.mixture.starts import start_moments
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.numerics.maximizer import Maximizer
+from daskcluster.numerics.mixture import Mixture
 from daskcluster.numerics.moments import Moments
 
 #: A family's name and a number of components.
 Slot = tuple[str, int]
-_MAX_ROUNDS = 40
+#: Suggests mixtures from which EM might reach a better optimum.
+Proposer = Callable[[Problem, np.random.Generator], list[Estimate]]
+
+# On average, per slot. Real data needs about three.
+_MAX_OFFERS = 12
 # Below this many rows × parameters, an EM step is mostly Python, which threads only slow down.
 _WORTH_A_TASK = 300_000
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A fit of the sample, and the figure by which it competes."""
+    """A fit of the searched sample, and its merit on the judging one."""
 
     estimate: Estimate
     merit: float
 
 
 class Search:
-    """The best fits so far, on one sample, for the wanted slots and their neighbours."""
+    """The best fits so far for the wanted slots and their neighbours."""
 
     def __init__(
         self,
         rows: Rows,
-        sample: Sample,
+        samples: tuple[Sample, Sample],
         maximizers: dict[str, Maximizer],
         wanted: Iterable[Slot],
         max_iter: int,
         seed: int,
     ) -> None:
+        """`samples` are the one to search and the one to judge by, which may be the same."""
         self.best: dict[Slot, Contender] = {}
-        self._rows, self._sample, self._maximizers = rows, sample, maximizers
-        self._max_iter, self._seed = max_iter, seed
+        self.sample, self.judge = samples
+        self._rows, self._maximizers, self._max_iter, self._seed = rows, maximizers, max_iter, seed
         self._wanted = list(wanted)
         self._slots = {(name, k + step) for name, k in self._wanted if k > 1 for step in (-1, 0, 1)}
         self._slots.update(self._wanted)
-        size = len(sample) * max(maximizers[name].n_parameters(k) for name, k in self._wanted)
-        self._held = rows.share(sample) if size > _WORTH_A_TASK else None
+        size = len(self.sample) * max(maximizers[name].n_parameters(k) for name, k in self._wanted)
+        self._held = rows.share(samples) if size > _WORTH_A_TASK else None
         self._n_rounds = 0
 
     def start(self, kinds: Sequence[str]) -> None:
-        """Fit each wanted slot from one start of each of `kinds`."""
-        self._round(
-            [
-                (slot, _start, (slot[1], kind))
-                for slot in self._wanted
-                for kind in kinds[: 1 if slot[1] == 1 else None]
+        """Search from one start of each of `kinds`, at enough slots for moves to reach the rest."""
+        for reach in (2, 0):
+            chosen: list[Slot] = []
+            for name, k in reversed(self._wanted):
+                near = any((name, k + step) in chosen for step in range(1, reach + 1))
+                if (name, k) not in self.best and (k == 1 or not near):
+                    chosen.append((name, k))
+            starts = [(slot, partial(_start, slot[1], kind)) for slot in chosen for kind in kinds]
+            self.explore(self._round(starts))
+
+    def adopt(self, mixtures: dict[Slot, Mixture]) -> None:
+        """Refit mixtures that were found elsewhere."""
+        self._round([(slot, partial(_refit, item)) for slot, item in mixtures.items() if slot in self._slots])
+
+    def explore(self, fresh: Iterable[Slot]) -> None:
+        """Trade components between neighbouring K, from the `fresh` fits on, until no fit improves."""
+        waiting, budget = list(fresh), _MAX_OFFERS * len(self._slots)
+        # The width cannot follow the number of workers, or the model would.
+        width = max(2, len(self._slots) // 4)
+        while waiting and budget > 0:
+            waiting.sort(key=self.standing, reverse=True)
+            offering, waiting = waiting[:width], waiting[width:]
+            budget -= len(offering)
+            offers: list[tuple[Slot, Proposer]] = [
+                ((name, k + step), partial(move, self.best[name, k].estimate))
+                for step, move in ((1, _grow), (-1, _shrink))
+                for name, k in offering
+                if (name, k + step) in self._slots
             ]
-        )
+            waiting += [slot for slot in self._round(offers) if slot not in waiting]
 
-    def adopt(self, fits: dict[Slot, Estimate]) -> None:
-        """Refit mixtures that were found on another sample."""
-        self._round([(slot, _refit, (estimate.mixture,)) for slot, estimate in fits.items()])
+    def standing(self, slot: Slot) -> float:
+        """The best fit's merit, less BIC's penalty."""
+        penalty = self._maximizers[slot[0]].n_parameters(slot[1]) * math.log(len(self.judge)) / 2
+        return self.best[slot].merit - penalty
 
-    def explore(self) -> None:
-        """Trade components between neighbouring K until no fit improves."""
-        fresh = list(self.best)
-        while fresh and self._n_rounds < _MAX_ROUNDS:
-            fresh = self._round(
-                [
-                    ((name, k + step), move, (self.best[name, k].estimate,))
-                    for name, k in fresh
-                    for step, move in ((1, _grow), (-1, _shrink))
-                    if (name, k + step) in self._slots
-                ]
-            )
+    @property
+    def mixtures(self) -> dict[Slot, Mixture]:
+        """The best mixture of each slot, neighbours included."""
+        return {slot: contender.estimate.mixture for slot, contender in self.best.items()}
 
-    def _round(self, tasks: list[tuple[Slot, Any, tuple]]) -> list[Slot]:
+    def noise(self, slot: Slot) -> float:
+        """A difference in merit that says nothing about which optimum is better."""
+        tolerance = Problem(self.sample, self._maximizers[slot[0]], self._max_iter).tolerance(slot[1])
+        return 10 * tolerance * self.judge.total_weight / self.sample.total_weight
+
+    def _round(self, tasks: Sequence[tuple[Slot, Proposer]]) -> list[Slot]:
         """Run the tasks side by side, and return the slots that improved by more than noise."""
+        self._rows.report("searching a sample", self._n_rounds, self._n_rounds + 3)
         self._n_rounds += 1
-        self._rows.report("searching a sample", self._n_rounds - 1, self._n_rounds + 2)
-        tasks = sorted(tasks, key=lambda task: -task[0][1])
-        calls = [
-            (
-                self._held or self._sample,
-                self._maximizers[slot[0]],
-                self._max_iter,
-                (self._seed, self._n_rounds, slot[1], [task[0] for task in tasks[:index]].count(slot)),
-                self.best[slot].merit if slot in self.best else -math.inf,
-                function,
-                arguments,
-            )
-            for index, (slot, function, arguments) in enumerate(tasks)
-        ]
+        calls: list[tuple] = []
+        repeats: Counter[Slot] = Counter()
+        for slot, propose in tasks:
+            repeats[slot] += 1
+            seed = (self._seed, self._n_rounds, slot[1], repeats[slot])
+            rival = self.best[slot].estimate.log_likelihood if slot in self.best else -math.inf
+            samples = self._held or (self.sample, self.judge)
+            calls.append((samples, self._maximizers[slot[0]], self._max_iter, seed, rival, propose))
         results = self._rows.map(_attempt, calls) if self._held else [_attempt(*call) for call in calls]
-        fresh = {}
-        for (slot, _, _), contender in zip(tasks, results, strict=True):
+        fresh: dict[Slot, None] = {}
+        for (slot, _), contender in zip(tasks, results, strict=True):
             if contender is None:
                 continue
             gain = contender.merit - self.best[slot].merit if slot in self.best else math.inf
-            noise = Problem(self._sample, self._maximizers[slot[0]], self._max_iter).tolerance(slot[1])
-            if gain > noise / 100:
+            if gain > self.noise(slot) / 1000:
                 self.best[slot] = contender
-            if gain > 10 * noise:
+            if gain > self.noise(slot):
                 fresh[slot] = None
         return list(fresh)
 
 
 def _attempt(
-    sample: Sample,
+    samples: tuple[Sample, Sample],
     maximize: Maximizer,
     max_iter: int,
-    seed: tuple,
+    seed: tuple[int, ...],
     rival: float,
-    propose: Any,
-    arguments: tuple,
+    propose: Proposer,
 ) -> Contender | None:
-    """Race the proposed moments for a few steps, and let the leader run on."""
-    problem = Problem(sample, maximize, max_iter)
-    runners = []
-    for moments in propose(problem, np.random.default_rng(seed), *arguments):
-        with contextlib.suppress(np.linalg.LinAlgError):
-            runners.append(problem.evaluate(maximize(moments)))
-    for n_kept, n_steps in ((3, 3), (2, 6)):
-        if len(runners) > 1:
-            runners = [
-                problem.improve(item, n_steps) for item in sorted(runners, key=problem.merit)[-n_kept:]
-            ]
+    """Race the proposals for a few steps, and let the leader run on."""
+    problem = Problem(samples[0], maximize, max_iter)
+    judged = problem.merit if samples[1] is samples[0] else replace(problem, sample=samples[1]).appraise
+    runners = propose(problem, np.random.default_rng(seed))
     if not runners:
         return None
-    leader = max(runners, key=problem.merit)
-    leader = leader if leader.converged else problem.improve(leader, rival=rival)
-    return Contender(leader, problem.merit(leader))
+    leader = runners[0]
+    if len(runners) > 1:
+        leader = max((problem.improve(item, 6) for item in runners), key=judged)
+    if not leader.converged:
+        leader = problem.improve(leader, rival=rival)
+    return Contender(leader, judged(leader))
 
 
-def _start(problem: Problem, generator: np.random.Generator, k: int, kind: str) -> list[Moments]:
+def _likeliest(problem: Problem, proposals: Iterable[Moments], n: int) -> list[Estimate]:
+    """The best `n` of the mixtures that follow from the proposals, leaving out singular ones."""
+    estimates = []
+    for moments in proposals:
+        with contextlib.suppress(np.linalg.LinAlgError):
+            estimates.append(problem.evaluate(problem.maximize(moments)))
+    return sorted(estimates, key=problem.merit)[-n:] if len(estimates) > n else estimates
+
+
+def _start(k: int, kind: str, problem: Problem, generator: np.random.Generator) -> list[Estimate]:
     with contextlib.suppress(np.linalg.LinAlgError):
-        return [start_moments(problem.sample, k, problem.maximize, kind, generator)]
+        return _likeliest(problem, [start_moments(problem.sample, k, problem.maximize, kind, generator)], 1)
     return []
 
 
-def _refit(problem: Problem, generator: np.random.Generator, mixture: Any) -> list[Moments]:
-    return [problem.expect(mixture).moments]
+def _refit(mixture: Mixture, problem: Problem, generator: np.random.Generator) -> list[Estimate]:
+    return _likeliest(problem, [problem.expect(mixture).moments], 1)
 
 
-def _grow(problem: Problem, generator: np.random.Generator, estimate: Estimate) -> list[Moments]:
-    options = moves.splits(problem, estimate, generator) + moves.births(problem, estimate, generator)
-    return [move.moments for move in sorted(options, key=lambda move: -move.gain)[:3]]
+def _grow(estimate: Estimate, problem: Problem, generator: np.random.Generator) -> list[Estimate]:
+    splits = sorted(moves.splits(problem, estimate, generator), key=lambda move: -move.gain)[:4]
+    births = moves.births(problem, estimate, generator)
+    return [item for kind in (splits, births) for item in _likeliest(problem, (m.moments for m in kind), 2)]
 
 
-def _shrink(problem: Problem, generator: np.random.Generator, estimate: Estimate) -> list[Moments]:
-    return [move.moments for move in moves.merges(problem, estimate, 3)]
+def _shrink(estimate: Estimate, problem: Problem, generator: np.random.Generator) -> list[Estimate]:
+    return _likeliest(problem, moves.merges(estimate, 3), 3)

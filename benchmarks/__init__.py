@@ -1,0 +1,1 @@
+"""Speed, memory and quality, measured beside peers in the same run."""

@@ -1,0 +1,42 @@
+"""Timing calls and printing results."""
+
+import time
+import warnings
+
+
+def timed(function, *arguments, **keywords):
+    """Return the seconds that a call took, and its result. Warnings of capped iterations are expected."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        start = time.perf_counter()
+        result = function(*arguments, **keywords)
+        return time.perf_counter() - start, result
+
+
+def fastest(repeats, function, *arguments, **keywords):
+    """The shortest of several timings, which is the one least disturbed by other work."""
+    return min(timed(function, *arguments, **keywords)[0] for _ in range(repeats))
+
+
+def per_iteration(fit, few, many, repeats=3):
+    """Seconds per iteration of `fit(max_iter)`, as a difference that leaves out the set-up."""
+    return (fastest(repeats, fit, many) - fastest(repeats, fit, few)) / (many - few)
+
+
+def header(title, *columns):
+    """Start a Markdown table."""
+    print(f"\n### {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def row(*cells):
+    print(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |",
+        flush=True,
+    )
+
+
+def against(target, met):
+    """A target's cell."""
+    return f"{target}: {'met' if met else 'MISSED'}"
