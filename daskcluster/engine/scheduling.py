@@ -128,7 +128,8 @@ class Scheduler:
 
     def _run(self, graph: dict[Any, Task], keys: list[Any]) -> list[Any]:
         if self.client is None:
-            return [graph[keys[0]]()] if len(graph) == 1 else list(self._get(graph, keys))
+            with one_blas_thread():
+                return [graph[keys[0]]()] if len(graph) == 1 else list(self._get(graph, keys))
         with dask.config.set(_QUIET):
             futures: list[Future] = self.client.get(graph, keys, sync=False)
         try:

@@ -6,6 +6,7 @@ from distributed import get_client
 
 from daskcluster import DaskclusterError
 from daskcluster.engine.clusters import open_cluster
+from daskcluster.engine.scheduling import Scheduler
 
 
 def listeners(pids):
@@ -43,7 +44,7 @@ def test_a_malformed_address_is_named(address):
 
 def test_an_existing_scheduler_is_joined_and_left_running(client):
     with open_cluster("scheduler", address=client.scheduler.address) as joined:
-        assert get_client() is joined
+        assert Scheduler().client is joined
         assert len(joined.nthreads()) == 2
     assert joined.status == "closed"
     assert client.submit(abs, -1).result() == 1

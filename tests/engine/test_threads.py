@@ -1,5 +1,3 @@
-from contextlib import ExitStack
-
 import scipy.linalg  # noqa: F401 (loads SciPy's own BLAS, as importing an estimator does)
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -18,8 +16,7 @@ def test_tasks_run_with_one_blas_thread_and_the_limit_is_lifted_afterwards():
         assert blas_threads() == before
 
 
-def test_the_limit_lasts_until_the_last_holder_leaves():
-    with threadpool_limits(2, "blas"), ExitStack() as second:
-        with one_blas_thread():
-            second.enter_context(one_blas_thread())
+def test_an_inner_holder_leaves_the_limit_in_place():
+    with threadpool_limits(2, "blas"), one_blas_thread():
+        Scheduler().map(blas_threads, [()] * 4)
         assert blas_threads() <= {1}
