@@ -102,7 +102,7 @@ class Clusterer(BaseEstimator, ABC):
 
     @abstractmethod
     def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
-        """The components table's `centre` and `covariance`, and any columns of the method's own."""
+        """The components table's `centre`, each column's `variance`, and any columns of the method's own."""
 
     def _check_parameters(self) -> None:
         parameters.check(self.get_params(), {**parameters.SHARED_RULES, **self._rules})
@@ -125,6 +125,10 @@ class Clusterer(BaseEstimator, ABC):
         with one_blas_thread():
             candidates = self._candidates(rows, grid, seed)
         self._set_columns(rows.columns, rows.source.named)
+        return self._conclude(rows, grid, candidates, seed)
+
+    def _conclude(self, rows: Rows, grid: Grid, candidates: list[Candidate], seed: int) -> Self:
+        """Become the best candidate."""
         chosen = choose(candidates, grid.criterion, self._knee_of)
         best = candidates[chosen]
         if len(candidates) > 1:

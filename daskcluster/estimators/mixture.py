@@ -250,6 +250,7 @@ class GaussianMixture(DensityMixin, Clusterer):
         matrices = covariances if covariances.ndim == 3 else map(np.diag, covariances)
         return {
             "centre": self.means_.tolist(),
+            "variance": diagonals(covariances).tolist(),
             "covariance": [matrix.tolist() for matrix in matrices],
             "degenerate": self.degenerate_,
         }

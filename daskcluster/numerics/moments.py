@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csc_array
 
 
 def outer(shifts: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -38,6 +39,17 @@ class Moments:
         """From weighted sums of `x - centre` (K, d) and of its squares or outer products."""
         shifts = share(first, counts[:, None])
         return Moments(counts, centres + shifts, second - per_group(counts, second) * outer(shifts, second))
+
+    @staticmethod
+    def by_label(values: np.ndarray, weights: np.ndarray | None, labels: np.ndarray, k: int) -> "Moments":
+        """By column, of the rows (n, d) with each of `k` labels. They are squared about one of their own."""
+        members = np.zeros(k, np.intp)
+        members[labels] = np.arange(len(labels))
+        centres = values[members].astype(np.float64)
+        offsets = values - centres[labels]
+        weights = np.ones(len(labels)) if weights is None else weights
+        groups = csc_array((weights, labels, np.arange(len(labels) + 1)), shape=(k, len(labels)))
+        return Moments.about(centres, groups.sum(axis=1), groups @ offsets, groups @ (offsets * offsets))
 
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows, by Chan's update. Negative counts take rows away."""
