@@ -216,7 +216,7 @@ class Clusterer(BaseEstimator, ABC):
             named=hasattr(self, "feature_names_in_"),
             scaling=self._scaling,
             parameters=settings,
-            fitted={name.rstrip("_"): _plain(getattr(self, name)) for name in self._stored},
+            fitted={name.strip("_"): _plain(getattr(self, name)) for name in self._stored},
             scores={name: _plain(value) for name, value in self._scores.items()},
             provenance=self._provenance,
             warnings=list(self._notes),
@@ -233,13 +233,15 @@ class Clusterer(BaseEstimator, ABC):
             record.tables.get(name, pd.DataFrame()) for name in ("components", "sweep", "history")
         )
         for name in cls._stored:
-            value = record.fitted[name.rstrip("_")]
+            value = record.fitted[name.strip("_")]
             setattr(model, name, np.array(value) if isinstance(value, list) else value)
         return model
 
 
 def _plain(value: Any) -> Any:
     """A parameter or a fitted value in JSON's types."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
     return (
         np.asarray(value).tolist()
         if hasattr(value, "__array__") or isinstance(value, list | tuple)

@@ -1,0 +1,114 @@
+"""From the arguments `metric` and `metric_params` to a `Metric`, by way of what a model file can hold."""
+
+import math
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from daskcluster.engine.blocks import Chunk
+from daskcluster.engine.rows import Rows
+from daskcluster.errors import DaskclusterError
+from daskcluster.estimators.parameters import NONE, Rule, one_of, shaped
+from daskcluster.numerics.distances import Metric, matrix_power_factor
+from daskcluster.numerics.moments import Moments
+
+#: Each distance's fields of `Metric`, before its parameters.
+_FORMS: dict[str, dict[str, Any]] = {
+    "euclidean": {},
+    "sqeuclidean": {"b": 1.0},
+    "manhattan": {"a": 1.0, "b": 1.0},
+    "chebyshev": {"a": math.inf},
+    "minkowski": {},
+    "canberra": {"a": None},
+    "cosine": {"b": 1.0, "angular": True},
+    "mahalanobis": {},
+}
+_ALIASES = {"cityblock": "manhattan", "l1": "manhattan", "l2": "euclidean"}
+_PARAMETERS = {"minkowski": ("a", "b", "p"), "mahalanobis": ("VI",)}
+_SLICE_ROWS = 8192
+
+RULES = {
+    "metric": one_of([*_FORMS, *_ALIASES]),
+    "metric_params": Rule("a dict", lambda value: isinstance(value, dict)) | NONE,
+}
+
+
+def check_metric(name: str, params: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Refuse what is wrong whatever the data. Return the distance's usual `name`, and any exponents."""
+    name, params = _ALIASES.get(name, name), params or {}
+    known = _PARAMETERS.get(name, ())
+    for key in (key for key in params if key not in known):
+        owner = next((metric for metric, keys in _PARAMETERS.items() if key in keys), None)
+        remedy = f"Use metric={owner!r}, or leave it out." if owner else "Leave it out."
+        raise DaskclusterError(
+            f"metric_params has {key!r}, but metric={name!r} takes {', '.join(known) or 'none'}. {remedy}"
+        )
+    return {"name": name} | (_exponents(params) if name == "minkowski" else {})
+
+
+def learn_metric(
+    name: str, params: Mapping[str, Any] | None, rows: Rows, scaling: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """The state of a distance, in JSON's types. Mahalanobis's costs a pass, unless `VI` is given.
+
+    With `scaling`, the distance is that between standardised rows.
+    """
+    state, d = check_metric(name, params), len(rows.columns)
+    state |= scaling or {"offset": None, "scale": [1.0] * d}
+    if state["name"] != "mahalanobis":
+        return state
+    if (given := (params or {}).get("VI")) is None:
+        moments = rows.ask([_scatter])[0]
+        # Weights count copies, so this is SciPy's unbiased covariance wherever that is defined.
+        n, scale = rows.total_weight, np.array(state["scale"])
+        whitening = matrix_power_factor(
+            moments.scatter[0] / (n - 1 if n >= 2 else n) / scale / scale[:, None], -1
+        )
+    else:
+        try:
+            whitening = matrix_power_factor(shaped("metric_params['VI']", given, (d, d)), 1)
+        except np.linalg.LinAlgError as error:
+            raise DaskclusterError(
+                "metric_params['VI'] must be symmetric and positive semi-definite, as an inverse covariance "
+                "is. Leave it out to use the covariance of the data."
+            ) from error
+    # Whitening about the mean keeps a large offset out of the differences.
+    return state | {"offset": rows.survey.mean.tolist(), "whitening": whitening.tolist()}
+
+
+def restore_metric(state: Mapping[str, Any]) -> Metric:
+    """The distance that `learn_metric` described."""
+    arrays = {key: np.array(state[key], float) for key in ("scale", "offset", "whitening") if state.get(key)}
+    exponents = {key: state[key] for key in ("a", "b") if key in state}
+    return Metric(**(_FORMS[state["name"]] | exponents | arrays))
+
+
+def _exponents(params: Mapping[str, Any]) -> dict[str, float]:
+    for key, value in params.items():
+        numeric = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+        if numeric and value == math.inf:
+            raise DaskclusterError(
+                f'metric_params[{key!r}] is infinite. Use metric="chebyshev", which is that limit.'
+            )
+        if not (numeric and value > 0):
+            raise DaskclusterError(f"metric_params[{key!r}] must be a number above 0, not {value!r}.")
+    if "p" in params and len(params) > 1:
+        raise DaskclusterError("metric_params has 'p', which sets both 'a' and 'b'. Give either it or them.")
+    a = float(params.get("a", params.get("p", 2)))
+    return {"a": a, "b": float(params.get("b", a))}
+
+
+def _scatter(chunk: Chunk) -> Moments:
+    """The chunk's moments as one group, with the whole scatter matrix."""
+    parts = []
+    for start in range(0, len(chunk.values), _SLICE_ROWS):
+        values = chunk.values[start : start + _SLICE_ROWS].astype(np.float64)
+        weights = np.ones(len(values)) if chunk.weights is None else chunk.weights[start:][: len(values)]
+        # A step from one of the rows leaves a constant column's offsets exactly zero.
+        centre = values[:1] + weights @ (values - values[:1]) / weights.sum()
+        offsets = values - centre
+        first, second = weights @ offsets, (offsets.T * weights) @ offsets
+        parts.append(Moments.about(centre, weights.sum(keepdims=True), first[None], second[None]))
+    return reduce(Moments.merge, parts)
