@@ -6,7 +6,15 @@ import platform
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("em_iteration", "mixture_quality", "mixture_passes", "tycho2")
+NAMES = (
+    "em_iteration",
+    "mixture_quality",
+    "mixture_passes",
+    "tycho2",
+    "lloyd_iteration",
+    "kmeans_fit",
+    "labelling",
+)
 
 
 def main():

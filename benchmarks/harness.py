@@ -1,5 +1,6 @@
 """Timing calls and printing results."""
 
+import importlib
 import time
 import warnings
 
@@ -40,3 +41,12 @@ def row(*cells):
 def against(target, met):
     """A target's cell."""
     return f"{target}: {'met' if met else 'MISSED'}"
+
+
+def peer(name):
+    """A peer's module, or None where the `bench` extra is not installed."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        print(f"({name} is not installed, so its figures are NaN. Install the bench extra.)")
+        return None

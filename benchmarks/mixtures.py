@@ -1,8 +1,10 @@
-"""Generated Gaussian mixtures with unequal weights and rotated, uneven covariances."""
+"""Generated data: Gaussian mixtures with unequal weights and rotated, uneven covariances, and round blobs."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 #: Columns and K.
 SHAPES = ((2, 6), (4, 8), (8, 12), (16, 16))
@@ -48,3 +50,21 @@ def generate(d, k, seed):
 def sweep_around(k):
     """Nine values of K, with the generating one in the middle."""
     return range(k - 4, k + 5)
+
+
+def blobs(n, d, k, dtype=np.float64):
+    """Round clusters of uneven size and spread, some touching, built in slices to spare memory."""
+    generator = np.random.default_rng([n, d, k])
+    centres, spreads = generator.normal(0, 2, (k, d)), generator.uniform(0.6, 1.4, (k, 1))
+    weights, rows = np.exp(generator.uniform(0, 2, k)), np.empty((n, d), dtype)
+    for part in np.array_split(rows, 1 + n // 500_000):
+        labels = generator.choice(k, len(part), p=weights / weights.sum())
+        part[:] = centres[labels] + spreads[labels] * generator.standard_normal(part.shape)
+    return rows
+
+
+def write_parquet(rows, folder, n_files, first=0):
+    """Write the rows as `part-<number>.parquet`, numbered from `first`."""
+    for number, part in enumerate(np.array_split(rows, n_files), first):
+        table = pa.table({f"x{j}": column for j, column in enumerate(part.T)})
+        pq.write_table(table, f"{folder}/part-{number}.parquet", use_dictionary=False)

@@ -12,15 +12,35 @@ from daskcluster.errors import DaskclusterError, DaskclusterWarning
 
 if TYPE_CHECKING:
     from daskcluster.data.array import read
+    from daskcluster.estimators.kmeans import KMeans
+    from daskcluster.estimators.kmedoids import KMedoids
+    from daskcluster.estimators.linkage import AgglomerativeClustering
     from daskcluster.estimators.methods import load
+    from daskcluster.estimators.minibatch import MiniBatchKMeans
     from daskcluster.estimators.mixture import GaussianMixture
     from daskcluster.jobs.fitting import fit
 
-__all__ = ["DaskclusterError", "DaskclusterWarning", "GaussianMixture", "__version__", "fit", "load", "read"]
+__all__ = [
+    "AgglomerativeClustering",
+    "DaskclusterError",
+    "DaskclusterWarning",
+    "GaussianMixture",
+    "KMeans",
+    "KMedoids",
+    "MiniBatchKMeans",
+    "__version__",
+    "fit",
+    "load",
+    "read",
+]
 
 # Dask, numba and scikit-learn take seconds to import, so each name loads on first use.
 _HOMES = {
+    "AgglomerativeClustering": "estimators.linkage",
     "GaussianMixture": "estimators.mixture",
+    "KMeans": "estimators.kmeans",
+    "KMedoids": "estimators.kmedoids",
+    "MiniBatchKMeans": "estimators.minibatch",
     "fit": "jobs.fitting",
     "load": "estimators.methods",
     "read": "data.array",

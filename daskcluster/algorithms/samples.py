@@ -22,9 +22,19 @@ class Samples:
     complete: bool  #: whether `large` holds every row
 
 
-def draw_samples(rows: Rows, sizes: tuple[int, int, int], generator: np.random.Generator) -> Samples:
-    """Draw samples of up to `sizes` rows. The large one shrinks until it is much cheaper than a pass."""
-    most = max(4096, SAMPLE_BYTES // (8 * len(rows.columns)))
+def most_rows(rows: Rows) -> int:
+    """The size of the largest sample."""
+    return max(4096, SAMPLE_BYTES // (8 * len(rows.columns)))
+
+
+def draw_samples(
+    rows: Rows, sizes: tuple[int, int, int], generator: np.random.Generator, least: int = 0
+) -> Samples:
+    """Draw samples of up to `sizes` rows. The large one shrinks until it is much cheaper than a pass.
+
+    However wide the rows are, there is room for `least` of them.
+    """
+    most = max(least, most_rows(rows))
     n_small, n_medium, n_large = (min(most, size) for size in sizes)
     drawn = rows.sample(max(n_medium, min(n_large, rows.n_rows // 4)), generator)
     large = drawn.times(max(1.0, len(drawn) / drawn.total_weight))

@@ -91,6 +91,11 @@ class Rows:
         self._shared.append(self._scheduler.share(value))
         return self._shared[-1]
 
+    def unshare(self, held: Held) -> None:
+        """Free a shared value before the rows are closed."""
+        self._shared.remove(held)
+        self._scheduler.release([held])
+
     def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
         """Spread work on samples over the threads or workers: `function(*call)` for each call."""
         return self._scheduler.map(function, calls) if calls else []

@@ -39,7 +39,7 @@ class UnconvergedWarning(DaskclusterWarning, ConvergenceWarning):
 class Grid:
     """The candidates of a fit, and how to choose between them."""
 
-    ks: tuple[int, ...]  #: ascending
+    ks: tuple[int, ...]  #: ascending; empty where the method finds K itself
     variants: tuple[str, ...] = ()  #: values of the estimator's `_variant` parameter
     criterion: str = "bic"
 
@@ -65,7 +65,8 @@ class Clusterer(BaseEstimator, ABC):
         self._check_parameters()
         with load(X, weights=sample_weight, missing=self.missing) as rows:
             variants = (getattr(self, self._variant),) if self._variant else ()
-            return self._fit_rows(rows, Grid((getattr(self, self._k_name),), variants))
+            k = getattr(self, self._k_name)
+            return self._fit_rows(rows, Grid(() if k is None else (k,), variants))
 
     def predict(self, X: Any) -> Any:
         """Each row's cluster, or -1 for a row with a missing value.
@@ -108,7 +109,15 @@ class Clusterer(BaseEstimator, ABC):
         parameters.check(self.get_params(), {**parameters.SHARED_RULES, **self._rules})
 
     def _fit_rows(self, rows: Rows, grid: Grid) -> Self:
-        if rows.n_rows < grid.ks[-1]:
+        self._meet(rows, grid)
+        seed = parameters.seed_from(self.random_state)
+        with one_blas_thread():
+            candidates = self._candidates(rows, grid, seed)
+        return self._conclude(rows, grid, candidates, seed)
+
+    def _meet(self, rows: Rows, grid: Grid) -> None:
+        """Learn the data's columns and scales."""
+        if grid.ks and rows.n_rows < grid.ks[-1]:
             dropped = f" {rows.describe_dropped()}" if rows.n_dropped else ""
             raise DaskclusterError(
                 f"There are fewer rows than clusters: n_samples={rows.n_rows}, and K={grid.ks[-1]}. "
@@ -121,11 +130,7 @@ class Clusterer(BaseEstimator, ABC):
             "scale": np.where(deviation > 0, deviation, 1.0).tolist(),
         }
         self._scaling = scaling if self.standardize else None
-        seed = parameters.seed_from(self.random_state)
-        with one_blas_thread():
-            candidates = self._candidates(rows, grid, seed)
         self._set_columns(rows.columns, rows.source.named)
-        return self._conclude(rows, grid, candidates, seed)
 
     def _conclude(self, rows: Rows, grid: Grid, candidates: list[Candidate], seed: int) -> Self:
         """Become the best candidate."""

@@ -11,11 +11,18 @@ from sklearn.base import clone
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.base import Clusterer, Grid
+from daskcluster.estimators.kmeans import KMeans
+from daskcluster.estimators.kmedoids import KMedoids
+from daskcluster.estimators.linkage import AgglomerativeClustering
+from daskcluster.estimators.minibatch import MiniBatchKMeans
 from daskcluster.estimators.mixture import GaussianMixture
 from daskcluster.estimators.parameters import check, one_of, whole
 from daskcluster.store.model_files import read_model
 
-METHODS: dict[str, type[Clusterer]] = {estimator._method: estimator for estimator in (GaussianMixture,)}
+METHODS: dict[str, type[Clusterer]] = {
+    estimator._method: estimator
+    for estimator in (GaussianMixture, KMeans, MiniBatchKMeans, KMedoids, AgglomerativeClustering)
+}
 
 
 @dataclass(frozen=True)
@@ -35,24 +42,32 @@ class Plan:
         return clone(self.estimator)._fit_rows(rows, self.grid)
 
 
-def build(method: str, k: int | Iterable[int], *, criterion: str = "bic", **parameters: Any) -> Plan:
+def build(method: str, k: int | Iterable[int] | None, *, criterion: str = "bic", **parameters: Any) -> Plan:
     """Check a fit's settings without touching its data."""
     check({"method": method}, {"method": one_of(METHODS)})
     kind = METHODS[method]
     known = [name for name in kind().get_params() if name != kind._k_name]
+    if "metric" in parameters and kind is GaussianMixture:
+        raise DaskclusterError(
+            "A Gaussian mixture takes no metric, as each component learns its own Mahalanobis distance. "
+            'Leave it out, or use method="kmedoids" or "linkage".'
+        )
     for name in parameters.keys() - known:
         near = ["k"] if name == kind._k_name else difflib.get_close_matches(name, known, 1)
         hint = f"Did you mean {near[0]!r}?" if near else f"It has {', '.join(known)}."
         raise DaskclusterError(f"The method {method!r} has no parameter {name!r}. {hint}")
     check({"criterion": criterion}, {"criterion": one_of(kind._criteria)})
-    ks = tuple(sorted(map(int, _distinct("k", k, whole(1)))))
+    if k is None and parameters.get("distance_threshold") is None:
+        other = ", or a distance_threshold" if "distance_threshold" in known else ""
+        raise DaskclusterError(f"k is required. Give the number of clusters, several for a sweep{other}.")
+    ks = () if k is None else tuple(sorted(map(int, _distinct("k", k, whole(1)))))
     if criterion == "knee" and len(ks) < 3:
         raise DaskclusterError(f'criterion="knee" needs at least 3 values of k to see a bend, not {len(ks)}.')
     variants: tuple[str, ...] = ()
     if name := kind._variant or "":
         variants = _distinct(name, parameters.get(name, getattr(kind(), name)), kind._rules[name])
         parameters[name] = variants[0]
-    estimator = kind(**{kind._k_name: ks[0]}, **parameters)
+    estimator = kind(**{kind._k_name: ks[0] if ks else None}, **parameters)
     estimator._check_parameters()
     return Plan(estimator, Grid(ks, variants, criterion))
 

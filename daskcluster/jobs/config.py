@@ -63,9 +63,15 @@ class JobConfig(Section):
     """What to cluster, how, and where. Relative paths start at the working directory."""
 
     data: _Paths = Field(description="Parquet or CSV: a file, folder, glob or URL, or a list of them.")
-    k: _Counts = Field(description="The number of clusters: 8, or 2..12 or 2,4,8 for a sweep.")
+    k: _Counts | None = Field(
+        default=None,
+        description="The number of clusters: 8, or 2..12 or 2,4,8 for a sweep. "
+        "Required, unless linkage has a distance_threshold.",
+    )
     output: _Path = Field(description="The folder or URL that receives runs/<id>/ and latest.json.")
-    method: str = Field(default="gmm", description="The clustering method; gmm is a Gaussian mixture.")
+    method: str = Field(
+        default="gmm", description="gmm (a Gaussian mixture), kmeans, minibatch, kmedoids or linkage."
+    )
     columns: _Names | None = Field(
         default=None, description="The columns to cluster. By default, the numeric ones."
     )
@@ -73,7 +79,9 @@ class JobConfig(Section):
         default=None, description="A column of row weights; 3 means three copies of the row."
     )
     criterion: str = Field(
-        default="bic", description="What picks a sweep's best model: bic, aic, icl or knee."
+        default="bic",
+        description="What picks a sweep's best model: bic, aic or knee; icl for gmm; silhouette, "
+        "calinski_harabasz, davies_bouldin or inertia for the other methods.",
     )
     standardize: bool = Field(default=False, description="Scale each column to unit variance for the fit.")
     missing: Literal["drop", "raise"] = Field(

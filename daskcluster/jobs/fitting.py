@@ -10,7 +10,7 @@ from daskcluster.estimators.methods import build
 
 def fit(
     data: Any,
-    k: int | Iterable[int],
+    k: int | Iterable[int] | None,
     *,
     method: str = "gmm",
     columns: Columns | None = None,
@@ -27,10 +27,12 @@ def fit(
         data: A path, glob or URL, or a list of them; a Dask array or DataFrame; a NumPy array; a pandas
             DataFrame or Series; an Arrow table.
         k: The number of clusters, or several for a sweep. The model's `sweep_` has a row for each.
-        method: "gmm".
+            None where linkage is cut at a `distance_threshold`.
+        method: "gmm", "kmeans", "minibatch", "kmedoids" or "linkage".
         columns: The columns to cluster. By default, the numeric ones.
         weights: A column's name or an array. Weight 3 means three copies of the row.
-        criterion: What picks a sweep's best model: "bic", "aic", "icl" or "knee".
+        criterion: What picks a sweep's best model: "bic", "aic" or "knee"; for mixtures also "icl"; for
+            the other methods also "silhouette", "calinski_harabasz", "davies_bouldin" or "inertia".
         standardize: Give every column unit variance. Centres are still reported in the input's units.
         missing: "drop" counts and leaves out rows with a missing value; "raise" stops at the first.
         random_state: The seed of samples and starts.

@@ -38,9 +38,14 @@ class Centroids:
 
     centres: np.ndarray  #: (K, d) float64
     scale: np.ndarray  #: (d,)
+    dtype: str = "float64"  #: the precision to which `at` rounds centres, which is that of the data
 
     def __len__(self) -> int:
         return len(self.centres)
+
+    def at(self, centres: np.ndarray) -> "Centroids":
+        """Other centres for the same data."""
+        return Centroids(centres.astype(self.dtype).astype(np.float64), self.scale, self.dtype)
 
     def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> Partition:
         """Assign the rows of `block` (n, d) and sum them up by centre."""

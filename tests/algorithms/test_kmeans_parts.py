@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from daskcluster.algorithms.kmeans.lloyd import lloyd
+from daskcluster.algorithms.kmeans.lloyd import descend
 from daskcluster.algorithms.kmeans.seeding import kmeans_plus_plus, random_rows
 from daskcluster.algorithms.loop import run_on
 from daskcluster.engine.sampling import Sample
@@ -15,7 +15,7 @@ def column(values):
 
 
 def test_lloyd_reports_the_inertia_of_the_centres_that_it_returns():
-    result = run_on(column([0, 6, 100, 106]), lloyd(Centroids(np.array([[0.0], [6]]), np.ones(1)), 0, 10))
+    result = run_on(column([0, 6, 100, 106]), descend(Centroids(np.array([[0.0], [6]]), np.ones(1)), 0, 10))
     assert result.converged
     assert result.centroids.centres.ravel() == pytest.approx([3, 103])
     assert result.inertias[-1] == pytest.approx(36)

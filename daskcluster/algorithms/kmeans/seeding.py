@@ -36,3 +36,6 @@ def kmeans_plus_plus(sample: Sample, k: int, scale: np.ndarray, generator: np.ra
         nearest = np.minimum(nearest, np.einsum("ij,ij->i", offsets, offsets))
         trials = draw(nearest * sample.weights, 2 + int(math.log(k)), generator)
     return Centroids(sample.values[chosen], scale)
+
+
+SEEDINGS = {"k-means++": kmeans_plus_plus, "random": random_rows}

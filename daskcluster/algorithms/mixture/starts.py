@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskcluster.algorithms.kmeans.lloyd import lloyd
+from daskcluster.algorithms.kmeans.lloyd import descend
 from daskcluster.algorithms.kmeans.seeding import kmeans_plus_plus, random_rows
 from daskcluster.algorithms.loop import run_on
 from daskcluster.engine.sampling import Sample
@@ -40,7 +40,7 @@ def spread(sample: Sample) -> np.ndarray:
 
 
 def _kmeans(sample: Sample, k: int, scale: np.ndarray, generator: np.random.Generator) -> Centroids:
-    return run_on(sample, lloyd(kmeans_plus_plus(sample, k, scale, generator), 1e-3, 20)).centroids
+    return run_on(sample, descend(kmeans_plus_plus(sample, k, scale, generator), 1e-3, 20)).centroids
 
 
 def _nearest(seed: Callable[..., Centroids]) -> Callable[..., np.ndarray]:

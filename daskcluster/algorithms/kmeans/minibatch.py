@@ -1,0 +1,157 @@
+"""Mini-batch K-means: each centre is the running mean of the rows that batches have given it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskcluster.algorithms.kmeans.breathing import breathe
+from daskcluster.algorithms.kmeans.fitting import DEPTH, score_clusterings
+from daskcluster.algorithms.kmeans.lloyd import Clustering, squared_moves
+from daskcluster.algorithms.kmeans.seeding import draw
+from daskcluster.algorithms.loop import Summarize
+from daskcluster.algorithms.samples import most_rows
+from daskcluster.algorithms.sweep import Candidate
+from daskcluster.engine.rows import Rows
+from daskcluster.engine.sampling import Sample
+from daskcluster.numerics.centroids import Centroids, Partition
+from daskcluster.numerics.moments import share
+
+#: A mean of m rows leaves 1/m of its cluster's inertia in excess, so early stopping waits for this many.
+ROWS_PER_CENTRE = 1000
+# Before this many rows, which take milliseconds, a lull in the smoothed inertia is only noise.
+_LEAST_ROWS = 50_000
+# Each batch's share in the smoothed inertia.
+_SMOOTHING = 0.1
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Centres, and what they have learnt from so far."""
+
+    centroids: Centroids
+    counts: np.ndarray  #: (K,) the weight that each centre has absorbed, whose inverse is its learning rate
+    error: float = math.inf  #: the smoothed squared distance per row
+
+    def absorb(self, batch: Partition) -> "Learner":
+        """Step towards the means of a batch."""
+        centres, moments = self.centroids.centres, batch.moments
+        counts, error = self.counts + moments.counts, batch.inertia / moments.counts.sum()
+        moved = centres + share(moments.counts, counts)[:, None] * (moments.means - centres)
+        smoothed = error if math.isinf(self.error) else self.error + _SMOOTHING * (error - self.error)
+        return Learner(self.centroids.at(moved), counts, smoothed)
+
+    def revive(self, batch: Sample, ratio: float, generator: np.random.Generator) -> "Learner":
+        """Move the centres with at most `ratio` of the largest count to rows drawn by squared distance."""
+        learner = self
+        for k in np.flatnonzero(self.counts <= ratio * self.counts.max()):
+            odds = learner.centroids.classify(batch.values)[1] * batch.weights
+            if not odds.any():
+                break
+            centres, counts = learner.centroids.centres.copy(), learner.counts.copy()
+            centres[k], counts[k] = batch.values[draw(odds, 1, generator)[0]], 0.0
+            learner = replace(learner, centroids=learner.centroids.at(centres), counts=counts)
+        return learner
+
+    def regroup(self, batch: Sample, generator: np.random.Generator) -> "Learner":
+        """Cluster a batch together with the centres, which stand for all earlier rows.
+
+        Running means cannot follow a stream that moves to a new region; this can merge old centres to
+        free some for it.
+        """
+        used = self.counts > 0
+        earlier = Sample(self.centroids.centres[used], self.counts[used], np.flatnonzero(used))
+        found = breathe(Sample.join([earlier, batch]), self.centroids, DEPTH, 100, generator)
+        error = found.centroids.summarize(batch.values, batch.weights).inertia / batch.total_weight
+        return Learner(found.centroids, found.partition.moments.counts, error)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How batches are drawn, and when they stop. The names are scikit-learn's."""
+
+    batch_size: int
+    max_iter: int
+    tol: float
+    max_no_improvement: int | None
+    reassignment_ratio: float
+
+
+def learn(
+    rows: Rows, learners: list[Learner], schedule: Schedule, generator: np.random.Generator
+) -> list[tuple[Learner, list[float]]]:
+    """Feed the same batches to each learner. Return it with its error after each."""
+    results = [(learner, False, list[float]()) for learner in learners]
+    variance = float(((rows.survey.deviation / learners[0].centroids.scale) ** 2).mean())
+    largest = max(len(learner.counts) for learner in learners)
+    for batches in _draws(rows, schedule, largest, generator):
+        live = [index for index, (_, settled, _) in enumerate(results) if not settled]
+        rows.report("mini-batches", len(results) - len(live), len(results))
+        held, seed = rows.share(batches), int(generator.integers(2**31))
+        calls = [(held, results[index][0], results[index][2], schedule, variance, seed) for index in live]
+        for index, result in zip(live, rows.map(_feed, calls), strict=True):
+            results[index] = result
+        rows.unshare(held)
+        if all(settled for _, settled, _ in results):
+            break
+    return [(learner, errors) for learner, _, errors in results]
+
+
+def score_learners(rows: Rows, results: list[tuple[Learner, list[float]]], audit: Sample) -> list[Candidate]:
+    """Make the one pass. A learner has converged if a Lloyd step would gain at most 1% of its inertia."""
+    clusterings = []
+    partitions = rows.ask([Summarize(learner.centroids) for learner, _ in results])
+    for (learner, _), partition in zip(results, partitions, strict=True):
+        centroids, moments = learner.centroids, partition.moments
+        gain = moments.counts @ squared_moves(centroids, centroids.at(moments.means))
+        clusterings.append(Clustering(centroids, partition, bool(gain <= 0.01 * partition.inertia), ()))
+    histories: list[list[dict[str, float]]] = [
+        [{"iteration": step, "batch_inertia": error} for step, error in enumerate(errors, 1)]
+        for _, errors in results
+    ]
+    return [
+        replace(candidate, model=replace(candidate.model, model=learner))
+        for candidate, (learner, _) in zip(
+            score_clusterings(clusterings, histories, audit), results, strict=True
+        )
+    ]
+
+
+def _draws(rows: Rows, schedule: Schedule, k: int, generator: np.random.Generator) -> Iterator[Sample]:
+    """Shuffled rows from all over the input, a whole number of batches at a time, for `max_iter` epochs."""
+    size = schedule.batch_size
+    wanted = max(1, min(most_rows(rows), max(2**16, 2 * ROWS_PER_CENTRE * k)) // size) * size
+    whole = rows.sample(wanted, generator).collapse() if rows.n_rows <= wanted else None
+    left = schedule.max_iter * math.ceil((rows.n_rows if whole is None else len(whole)) / size) * size
+    while left > 0:
+        sample = whole or rows.sample(wanted, generator)
+        # Rows are drawn by weight, so that each counts as one.
+        cumulative = sample.weights.cumsum()
+        marks = (generator.permutation(wanted)[:left] + generator.random()) * cumulative[-1] / wanted
+        picks = np.minimum(np.searchsorted(cumulative, marks, side="right"), len(sample) - 1)
+        yield Sample(sample.values[picks], np.ones(len(picks)), sample.row_numbers[picks])
+        left -= wanted
+
+
+def _feed(
+    batches: Sample, learner: Learner, errors: list[float], schedule: Schedule, variance: float, seed: int
+) -> tuple[Learner, bool, list[float]]:
+    size, k, errors = schedule.batch_size, len(learner.counts), list(errors)
+    generator, least = np.random.default_rng([seed, k]), max(_LEAST_ROWS, ROWS_PER_CENTRE * k)
+    for start in range(0, len(batches), size):
+        batch, before = batches.take(slice(start, start + size)), learner.centroids
+        learner = learner.absorb(before.summarize(batch.values, None))
+        errors.append(learner.error)
+        if len(errors) % math.ceil(10 * k / size) == 0:
+            learner = learner.revive(batch, schedule.reassignment_ratio, generator)
+        shift = squared_moves(before, learner.centroids).sum()
+        patience = schedule.max_no_improvement
+        stale = patience and len(errors) * size >= least and _is_stale(errors, patience)
+        if stale or (schedule.tol and shift <= schedule.tol * variance):
+            return learner, True, errors
+    return learner, False, errors
+
+
+def _is_stale(errors: list[float], patience: int) -> bool:
+    return len(errors) > patience and min(errors[-patience:]) >= min(errors[:-patience]) * (1 - 1e-9)

@@ -1,0 +1,88 @@
+"""What the two K-means estimators share: fitted centres, and what they say about rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from daskcluster.algorithms.kmeans.seeding import SEEDINGS
+from daskcluster.algorithms.loop import Summarize
+from daskcluster.algorithms.sweep import Candidate
+from daskcluster.engine.mapping import RowFunction
+from daskcluster.engine.rows import Rows
+from daskcluster.errors import DaskclusterError
+from daskcluster.estimators.base import Grid
+from daskcluster.estimators.parameters import ARRAY, AUTO, Rule, one_of, shaped, whole
+from daskcluster.estimators.partitioning import Partitioner
+from daskcluster.numerics.centroids import Centroids
+from daskcluster.numerics.distances import euclidean
+from daskcluster.store.record import ModelRecord
+
+_EUCLIDEAN = Rule(
+    "'euclidean', because a mean minimises only squared Euclidean distance (method 'kmedoids' takes any)",
+    one_of(["euclidean", "sqeuclidean", "l2"]).accepts,
+)
+
+
+class CentreEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partitioner):
+    """The model in each of its outcomes has `centroids`."""
+
+    _rules: ClassVar[Mapping[str, Rule]] = {
+        "n_clusters": whole(1),
+        "init": one_of(SEEDINGS) | ARRAY,
+        "n_init": whole(1) | AUTO,
+        "max_iter": whole(1),
+        "metric": _EUCLIDEAN,
+    }
+
+    init: Any
+    n_init: int | str
+
+    def transform(self, X: Any) -> Any:
+        """Each row's (K,) distances to the centres; NaN for a row with a missing value."""
+        centroids = self._centroids()
+        distances = partial(euclidean(centroids.scale).pairwise, others=centroids.centres)
+        return self._map(X, RowFunction(distances, self.cluster_centers_.dtype.type, (len(centroids),)))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of the complete rows."""
+        return -self._ask(X, sample_weight, Summarize(self._centroids())).inertia
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _start(self, rows: Rows, grid: Grid) -> str | np.ndarray:
+        if isinstance(self.init, str):
+            return self.init
+        if len(grid.ks) > 1:
+            raise DaskclusterError("A start of your own fits one K. Leave `init` out of a sweep.")
+        return shaped("init", self.init, (grid.ks[0], len(rows.columns)))
+
+    def _adopt(self, best: Candidate, rows: Rows) -> None:
+        super()._adopt(best, rows)
+        centroids = best.model.model.centroids
+        self._dtype, self.cluster_centers_ = centroids.dtype, centroids.centres.astype(centroids.dtype)
+
+    def _labeller(self) -> RowFunction:
+        return RowFunction(partial(_labels, self._centroids()), np.int64)
+
+    def _centroids(self) -> Centroids:
+        check_is_fitted(self)
+        centres = np.asarray(self.cluster_centers_, np.float64)
+        return Centroids(centres, self._scale(self.n_features_in_), self._dtype)
+
+    @classmethod
+    def _restore(cls, record: ModelRecord) -> Any:
+        model = super()._restore(record)
+        model.cluster_centers_ = model.cluster_centers_.astype(model._dtype)
+        return model
+
+
+def _labels(centroids: Centroids, block: np.ndarray) -> np.ndarray:
+    return centroids.classify(block)[0]

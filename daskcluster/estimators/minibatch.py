@@ -1,0 +1,179 @@
+"""The mini-batch K-means estimator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from daskcluster.algorithms.kmeans.fitting import Settings, search
+from daskcluster.algorithms.kmeans.minibatch import Learner, Schedule, learn, score_learners
+from daskcluster.algorithms.loop import Summarize
+from daskcluster.algorithms.partitions import AUDIT_ROWS
+from daskcluster.algorithms.samples import draw_samples
+from daskcluster.algorithms.sweep import Candidate
+from daskcluster.engine.rows import Rows, load
+from daskcluster.engine.scheduling import Scheduler
+from daskcluster.estimators.base import Grid
+from daskcluster.estimators.centres import CentreEstimator
+from daskcluster.estimators.parameters import AMOUNT, FLAG, NONE, Rule, seed_from, whole
+from daskcluster.numerics.centroids import Centroids
+
+# A stream's batches are scored at every call, so on fewer rows than a whole fit.
+_STREAM_AUDIT_ROWS = 256
+# A batch that fits this many times worse than those before it comes from somewhere new.
+_SURPRISE = 2.0
+
+
+class MiniBatchKMeans(CentreEstimator):
+    """K-means from small batches. Parameters and fitted attributes follow scikit-learn's.
+
+    Batches are drawn across all partitions, so the order of the rows does no harm. One pass over all rows
+    then gives the exact `inertia_`.
+
+    Args:
+        n_clusters: K.
+        init: "k-means++" or "random" seeds a search on `init_size` rows. Or (K, d) centres.
+        n_init: The number of independent searches.
+        max_iter: The most rows to draw, in multiples of the input's.
+        batch_size: The rows in a batch.
+        compute_labels: Whether to set `labels_`.
+        tol: Stop when a batch moves the centres, squared and summed, by less than this share of the
+            columns' mean variance. Zero turns that off.
+        max_no_improvement: Stop after this many batches without a new low in the smoothed inertia, once
+            50,000 rows, and 1,000 for each centre, have been drawn. None turns that off.
+        init_size: The rows that the start is searched on. By default 64 for each centre, and 4,096 or more.
+        reassignment_ratio: Move centres that have absorbed no more than this share of the busiest one's
+            rows. The default moves only unused ones, since a small cluster may be real.
+        metric: "euclidean". K-medoids takes the others.
+        random_state: The seed of samples and batches.
+        standardize: Measure distances, and so `inertia_`, in each column's standard deviations.
+        missing: "drop" or "raise", for rows with a missing value.
+
+    Attributes:
+        labels_: An array for input in memory; a lazy Dask array for a path or a Dask collection.
+        history_: The smoothed squared distance per row after each batch.
+        sweep_: A row of scores for each candidate.
+        n_passes_: The passes over all rows, reading included.
+    """
+
+    _method = "minibatch"
+    _stored = ("cluster_centers_", "inertia_", "n_iter_", "n_steps_", "_dtype", "_counts", "_error")
+    _rules: ClassVar[Mapping[str, Rule]] = {
+        **CentreEstimator._rules,
+        "batch_size": whole(1),
+        "compute_labels": FLAG,
+        "tol": AMOUNT,
+        "max_no_improvement": whole(1) | NONE,
+        "init_size": whole(1) | NONE,
+        "reassignment_ratio": Rule(
+            "a number from 0 to below 1", lambda value: AMOUNT.accepts(value) and value < 1
+        ),
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        compute_labels: bool = True,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        reassignment_ratio: float = 0.0,
+        metric: str = "euclidean",
+        random_state: Any = 0,
+        standardize: bool = False,
+        missing: str = "drop",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.compute_labels = compute_labels
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.reassignment_ratio = reassignment_ratio
+        self.metric = metric
+        self.random_state = random_state
+        self.standardize = standardize
+        self.missing = missing
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Update the centres with `X` as one batch. `labels_` and `inertia_` then describe that batch.
+
+        A batch from a new region, as in a sorted stream, wins centres from the old ones. Standardising
+        keeps the first batch's scales.
+        """
+        self._check_parameters()
+        grid, seed = Grid((self.n_clusters,)), seed_from(self.random_state)
+        if hasattr(self, "cluster_centers_"):
+            scheduler = Scheduler()
+            with Rows(self._open(X, scheduler, weights=sample_weight), scheduler, self.missing) as rows:
+                self._notes = [rows.describe_dropped()] if rows.n_dropped else []
+                learner = Learner(self._centroids(), self._counts, self._error)
+                return self._step(rows, grid, learner, self.n_steps_, seed)
+        with load(X, weights=sample_weight, missing=self.missing) as rows:
+            self._meet(rows, grid)
+            start = self._learners(rows, grid, seed)[0].centroids
+            return self._step(rows, grid, Learner(start, np.zeros(len(start))), 0, seed)
+
+    def _step(self, rows: Rows, grid: Grid, learner: Learner, n_steps: int, seed: int) -> Self:
+        generator = np.random.default_rng([seed, n_steps])
+        batch = rows.ask([Summarize(learner.centroids)])[0]
+        sample = rows.sample(self._init_rows(grid), generator).collapse()
+        sample = sample.times(rows.total_weight / sample.total_weight)
+        if batch.inertia > _SURPRISE * learner.error * rows.total_weight:
+            learner = learner.regroup(sample, generator)
+        else:
+            learner = learner.absorb(batch)
+        if learner.counts.sum() >= 10 * self.n_clusters * rows.total_weight / rows.n_rows:
+            learner = learner.revive(sample, self.reassignment_ratio, generator)
+        [candidate] = score_learners(rows, [(learner, [])], rows.sample(_STREAM_AUDIT_ROWS, generator))
+        earlier = self.history_.to_dict("records") if n_steps else []
+        history = [*earlier[-999:], {"iteration": n_steps + 1, "batch_inertia": learner.error}]
+        # The clusters are the whole stream's, and a stream has no iteration limit to miss.
+        scores = candidate.scores | {"converged": True}
+        return self._conclude(rows, grid, [Candidate(candidate.model, scores, learner.counts, history)], seed)
+
+    def _init_rows(self, grid: Grid) -> int:
+        return max(grid.ks[-1], self.init_size or max(4096, 64 * grid.ks[-1]))
+
+    def _learners(self, rows: Rows, grid: Grid, seed: int) -> list[Learner]:
+        """The start for each K. One that was searched for has already learnt from its sample."""
+        scale, init, dtype = self._scale(len(rows.columns)), self._start(rows, grid), rows.source.dtype.name
+        if not isinstance(init, str):
+            return [Learner(Centroids(init, scale, dtype).at(init), np.zeros(len(init)))]
+        sizes = (self._init_rows(grid),) * 3
+        samples = draw_samples(rows, sizes, np.random.default_rng(seed), least=4 * grid.ks[-1])
+        settings = Settings(
+            scale, init, None if isinstance(self.n_init, str) else self.n_init, None, 100, seed
+        )
+        per_weight = len(samples.large) / samples.large.total_weight
+        return [
+            Learner(replace(found.centroids, dtype=dtype), found.partition.moments.counts * per_weight)
+            for found in search(rows, samples, grid.ks, settings)
+        ]
+
+    def _candidates(self, rows: Rows, grid: Grid, seed: int) -> list[Candidate]:
+        generator = np.random.default_rng([seed, 1])
+        schedule = Schedule(
+            self.batch_size, self.max_iter, self.tol, self.max_no_improvement, self.reassignment_ratio
+        )
+        learnt = learn(rows, self._learners(rows, grid, seed), schedule, generator)
+        return score_learners(rows, learnt, rows.sample(AUDIT_ROWS, generator))
+
+    def _adopt(self, best: Candidate, rows: Rows) -> None:
+        super()._adopt(best, rows)
+        learner = best.model.model
+        self._counts, self._error = learner.counts, learner.error
+        self.n_steps_ = int(best.history[-1]["iteration"])
+        self.n_iter_ = min(self.max_iter, math.ceil(self.n_steps_ * self.batch_size / rows.n_rows))

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import pytest
+
+import daskcluster as dc
+from daskcluster.estimators.methods import METHODS
+from daskcluster.jobs.config import JobConfig
+from daskcluster.jobs.stages import run_job
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = sorted((ROOT / "configs").glob("*.yaml"))
+
+
+def test_every_method_has_an_example():
+    assert {JobConfig.from_file(path).method for path in EXAMPLES} == set(METHODS)
+
+
+@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_publishes_a_model_that_labels_its_data(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    config = JobConfig.from_file(path).model_copy(update={"output": str(tmp_path)})
+    run_job(config)
+    model = dc.load(tmp_path)
+    labels = model.predict(config.data).compute()
+    assert type(model) is METHODS[config.method]
+    assert len(labels) == 344
+    assert len(set(labels) - {-1}) == model.sweep_.query("best")["k"].item() > 1
