@@ -1,4 +1,4 @@
-"""Mini-batch K-means: each centre is the running mean of the rows that batches have given it."""
+"""Mini-batch K-means: each centre is a running mean of the rows that batches have given it."""
 
 import math
 from collections.abc import Iterator
@@ -141,7 +141,9 @@ def _feed(
     generator, least = np.random.default_rng([seed, k]), max(_LEAST_ROWS, ROWS_PER_CENTRE * k)
     for start in range(0, len(batches), size):
         batch, before = batches.take(slice(start, start + size)), learner.centroids
-        learner = learner.absorb(before.summarize(batch.values, None))
+        # Early batches met poor centres. Weighting batch t by t² forgets them, and still averages the noise.
+        fading = ((len(errors) + 1) / (len(errors) + 2)) ** 2
+        learner = replace(learner, counts=learner.counts * fading).absorb(before.summarize(batch.values, None))
         errors.append(learner.error)
         if len(errors) % math.ceil(10 * k / size) == 0:
             learner = learner.revive(batch, schedule.reassignment_ratio, generator)
