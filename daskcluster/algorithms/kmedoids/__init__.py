@@ -1,0 +1,1 @@
+"""K-medoids: FasterPAM on samples, then refinement on all rows."""

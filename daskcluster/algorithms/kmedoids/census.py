@@ -1,0 +1,46 @@
+"""The last pass of a fit: exact statistics of the final medoids, and where in the input they are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskcluster.engine.blocks import Chunk
+from daskcluster.numerics.medoids import Cost, Medoids
+from daskcluster.numerics.moments import Moments
+
+_UNSEEN = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What some rows add to a `Census`."""
+
+    cost: Cost
+    moments: Moments  #: of each cluster's rows, by column
+    row_numbers: np.ndarray  #: (K,) of the first row of the input that equals each medoid
+
+    def merge(self, other: "Tally") -> "Tally":
+        """The tally of both sets of rows."""
+        row_numbers = np.minimum(self.row_numbers, other.row_numbers)
+        return Tally(self.cost.merge(other.cost), self.moments.merge(other.moments), row_numbers)
+
+
+@dataclass(frozen=True)
+class Census:
+    """The question that gives a `Tally`."""
+
+    medoids: Medoids
+
+    def __call__(self, chunk: Chunk) -> Tally:
+        centres = self.medoids.centres
+        labels, distances = self.medoids.classify(chunk.values)
+        row_numbers = np.full(len(centres), _UNSEEN)
+        # Distance zero is not enough: under the cosine, say, a medoid's multiples have it too.
+        close = np.flatnonzero(distances == 0)
+        owners = self.medoids.classify(centres)[0]
+        for k in np.flatnonzero(np.isin(owners, labels[close])):
+            members = close[labels[close] == owners[k]]
+            if len(equal := members[(chunk.values[members] == centres[k]).all(axis=1)]):
+                row_numbers[k] = chunk.row_numbers(equal[:1])[0]
+        moments = Moments.by_label(chunk.values, chunk.weights, labels, len(centres))
+        return Tally(Cost.of(distances, chunk.weights), moments, row_numbers)

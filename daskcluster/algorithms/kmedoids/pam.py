@@ -1,0 +1,62 @@
+"""The search for medoids among rows whose dissimilarities are all in memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from daskcluster.algorithms.kmeans.seeding import draw
+from daskcluster.numerics import pam_kernel
+from daskcluster.numerics.pam_kernel import TIE
+
+# A descent reads the matrix a few times. A search makes as many as read about this many entries each time.
+_ENTRIES = 64_000_000
+_LEAST_DESCENTS, _MOST_DESCENTS = 8, 200
+_MOST_MOVED = 6
+
+
+def first_best(costs: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Along the last axis, the first index whose cost is the least to within rounding."""
+    values = np.asarray(costs)
+    least = values.min(axis=-1, keepdims=True)
+    return (values <= least + TIE * np.abs(least)).argmax(axis=-1)
+
+
+def search(
+    matrix: np.ndarray, weights: np.ndarray, k: int, generator: np.random.Generator, share: float = 1.0
+) -> np.ndarray:
+    """The rows (K,) that are the best medoids found, ascending. `matrix[c, o]` is row o's cost under c.
+
+    FasterPAM stops where no single swap helps. So several medoids are drawn anew, and it descends again;
+    `share` is this search's part of the usual effort. With fewer rows than K, medoids repeat.
+    """
+    n = len(weights)
+    if n <= k:
+        return np.arange(k) % n
+    scratch = np.empty((2, n), np.int64), np.empty((2, n)), np.empty((pam_kernel.N_LOSS_LINES, k))
+    best = _complete(matrix, weights, np.empty(0, np.int64), k, generator)
+    least = pam_kernel.descend(matrix, weights, best, *scratch)
+    # With one medoid, every choice is a single swap away.
+    n_descents = int(share * np.clip(_ENTRIES // n**2, _LEAST_DESCENTS, _MOST_DESCENTS)) if k > 1 else 1
+    for _ in range(n_descents - 1):
+        n_moved = generator.integers(2, min(k, _MOST_MOVED) + 1)
+        medoids = _complete(matrix, weights, generator.permutation(best)[n_moved:], k, generator)
+        cost = pam_kernel.descend(matrix, weights, medoids, *scratch)
+        if cost < least * (1 - TIE):
+            best, least = medoids, cost
+    return np.sort(best)
+
+
+def _complete(
+    matrix: np.ndarray, weights: np.ndarray, kept: np.ndarray, k: int, generator: np.random.Generator
+) -> np.ndarray:
+    """Add distinct rows to `kept` until there are K, each drawn by what it costs so far."""
+    medoids = list(kept) or [draw(weights, 1, generator)[0]]
+    costs = matrix[medoids].min(axis=0)
+    while len(medoids) < k:
+        odds = weights * costs
+        odds[medoids] = 0
+        if not odds.any():
+            odds = np.isin(np.arange(len(weights)), medoids, invert=True).astype(float)
+        medoids.append(draw(odds, 1, generator)[0])
+        costs = np.minimum(costs, matrix[medoids[-1]])
+    return np.array(medoids, np.int64)

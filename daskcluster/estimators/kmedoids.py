@@ -1,0 +1,159 @@
+"""The K-medoids estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from daskcluster.algorithms.kmedoids.fitting import Settings, fit_kmedoids, plan_sample
+from daskcluster.algorithms.kmedoids.precomputed import UNDEFINED, check_matrix, fit_precomputed
+from daskcluster.algorithms.loop import Summarize
+from daskcluster.algorithms.sweep import Candidate
+from daskcluster.engine.mapping import RowFunction
+from daskcluster.engine.rows import Rows
+from daskcluster.errors import DaskclusterError
+from daskcluster.estimators.base import Grid
+from daskcluster.estimators.metrics import RULES, check_metric, learn_metric, restore_metric
+from daskcluster.estimators.parameters import AUTO, Rule, one_of, whole
+from daskcluster.estimators.partitioning import Partitioner
+from daskcluster.numerics.medoids import Medoids, PrecomputedMedoids
+
+
+class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partitioner):
+    """K rows that minimise the summed distance from every row to its nearest, fitted out of core.
+
+    FasterPAM searches several samples; the medoids that do best on all rows are then refined on all rows.
+
+    Args:
+        n_clusters: K.
+        metric: "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "canberra", "cosine" or
+            "mahalanobis". With "precomputed", `fit` takes a square matrix of dissimilarities, and the
+            other methods take each new row's dissimilarities to all training rows.
+        metric_params: Minkowski's exponents {"a": 3, "b": 2}, or {"p": 3} for both; Mahalanobis's inverse
+            covariance {"VI": matrix}, which is otherwise that of all rows.
+        sample_size: The rows in each sample. Time and memory grow with its square. "auto" is 2,000, or
+            ten for each cluster if that is more. Data with no more rows is searched whole.
+        max_iter: The most rounds of refinement on all rows, each of which is a pass.
+        random_state: The seed of samples and starts.
+        standardize: Measure distances, and so `inertia_`, between standardised rows.
+        missing: "drop" or "raise", for rows with a missing value.
+
+    Attributes:
+        cluster_centers_: The medoids' rows, in the input's units.
+        medoid_indices_: Their row numbers in the input, counting dropped rows too.
+        inertia_: The weighted sum of all rows' distances to their medoids.
+        labels_: An array for input in memory; a lazy Dask array for a path or a Dask collection.
+        n_iter_: The rounds of refinement. A search of the whole data counts as one.
+        history_: The inertia of all rows, after the search and after each round.
+        sweep_: A row of scores for each candidate.
+        n_passes_: The passes over all rows, reading included.
+    """
+
+    _method = "kmedoids"
+    _stored = ("cluster_centers_", "medoid_indices_", "inertia_", "n_iter_", "_metric")
+    _rules: ClassVar[Mapping[str, Rule]] = {
+        **RULES,
+        "n_clusters": whole(1),
+        "metric": RULES["metric"] | one_of(["precomputed"]),
+        "sample_size": whole(1) | AUTO,
+        "max_iter": whole(1),
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        metric: str = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        sample_size: int | str = "auto",
+        max_iter: int = 50,
+        random_state: Any = 0,
+        standardize: bool = False,
+        missing: str = "drop",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.metric_params = metric_params
+        self.sample_size = sample_size
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.standardize = standardize
+        self.missing = missing
+
+    def transform(self, X: Any) -> Any:
+        """Each row's (K,) distances to the medoids; NaN for a row with a missing value."""
+        return self._map(X, RowFunction(self._medoids().distances, shape=(self._n_features_out,)))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of the complete rows."""
+        return -self._ask(X, sample_weight, Summarize(self._medoids())).inertia
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if self.metric == "precomputed":
+            tags.input_tags.pairwise = tags.input_tags.positive_only = True
+            tags.input_tags.allow_nan = False
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_metric(self.metric, self.metric_params)
+        if self.metric == "precomputed" and self.standardize:
+            raise DaskclusterError(
+                'metric="precomputed" has no columns to standardize. Do that before computing the matrix.'
+            )
+        if self.metric == "precomputed" and self.sample_size != "auto":
+            raise DaskclusterError('metric="precomputed" searches the whole matrix. Leave sample_size out.')
+
+    def _fit_rows(self, rows: Rows, grid: Grid) -> Self:
+        if self.metric == "precomputed":
+            check_matrix(rows)
+            if len(grid.ks) > 1 and grid.criterion in UNDEFINED:
+                raise DaskclusterError(
+                    f'criterion={grid.criterion!r} needs coordinates, which metric="precomputed" does not '
+                    'give. Use criterion="silhouette" or "knee".'
+                )
+        return super()._fit_rows(rows, grid)
+
+    def _candidates(self, rows: Rows, grid: Grid, seed: int) -> list[Candidate]:
+        if self.metric == "precomputed":
+            self._metric: dict[str, Any] | None = None
+            return fit_precomputed(rows, grid.ks, seed)
+        wanted = None if isinstance(self.sample_size, str) else int(self.sample_size)
+        sample_size = plan_sample(rows, grid.ks, wanted)
+        self._metric = learn_metric(self.metric, self.metric_params, rows, self._scaling)
+        settings = Settings(restore_metric(self._metric), sample_size, self.max_iter, seed)
+        return fit_kmedoids(rows, grid.ks, settings)
+
+    def _adopt(self, best: Candidate, rows: Rows) -> None:
+        super()._adopt(best, rows)
+        self.cluster_centers_, self.medoid_indices_ = best.model.model.centres, best.model.model.indices
+        self.n_iter_ = max(1, len(best.history) - 1)
+
+    def _labeller(self) -> RowFunction:
+        return RowFunction(partial(_labels, self._medoids()), np.int64)
+
+    def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
+        described = super()._describe_clusters(best) | {"medoid_index": self.medoid_indices_}
+        if self._metric is None:
+            described["variance"] = np.full(self.cluster_centers_.shape, np.nan).tolist()
+        return described
+
+    def _medoids(self) -> Medoids | PrecomputedMedoids:
+        check_is_fitted(self)
+        if self._metric is None:
+            return PrecomputedMedoids(self.medoid_indices_)
+        return Medoids(self.cluster_centers_, restore_metric(self._metric))
+
+
+def _labels(medoids: Medoids | PrecomputedMedoids, block: np.ndarray) -> np.ndarray:
+    return medoids.classify(block)[0]

@@ -1,0 +1,108 @@
+"""Pricing a few challengers to the medoids on a block of rows, and picking the next ones from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskcluster.numerics.medoids import Medoids
+from daskcluster.numerics.shortlists import Shortlists
+
+#: Challengers of each of two kinds for each cluster: the rows nearest to its medoid, and to its mean.
+N_NEAR = 12
+#: The rows farthest from every medoid that may replace any of them.
+N_REMOTE = 4
+# The other medoids to which the rows of a removed one may go.
+_N_NEIGHBOURS = 4
+_SLICE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What some rows say about a `Challenge`."""
+
+    costs: np.ndarray  #: (K, 1 + C) of each cluster's rows: under its medoid, then under each rival
+    swaps: np.ndarray  #: (R, K) at most the change in inertia if a remote row replaced a medoid
+    counts: np.ndarray  #: (K,) summed weights
+    shifts: np.ndarray  #: (K, d) weighted sums of the rows less their medoid
+    near: Shortlists  #: each cluster's rows that are nearest to its medoid
+    central: Shortlists  #: and to its target
+    far: Shortlists  #: one list of the rows that are farthest from their medoids, by minus that distance
+
+    def merge(self, other: "Verdict") -> "Verdict":
+        """The verdict of both sets of rows."""
+        return Verdict(
+            self.costs + other.costs,
+            self.swaps + other.swaps,
+            self.counts + other.counts,
+            self.shifts + other.shifts,
+            self.near.merge(other.near),
+            self.central.merge(other.central),
+            self.far.merge(other.far),
+        )
+
+    @property
+    def inertia(self) -> float:
+        """The weighted sum of distances to the nearest medoid."""
+        return float(self.costs[:, 0].sum())
+
+
+@dataclass(frozen=True)
+class Challenge:
+    """Medoids, and rows of the input that might do better."""
+
+    medoids: Medoids
+    rivals: np.ndarray  #: (K, C, d) each may replace its own cluster's medoid
+    remote: np.ndarray  #: (R, d) each may replace any medoid
+    targets: np.ndarray  #: (K, d) points near which the next rivals are sought
+
+    @staticmethod
+    def opening(medoids: Medoids) -> "Challenge":
+        """With no challengers yet."""
+        k, d = medoids.centres.shape
+        return Challenge(medoids, np.empty((k, 0, d)), np.empty((0, d)), medoids.centres)
+
+    def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> Verdict:
+        """Each row meets the medoids, the remote rows and its own cluster's rivals only."""
+        centres, metric = self.medoids.centres, self.medoids.metric
+        (k, n_rivals, d), n_remote = self.rivals.shape, len(self.remote)
+        labels, distances = self.medoids.classify(block)
+        costs, swaps = np.zeros((k, 1 + n_rivals)), np.zeros((n_remote, k))
+        counts, shifts, to_target = np.zeros(k), np.zeros((k, d)), np.empty(len(block))
+        # NumPy sorts short integers by radix.
+        order = np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")
+        clusters = np.split(order, np.bincount(labels, minlength=k).cumsum()[:-1])
+        for label, members in enumerate(clusters):
+            if not len(members):
+                continue
+            references = np.vstack(
+                [self.targets[label], self.rivals[label], self.remote, self._neighbours(label)]
+            )
+            for start in range(0, len(members), _SLICE_ROWS):
+                some = members[start : start + _SLICE_ROWS]
+                values, own = block[some].astype(np.float64, copy=False), distances[some]
+                mass = np.ones(len(some)) if weights is None else weights[some]
+                target, rivals, remote, neighbours = np.split(
+                    metric.pairwise(references, values), np.cumsum([1, n_rivals, n_remote])
+                )
+                to_target[some] = target[0]
+                costs[label] += np.r_[own @ mass, rivals @ mass]
+                kept = np.minimum(remote, own)
+                swaps += ((kept - own) @ mass)[:, None]
+                swaps[:, label] += (np.minimum(remote, neighbours.min(axis=0, initial=np.inf)) - kept) @ mass
+                counts[label] += mass.sum()
+                shifts[label] += mass @ (values - centres[label])
+        n_far = max(N_REMOTE, k - len(np.unique(centres, axis=0)))
+        return Verdict(
+            costs,
+            swaps,
+            counts,
+            shifts,
+            Shortlists.of(block, distances, labels, (k, N_NEAR)),
+            Shortlists.of(block, to_target, labels, (k, N_NEAR)),
+            Shortlists.of(block, -distances, np.zeros_like(labels), (1, n_far)),
+        )
+
+    def _neighbours(self, label: int) -> np.ndarray:
+        centres = self.medoids.centres
+        ranked = np.argsort(self.medoids.distances(centres[label : label + 1])[0], kind="stable")
+        return centres[ranked[ranked != label][:_N_NEIGHBOURS]]
