@@ -1,0 +1,1 @@
+"""Hierarchical clustering: build the tree on a sample, cut it, and assign all other rows."""

@@ -1,0 +1,166 @@
+"""The agglomerative clustering estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from daskcluster.algorithms.linkage.assignment import Assignment
+from daskcluster.algorithms.linkage.fitting import Settings, fit_linkage
+from daskcluster.algorithms.linkage.memory import check_sample_fits
+from daskcluster.algorithms.linkage.tree import LINKAGES
+from daskcluster.algorithms.sweep import Candidate
+from daskcluster.engine.mapping import RowFunction
+from daskcluster.engine.rows import Rows
+from daskcluster.engine.sampling import Sample
+from daskcluster.errors import DaskclusterError
+from daskcluster.estimators import metrics
+from daskcluster.estimators.base import Grid
+from daskcluster.estimators.parameters import AMOUNT, NONE, Rule, one_of, whole
+from daskcluster.estimators.partitioning import Partitioner
+from daskcluster.store.record import ModelRecord
+
+_SAMPLE_SIZE = 10_000
+_EUCLIDEAN = ({"name": "euclidean"}, {"name": "minkowski", "a": 2, "b": 2})
+
+
+class AgglomerativeClustering(Partitioner):
+    """Hierarchical clustering of a sample, extended to all rows. It is exact when the data fits the sample.
+
+    A row of the sample is in the cluster that the tree gives it. With Ward, and with complete linkage of
+    Euclidean distances, any other row joins the cluster whose sampled rows have the nearest mean.
+    Otherwise it joins that of the nearest sampled row.
+
+    Args:
+        n_clusters: K, or None with `distance_threshold`.
+        linkage: "ward", "single", "complete" or "average".
+        metric: "euclidean", which Ward needs, "sqeuclidean", "manhattan", "chebyshev", "minkowski",
+            "canberra", "cosine" or "mahalanobis".
+        metric_params: Minkowski's exponents `a` and `b`, or `p` for both; Mahalanobis's inverse
+            covariance `VI`, by default that of the data.
+        distance_threshold: Cut the tree here: clusters this far apart, or farther, stay separate.
+        sample_size: The most leaves of the tree. Its time and memory grow with the square.
+        random_state: The seed of the sample.
+        standardize: Measure distances between standardised rows.
+        missing: "drop" or "raise", for rows with a missing value.
+
+    Attributes:
+        n_clusters_: The number of clusters at the cut.
+        sample_indices_: The input's row number of each leaf, ascending.
+        linkage_matrix_: The sample's tree, in SciPy's form.
+        cluster_centers_: The means of all rows in each cluster.
+        inertia_: The weighted sum of squared Euclidean distances to those means.
+        sweep_: A row of scores for each candidate.
+        n_passes_: The passes over all rows, reading included.
+    """
+
+    _method = "linkage"
+    _stored = ("n_clusters_", "cluster_centers_", "inertia_", "sample_indices_", "linkage_matrix_")
+    _rules: ClassVar[Mapping[str, Rule]] = {
+        "n_clusters": whole(1) | NONE,
+        "linkage": one_of(LINKAGES),
+        **metrics.RULES,
+        "distance_threshold": AMOUNT | NONE,
+        "sample_size": whole(1),
+    }
+
+    def __init__(
+        self,
+        n_clusters: int | None = 2,
+        *,
+        linkage: str = "ward",
+        metric: str = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        distance_threshold: float | None = None,
+        sample_size: int = _SAMPLE_SIZE,
+        random_state: Any = 0,
+        standardize: bool = False,
+        missing: str = "drop",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.linkage = linkage
+        self.metric = metric
+        self.metric_params = metric_params
+        self.distance_threshold = distance_threshold
+        self.sample_size = sample_size
+        self.random_state = random_state
+        self.standardize = standardize
+        self.missing = missing
+
+    @property
+    def children_(self) -> np.ndarray:
+        """The two nodes of each merge. With n leaves, merge i makes node n + i."""
+        return self.linkage_matrix_[:, :2].astype(np.intp)
+
+    @property
+    def distances_(self) -> np.ndarray:
+        """The height of each merge."""
+        return self.linkage_matrix_[:, 2]
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if (self.n_clusters is None) == (self.distance_threshold is None):
+            raise DaskclusterError(
+                "The tree is cut at a number of clusters or at a height, so exactly one of n_clusters (k) "
+                f"and distance_threshold must be None, not {self.n_clusters} and {self.distance_threshold}."
+            )
+        distance = metrics.check_metric(self.metric, self.metric_params)
+        if self.linkage == "ward" and distance not in _EUCLIDEAN:
+            raise DaskclusterError(
+                f"Ward linkage cannot use metric={self.metric!r}: it minimises sums of squares about means, "
+                'which are Euclidean. Leave the metric out, or use linkage="average", "complete" or "single".'
+            )
+        # Little data needs little memory, so the default waits until the rows are counted.
+        if self.sample_size > _SAMPLE_SIZE:
+            check_sample_fits(int(self.sample_size), self.linkage)
+
+    def _candidates(self, rows: Rows, grid: Grid, seed: int) -> list[Candidate]:
+        self._metric = metrics.learn_metric(self.metric, self.metric_params, rows, self._scaling)
+        compact = self.linkage in ("ward", "complete")
+        self._by_mean = compact and metrics.check_metric(self.metric, self.metric_params) in _EUCLIDEAN
+        settings = Settings(
+            linkage=self.linkage,
+            metric=metrics.restore_metric(self._metric),
+            by_mean=self._by_mean,
+            height=self.distance_threshold,
+            sample_size=int(self.sample_size),
+            scale=self._scale(len(rows.columns)),
+            seed=seed,
+        )
+        return fit_linkage(rows, grid.ks, settings)
+
+    def _adopt(self, best: Candidate, rows: Rows) -> None:
+        super()._adopt(best, rows)
+        hierarchy = best.model.model
+        self._sample, self.linkage_matrix_ = hierarchy.sample, hierarchy.tree
+        self.sample_indices_ = hierarchy.sample.row_numbers
+        self.n_clusters_, self.cluster_centers_ = best.scores["k"], best.model.moments.means
+
+    def _labeller(self) -> RowFunction:
+        metric = metrics.restore_metric(self._metric)
+        rule = Assignment.of(self._sample, self.linkage_matrix_, [self.n_clusters_], metric, self._by_mean)
+        return RowFunction(rule.label, np.int64)
+
+    def _record(self) -> ModelRecord:
+        record = super()._record()
+        rule = {
+            "metric": self._metric,
+            "by_mean": self._by_mean,
+            "sample_rows": self._sample.values.tolist(),
+            "sample_weights": self._sample.weights.tolist(),
+        }
+        return replace(record, fitted=record.fitted | rule)
+
+    @classmethod
+    def _restore(cls, record: ModelRecord) -> Self:
+        model, fitted = super()._restore(record), record.fitted
+        # JSON forgets the width of a tree with no merges.
+        model.linkage_matrix_ = model.linkage_matrix_.reshape(-1, 4)
+        model._metric, model._by_mean = fitted["metric"], fitted["by_mean"]
+        model._sample = Sample(
+            np.array(fitted["sample_rows"]), np.array(fitted["sample_weights"]), model.sample_indices_
+        )
+        return model
