@@ -82,7 +82,8 @@ def restore_metric(state: Mapping[str, Any]) -> Metric:
     """The distance that `learn_metric` described."""
     arrays = {key: np.array(state[key], float) for key in ("scale", "offset", "whitening") if state.get(key)}
     exponents = {key: state[key] for key in ("a", "b") if key in state}
-    return Metric(**(_FORMS[state["name"]] | exponents | arrays))
+    fields: dict[str, Any] = {**_FORMS[state["name"]], **exponents, **arrays}
+    return Metric(**fields)
 
 
 def _exponents(params: Mapping[str, Any]) -> dict[str, float]:

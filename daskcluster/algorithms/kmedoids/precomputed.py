@@ -27,15 +27,15 @@ _N_COPIES = 3
 def check_matrix(rows: Rows) -> None:
     """Refuse what the first pass shows to be no matrix of dissimilarities, or too large a one."""
     n, n_columns = rows.survey.n_input, len(rows.columns)
-    if n != n_columns:
-        raise DaskclusterError(
-            f'metric="precomputed" needs a square matrix of dissimilarities, not one of shape ({n}, '
-            f"{n_columns}). For rows of coordinates, name a distance instead."
-        )
     if n_gaps := int(rows.survey.gaps.sum()):
         raise DaskclusterError(
             f'metric="precomputed" needs every dissimilarity, but has {n_gaps:,} missing (NaN). Fill them, '
             "or remove those objects' rows and columns."
+        )
+    if n != n_columns:
+        raise DaskclusterError(
+            f'metric="precomputed" needs a square matrix of dissimilarities, not one of shape ({n}, '
+            f"{n_columns}). For rows of coordinates, name a distance instead."
         )
     if n > (most := largest_matrix(_N_COPIES)):
         raise DaskclusterError(
