@@ -61,13 +61,14 @@ def fit(
     config
         A job's YAML file. Flags override it.
     method
-        The clustering method. Default: gmm, a Gaussian mixture.
+        gmm (default; a Gaussian mixture), kmeans, minibatch, kmedoids or linkage.
     columns
         The columns to cluster, as a,b,c. Default: the numeric ones.
     weights
         A column of row weights.
     criterion
-        What picks a sweep's best model: bic (default), aic, icl or knee.
+        What picks a sweep's best model: bic (default), aic or knee; icl for gmm; silhouette,
+        calinski_harabasz, davies_bouldin or inertia for the other methods.
     covariance_type
         full (default), tied, diag or spherical; several, as full,diag, make a sweep.
     standardize

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from daskcluster.engine.blocks import Chunk
+from daskcluster.engine.chunks import Chunk
 from daskcluster.engine.rows import Mergeable, Rows
 from daskcluster.engine.sampling import Sample
 

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 
 import pyarrow as pa
@@ -46,13 +47,19 @@ class FilePart:
         keep = [name for name in selection.keep if name not in self.key_types]
         max_rows = batch_rows(len(selection.numeric) + len(selection.keep))
         for segment in self.segments:
-            for numbers, kept in self.reader.read(segment, numeric, keep, max_rows):
-                yield to_batch(
-                    self._with_keys(numbers, segment.file, selection.numeric),
-                    self._with_keys(kept, segment.file, selection.keep),
-                    selection,
-                    segment.file.name,
-                )
+            try:
+                for numbers, kept in self.reader.read(segment, numeric, keep, max_rows):
+                    yield to_batch(
+                        self._with_keys(numbers, segment.file, selection.numeric),
+                        self._with_keys(kept, segment.file, selection.keep),
+                        selection,
+                        segment.file.name,
+                    )
+            except (DaskclusterError, FileNotFoundError):
+                # A file that is being replaced looks damaged, but that is not the cause.
+                segment.file.verify()
+                raise
+            segment.file.verify()
 
     def _with_keys(self, table: pa.Table, file: File, wanted: Sequence[str]) -> pa.Table:
         for name, data_type in self.key_types.items():
@@ -87,8 +94,20 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     parts = tuple(FilePart(reader, segments, selection, key_types, complete) for segments in plan)
     lengths = tuple(map(_length, plan))
     return Source(
-        parts, lengths, selection.columns, named=True, dtype=selection.dtype, lazy=True, files=stamps
+        parts,
+        lengths,
+        selection.columns,
+        named=True,
+        dtype=selection.dtype,
+        lazy=True,
+        files=stamps,
+        verify=partial(_verify, files),
     )
+
+
+def _verify(files: Sequence[File]) -> None:
+    with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
+        list(pool.map(File.verify, files))
 
 
 def _list(location: str, options: ReadOptions) -> list[File]:

@@ -13,6 +13,7 @@ import fsspec
 
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.source import FileStamp
+from daskcluster.errors import DaskclusterError
 
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -30,6 +31,19 @@ class File:
     def name(self) -> str:
         """The path to show in messages."""
         return self.stamp.path
+
+    def verify(self) -> None:
+        """Raise an error unless the file is still as it was listed."""
+        self.filesystem.invalidate_cache(self.path)
+        try:
+            unchanged = _file(self.filesystem, self.path, self.filesystem.info(self.path)).stamp == self.stamp
+        except FileNotFoundError:
+            unchanged = False
+        if not unchanged:
+            raise DaskclusterError(
+                f"{self.name} was changed or removed during the run, so its rows may be a mix of old and "
+                "new. Run again once nothing is writing to the input."
+            )
 
     @property
     def partition_keys(self) -> dict[str, str | None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -62,3 +62,10 @@ class Source:
     lazy: bool  #: a path or a Dask collection, so results for its rows are Dask arrays
     files: tuple[FileStamp, ...] = ()
     weights_column: str | None = None  #: for messages
+    #: raises an error if a file is no longer as it was listed
+    verify: Callable[[], None] | None = None
+
+    @property
+    def length(self) -> int | None:
+        """The number of rows, where that is known without reading."""
+        return None if None in self.lengths else sum(filter(None, self.lengths))

@@ -1,16 +1,20 @@
 """All rows of an input, read once, and the passes over them."""
 
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import accumulate, chain
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
+import dask
 import numpy as np
+from dask.utils import parse_bytes
 
 from daskcluster.data.opening import Columns, open_source
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.source import Source
-from daskcluster.engine.blocks import Block, Chunk, load_block
+from daskcluster.engine.blocks import Block, Reading
+from daskcluster.engine.chunks import Chunk
 from daskcluster.engine.mapping import on_parts
 from daskcluster.engine.progress import Listener, Progress
 from daskcluster.engine.sampling import Sample, draw_marks, gather
@@ -30,18 +34,36 @@ class Mergeable(Protocol):
 Question = Callable[[Chunk], Mergeable]
 
 
+class Journal(Protocol):
+    """Keeps answers, so that a fit that is run again need not work them out again."""
+
+    def digest(self, value: Any) -> str:
+        """What stands for a large value in later questions."""
+
+    def remember(self, question: Any, answer: Callable[[], Any]) -> Any:
+        """The kept answer to `question`, or else that of `answer()`."""
+
+
 class Rows:
     """Reading is the first pass. `close`, or leaving a `with`, frees the rows."""
 
     def __init__(
-        self, source: Source, scheduler: Scheduler, missing: str = "drop", listener: Listener | None = None
+        self,
+        source: Source,
+        scheduler: Scheduler,
+        missing: str = "drop",
+        listener: Listener | None = None,
+        reused: bool = True,
     ) -> None:
+        """`reused` says whether several passes will follow, so that a cache on disk pays."""
         self.source, self.columns = source, source.columns
         self.listener = listener
         self.n_passes = 0
         self._scheduler = scheduler
-        self._shared: list[Held] = []
-        self._blocks = self._read(source, missing)
+        self.journal: Journal | None = None
+        #: each shared value, and what stands for it in the journal
+        self._shared: dict[Held, str | None] = {}
+        self._blocks = self._read(source, missing, reused)
         self.n_passes = 1
         try:
             surveys = scheduler.map(_survey_of, [(block,) for block in self._blocks])
@@ -50,7 +72,11 @@ class Rows:
         except BaseException:
             self.close()
             raise
-        self._starts = [0, *accumulate(survey.n_input for survey in surveys)]
+        starts = accumulate((survey.n_input for survey in surveys), initial=0)
+        self._places = [
+            _Place(start, survey.n_rows, survey.mean[0], survey.deviation[0])
+            for start, survey in zip(starts, surveys, strict=False)
+        ]
         self._weight_edges = np.cumsum([0, *(survey.total_weight for survey in surveys)])
         self._occupied = [index for index, survey in enumerate(surveys) if survey.n_rows]
 
@@ -71,8 +97,8 @@ class Rows:
 
     def ask(self, questions: Sequence[Question]) -> list[Any]:
         """Make one pass, shared by all `questions`, and return the merged answer to each."""
-        calls = [(self._blocks[index], self._starts[index], questions) for index in self._occupied]
-        answers = self._scheduler.map_reduce(_answer, calls, _merge)
+        calls = [(self._blocks[index], self._places[index], questions) for index in self._occupied]
+        answers = self._remember(questions, partial(self._scheduler.map_reduce, _answer, calls, _merge))
         self.n_passes += 1
         return answers
 
@@ -83,22 +109,31 @@ class Rows:
             marks = draw_marks(self.total_weight, size, generator)
             pieces = np.split(marks, np.searchsorted(marks, self._weight_edges[1:-1]))
             shares = [piece - edge for piece, edge in zip(pieces, self._weight_edges, strict=False)]
-        calls = [(self._blocks[index], self._starts[index], shares[index]) for index in self._occupied]
+        calls = [(self._blocks[index], self._places[index], shares[index]) for index in self._occupied]
         return Sample.join(chain.from_iterable(self._scheduler.map(_gather, calls)))
 
     def share(self, value: Any) -> Held:
         """Send a value once, to be an argument of many `map` calls."""
-        self._shared.append(self._scheduler.share(value))
-        return self._shared[-1]
+        held = self._scheduler.share(value)
+        self._shared[held] = self.journal.digest(value) if self.journal else None
+        return held
 
     def unshare(self, held: Held) -> None:
         """Free a shared value before the rows are closed."""
-        self._shared.remove(held)
+        del self._shared[held]
         self._scheduler.release([held])
 
     def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
         """Spread work on samples over the threads or workers: `function(*call)` for each call."""
-        return self._scheduler.map(function, calls) if calls else []
+        if not calls:
+            return []
+        question = [
+            [self._shared[item] if isinstance(item, Held) else item for item in call] for call in calls
+        ]
+        return self._remember((function, question), partial(self._scheduler.map, function, calls))
+
+    def _remember(self, question: Any, answer: Callable[[], Any]) -> Any:
+        return self.journal.remember(question, answer) if self.journal else answer()
 
     def report(self, stage: str, done: int, total: int) -> None:
         """Tell the listener, if there is one."""
@@ -108,7 +143,7 @@ class Rows:
     def close(self) -> None:
         """Free the rows."""
         self._scheduler.release([*self._blocks, *self._shared])
-        self._blocks, self._shared = [], []
+        self._blocks, self._shared = [], {}
 
     def __enter__(self) -> Self:
         return self
@@ -116,8 +151,19 @@ class Rows:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _read(self, source: Source, missing: str) -> list[Held]:
-        recipes = on_parts(partial(load_block, source.columns, source.weights_column, missing), source)
+    def _read(self, source: Source, missing: str, reused: bool) -> list[Held]:
+        budget = dask.config.get("daskcluster.memory", None)
+        reading = Reading(
+            fit=uuid.uuid4().hex,
+            columns=source.columns,
+            weights_column=source.weights_column,
+            missing=missing,
+            lazy=source.lazy,
+            reused=reused,
+            budget=None if budget is None else parse_bytes(budget),
+            folder=None if self._scheduler.client else dask.config.get("temporary-directory", None),
+        )
+        recipes = on_parts(partial(Block, reading), source)
         self.report("reading", 0, len(recipes))
         return self._scheduler.hold(recipes, lambda done: self.report("reading", done, len(recipes)))
 
@@ -158,8 +204,12 @@ def load(
     missing: str = "drop",
     options: ReadOptions | None = None,
     listener: Listener | None = None,
+    admit: Callable[[Source, Scheduler], None] | None = None,
 ) -> Rows:
-    """Read `data` once, onto the current Dask client or else for Dask's threads."""
+    """Read `data` once, onto the current Dask client or else for Dask's threads.
+
+    `admit` may refuse the job once the columns are known, before any row is read.
+    """
     scheduler = Scheduler()
     source = open_source(
         data,
@@ -168,6 +218,8 @@ def load(
         options=options or ReadOptions(),
         parallelism=scheduler.parallelism,
     )
+    if admit:
+        admit(source, scheduler)
     return Rows(source, scheduler, missing, listener)
 
 
@@ -175,13 +227,32 @@ def _survey_of(block: Block) -> Survey:
     return block.survey
 
 
-def _answer(block: Block, start: int, questions: Sequence[Question]) -> list[Any]:
-    return reduce(_merge, ([question(chunk) for question in questions] for chunk in block.chunks(start)))
+class _Place(NamedTuple):
+    """Where a block lies in the input, and what it held when it was first read."""
+
+    start: int
+    n_rows: int
+    mean: float
+    deviation: float
+
+    def chunks(self, block: Block) -> Iterator[Chunk]:
+        """Dask computes a lost block again, and a collection may then give other rows."""
+        survey, margin = block.survey, 1e-9 * (self.deviation + abs(self.mean))
+        if survey.n_rows != self.n_rows or abs(survey.mean[0] - self.mean) > margin:
+            raise DaskclusterError(
+                "The input changed during the fit: part of it had to be computed again, and gave other "
+                "rows. Write it to files that stay as they are, and fit those."
+            )
+        return block.chunks(self.start)
+
+
+def _answer(block: Block, place: _Place, questions: Sequence[Question]) -> list[Any]:
+    return reduce(_merge, ([question(chunk) for question in questions] for chunk in place.chunks(block)))
 
 
 def _merge(*answers: list[Any]) -> list[Any]:
     return [reduce(lambda left, right: left.merge(right), same) for same in zip(*answers, strict=True)]
 
 
-def _gather(block: Block, start: int, marks: np.ndarray | None) -> list[Sample]:
-    return gather(block.chunks(start), marks)
+def _gather(block: Block, place: _Place, marks: np.ndarray | None) -> list[Sample]:
+    return gather(place.chunks(block), marks)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskcluster.engine.blocks import Chunk
+from daskcluster.engine.chunks import Chunk
 
 
 @dataclass(frozen=True)

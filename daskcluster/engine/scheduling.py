@@ -13,7 +13,9 @@ from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
+from daskcluster.engine.memory import process_limit
 from daskcluster.engine.threads import one_blas_thread
+from daskcluster.engine.waiting import completions
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -55,6 +57,13 @@ class Scheduler:
             return dask.config.get("num_workers", None) or CPU_COUNT
         return max(1, sum(self.client.nthreads().values()))
 
+    def task_memory(self, n_tasks: int | None = None) -> float:
+        """The least memory that a task has, when `n_tasks` or else all threads run side by side."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values() if self.client else ()
+        limits = [(w["memory_limit"], w["nthreads"]) for w in workers if w["memory_limit"]]
+        limits = limits or [(process_limit(), self.parallelism)]
+        return min(limit / min(threads, n_tasks or threads) for limit, threads in limits)
+
     def hold(self, recipes: Sequence[Delayed], on_done: Callable[[int], None] | None = None) -> list[Held]:
         """Compute and keep the results. A cluster keeps the recipes too, and redoes a lost worker's."""
         keys, finished = {recipe.key for recipe in recipes}, set()
@@ -68,14 +77,10 @@ class Scheduler:
             # Callbacks given to one computation stay out of other threads' computations.
             callbacks = [Callback(posttask=note)._callback]
             return list(map(Held, dask.compute(*recipes, scheduler=self._get, callbacks=callbacks)))
-        from distributed import as_completed
-
         with dask.config.set(_QUIET):
             futures = self.client.compute(list(recipes))
         try:
-            for future in as_completed(futures):
-                if future.status != "finished":
-                    future.result()
+            for future in completions(self.client, futures):
                 note(future.key)
         except BaseException:
             self.client.cancel(futures)
@@ -133,6 +138,8 @@ class Scheduler:
         with dask.config.set(_QUIET):
             futures: list[Future] = self.client.get(graph, keys, sync=False)
         try:
+            for _ in completions(self.client, futures):
+                pass
             return self.client.gather(futures)
         finally:
             for future in futures:

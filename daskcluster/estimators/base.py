@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import dask
@@ -22,6 +23,7 @@ from daskcluster.data.columns import abridge, default_names
 from daskcluster.data.opening import open_source
 from daskcluster.data.source import Source
 from daskcluster.engine.mapping import RowFunction, map_rows
+from daskcluster.engine.memory import SMALL_BYTES, USABLE_SHARE
 from daskcluster.engine.rows import Rows, load
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
@@ -29,6 +31,9 @@ from daskcluster.errors import DaskclusterError, DaskclusterWarning, warn
 from daskcluster.estimators import parameters
 from daskcluster.store.model_files import write_model
 from daskcluster.store.record import ModelRecord
+
+# Parameters in three forms, a chunk's sums, the block's, and the inputs of a merge in the tree.
+_STATISTICS_COPIES = 24
 
 
 class UnconvergedWarning(DaskclusterWarning, ConvergenceWarning):
@@ -63,10 +68,10 @@ class Clusterer(BaseEstimator, ABC):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to anything that `daskcluster.fit` takes. `sample_weight` is an array or a column's name."""
         self._check_parameters()
-        with load(X, weights=sample_weight, missing=self.missing) as rows:
-            variants = (getattr(self, self._variant),) if self._variant else ()
-            k = getattr(self, self._k_name)
-            return self._fit_rows(rows, Grid(() if k is None else (k,), variants))
+        k, variants = getattr(self, self._k_name), (getattr(self, self._variant),) if self._variant else ()
+        grid = Grid(() if k is None else (k,), variants)
+        with load(X, weights=sample_weight, missing=self.missing, admit=partial(self._admit, grid)) as rows:
+            return self._fit_rows(rows, grid)
 
     def predict(self, X: Any) -> Any:
         """Each row's cluster, or -1 for a row with a missing value.
@@ -108,11 +113,29 @@ class Clusterer(BaseEstimator, ABC):
     def _check_parameters(self) -> None:
         parameters.check(self.get_params(), {**parameters.SHARED_RULES, **self._rules})
 
+    def _n_statistics(self, grid: Grid, n_columns: int) -> int:
+        """The numbers that one block yields in a pass, over all candidates."""
+        return 2 * sum(grid.ks) * n_columns
+
+    def _admit(self, grid: Grid, source: Source, scheduler: Scheduler) -> None:
+        """Refuse a job that cannot fit in memory, before its rows are read."""
+        size = 8 * self._n_statistics(grid, len(source.columns))
+        needed = _STATISTICS_COPIES * size
+        if needed > SMALL_BYTES and needed > (spare := USABLE_SHARE * scheduler.task_memory()):
+            raise DaskclusterError(
+                f"With {len(source.columns):,} columns and K={abridge(map(str, grid.ks))}, the statistics "
+                f"take {size / 1e9:,.2f} GB, and a task needs {needed / 1e9:,.2f} GB of memory for its "
+                f"copies of them; it has {spare / 1e9:,.2f} GB. Use fewer columns, fewer or smaller K"
+                f"""{', covariance_type="diag"' if self._variant else ""}, or more memory for each thread."""
+            )
+
     def _fit_rows(self, rows: Rows, grid: Grid) -> Self:
         self._meet(rows, grid)
         seed = parameters.seed_from(self.random_state)
         with one_blas_thread():
             candidates = self._candidates(rows, grid, seed)
+        if rows.source.verify:
+            rows.source.verify()
         return self._conclude(rows, grid, candidates, seed)
 
     def _meet(self, rows: Rows, grid: Grid) -> None:
@@ -164,7 +187,7 @@ class Clusterer(BaseEstimator, ABC):
         if late and (max_iter := self.get_params().get("max_iter")):
             self._notes.append(
                 f"The fit did not converge within max_iter={max_iter} for K={abridge(map(str, late))}. "
-                "Raise max_iter or tol."
+                "Raise max_iter."
             )
             warn(self._notes[-1], UnconvergedWarning)
 
@@ -204,7 +227,9 @@ class Clusterer(BaseEstimator, ABC):
     def _ask(self, data: Any, weights: Any, question: Any) -> Any:
         """One answer over the usable rows of other data."""
         scheduler = Scheduler()
-        with Rows(self._open(data, scheduler, weights=weights), scheduler, self.missing) as rows:
+        with Rows(
+            self._open(data, scheduler, weights=weights), scheduler, self.missing, reused=False
+        ) as rows:
             if rows.n_dropped:
                 warn(rows.describe_dropped())
             return rows.ask([question])[0]

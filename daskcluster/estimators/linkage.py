@@ -13,9 +13,11 @@ from daskcluster.algorithms.linkage.fitting import Settings, fit_linkage
 from daskcluster.algorithms.linkage.memory import check_sample_fits
 from daskcluster.algorithms.linkage.tree import LINKAGES
 from daskcluster.algorithms.sweep import Candidate
+from daskcluster.data.source import Source
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
+from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators import metrics
 from daskcluster.estimators.base import Grid
@@ -113,8 +115,13 @@ class AgglomerativeClustering(Partitioner):
                 f"Ward linkage cannot use metric={self.metric!r}: it minimises sums of squares about means, "
                 'which are Euclidean. Leave the metric out, or use linkage="average", "complete" or "single".'
             )
-        # Little data needs little memory, so the default waits until the rows are counted.
-        if self.sample_size > _SAMPLE_SIZE:
+
+    def _admit(self, grid: Grid, source: Source, scheduler: Scheduler) -> None:
+        super()._admit(grid, source, scheduler)
+        # Where the rows are not yet counted, the default waits until they are.
+        if source.length is not None:
+            check_sample_fits(min(int(self.sample_size), source.length), self.linkage)
+        elif self.sample_size > _SAMPLE_SIZE:
             check_sample_fits(int(self.sample_size), self.linkage)
 
     def _candidates(self, rows: Rows, grid: Grid, seed: int) -> list[Candidate]:

@@ -8,7 +8,9 @@ from typing import Any
 
 from sklearn.base import clone
 
+from daskcluster.data.source import Source
 from daskcluster.engine.rows import Rows
+from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.base import Clusterer, Grid
 from daskcluster.estimators.kmeans import KMeans
@@ -36,6 +38,10 @@ class Plan:
     def is_sweep(self) -> bool:
         """Whether there are several candidates."""
         return len(self.grid.ks) > 1 or len(self.grid.variants) > 1
+
+    def admit(self, source: Source, scheduler: Scheduler) -> None:
+        """Refuse a job that cannot fit in memory, before its rows are read."""
+        self.estimator._admit(self.grid, source, scheduler)
 
     def fit(self, rows: Rows) -> Clusterer:
         """Fit every candidate, and return the best."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.engine.blocks import Chunk
+from daskcluster.engine.chunks import Chunk
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.parameters import NONE, Rule, one_of, shaped

@@ -174,6 +174,10 @@ class GaussianMixture(DensityMixin, Clusterer):
         factors = self.precisions_cholesky_
         return factors**2 if FAMILIES[self.covariance_type].diagonal else factors @ factors.swapaxes(-1, -2)
 
+    def _n_statistics(self, grid: Grid, n_columns: int) -> int:
+        widths = (2 if FAMILIES[name].diagonal else n_columns + 1 for name in grid.variants)
+        return sum(grid.ks) * n_columns * sum(widths)
+
     def _candidates(self, rows: Rows, grid: Grid, seed: int) -> list[Candidate]:
         unit = self._scale(len(rows.columns)) ** 2
         kinds = _AUTO_STARTS if self.init_params == "auto" else (self.init_params,)

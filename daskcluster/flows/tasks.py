@@ -32,16 +32,15 @@ def load(config: JobConfig) -> Rows:
 @task(cache_policy=NO_CACHE, persist_result=False)
 def fit(rows: Rows, config: JobConfig) -> Any:
     """Fit the one model that `config` describes, and return the estimator."""
-    plan = stages.plan(config)
-    if plan.is_sweep:
+    if stages.plan(config).is_sweep:
         raise DaskclusterError("The config lists several candidates. Use the sweep task, or give one k.")
-    return _logged(plan.fit(rows))
+    return _logged(stages.fit(rows, config))
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
 def sweep(rows: Rows, config: JobConfig) -> Any:
     """Fit every candidate, attach their scores to the run as a table, and return the best estimator."""
-    model = _logged(stages.plan(config).fit(rows))
+    model = _logged(stages.fit(rows, config))
     artifacts.attach_sweep(model.sweep_, config.criterion)
     return model
 

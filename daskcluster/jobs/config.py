@@ -95,6 +95,10 @@ class JobConfig(Section):
     parameters: dict[str, Any] = Field(
         default_factory=dict, description="Other arguments of the estimator, such as max_iter or tol."
     )
+    checkpoint: bool | _Path = Field(
+        default=True,
+        description="Where a killed job resumes from: true (the output), a folder or URL, or false.",
+    )
     cluster: ClusterConfig = Field(default=ClusterConfig(), description="Where the job runs.")
 
     @field_validator("parameters")

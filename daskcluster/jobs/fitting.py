@@ -40,5 +40,5 @@ def fit(
     """
     settings = {"standardize": standardize, "missing": missing, "random_state": random_state}
     plan = build(method, k, criterion=criterion, **settings, **estimator_parameters)
-    with load(data, columns=columns, weights=weights, missing=missing) as rows:
+    with load(data, columns=columns, weights=weights, missing=missing, admit=plan.admit) as rows:
         return plan.fit(rows)

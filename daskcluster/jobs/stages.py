@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING, Any
 
+from daskcluster.data.source import FileStamp
 from daskcluster.engine import rows as engine_rows
 from daskcluster.estimators import methods
+from daskcluster.jobs.identity import open_checkpoint
 from daskcluster.store import runs
 
 if TYPE_CHECKING:
@@ -39,18 +42,37 @@ def prepare(config: JobConfig) -> methods.Plan:
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
     return engine_rows.load(
-        config.data, columns=config.columns, weights=config.weights, missing=config.missing, listener=listener
+        config.data,
+        columns=config.columns,
+        weights=config.weights,
+        missing=config.missing,
+        listener=listener,
+        admit=plan(config).admit,
     )
+
+
+def fit(rows: Rows, config: JobConfig) -> Any:
+    """Fit every candidate, resuming from the job's checkpoint, and return the best estimator."""
+    rows.journal = checkpoint = open_checkpoint(config, rows.source.files) if config.checkpoint else None
+    if checkpoint and checkpoint.n_steps:
+        logging.getLogger("daskcluster").warning(
+            "Resuming from a checkpoint of %s steps.", checkpoint.n_steps
+        )
+    return plan(config).fit(rows)
 
 
 def write(model: Any, config: JobConfig) -> str:
     """Publish a fitted estimator as a new run, and return the run's folder."""
-    return runs.publish(model._record(), config.output)
+    record = model._record()
+    folder = runs.publish(record, config.output)
+    if config.checkpoint:
+        open_checkpoint(config, [FileStamp(**stamp) for stamp in record.provenance["files"]]).discard()
+    return folder
 
 
 def run_job(config: JobConfig, listener: Listener | None = None) -> str:
     """Run every stage, and return the run's folder."""
-    checked = prepare(config)
+    prepare(config)
     with config.cluster.open(), load(config, listener) as rows:
-        model = checked.fit(rows)
+        model = fit(rows, config)
     return write(model, config)

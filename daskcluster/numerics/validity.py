@@ -50,8 +50,13 @@ def davies_bouldin(moments: Moments, values: np.ndarray, weights: np.ndarray, la
     if used.sum() < 2:
         return math.nan
     radii, means = (ratios * np.sqrt(moments.covariances.sum(axis=1)))[used], moments.means[used]
-    gaps = euclidean(np.ones(means.shape[1])).pairwise(means, means)
-    return float(((radii[:, None] + radii) / np.where(gaps > 0, gaps, np.inf)).max(axis=1).mean())
+    worst = []
+    for start in range(0, len(means), _SLICE):
+        gaps = euclidean(np.ones(means.shape[1])).pairwise(means[start : start + _SLICE], means)
+        worst.append(
+            ((radii[start : start + _SLICE, None] + radii) / np.where(gaps > 0, gaps, np.inf)).max(axis=1)
+        )
+    return float(np.concatenate(worst).mean())
 
 
 def silhouettes(

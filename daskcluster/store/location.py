@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -71,6 +72,26 @@ class Location:
     def remove(self) -> None:
         with suppress(FileNotFoundError):
             self.fs.rm_file(self.path)
+
+    def names(self) -> list[str]:
+        """What the folder holds; nothing if there is no such folder."""
+        try:
+            return sorted(path.rstrip("/").rpartition("/")[2] for path in self.fs.ls(self.path, detail=False))
+        except FileNotFoundError:
+            return []
+
+    def remove_folder(self) -> None:
+        """Remove the folder with all that it holds. Its name is taken literally, never as a pattern."""
+        for path in self.fs.find(self.path):
+            Location(self.fs, path).remove()
+        if isinstance(self.fs, LocalFileSystem):
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def remove_if_empty(self) -> None:
+        """Only a disk has folders of its own."""
+        if isinstance(self.fs, LocalFileSystem):
+            with suppress(OSError):
+                os.rmdir(self.path)
 
     def make_folder(self) -> None:
         try:

@@ -162,7 +162,6 @@ def test_a_job_without_k_cuts_at_a_height(tmp_path):
         (2, {"distance_threshold": 1}, "exactly one of n_clusters"),
         (None, {}, "k is required.*distance_threshold"),
         (None, {"distance_threshold": -1}, "distance_threshold must be"),
-        (2, {"sample_size": 10**8}, r"100,000,000 rows needs .* GB.*sample_size=\d+ or less"),
     ],
 )
 def test_bad_settings_are_refused_before_the_data_is_opened(k, arguments, cause):
@@ -198,3 +197,10 @@ def test_the_size_that_is_offered_is_the_largest_and_stays_in_the_limit(linkage,
         assert limit / 2 < tracemalloc.get_traced_memory()[1] + untraced < limit
     finally:
         tracemalloc.stop()
+
+
+def test_a_sample_too_large_for_memory_is_refused_before_a_row_is_read():
+    unreadable = da.zeros((10**9, 2)).map_blocks(lambda block: 1 / 0, dtype=float)
+    with pytest.raises(dc.DaskclusterError, match=r"100,000,000 rows needs .* GB.*sample_size=\d+ or less"):
+        dc.fit(unreadable, 2, method="linkage", sample_size=10**8)
+    assert dc.fit(np.arange(9.0), 2, method="linkage", sample_size=10**8).n_clusters_ == 2

@@ -143,7 +143,9 @@ def _feed(
         batch, before = batches.take(slice(start, start + size)), learner.centroids
         # Early batches met poor centres. Weighting batch t by t² forgets them, and still averages the noise.
         fading = ((len(errors) + 1) / (len(errors) + 2)) ** 2
-        learner = replace(learner, counts=learner.counts * fading).absorb(before.summarize(batch.values, None))
+        learner = replace(learner, counts=learner.counts * fading).absorb(
+            before.summarize(batch.values, None)
+        )
         errors.append(learner.error)
         if len(errors) % math.ceil(10 * k / size) == 0:
             learner = learner.revive(batch, schedule.reassignment_ratio, generator)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskcluster.engine.blocks import Chunk
+from daskcluster.engine.chunks import Chunk
 from daskcluster.numerics.medoids import Cost, Medoids
 from daskcluster.numerics.moments import Moments
 

@@ -10,7 +10,7 @@ from daskcluster.algorithms.linkage.memory import check_sample_fits
 from daskcluster.algorithms.linkage.tree import build_tree, count_clusters
 from daskcluster.algorithms.partitions import AUDIT_ROWS, Outcome, score_partitions
 from daskcluster.algorithms.sweep import Candidate
-from daskcluster.engine.blocks import Chunk
+from daskcluster.engine.chunks import Chunk
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError

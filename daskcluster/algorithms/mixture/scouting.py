@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskcluster.algorithms.mixture.moves import N_WORST
-from daskcluster.engine.blocks import Chunk
+from daskcluster.engine.chunks import Chunk
 from daskcluster.engine.sampling import Sample
 from daskcluster.numerics.mixture import Mixture, Statistics
 

@@ -1,0 +1,49 @@
+"""How much memory there is, and how much of it the rows may take."""
+
+import threading
+import weakref
+
+#: Any process that can import this package has room for this much, so less needs no asking.
+SMALL_BYTES = 32 * 2**20
+#: What one large allocation may take. The rest is left for the interpreter and the rows.
+USABLE_SHARE = 0.75
+# The interpreter with its libraries, and what a task decodes at once.
+_OVERHEAD_BYTES = 400 * 10**6
+# A Dask worker starts to spill at 60% of its limit.
+_ROWS_SHARE = 0.55
+
+_lock = threading.RLock()
+_reserved = 0
+
+
+def process_limit() -> int:
+    """This worker's limit, or else the least of the machine's memory, the container's and the process's."""
+    # Importing distributed is slow, and a small fit on threads has no other use for it.
+    from distributed import get_worker
+    from distributed.system import MEMORY_LIMIT
+
+    try:
+        return get_worker().memory_manager.memory_limit or MEMORY_LIMIT
+    except ValueError:
+        return MEMORY_LIMIT
+
+
+def reserve(owner: object, n_bytes: int, budget: int | None) -> bool:
+    """Count `n_bytes` against this process's budget for rows while `owner` lives, if they fit."""
+    with _lock:
+        wanted = _reserved + n_bytes
+        if budget is None:
+            budget = SMALL_BYTES
+            if wanted > budget:
+                budget = max(budget, int(_ROWS_SHARE * process_limit()) - _OVERHEAD_BYTES)
+        if wanted > budget:
+            return False
+        _count(n_bytes)
+    weakref.finalize(owner, _count, -n_bytes)
+    return True
+
+
+def _count(n_bytes: int) -> None:
+    global _reserved
+    with _lock:
+        _reserved += n_bytes

@@ -1,0 +1,44 @@
+"""Waiting for a cluster's tasks, but not for ever."""
+
+from __future__ import annotations
+
+import queue
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import dask
+from dask.utils import parse_timedelta
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+#: Dask's setting for how long a fit waits on a cluster that has no workers.
+TIMEOUT_KEY = "daskcluster.worker-timeout"
+_DEFAULT_TIMEOUT = "10 minutes"
+_POLL_SECONDS = 1.0
+
+
+def completions(client: Client, futures: Sequence[Future]) -> Iterator[Future]:
+    """Yield the futures as they finish, and raise the first one's error."""
+    from distributed import as_completed
+
+    patience = parse_timedelta(dask.config.get(TIMEOUT_KEY, _DEFAULT_TIMEOUT))
+    finished, last_seen = as_completed(futures).queue, time.monotonic()
+    for _ in futures:
+        while True:
+            try:
+                future = finished.get(timeout=_POLL_SECONDS)
+                break
+            except queue.Empty:
+                if client.nthreads():
+                    last_seen = time.monotonic()
+                elif time.monotonic() - last_seen > patience:
+                    raise TimeoutError(
+                        f"The Dask cluster has had no workers for {patience:g} seconds. Check their logs "
+                        f"and the batch queue, or raise Dask's setting {TIMEOUT_KEY}."
+                    ) from None
+        if future.status not in ("finished", "lost", "pending"):
+            future.result()
+        last_seen = time.monotonic()
+        yield future

@@ -1,0 +1,92 @@
+"""The values that pass between a fit and its workers, as JSON and arrays. Nothing is pickled."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+_PACKAGE = "daskcluster."
+
+
+def fingerprint(value: Any) -> str:
+    """A digest that equal values share, in any process."""
+    arrays: list[np.ndarray] = []
+    digest = hashlib.sha256(json.dumps(_describe(value, arrays)).encode())
+    for array in arrays:
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).ravel().data)
+    return digest.hexdigest()[:32]
+
+
+def pack(value: Any) -> bytes:
+    """An .npz archive: the value's description in JSON, then the arrays that it refers to by number."""
+    arrays: list[np.ndarray] = []
+    description = np.frombuffer(json.dumps(_describe(value, arrays)).encode(), np.uint8)
+    content = io.BytesIO()
+    np.savez(content, *arrays, description=description)
+    return content.getvalue()
+
+
+def unpack(content: bytes) -> Any:
+    """The inverse of `pack`, for values without functions. It builds only this package's own records."""
+    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+        return _rebuild(json.loads(archive["description"].tobytes()), archive)
+
+
+def _describe(value: Any, arrays: list[np.ndarray]) -> Any:
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return {"array": len(arrays) - 1}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return {"float": value.hex()}
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, list | tuple):
+        return {"list" if isinstance(value, list) else "tuple": [_describe(item, arrays) for item in value]}
+    if isinstance(value, dict):
+        return {"dict": _describe(list(value.items()), arrays)}
+    if isinstance(value, FunctionType):
+        return {"function": f"{value.__module__}:{value.__qualname__}"}
+    if is_dataclass(value):
+        named = {field.name: _describe(getattr(value, field.name), arrays) for field in fields(value)}
+        return {"record": f"{type(value).__module__}:{type(value).__name__}", "fields": named}
+    if hasattr(value, "func"):
+        return {"partial": _describe((value.func, value.args, value.keywords), arrays)}
+    raise TypeError(f"a checkpoint cannot describe a {type(value).__name__}")
+
+
+def _rebuild(description: Any, archive: Any) -> Any:
+    match description:
+        case {"array": number}:
+            return archive[f"arr_{number}"]
+        case {"float": digits}:
+            return float.fromhex(digits)
+        case {"list": items}:
+            return [_rebuild(item, archive) for item in items]
+        case {"tuple": items}:
+            return tuple(_rebuild(item, archive) for item in items)
+        case {"dict": pairs}:
+            return dict(_rebuild(pairs, archive))
+        case {"record": name, "fields": named}:
+            return _record_class(name)(**{key: _rebuild(item, archive) for key, item in named.items()})
+        case dict():
+            raise ValueError(f"{next(iter(description), 'nothing')} is not a stored value")
+    return description
+
+
+def _record_class(name: str) -> type:
+    module, _, title = name.partition(":")
+    known = module.startswith((f"{_PACKAGE}numerics.", f"{_PACKAGE}engine.", f"{_PACKAGE}algorithms."))
+    kind = getattr(import_module(module), title, None) if known else None
+    if not (isinstance(kind, type) and is_dataclass(kind)):
+        raise ValueError(f"{name} is not one of this package's records")
+    return kind
