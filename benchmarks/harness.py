@@ -4,6 +4,10 @@ import importlib
 import time
 import warnings
 
+from daskcluster.algorithms.loop import Summarize
+from daskcluster.engine.rows import load
+from daskcluster.numerics.mixture import Mixture
+
 
 def timed(function, *arguments, **keywords):
     """Return the seconds that a call took, and its result. Warnings of capped iterations are expected."""
@@ -22,6 +26,12 @@ def fastest(repeats, function, *arguments, **keywords):
 def per_iteration(fit, few, many, repeats=3):
     """Seconds per iteration of `fit(max_iter)`, as a difference that leaves out the set-up."""
     return (fastest(repeats, fit, many) - fastest(repeats, fit, few)) / (many - few)
+
+
+def seconds_per_pass(data, truth):
+    """One E-step over rows that are already read, on the current Dask cluster."""
+    with load(data) as rows:
+        return fastest(3, rows.ask, [Summarize(Mixture.of(truth.weights, truth.means, truth.covariances))])
 
 
 def header(title, *columns):

@@ -1,0 +1,119 @@
+"""A job that is run again carries on from where it was stopped."""
+
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskcluster as dc
+from daskcluster.engine.scheduling import Scheduler
+from daskcluster.estimators.methods import METHODS
+from daskcluster.jobs.config import JobConfig
+from daskcluster.jobs.stages import run_job
+from daskcluster.store.location import Location
+
+pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
+
+# The driver kills itself just before its nth rename, so a finished draft is left behind too.
+DOOMED = """
+import itertools, os, signal, sys
+from daskcluster.cli import main
+from daskcluster.store.location import Location
+
+count, move, fatal = itertools.count(1), Location.move_to, int(sys.argv.pop())
+Location.move_to = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(count) == fatal else move(*a)
+main()
+"""
+
+
+def write_rows(path, seed=0):
+    generator = np.random.default_rng(seed)
+    rows = generator.normal(3 * generator.integers(0, 2, (100_000, 2)))
+    pd.DataFrame(rows, columns=["a", "b"]).to_parquet(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_rows(tmp_path_factory.mktemp("data") / "rows.parquet")
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The passes that are really made. Setting `limit` interrupts the job after that many."""
+
+    class Passes(list):
+        limit = None
+
+    made, map_reduce = Passes(), Scheduler.map_reduce
+
+    def counted(*arguments):
+        if len(made) == made.limit:
+            made.limit = None
+            raise KeyboardInterrupt
+        made.append(1)
+        return map_reduce(*arguments)
+
+    monkeypatch.setattr(Scheduler, "map_reduce", counted)
+    return made
+
+
+def result(out):
+    record = dc.load(out)._record()
+    return record.fitted, record.tables["sweep"].to_json(), record.provenance["n_passes"]
+
+
+def interrupt(config, passes, after):
+    passes[:], passes.limit = [], after
+    with pytest.raises(KeyboardInterrupt):
+        run_job(config)
+    passes.clear()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_resumes_without_repeating_a_pass(method, data, tmp_path, passes, caplog):
+    parameters = {"sample_size": 300, "metric": "mahalanobis"} if method in ("kmedoids", "linkage") else {}
+    parameters |= {"linkage": "average"} if method == "linkage" else {}
+    settings = {"data": data, "k": "3..5", "method": method, "parameters": parameters}
+    run_job(JobConfig(output=tmp_path / "calm", checkpoint=False, **settings))
+    n_passes, config = len(passes), JobConfig(output=tmp_path / "out", **settings)
+    interrupt(config, passes, n_passes - 1)
+    run_job(config)
+    assert len(passes) == 1
+    assert "Resuming from a checkpoint" in caplog.text
+    assert result(tmp_path / "out") == result(tmp_path / "calm")
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["latest.json", "runs"]
+
+
+def test_kill_9_at_several_points_then_a_rerun_gives_the_same_model(data, tmp_path, monkeypatch):
+    renames, move_to = [], Location.move_to
+    monkeypatch.setattr(Location, "move_to", lambda *arguments: renames.append(move_to(*arguments)))
+    run_job(JobConfig(data=data, k="3..5", output=tmp_path / "calm"))
+    for point in (2, len(renames) // 2, len(renames) - 3, len(renames)):
+        out = tmp_path / str(point)
+        command = [sys.executable, "-c", DOOMED, "fit", data, "-k", "3..5", "-o", out, str(point)]
+        assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
+        assert not (out / "latest.json").exists()
+        run_job(JobConfig(data=data, k="3..5", output=out))
+        assert result(out) == result(tmp_path / "calm")
+
+
+@pytest.mark.parametrize("change", ["data", "settings", "damage"])
+def test_a_checkpoint_of_other_data_or_settings_or_a_damaged_one_is_not_used(change, tmp_path, passes):
+    settings = {"data": write_rows(tmp_path / "rows.parquet"), "k": 4, "method": "kmeans"}
+    interrupt(JobConfig(output=tmp_path / "out", **settings), passes, 1)
+    if change == "data":
+        write_rows(tmp_path / "rows.parquet", seed=1)
+    elif change == "settings":
+        settings["criterion"] = "aic"
+    else:
+        for path in (tmp_path / "out").rglob("*.npz"):
+            path.write_bytes(path.read_bytes()[:-40])
+    run_job(JobConfig(output=tmp_path / "out", **settings))
+    n_passes = len(passes)
+    run_job(JobConfig(output=tmp_path / "calm", **settings))
+    assert len(passes) == 2 * n_passes
+    assert result(tmp_path / "out") == result(tmp_path / "calm")
