@@ -14,6 +14,8 @@ NAMES = (
     "lloyd_iteration",
     "kmeans_fit",
     "labelling",
+    "out_of_core",
+    "workers",
 )
 
 
