@@ -1,8 +1,10 @@
 """Timing calls and printing results."""
 
 import importlib
+import re
 import time
 import warnings
+from pathlib import Path
 
 from daskcluster.algorithms.loop import Summarize
 from daskcluster.engine.rows import load
@@ -32,6 +34,11 @@ def seconds_per_pass(data, truth):
     """One E-step over rows that are already read, on the current Dask cluster."""
     with load(data) as rows:
         return fastest(3, rows.ask, [Summarize(Mixture.of(truth.weights, truth.means, truth.covariances))])
+
+
+def peak_megabytes():
+    """This process's peak resident memory, on Linux. `getrusage` would count its parent's too."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 // 10**6
 
 
 def header(title, *columns):

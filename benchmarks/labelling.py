@@ -1,12 +1,11 @@
 """K-medoids and linkage from Parquet to a label for each of ten million rows."""
 
-import resource
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import daskcluster as dc
-from benchmarks.harness import header, row, timed
+from benchmarks.harness import header, peak_megabytes, row, timed
 from benchmarks.mixtures import blobs, write_parquet
 
 N_ROWS, N_COLUMNS, K = 10_000_000, 4, 8
@@ -25,7 +24,7 @@ def run():
 
 def _alone(function, *arguments):
     """In a new process, whose peak memory is the call's own."""
-    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -37,4 +36,4 @@ def _trial(folder, method, parameters):
     timed(dc.fit, blobs(100, N_COLUMNS, K), K, method=method, **parameters)
     fit_seconds, model = timed(dc.fit, folder, K, method=method, **parameters)
     label_seconds, _ = timed(lambda: model.predict(folder).compute())
-    return fit_seconds, label_seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    return fit_seconds, label_seconds, peak_megabytes()

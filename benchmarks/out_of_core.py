@@ -1,12 +1,11 @@
 """8 GB of Parquet on two workers of 1 GB, beside a tenth of it. It needs 17 GB of free disk."""
 
 import os
-import resource
 import tempfile
 from pathlib import Path
 
 import daskcluster as dc
-from benchmarks.harness import against, header, row, seconds_per_pass, timed
+from benchmarks.harness import against, header, peak_megabytes, row, seconds_per_pass, timed
 from benchmarks.mixtures import generate, write_parquet
 from daskcluster.engine.clusters import open_cluster
 
@@ -43,12 +42,8 @@ def _trial(files, truth, limit):
         before = set(client.run(os.getpid).values())
         timed(dc.fit, truth.rows(200_000, 0), 2)
         seconds, model = timed(dc.fit, files, K)
-        peak = max(client.run(_peak_megabytes).values())
+        peak = max(client.run(peak_megabytes).values())
         per_row = 1e9 * seconds_per_pass(files, truth) / n_rows
         figures = seconds, model.n_passes_, peak, len(before - set(client.run(os.getpid).values())), per_row
     row(f"{n_rows:,}", sum(path.stat().st_size for path in files) / 1e9, *figures)
     return figures
-
-
-def _peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024

@@ -7,8 +7,8 @@ import weakref
 SMALL_BYTES = 32 * 2**20
 #: What one large allocation may take. The rest is left for the interpreter and the rows.
 USABLE_SHARE = 0.75
-# The interpreter with its libraries, and what a task decodes at once.
-_OVERHEAD_BYTES = 400 * 10**6
+# The interpreter with its libraries, the samples, and what a task decodes at once.
+_OVERHEAD_BYTES = 450 * 10**6
 # A Dask worker starts to spill at 60% of its limit.
 _ROWS_SHARE = 0.55
 

@@ -31,12 +31,14 @@ def completions(client: Client, futures: Sequence[Future]) -> Iterator[Future]:
                 future = finished.get(timeout=_POLL_SECONDS)
                 break
             except queue.Empty:
-                if client.nthreads():
+                workers = client.scheduler_info(n_workers=-1)["workers"].values()
+                if any(worker["status"] != "paused" for worker in workers):
                     last_seen = time.monotonic()
                 elif time.monotonic() - last_seen > patience:
                     raise TimeoutError(
-                        f"The Dask cluster has had no workers for {patience:g} seconds. Check their logs "
-                        f"and the batch queue, or raise Dask's setting {TIMEOUT_KEY}."
+                        f"The Dask cluster has had no workers for {patience:g} seconds, or only ones that "
+                        "are paused for lack of memory. Check their logs, their memory limit and the batch "
+                        f"queue, or raise Dask's setting {TIMEOUT_KEY}."
                     ) from None
         if future.status not in ("finished", "lost", "pending"):
             future.result()
