@@ -3,8 +3,9 @@ PYTHON ?= python3
 VENV = .venv
 BIN = $(VENV)/bin
 INSTALLED = $(if $(filter .venv,$(VENV)),.venv/.installed)
+BENCH_INSTALLED = $(INSTALLED:%=%-bench)
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench validate slurm-test
 
 install: $(INSTALLED)
 
@@ -12,6 +13,10 @@ install: $(INSTALLED)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+.venv/.installed-bench: .venv/.installed
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	touch $@
 
 # Its own Prefect home and no API address, so that the demo leaves your server and database alone.
@@ -28,5 +33,14 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks
+# ONLY names the benchmarks to run, and DATA the folder of reference data for those that need it.
+bench: $(BENCH_INSTALLED)
+	$(BIN)/python -m benchmarks $(ONLY) $(if $(DATA),--data "$(DATA)")
+
+validate: $(if $(DATA),$(INSTALLED))
+	@test -d "$(DATA)" || { echo "Name the folder of reference data: make validate DATA=FOLDER$(if $(DATA), ($(DATA) is not one))" >&2; exit 2; }
+	DASKCLUSTER_DATA="$(DATA)" $(BIN)/python -m pytest tests/validation
+
+# Starts its own SLURM on loopback, from Debian's slurm-wlm and munge.
+slurm-test: $(INSTALLED)
+	DASKCLUSTER_SLURM=1 $(BIN)/python -m pytest tests/slurm

@@ -1,0 +1,57 @@
+"""Keeping a cluster class's arguments out of its errors and logs. Any of them may be a secret."""
+
+import logging
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+# Shorter values are counts and sizes, and hiding every "2" would leave a message unreadable.
+_SHORTEST_SECRET = 4
+_DASK_LOGGERS = ("distributed", "tornado", "asyncio")
+
+
+class Mask:
+    """Replaces the values of `arguments`, at any depth, with stars."""
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        spellings = {text for text in _spellings(arguments) if len(text) >= _SHORTEST_SECRET}
+        self._patterns = [re.escape(text) for text in sorted(spellings, key=len, reverse=True)]
+
+    def __call__(self, text: str) -> str:
+        return re.sub("|".join(self._patterns), "***", text) if self._patterns else text
+
+    @contextmanager
+    def over_logs(self, package: str) -> Iterator[None]:
+        """Mask what Dask and `package` log. A logger's filter would miss the records of its children."""
+        previous, active = logging.getLogRecordFactory(), True
+
+        def make_record(*arguments: Any, **keywords: Any) -> logging.LogRecord:
+            record = previous(*arguments, **keywords)
+            if active and self._patterns and (record.name or "").startswith((*_DASK_LOGGERS, package)):
+                lines = [record.getMessage()]
+                if record.exc_info:
+                    lines.append("".join(traceback.format_exception(*record.exc_info)).rstrip())
+                record.msg, record.args, record.exc_info = self("\n".join(lines)), (), None
+            return record
+
+        logging.setLogRecordFactory(make_record)
+        try:
+            yield
+        finally:
+            # Another thread's cluster may have wrapped this factory in its own since.
+            active = False
+            if logging.getLogRecordFactory() is make_record:
+                logging.setLogRecordFactory(previous)
+
+
+def _spellings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _spellings(item)
+    elif value is not None and not isinstance(value, bool):
+        text = str(value)
+        yield from (text, repr(text)[1:-1], *text.splitlines())
+        # A shell line's value or a URL's password may be quoted without the rest.
+        yield from re.findall(r"=['\"]?([^\s'\"]+)", text) + re.findall(r"://[^/:]*:([^/]+)@", text)

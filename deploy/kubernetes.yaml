@@ -1,0 +1,154 @@
+# One fit as one Job, for Kubernetes 1.31 or newer. Pod 0 runs the scheduler and the fit, and the others are
+# workers. Kubernetes ends them all when pod 0 succeeds or runs out of tries.
+# Set the image, the volume claim and job.yaml, then: kubectl apply --filename deploy/kubernetes.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: daskcluster-fit
+data:
+  job.yaml: |
+    data: events/
+    k: 2..12
+    output: out/events
+    cluster:
+      kind: scheduler
+      scheduler_file: ~/scheduler.json
+      workers: 4
+      timeout: 15 minutes
+  start.sh: |
+    if [ "$JOB_COMPLETION_INDEX" = 0 ]; then
+        dask scheduler --host "$POD_IP" --port 8786 --dashboard-address 127.0.0.1:8787 \
+            --scheduler-file ~/scheduler.json &
+        exec daskcluster fit --config "$(dirname "$0")/job.yaml"
+    fi
+    dask worker "$SCHEDULER" --host "$POD_IP" --nthreads "$THREADS" --memory-limit "$MEMORY" \
+        --dashboard-address 127.0.0.1:0 --death-timeout 900 &
+    trap 'kill $!; wait' TERM
+    wait
+    # A worker that succeeded would not be started again, and a new pod 0 needs it.
+    exit 75
+---
+# Gives pod 0 a name that outlives it.
+apiVersion: v1
+kind: Service
+metadata:
+  name: daskcluster-fit
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/instance: daskcluster-fit
+  ports:
+    - name: scheduler
+      port: 8786
+---
+# Whoever reaches the scheduler can run code on the workers.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: daskcluster-fit
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/instance: daskcluster-fit
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/instance: daskcluster-fit
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: daskcluster-fit
+spec:
+  completionMode: Indexed
+  # Both are the job's `workers` plus one.
+  completions: 5
+  parallelism: 5
+  successPolicy:
+    rules:
+      - succeededIndexes: "0"
+  # Each new try resumes from the checkpoint. Evictions and workers that leave are not counted.
+  backoffLimit: 3
+  podReplacementPolicy: Failed
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions:
+          - type: DisruptionTarget
+            status: "True"
+      - action: Ignore
+        onExitCodes:
+          operator: In
+          values: [75]
+  ttlSecondsAfterFinished: 86400
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: daskcluster
+        app.kubernetes.io/instance: daskcluster-fit
+    spec:
+      subdomain: daskcluster-fit
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: daskcluster
+          image: registry.example.com/daskcluster:0.1.0
+          command: [sh, /etc/daskcluster/start.sh]
+          workingDir: /data
+          env:
+            - name: SCHEDULER
+              value: tcp://daskcluster-fit-0.daskcluster-fit:8786
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+            - name: THREADS
+              valueFrom:
+                resourceFieldRef:
+                  resource: requests.cpu
+            - name: MEMORY
+              valueFrom:
+                resourceFieldRef:
+                  resource: limits.memory
+          # Keys of an object store, such as AWS_ACCESS_KEY_ID.
+          envFrom:
+            - secretRef:
+                name: daskcluster-credentials
+                optional: true
+          resources:
+            requests:
+              cpu: "4"
+              memory: 8Gi
+              ephemeral-storage: 20Gi
+            limits:
+              memory: 8Gi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: config, mountPath: /etc/daskcluster, readOnly: true}
+            - {name: data, mountPath: /data}
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - name: config
+          configMap:
+            name: daskcluster-fit
+        # ReadWriteMany. It can go when the data and the output are URLs.
+        - name: data
+          persistentVolumeClaim:
+            claimName: daskcluster-data
+        # The cache of rows that do not fit in memory, and the compiled kernels.
+        - name: scratch
+          emptyDir: {}
