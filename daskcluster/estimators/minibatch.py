@@ -45,7 +45,7 @@ class MiniBatchKMeans(CentreEstimator):
             columns' mean variance. Zero turns that off.
         max_no_improvement: Stop after this many batches without a new low in the smoothed inertia, once
             50,000 rows, and 1,000 for each centre, have been drawn. None turns that off.
-        init_size: The rows that the start is searched on. By default 64 for each centre, and 4,096 or more.
+        init_size: The rows that the start is searched on. By default 64 for each centre, and 8,192 or more.
         reassignment_ratio: Move centres that have absorbed no more than this share of the busiest one's
             rows. The default moves only unused ones, since a small cluster may be real.
         metric: "euclidean". K-medoids takes the others.
@@ -145,7 +145,7 @@ class MiniBatchKMeans(CentreEstimator):
         return self._conclude(rows, grid, [Candidate(candidate.model, scores, learner.counts, history)], seed)
 
     def _init_rows(self, grid: Grid) -> int:
-        return max(grid.ks[-1], self.init_size or max(4096, 64 * grid.ks[-1]))
+        return max(grid.ks[-1], self.init_size or max(8192, 64 * grid.ks[-1]))
 
     def _learners(self, rows: Rows, grid: Grid, seed: int) -> list[Learner]:
         """The start for each K. One that was searched for has already learnt from its sample."""

@@ -26,6 +26,11 @@ def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole == 0, 1.0, whole)
 
 
+def grouping(labels: np.ndarray, weights: np.ndarray, k: int) -> csc_array:
+    """The sparse (k, n) matrix whose product with n rows is their weighted sums by label."""
+    return csc_array((weights, labels, np.arange(len(labels) + 1)), shape=(k, len(labels)))
+
+
 @dataclass(frozen=True)
 class Moments:
     """Of K groups in d columns, in float64."""
@@ -48,7 +53,7 @@ class Moments:
         centres = values[members].astype(np.float64)
         offsets = values - centres[labels]
         weights = np.ones(len(labels)) if weights is None else weights
-        groups = csc_array((weights, labels, np.arange(len(labels) + 1)), shape=(k, len(labels)))
+        groups = grouping(labels, weights, k)
         return Moments.about(centres, groups.sum(axis=1), groups @ offsets, groups @ (offsets * offsets))
 
     def merge(self, other: "Moments") -> "Moments":

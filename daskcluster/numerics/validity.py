@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import xlogy
 
 from daskcluster.numerics.distances import euclidean
-from daskcluster.numerics.moments import Moments, share
+from daskcluster.numerics.moments import Moments, grouping, share
 
 # The within-cluster scatter counts as at least this share of the total, so that exact fits score finitely.
 _LEAST_WITHIN = 1e-24
@@ -68,9 +67,7 @@ def silhouettes(
     """The mean silhouette width of each labelling. Weights count copies, and higher is better."""
     n, groups = len(values), [np.unique(labels, return_inverse=True)[1] for labels in labellings]
     members = {
-        index: csr_array((weights, (group, np.arange(n))))
-        for index, group in enumerate(groups)
-        if group.any()
+        index: grouping(group, weights, group.max() + 1) for index, group in enumerate(groups) if group.any()
     }
     sums = dict.fromkeys(members, 0.0)
     for start in range(0, n if members else 0, _SLICE):

@@ -1,6 +1,6 @@
 """Escaping local optima of K-means on a sample, by Fritzke's breathing.
 
-A breath adds centres beside those with the largest errors, lets all settle, and removes the least useful.
+A breath splits the clusters that gain most by it, lets all centres settle, and removes the least useful.
 """
 
 import numpy as np
@@ -9,8 +9,10 @@ from daskcluster.algorithms.kmeans.lloyd import Clustering, descend
 from daskcluster.algorithms.loop import run_on
 from daskcluster.engine.sampling import Sample
 from daskcluster.numerics.centroids import Centroids
+from daskcluster.numerics.moments import grouping, share
 
 _MAX_BREATHS = 200
+_POWER_STEPS = 4
 
 
 def breathe(
@@ -32,7 +34,7 @@ def breathe(
     for _ in range(_MAX_BREATHS):
         if depth <= 0 or best.inertia == 0:
             break
-        current = settle(_exhale(settle(_inhale(current, depth, generator)), k))
+        current = settle(_exhale(settle(_inhale(sample, current, depth, generator)), k))
         if current.inertia > best.inertia * (1 - 10 * precision):
             depth -= 1
         if current.inertia < best.inertia * (1 - 1e-9):
@@ -40,12 +42,30 @@ def breathe(
     return best
 
 
-def _inhale(clustering: Clustering, n: int, generator: np.random.Generator) -> Centroids:
-    centroids, partition = clustering.centroids, clustering.partition
-    worst = np.argsort(-partition.errors, kind="stable")[:n]
-    spreads = np.sqrt(np.maximum(partition.moments.covariances[worst], 0))
-    twins = centroids.centres[worst] + 0.1 * spreads * generator.standard_normal(spreads.shape)
-    return centroids.at(np.concatenate([centroids.centres, twins]))
+def _inhale(sample: Sample, clustering: Clustering, n: int, generator: np.random.Generator) -> Centroids:
+    """Cut `n` clusters across their longest axes.
+
+    Fritzke picks those with the largest errors, but in many columns these are large round clusters, which
+    a cut barely helps.
+    """
+    centroids, k = clustering.centroids, len(clustering.centroids)
+    labels = centroids.classify(sample.values)[0]
+    offsets = (sample.values - clustering.partition.moments.means[labels]) / centroids.scale
+    axes = generator.standard_normal(centroids.centres.shape)
+    for _ in range(_POWER_STEPS):
+        axes = share(axes, np.abs(axes).max(axis=1, keepdims=True))
+        along = np.einsum("ij,ij->i", offsets, axes[labels])
+        axes = grouping(labels, sample.weights * along, k) @ offsets
+    halves = grouping(labels + k * (along > 0), sample.weights, 2 * k)
+    counts = halves.sum(axis=1)
+    shifts = share(halves @ offsets, counts[:, None])
+    gains = (counts * (shifts**2).sum(axis=1)).reshape(2, k).sum(axis=0)
+    # Some chance keeps a failed breath from being repeated.
+    chosen = np.argsort(-gains * generator.lognormal(0, 0.2, k), kind="stable")[:n]
+    pairs = clustering.partition.moments.means[chosen] + shifts.reshape(2, k, -1)[:, chosen] * centroids.scale
+    centres = np.concatenate([centroids.centres, pairs[1]])
+    centres[chosen] = pairs[0]
+    return centroids.at(centres)
 
 
 def _exhale(clustering: Clustering, k: int) -> Centroids:
