@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
+from daskcluster.data.credentials import MASK, REFERENCE, mask
+from daskcluster.errors import DaskclusterError
 from daskcluster.jobs.validation import Section
 
 if TYPE_CHECKING:
@@ -26,8 +30,6 @@ _MIN_WORKER_BYTES = 250 * 10**6
 
 class ClusterConfig(Section):
     """Where the job's passes over the data run."""
-
-    model_config = ConfigDict(hide_input_in_errors=True)
 
     kind: Literal["threads", "local", "scheduler", "class"] = Field(
         default="threads",
@@ -63,7 +65,9 @@ class ClusterConfig(Section):
         default=None, description="Class: its import path, such as dask_jobqueue.SLURMCluster."
     )
     arguments: dict[str, Any] | None = Field(
-        default=None, repr=False, description="Class: the keyword arguments of its constructor."
+        default=None,
+        repr=False,
+        description="Class: its constructor's arguments. A value ${NAME} is taken from the environment.",
     )
     max_workers: int | None = Field(
         default=None, ge=1, description="Class: adapt to the load, between workers and this many."
@@ -109,7 +113,12 @@ class ClusterConfig(Section):
             raise ValueError("give the worker count as cluster.workers, not as n_workers")
         if arguments.get("asynchronous"):
             raise ValueError("a job cannot drive an asynchronous cluster; leave that argument out")
-        return arguments
+        return _each_text(arguments, _refuse_masked)
+
+    @field_serializer("arguments", when_used="json")
+    def _mask_arguments(self, arguments: dict[str, Any] | None) -> Any:
+        # JSON is the form in which Prefect stores a flow's parameters.
+        return mask(arguments)
 
     @model_validator(mode="after")
     def _check_keys_suit_kind(self) -> Self:
@@ -148,7 +157,38 @@ class ClusterConfig(Section):
         # Dask takes a second to import, and a bad config should be refused before that.
         from daskcluster.engine.clusters import open_cluster
 
-        return open_cluster(self.kind, **self._options())
+        options = self._options()
+        if self.arguments:
+            options["arguments"] = _each_text(self.arguments, _resolve)
+        return open_cluster(self.kind, **options)
 
     def _options(self) -> dict[str, Any]:
         return {key: value for key, value in self if key != "kind" and value is not None}
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _each_text(item, change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _refuse_masked(text: str) -> str:
+    if text == MASK:
+        raise ValueError(
+            "they were masked when this config was stored; store it as a plain mapping, "
+            "with each secret as ${NAME}"
+        )
+    return text
+
+
+def _resolve(text: str) -> str:
+    # Inside a longer value, such as a line of a batch script, ${NAME} is for the worker's shell.
+    if not (reference := REFERENCE.fullmatch(text)):
+        return text
+    if reference[1] not in os.environ:
+        raise DaskclusterError(
+            f"cluster.arguments refers to {text}, which is not set. Export it where the job runs."
+        )
+    return os.environ[reference[1]]

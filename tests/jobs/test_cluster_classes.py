@@ -125,6 +125,16 @@ def test_a_cancelled_job_is_replaced_and_none_is_left():
     until(lambda: has_ended(second))
 
 
+def test_only_a_whole_value_is_taken_from_the_environment(monkeypatch):
+    arguments = {"processes": False, "name": "${CLUSTER_NAME}"}
+    with pytest.raises(DaskclusterError, match=r"\$\{CLUSTER_NAME\}, which is not set"):
+        cluster("distributed.LocalCluster", arguments)
+    monkeypatch.setenv("CLUSTER_NAME", "nightly")
+    for given, name in [("${CLUSTER_NAME}", "nightly"), ("at ${CLUSTER_NAME}", "at ${CLUSTER_NAME}")]:
+        with cluster("distributed.LocalCluster", arguments | {"name": given}) as client:
+            assert client.cluster.name == name
+
+
 def test_a_refused_argument_is_named_without_the_values():
     with pytest.raises(DaskclusterError, match="tokn") as caught, cluster(QUEUE, JOB | {"tokn": SECRET}):
         pass

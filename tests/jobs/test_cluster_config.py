@@ -7,7 +7,7 @@ import yaml
 
 from daskcluster import DaskclusterError
 from daskcluster.jobs.cluster_config import ClusterConfig
-from daskcluster.jobs.config import JobConfig, config_from_flags
+from daskcluster.jobs.config import JobConfig
 
 ROOT = Path(__file__).parents[2]
 SLURM = {"kind": "class", "class_path": "dask_jobqueue.SLURMCluster", "workers": 2}
@@ -15,7 +15,7 @@ JOINED = {"kind": "scheduler", "address": "tls://127.0.0.1:8786"}
 
 
 def job(cluster):
-    return config_from_flags(None, {"data": "in", "k": 2, "output": "out", "cluster": cluster})
+    return JobConfig._from_flags(None, {"data": "in", "k": 2, "output": "out", "cluster": cluster})
 
 
 @pytest.mark.parametrize(
@@ -42,9 +42,16 @@ def test_a_bad_section_is_explained_without_its_secrets(cluster, message):
     assert "hunter2" not in str(caught.value)
 
 
-def test_arguments_stay_out_of_reprs_and_survive_json():
+def test_arguments_stay_out_of_reprs_and_stored_parameters():
     config = job(SLURM | {"arguments": {"token": "hunter2"}, "timeout": 90})
-    assert "hunter2" not in f"{config} {config!r} {config.cluster}"
+    assert "hunter2" not in f"{config} {config!r} {config.cluster} {config.model_dump_json()}"
+    assert JobConfig.model_validate(config.model_dump()) == config
+    with pytest.raises(ValueError, match="masked when this config was stored"):
+        JobConfig.model_validate_json(config.model_dump_json())
+
+
+def test_a_reference_to_the_environment_survives_json():
+    config = job(SLURM | {"arguments": {"token": "${TOKEN}", "cores": 8}})
     assert JobConfig.model_validate_json(config.model_dump_json()) == config
 
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from daskcluster.data.credentials import scrub, secrets_of
+
 # Shorter values are counts and sizes, and hiding every "2" would leave a message unreadable.
 _SHORTEST_SECRET = 4
 _DASK_LOGGERS = ("distributed", "tornado", "asyncio")
@@ -16,11 +18,11 @@ class Mask:
     """Replaces the values of `arguments`, at any depth, with stars."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
-        spellings = {text for text in _spellings(arguments) if len(text) >= _SHORTEST_SECRET}
-        self._patterns = [re.escape(text) for text in sorted(spellings, key=len, reverse=True)]
+        spellings = {text for value in secrets_of("", arguments) for text in _spellings(value)}
+        self._secrets = [text for text in spellings if len(text) >= _SHORTEST_SECRET]
 
     def __call__(self, text: str) -> str:
-        return re.sub("|".join(self._patterns), "***", text) if self._patterns else text
+        return scrub(text, self._secrets)
 
     @contextmanager
     def over_logs(self, package: str) -> Iterator[None]:
@@ -29,7 +31,7 @@ class Mask:
 
         def make_record(*arguments: Any, **keywords: Any) -> logging.LogRecord:
             record = previous(*arguments, **keywords)
-            if active and self._patterns and (record.name or "").startswith((*_DASK_LOGGERS, package)):
+            if active and self._secrets and (record.name or "").startswith((*_DASK_LOGGERS, package)):
                 lines = [record.getMessage()]
                 if record.exc_info:
                     lines.append("".join(traceback.format_exception(*record.exc_info)).rstrip())
@@ -46,12 +48,6 @@ class Mask:
                 logging.setLogRecordFactory(previous)
 
 
-def _spellings(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _spellings(item)
-    elif value is not None and not isinstance(value, bool):
-        text = str(value)
-        yield from (text, repr(text)[1:-1], *text.splitlines())
-        # A shell line's value or a URL's password may be quoted without the rest.
-        yield from re.findall(r"=['\"]?([^\s'\"]+)", text) + re.findall(r"://[^/:]*:([^/]+)@", text)
+def _spellings(value: str) -> list[str]:
+    # A message may escape the value, or quote one line of it, or only what a shell line assigns.
+    return [value, repr(value)[1:-1], *value.splitlines(), *re.findall(r"=['\"]?([^\s'\"]+)", value)]

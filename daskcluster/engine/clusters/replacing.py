@@ -29,13 +29,18 @@ async def submit_workers(cluster: SpecCluster, workers: int) -> None:
 def replacing_lost_jobs(cluster: SpecCluster, mask: Mask) -> Iterator[None]:
     """Submit a job for each that ends, as on pre-emption. `scale` and `adapt` both go on counting it."""
     stop = asyncio.Event()
-    watch = asyncio.run_coroutine_threadsafe(_watch(cluster, stop, mask), cluster.loop.asyncio_loop)
+    loop = cluster.sync(_running_loop)
+    watch = asyncio.run_coroutine_threadsafe(_watch(cluster, stop, mask), loop)
     try:
         yield
     finally:
         # A submission that is cut short would leave a job whose id nobody knows.
-        cluster.loop.add_callback(stop.set)
+        loop.call_soon_threadsafe(stop.set)
         watch.result()
+
+
+async def _running_loop() -> asyncio.AbstractEventLoop:
+    return asyncio.get_running_loop()
 
 
 async def _watch(cluster: SpecCluster, stop: asyncio.Event, mask: Mask) -> None:
