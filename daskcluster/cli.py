@@ -1,15 +1,16 @@
 """The `daskcluster` command. Each command imports what it needs, so that `--help` answers at once."""
 
-import json
 import logging
-import sys
+import re
 import warnings
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import App, CycloptsError, Parameter
 
+from daskcluster import results
 from daskcluster._version import __version__
+from daskcluster.data.credentials import scrub
 from daskcluster.errors import DaskclusterError, DaskclusterWarning
 
 #: Faults in the input or the surroundings. Anything else is a bug, and keeps its traceback.
@@ -25,6 +26,14 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 _Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON, and nothing else.")]
+_Workers = Annotated[
+    int | None, Parameter(help="Run on this many local worker processes. Default: threads in this process.")
+]
+_Scheduler = Annotated[str | None, Parameter(help="Run on the Dask scheduler at this address.")]
+_StorageOptions = Annotated[
+    list[str] | None,
+    Parameter(json_list=False, help="For fsspec, as anon=true or 'secret=${VARIABLE}'. May be repeated."),
+]
 
 
 @app.command(sort_key=1)
@@ -42,8 +51,11 @@ def fit(
     missing: str | None = None,
     random_state: int | None = None,
     parameter: Annotated[list[str] | None, Parameter(alias="-p", json_list=False)] = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
+    labels: Annotated[bool | None, Parameter(negative="--no-labels")] = None,
+    keep: str | None = None,
+    storage_option: _StorageOptions = None,
+    workers: _Workers = None,
+    scheduler: _Scheduler = None,
     as_json: _Json = False,
 ) -> None:
     """Fit a model, or sweep several and keep the best, without Prefect.
@@ -79,14 +91,15 @@ def fit(
         The seed. Default: 0.
     parameter
         An argument of the estimator, as max_iter=200. May be repeated.
-    workers
-        Run on this many local worker processes. Default: threads in this process.
-    scheduler
-        Run on the Dask scheduler at this address.
+    labels
+        Write each row's label into the run's labels/ folder.
+    keep
+        Columns to copy into the labels for joining, as id,day. Implies --labels.
     """
+    from daskcluster.jobs import flags
     from daskcluster.jobs.config import config_from_flags
 
-    flags = {
+    given = {
         "data": list(data) or None,
         "k": k,
         "output": output,
@@ -98,10 +111,12 @@ def fit(
         "standardize": standardize,
         "missing": missing,
         "random_state": random_state,
-        "parameters": dict(map(_assignment, parameter)) if parameter else None,
-        "cluster": _cluster_section(workers, scheduler),
+        "parameters": flags.parameters(parameter),
+        "labels": flags.labels(labels, keep),
+        "storage_options": flags.storage_options(storage_option),
+        "cluster": flags.cluster(workers, scheduler),
     }
-    job = config_from_flags(config, flags)
+    job = config_from_flags(config, given)
 
     from daskcluster.terminal import progress_bar
 
@@ -109,12 +124,72 @@ def fit(
         from daskcluster.jobs.stages import run_job
 
         folder = run_job(job, listener)
-    show(folder, as_json=as_json)
+    results.print_run(job, folder, as_json)
 
 
 @app.command(sort_key=2)
+def predict(
+    model: str | None = None,
+    /,
+    *data: str,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
+    config: str | None = None,
+    keep: str | None = None,
+    probabilities: Annotated[bool | None, Parameter(negative="--no-probabilities")] = None,
+    log_density: Annotated[bool | None, Parameter(negative="--no-log-density")] = None,
+    storage_option: _StorageOptions = None,
+    workers: _Workers = None,
+    scheduler: _Scheduler = None,
+    as_json: _Json = False,
+) -> None:
+    """Write a label for every row, in order, as partitioned Parquet.
+
+    Example: daskcluster predict out/events events/ --keep id -o labels/events
+
+    Parameters
+    ----------
+    model
+        A job's output folder, a run folder or a model.json.
+    data
+        Parquet or CSV: files, folders, globs or URLs.
+    output
+        The folder or URL that receives the labels, in place of earlier ones.
+    config
+        A prediction's YAML file. Flags override it.
+    keep
+        Columns to copy into the labels for joining, as id,day.
+    probabilities
+        Mixtures: write each cluster's probability.
+    log_density
+        Mixtures: write each row's log-density.
+    """
+    from daskcluster.jobs import flags
+    from daskcluster.jobs.predict_config import PredictConfig
+
+    given = {
+        "model": model,
+        "data": list(data) or None,
+        "output": output,
+        "keep": keep,
+        "probabilities": probabilities,
+        "log_density": log_density,
+        "storage_options": flags.storage_options(storage_option),
+        "cluster": flags.cluster(workers, scheduler),
+    }
+    job = PredictConfig._from_flags(config, given)
+
+    from daskcluster.terminal import progress_bar
+
+    with progress_bar() as listener:
+        from daskcluster.jobs.prediction import run_prediction
+
+        written = run_prediction(job, listener)
+    results.print_labels(written, as_json)
+
+
+@app.command(sort_key=3)
 def run(file: str, /, *, as_json: _Json = False) -> None:
-    """Run a job's YAML file as a Prefect flow.
+    """Run a job's YAML file as a Prefect flow: a prediction if it names a model, and otherwise a fit.
 
     It reports to the server that Prefect is set up to use, or else to a temporary one.
 
@@ -124,23 +199,28 @@ def run(file: str, /, *, as_json: _Json = False) -> None:
         The job's YAML file.
     """
     from daskcluster.jobs.config import JobConfig
+    from daskcluster.jobs.config_file import read_settings
+    from daskcluster.jobs.predict_config import PredictConfig
 
-    job = JobConfig.from_file(file)
+    job = (PredictConfig if "model" in read_settings(file) else JobConfig).from_file(file)
+    if isinstance(job, JobConfig):
+        from daskcluster.jobs.stages import plan
 
-    from daskcluster.jobs.stages import plan
+        # A bad parameter should not have to wait for a server to start.
+        plan(job)
 
-    # A bad parameter should not have to wait for a server to start.
-    plan(job)
-
-    from daskcluster.flows import fit_flow
+    from daskcluster.flows import fit_flow, predict_flow
 
     for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_is_not_expected_traceback)
-    show(fit_flow(job), as_json=as_json)
+    if isinstance(job, JobConfig):
+        results.print_run(job, fit_flow(job), as_json)
+    else:
+        results.print_labels(predict_flow(job), as_json)
 
 
-@app.command(sort_key=3)
-def show(model: str, /, *, as_json: _Json = False) -> None:
+@app.command(sort_key=4)
+def show(model: str, /, *, storage_option: _StorageOptions = None, as_json: _Json = False) -> None:
     """Print a saved model's candidates and clusters.
 
     Parameters
@@ -148,18 +228,9 @@ def show(model: str, /, *, as_json: _Json = False) -> None:
     model
         A job's output folder, a run folder or a model.json.
     """
-    from daskcluster.data.listing import redact
-    from daskcluster.jobs.summary import summarize
-    from daskcluster.store.model_files import read_model
-    from daskcluster.terminal import print_summary
+    from daskcluster.jobs import flags
 
-    summary = {"path": redact(model)} | summarize(read_model(model))
-    if as_json:
-        print(json.dumps(summary, indent=2, allow_nan=False))
-    else:
-        print_summary(summary)
-    for warning in summary["warnings"]:
-        _tell("warning", warning)
+    results.print_model(model, flags.storage_options(storage_option), as_json)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -170,38 +241,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.simplefilter("ignore", DaskclusterWarning)
             app(arguments, print_error=False, exit_on_error=False)
     except CycloptsError as error:
-        _tell("error", f"{error} See daskcluster --help.")
+        results.tell("error", f"{_without_assignments(str(error))} See daskcluster --help.")
         return 2
     except _EXPECTED as error:
-        _tell("error", str(error))
+        results.tell("error", str(error))
         return 1
     except KeyboardInterrupt:
-        _tell("error", "Interrupted.")
+        results.tell("error", "Interrupted.")
         return 130
     return 0
 
 
-def _tell(level: str, message: str) -> None:
-    from daskcluster.terminal import printable
-
-    print(f"{level}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
-
-
-def _assignment(text: str) -> tuple[str, Any]:
-    from daskcluster.jobs.config_file import parse_yaml
-
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise DaskclusterError(f"--parameter takes NAME=VALUE, such as max_iter=200, not {text!r}.")
-    return name, parse_yaml(value, f"--parameter {name}")
-
-
-def _cluster_section(workers: int | None, scheduler: str | None) -> dict[str, Any] | None:
-    if workers is not None and scheduler is not None:
-        raise DaskclusterError("--workers starts a cluster and --scheduler joins one. Give only one of them.")
-    if workers is not None:
-        return {"kind": "local", "workers": workers}
-    return None if scheduler is None else {"kind": "scheduler", "address": scheduler}
+def _without_assignments(message: str) -> str:
+    """The parser quotes what it cannot place, which may be a storage option after a misspelt flag."""
+    return re.sub(r"=[^\s'\"]+", "=...", scrub(message))
 
 
 def _is_not_expected_traceback(record: logging.LogRecord) -> bool:

@@ -38,14 +38,15 @@ def progress_bar() -> Iterator[Listener | None]:
         yield None
         return
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn())
-    passes = TextColumn("passes: {task.fields[passes]}")
+    passes = TextColumn("{task.fields[passes]}")
     with Bar(*columns, passes, TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("starting", total=None, passes=0)
+        task = bar.add_task("starting", total=None, passes="")
 
         def listen(event: Progress) -> None:
             # A bar that fills counts as finished and stops its clock, but another stage may follow.
             done = min(event.done / max(event.total, 1), 0.999)
-            bar.update(task, description=event.stage, completed=done, total=1, passes=event.n_passes)
+            count = f"passes: {event.n_passes}" if event.n_passes else f"parts: {event.done}/{event.total}"
+            bar.update(task, description=event.stage, completed=done, total=1, passes=count)
 
         yield listen
 
@@ -68,6 +69,12 @@ def print_summary(summary: dict[str, Any]) -> None:
         _print_sweep(console, summary["sweep"], criterion)
     if summary["components"]:
         _print_components(console, summary["components"], summary["columns"])
+    print_facts(facts)
+
+
+def print_facts(facts: dict[str, str]) -> None:
+    """Print each fact on a line, after its label."""
+    console = Console()
     for label, fact in facts.items():
         console.print(Text.assemble((f"{label:<9}", "bold"), printable(fact)), soft_wrap=True)
 

@@ -32,7 +32,12 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("arguments", "expected"),
-    [(["--help"], "show"), (["fit", "--help"], "--columns"), (["--version"], dc.__version__)],
+    [
+        (["--help"], "show"),
+        (["fit", "--help"], "--columns"),
+        (["predict", "--help"], "--keep"),
+        (["--version"], dc.__version__),
+    ],
 )
 def test_help_and_version_import_nothing_slow(arguments, expected):
     text, imported = command(*arguments)
@@ -105,6 +110,7 @@ def test_a_terminal_gets_a_progress_bar():
         (["fit", PENGUINS, "-k", "2", "-o", "out", "-p", "max_iter"], 1, "NAME=VALUE"),
         (["fit", PENGUINS, "-k", "2", "-o", "out", "--workers", "2", "--scheduler", "x"], 1, "only one"),
         (["fit", PENGUINS, "--colums", "a"], 2, "--columns"),
+        (["fit", PENGUINS, "--storage-opton=secret=hunter2"], 2, "--storage-option"),
         (["run", "absent.yaml"], 1, "absent.yaml"),
         (["show", "absent", "--json"], 1, "No model at"),
     ],
@@ -115,5 +121,6 @@ def test_an_error_is_one_line_and_publishes_nothing(capsys, arguments, status, m
     [line] = err.splitlines()
     assert line.startswith("error: ")
     assert message in line
+    assert "hunter2" not in line
     assert out == ""
     assert not Path("out/latest.json").exists()

@@ -36,7 +36,11 @@ def schema_fields(schema: pa.Schema) -> tuple[Field, ...]:
     }
     return tuple(
         Field(
-            field.name, kind_of(field.type), str(field.type), "stored index" if field.name in index else None
+            field.name,
+            kind_of(field.type),
+            str(field.type),
+            "stored index" if field.name in index else None,
+            field.type,
         )
         for field in schema
     )

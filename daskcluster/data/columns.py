@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
+import pyarrow as pa
 
 from daskcluster.errors import DaskclusterError
 
@@ -39,6 +40,7 @@ class Field:
     kind: Kind
     type_name: str  #: for messages
     role: str | None = None  #: why it is not a measurement whatever its type, such as "partition key"
+    kept_type: pa.DataType | None = None  #: the type in which a file's reader hands it over to be kept
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class CsvReader:
                 f"SELECT {cells[0]} FROM {_SCAN} LIMIT 1", parameters | {"header": False}
             ).fetchone()
         fields = [
-            _field(name, present, numbers, name in dialect["booleans"])
+            replace(_field(name, present, numbers, name in dialect["booleans"]), kept_type=pa.string())
             for name, (present, numbers) in zip(dialect["names"], counted, strict=True)
         ]
         # pandas and R leave the header's first cell empty above a saved index.

@@ -14,12 +14,15 @@ import pyarrow as pa
 
 from daskcluster.data.arrow import kind_of, to_batch
 from daskcluster.data.columns import Field, Kind, Request, Selection, check_fields, select
+from daskcluster.data.credentials import redact
 from daskcluster.data.formats import choose_reader
-from daskcluster.data.listing import File, list_files, redact
+from daskcluster.data.keys import conform, kept_schema
+from daskcluster.data.listing import File, list_files
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.planning import batch_rows, count_parts, plan_bounds
 from daskcluster.data.reader import Layout, Reader, Segment
 from daskcluster.data.source import Batch, Source
+from daskcluster.data.stores import store_errors
 from daskcluster.errors import DaskclusterError
 
 # Reading a footer mostly waits for the store.
@@ -39,6 +42,7 @@ class FilePart:
     selection: Selection
     key_types: Mapping[str, pa.DataType]  #: the columns whose values come from folder names
     complete: bool  #: whether the footers show that the chosen columns have no nulls
+    kept: pa.Schema
     in_memory = False
 
     def batches(self) -> Iterator[Batch]:
@@ -47,19 +51,21 @@ class FilePart:
         keep = [name for name in selection.keep if name not in self.key_types]
         max_rows = batch_rows(len(selection.numeric) + len(selection.keep))
         for segment in self.segments:
+            file = segment.file
             try:
-                for numbers, kept in self.reader.read(segment, numeric, keep, max_rows):
-                    yield to_batch(
-                        self._with_keys(numbers, segment.file, selection.numeric),
-                        self._with_keys(kept, segment.file, selection.keep),
-                        selection,
-                        segment.file.name,
-                    )
+                with store_errors(file.filesystem, file.path):
+                    for numbers, kept in self.reader.read(segment, numeric, keep, max_rows):
+                        yield to_batch(
+                            self._with_keys(numbers, file, selection.numeric),
+                            conform(self._with_keys(kept, file, selection.keep), self.kept, file.name),
+                            selection,
+                            file.name,
+                        )
             except (DaskclusterError, FileNotFoundError):
                 # A file that is being replaced looks damaged, but that is not the cause.
-                segment.file.verify()
+                file.verify()
                 raise
-            segment.file.verify()
+            file.verify()
 
     def _with_keys(self, table: pa.Table, file: File, wanted: Sequence[str]) -> pa.Table:
         for name, data_type in self.key_types.items():
@@ -75,7 +81,7 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     reader, files = choose_reader([file for place in locations for file in _list(place, options)], origin)
     stamps = tuple(file.stamp for file in files)
     with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
-        inspected = list(zip(files, pool.map(lambda file: reader.inspect(file, options), files), strict=True))
+        inspected = list(zip(files, pool.map(partial(_inspect, reader, options), files), strict=True))
     # Writers often give an empty part a placeholder schema, which must not count against the others.
     inspected = [pair for pair in inspected if pair[1].groups is None or any(pair[1].groups)] or inspected[:1]
 
@@ -90,8 +96,10 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
         }
         complete = complete and (layout.complete | keys).issuperset(selection.columns)
 
+    by_file = {file.name: fields for (file, _), fields in zip(inspected, offered, strict=True)}
+    kept = kept_schema(selection.keep, by_file)
     plan = _plan(inspected, selection.row_bytes, parallelism)
-    parts = tuple(FilePart(reader, segments, selection, key_types, complete) for segments in plan)
+    parts = tuple(FilePart(reader, segments, selection, key_types, complete, kept) for segments in plan)
     lengths = tuple(map(_length, plan))
     return Source(
         parts,
@@ -101,8 +109,14 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
         dtype=selection.dtype,
         lazy=True,
         files=stamps,
+        kept=kept,
         verify=partial(_verify, files),
     )
+
+
+def _inspect(reader: Reader, options: ReadOptions, file: File) -> Layout:
+    with store_errors(file.filesystem, file.path):
+        return reader.inspect(file, options)
 
 
 def _verify(files: Sequence[File]) -> None:
@@ -137,7 +151,9 @@ def _partition_key_types(inspected: Sequence[tuple[File, Layout]]) -> dict[str, 
 def _fields_of(file: File, layout: Layout, key_types: Mapping[str, pa.DataType]) -> list[Field]:
     keys = file.partition_keys
     from_folders = [
-        Field(name, kind_of(key_types[name]), str(key_types[name])) for name in keys if name in key_types
+        Field(name, kind_of(key_types[name]), str(key_types[name]), kept_type=key_types[name])
+        for name in keys
+        if name in key_types
     ]
     return [
         replace(field, role="partition key") if field.name in keys else field

@@ -11,8 +11,10 @@ from urllib.parse import unquote
 
 import fsspec
 
+from daskcluster.data.credentials import redact
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.source import FileStamp
+from daskcluster.data.stores import open_store, store_errors
 from daskcluster.errors import DaskclusterError
 
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
@@ -35,11 +37,9 @@ class File:
     def verify(self) -> None:
         """Raise an error unless the file is still as it was listed."""
         self.filesystem.invalidate_cache(self.path)
-        try:
-            unchanged = _file(self.filesystem, self.path, self.filesystem.info(self.path)).stamp == self.stamp
-        except FileNotFoundError:
-            unchanged = False
-        if not unchanged:
+        with store_errors(self.filesystem, self.path):
+            info = _info(self.filesystem, self.path)
+        if info is None or _file(self.filesystem, self.path, info).stamp != self.stamp:
             raise DaskclusterError(
                 f"{self.name} was changed or removed during the run, so its rows may be a mix of old and "
                 "new. Run again once nothing is writing to the input."
@@ -58,37 +58,39 @@ class File:
         return keys
 
 
-def redact(url: str) -> str:
-    """Remove the user, the password and a signed query from a URL."""
-    url = re.sub(r"(?<=://)[^/]*@", "", url)
-    return re.sub(r"\?[^/=]*=.*", "", url) if "://" in url else url
-
-
 def list_files(location: str, options: ReadOptions) -> list[File]:
     """The file at `location`, or the visible files that it holds or matches, in natural order."""
-    filesystem, path = fsspec.url_to_fs(location, **(options.storage_options or {}))
-    # A long-lived process must see files that were written since it last looked.
-    filesystem.invalidate_cache()
-    found = dict(_find(filesystem, path))
-    return [_file(filesystem, name, found[name]) for name in sorted(found, key=_natural_key)]
+    filesystem, path = open_store(location, options.storage_options)
+    with store_errors(filesystem, path):
+        found = dict(_find(filesystem, path))
+    files = [_file(filesystem, name, found[name]) for name in sorted(found, key=_natural_key)]
+    return [file for file in files if options.only is None or file.name in options.only]
 
 
 def _find(filesystem: fsspec.AbstractFileSystem, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
     # A name that exists is taken literally, even with brackets in it.
-    if filesystem.exists(path):
-        matches = {path: filesystem.info(path)}
+    if (literal := _info(filesystem, path)) is not None:
+        matches = {path: literal}
     elif has_magic(path):
         pattern = path.split("/")
         fixed = next(depth for depth, name in enumerate(pattern) if has_magic(name))
         matches = {
             name: info
             for name, info in filesystem.glob(path, detail=True).items()
-            if _visible([part for part in name.split("/")[fixed:] if part not in pattern])
+            if is_visible([part for part in name.split("/")[fixed:] if part not in pattern])
         }
     else:
         matches = {}
     for name, info in matches.items():
         yield from _expand(filesystem, name, info)
+
+
+def _info(filesystem: fsspec.AbstractFileSystem, path: str) -> dict[str, Any] | None:
+    """fsspec's `exists` would take a refused key for an absent file."""
+    try:
+        return filesystem.info(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def _expand(
@@ -103,11 +105,11 @@ def _expand(
     depth = len(path.rstrip("/").split("/"))
     for name, entry in filesystem.find(path, detail=True).items():
         # Object stores list a folder's own marker, with a trailing slash.
-        if not name.endswith("/") and _visible(name.split("/")[depth:]):
+        if not name.endswith("/") and is_visible(name.split("/")[depth:]):
             yield from _expand(filesystem, name, entry)
 
 
-def _visible(names: Sequence[str]) -> bool:
+def is_visible(names: Sequence[str]) -> bool:
     """Writers hide markers and unfinished work behind `.` and `_`, but a partition key may start with `_`."""
     return not any(name.startswith(".") or (name.startswith("_") and "=" not in name) for name in names)
 

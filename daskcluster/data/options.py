@@ -6,10 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+StorageOptions = Mapping[str, Any] | None
+
 
 @dataclass(frozen=True)
 class ReadOptions:
     """Settings that apply to every file of an input."""
 
     #: Passed to fsspec. It may hold credentials, so it is never shown.
-    storage_options: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
+    storage_options: StorageOptions = field(default=None, repr=False, hash=False)
+    #: The names of the only files to take, so that a second reading leaves out those added since the first.
+    only: frozenset[str] | None = field(default=None, repr=False)

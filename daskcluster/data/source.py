@@ -62,6 +62,7 @@ class Source:
     lazy: bool  #: a path or a Dask collection, so results for its rows are Dask arrays
     files: tuple[FileStamp, ...] = ()
     weights_column: str | None = None  #: for messages
+    kept: pa.Schema | None = None  #: for files, the schema of every `Batch.kept`
     #: raises an error if a file is no longer as it was listed
     verify: Callable[[], None] | None = None
 

@@ -1,19 +1,24 @@
 """A result for every input row, in input order."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from daskcluster.data.source import Batch, Part, Source
+from daskcluster.data.source import PART_BYTES, Batch, Part, Source
 from daskcluster.data.weights import as_delayed
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.screening import complete_rows
 from daskcluster.engine.threads import one_blas_thread
+
+# Where a part's length is unknown, a chunk of results may be this many times the size of the part.
+_MAX_GROWTH = 2
 
 
 @dataclass(frozen=True)
@@ -45,11 +50,31 @@ def map_rows(
     if not source.lazy:
         return np.concatenate(scheduler.map(_apply_to_part, [(*apply.args, part) for part in source.parts]))
     meta: np.ndarray = np.empty((0, *function.shape), function.dtype)
-    pieces = [
-        da.from_delayed(task, (np.nan if length is None else length, *function.shape), meta=meta)
-        for task, length in zip(on_parts(apply, source), source.lengths, strict=True)
-    ]
-    return da.concatenate(pieces)
+    chunks: list[tuple[Delayed, float]] = []
+    for part, length in zip(map(as_delayed, source.parts), source.lengths, strict=True):
+        n_chunks = _count_chunks(source, function, length)
+        if n_chunks == 1:
+            chunks.append((dask.delayed(apply, pure=False)(part), np.nan if length is None else length))
+            continue
+        # The part is decoded once, since neither a row group nor a CSV file can be entered midway.
+        values = dask.delayed(_read_values, pure=False)(part)
+        for index in range(n_chunks):
+            task = dask.delayed(
+                partial(_apply_to_share, function, source.columns, missing, index, n_chunks), pure=False
+            )(values)
+            chunks.append((task, np.nan if length is None else len(_share(length, index, n_chunks))))
+    return da.concatenate([da.from_delayed(task, (n, *function.shape), meta=meta) for task, n in chunks])
+
+
+def compute_parts(
+    function: Callable[[Part], Any], source: Source, scheduler: Scheduler, on_done: Callable[[int], None]
+) -> list[Any]:
+    """Each part's small result, in order. `on_done` hears how many parts are finished."""
+    held = scheduler.hold(on_parts(function, source), on_done)
+    try:
+        return scheduler.map(_as_list, [held])[0]
+    finally:
+        scheduler.release(held)
 
 
 def on_parts(function: Callable[[Part], object], source: Source) -> list[Delayed]:
@@ -57,6 +82,50 @@ def on_parts(function: Callable[[Part], object], source: Source) -> list[Delayed
     return [dask.delayed(function, pure=False)(as_delayed(part)) for part in source.parts]
 
 
+def _count_chunks(source: Source, function: RowFunction, length: int | None) -> int:
+    """Parts are sized for the input's columns, and a result may have far more."""
+    result_bytes = math.prod(function.shape) * np.dtype(function.dtype).itemsize
+    growth = result_bytes / (len(source.columns) * source.dtype.itemsize)
+    if growth <= _MAX_GROWTH:
+        return 1
+    return max(1, math.ceil(growth / _MAX_GROWTH if length is None else length * result_bytes / PART_BYTES))
+
+
+def _share(length: int, index: int, n_shares: int) -> range:
+    return range(length * index // n_shares, length * (index + 1) // n_shares)
+
+
+def _as_list(*values: Any) -> list[Any]:
+    return list(values)
+
+
+def _read_values(part: Part) -> list[tuple[np.ndarray, str]]:
+    """Plain arrays, whose size Dask can measure."""
+    return [(batch.values, batch.origin) for batch in part.batches()]
+
+
 def _apply_to_part(function: RowFunction, columns: Sequence[str], missing: str, part: Part) -> np.ndarray:
-    results = [function.apply(batch, columns, missing) for batch in part.batches() if len(batch.values)]
+    return _apply(function, columns, missing, part.batches())
+
+
+def _apply_to_share(
+    function: RowFunction,
+    columns: Sequence[str],
+    missing: str,
+    index: int,
+    n_shares: int,
+    read: list[tuple[np.ndarray, str]],
+) -> np.ndarray:
+    rows = _share(sum(len(values) for values, _ in read), index, n_shares)
+    batches, start = [], 0
+    for values, origin in read:
+        batches.append(Batch(values[max(rows.start - start, 0) : max(rows.stop - start, 0)], None, origin))
+        start += len(values)
+    return _apply(function, columns, missing, batches)
+
+
+def _apply(
+    function: RowFunction, columns: Sequence[str], missing: str, batches: Iterable[Batch]
+) -> np.ndarray:
+    results = [function.apply(batch, columns, missing) for batch in batches if len(batch.values)]
     return np.concatenate([np.empty((0, *function.shape), function.dtype), *results])

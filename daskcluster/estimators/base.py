@@ -5,22 +5,20 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import dask
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from daskcluster._version import __version__
 from daskcluster.algorithms.sweep import Candidate, choose, edge_note
 from daskcluster.data.columns import abridge, default_names
 from daskcluster.data.opening import open_source
+from daskcluster.data.options import ReadOptions, StorageOptions
 from daskcluster.data.source import Source
 from daskcluster.engine.mapping import RowFunction, map_rows
 from daskcluster.engine.memory import SMALL_BYTES, USABLE_SHARE
@@ -29,6 +27,7 @@ from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError, DaskclusterWarning, warn
 from daskcluster.estimators import parameters
+from daskcluster.estimators.provenance import notes_on, provenance
 from daskcluster.store.model_files import write_model
 from daskcluster.store.record import ModelRecord
 
@@ -73,19 +72,20 @@ class Clusterer(BaseEstimator, ABC):
         with load(X, weights=sample_weight, missing=self.missing, admit=partial(self._admit, grid)) as rows:
             return self._fit_rows(rows, grid)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
         """Each row's cluster, or -1 for a row with a missing value.
 
         In-memory input gives a NumPy array; a path or a Dask collection gives a lazy Dask array.
+        `storage_options` are fsspec's settings and credentials for a URL.
         """
         check_is_fitted(self)
-        return self._map(X, self._labeller())
+        return self._map(X, self._labeller(), storage_options)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, then label the same rows."""
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
-    def save(self, path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> None:
+    def save(self, path: str | os.PathLike[str], *, storage_options: StorageOptions = None) -> None:
         """Write the model to a folder that `daskcluster.load` opens."""
         write_model(self._record(), path, storage_options)
 
@@ -146,7 +146,7 @@ class Clusterer(BaseEstimator, ABC):
                 f"There are fewer rows than clusters: n_samples={rows.n_rows}, and K={grid.ks[-1]}. "
                 f"Lower K or give more rows.{dropped}"
             )
-        self._notes = _notes_on(rows)
+        self._notes = notes_on(rows)
         deviation = rows.survey.deviation
         scaling = {
             "offset": rows.survey.mean.tolist(),
@@ -174,7 +174,7 @@ class Clusterer(BaseEstimator, ABC):
         }
         self._components = pd.DataFrame(sizes | self._describe_clusters(best))
         self._scores = best.scores | {"criterion": grid.criterion}
-        self._provenance = _provenance(rows, seed)
+        self._provenance = provenance(rows, seed)
         if note := edge_note(grid.ks, best.scores["k"], grid.criterion):
             self._notes.append(note)
         self._warn(candidates)
@@ -220,9 +220,10 @@ class Clusterer(BaseEstimator, ABC):
             )
         return source
 
-    def _map(self, data: Any, function: RowFunction) -> Any:
+    def _map(self, data: Any, function: RowFunction, storage_options: StorageOptions) -> Any:
         scheduler = Scheduler()
-        return map_rows(self._open(data, scheduler), scheduler, function, self.missing)
+        source = self._open(data, scheduler, options=ReadOptions(storage_options))
+        return map_rows(source, scheduler, function, self.missing)
 
     def _ask(self, data: Any, weights: Any, question: Any) -> Any:
         """One answer over the usable rows of other data."""
@@ -277,28 +278,3 @@ def _plain(value: Any) -> Any:
         if hasattr(value, "__array__") or isinstance(value, list | tuple)
         else value
     )
-
-
-def _notes_on(rows: Rows) -> list[str]:
-    notes = [rows.describe_dropped()] if rows.n_dropped else []
-    constant = [
-        name for name, deviation in zip(rows.columns, rows.survey.deviation, strict=True) if deviation == 0
-    ]
-    if constant and rows.n_rows > 1:
-        notes.append(
-            f"A constant column cannot separate clusters: {abridge(constant)}. Leave it out with `columns`."
-        )
-    return notes
-
-
-def _provenance(rows: Rows, seed: int) -> dict[str, Any]:
-    return {
-        "n_rows": rows.n_rows,
-        "n_dropped": rows.n_dropped,
-        "total_weight": rows.total_weight,
-        "n_passes": rows.n_passes,
-        "seed": seed,
-        "files": [asdict(stamp) for stamp in rows.source.files],
-        "versions": {"daskcluster": __version__, "dask": dask.__version__, "numpy": np.__version__},
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-    }

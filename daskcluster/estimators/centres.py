@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from daskcluster.algorithms.kmeans.seeding import SEEDINGS
 from daskcluster.algorithms.loop import Summarize
 from daskcluster.algorithms.sweep import Candidate
+from daskcluster.data.options import StorageOptions
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
@@ -43,11 +44,12 @@ class CentreEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partiti
     init: Any
     n_init: int | str
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
         """Each row's (K,) distances to the centres; NaN for a row with a missing value."""
         centroids = self._centroids()
         distances = partial(euclidean(centroids.scale).pairwise, others=centroids.centres)
-        return self._map(X, RowFunction(distances, self.cluster_centers_.dtype.type, (len(centroids),)))
+        function = RowFunction(distances, self.cluster_centers_.dtype.type, (len(centroids),))
+        return self._map(X, function, storage_options)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of the complete rows."""

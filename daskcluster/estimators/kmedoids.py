@@ -14,6 +14,7 @@ from daskcluster.algorithms.kmedoids.fitting import Settings, fit_kmedoids, plan
 from daskcluster.algorithms.kmedoids.precomputed import UNDEFINED, check_matrix, fit_precomputed
 from daskcluster.algorithms.loop import Summarize
 from daskcluster.algorithms.sweep import Candidate
+from daskcluster.data.options import StorageOptions
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
@@ -85,9 +86,10 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partitioner):
         self.standardize = standardize
         self.missing = missing
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
         """Each row's (K,) distances to the medoids; NaN for a row with a missing value."""
-        return self._map(X, RowFunction(self._medoids().distances, shape=(self._n_features_out,)))
+        function = RowFunction(self._medoids().distances, shape=(self._n_features_out,))
+        return self._map(X, function, storage_options)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of the complete rows."""

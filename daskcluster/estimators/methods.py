@@ -8,6 +8,7 @@ from typing import Any
 
 from sklearn.base import clone
 
+from daskcluster.data.options import StorageOptions
 from daskcluster.data.source import Source
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
@@ -20,6 +21,7 @@ from daskcluster.estimators.minibatch import MiniBatchKMeans
 from daskcluster.estimators.mixture import GaussianMixture
 from daskcluster.estimators.parameters import check, one_of, whole
 from daskcluster.store.model_files import read_model
+from daskcluster.store.record import ModelRecord
 
 METHODS: dict[str, type[Clusterer]] = {
     estimator._method: estimator
@@ -87,9 +89,13 @@ def _distinct(name: str, given: Any, rule: Any) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(values))
 
 
-def load(path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> Any:
+def load(path: str | os.PathLike[str], *, storage_options: StorageOptions = None) -> Any:
     """Open a saved model: a job's output folder (its latest run), a run folder or a model.json."""
-    record = read_model(path, storage_options)
+    return restore(read_model(path, storage_options))
+
+
+def restore(record: ModelRecord) -> Clusterer:
+    """The fitted estimator that `record` describes."""
     if record.method not in METHODS:
         raise DaskclusterError(
             f"The model's method, {record.method!r}, is unknown here. Upgrade daskcluster."

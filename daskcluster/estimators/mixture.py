@@ -15,6 +15,7 @@ from daskcluster.algorithms.mixture.fitting import Settings, fit_mixtures
 from daskcluster.algorithms.mixture.starts import GivenStart
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.data.columns import abridge
+from daskcluster.data.options import StorageOptions
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
@@ -124,14 +125,13 @@ class GaussianMixture(DensityMixin, Clusterer):
         self.standardize = standardize
         self.missing = missing
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
         """Each row's (K,) responsibilities; NaN for a row with a missing value."""
-        mixture = self._mixture()
-        return self._map(X, RowFunction(mixture.posteriors, shape=(len(mixture),)))
+        return self._map(X, self._probabilities(), storage_options)
 
-    def score_samples(self, X: Any) -> Any:
+    def score_samples(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
         """Each row's log-density; NaN for a row with a missing value."""
-        return self._map(X, RowFunction(partial(_classified, self._mixture(), 1)))
+        return self._map(X, self._log_density(), storage_options)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-density of the complete rows."""
@@ -248,6 +248,13 @@ class GaussianMixture(DensityMixin, Clusterer):
 
     def _labeller(self) -> RowFunction:
         return RowFunction(partial(_classified, self._mixture(), 0), np.int64)
+
+    def _probabilities(self) -> RowFunction:
+        mixture = self._mixture()
+        return RowFunction(mixture.posteriors, shape=(len(mixture),))
+
+    def _log_density(self) -> RowFunction:
+        return RowFunction(partial(_classified, self._mixture(), 1))
 
     def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
         covariances = self._mixture().covariances

@@ -1,4 +1,4 @@
-"""Prefect tasks and flows. `fit_flow` runs a whole job; its tasks also compose into flows of your own."""
+"""Prefect flows that run a whole fit or prediction, and the fit's tasks, for flows of your own."""
 
 import os
 
@@ -10,7 +10,9 @@ os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
 os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
 
 from daskcluster.flows.fitting import fit_flow
+from daskcluster.flows.predicting import predict_flow
 from daskcluster.flows.tasks import fit, load, sweep, write
 from daskcluster.jobs.config import JobConfig
+from daskcluster.jobs.predict_config import PredictConfig
 
-__all__ = ["JobConfig", "fit", "fit_flow", "load", "sweep", "write"]
+__all__ = ["JobConfig", "PredictConfig", "fit", "fit_flow", "load", "predict_flow", "sweep", "write"]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
-from daskcluster.jobs.summary import summarize, table_rows
+from daskcluster.jobs.summary import label_facts, summarize, table_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +24,11 @@ def attach_summary(record: ModelRecord, run: str) -> None:
     create_markdown_artifact(
         summary_markdown(summarize(record), run), key="daskcluster-model", description="The published model."
     )
+
+
+def attach_labels(written: dict[str, Any]) -> None:
+    lines = [f"- {name}: {escape(fact)}" for name, fact in label_facts(written).items()]
+    create_markdown_artifact("\n".join(lines), key="daskcluster-labels", description="The written labels.")
 
 
 def summary_markdown(summary: dict[str, Any], run: str) -> str:

@@ -16,4 +16,4 @@ def fit_flow(config: JobConfig) -> str:
         get_run_logger().info("Running on %s.", client or "Dask's threads")
         with tasks.load(config) as rows:
             model = fit(rows, config)
-    return tasks.write(model, config)
+        return tasks.write(model, config)

@@ -47,7 +47,10 @@ def sweep(rows: Rows, config: JobConfig) -> Any:
 
 @task(cache_policy=NO_CACHE, persist_result=False)
 def write(model: Any, config: JobConfig) -> str:
-    """Publish the model as the output's latest run, attach a summary, and return the run's folder."""
+    """Publish the model as the output's latest run, attach a summary, and return the run's folder.
+
+    Labels, if the config asks for them, are written on the current Dask cluster.
+    """
     folder = stages.write(model, config)
     get_run_logger().info("Published the run %s.", folder.rpartition("/")[2])
     artifacts.attach_summary(model._record(), folder.rpartition("/")[2])

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from daskcluster.errors import DaskclusterError
 from daskcluster.jobs.cluster_config import ClusterConfig
-from daskcluster.jobs.config_file import read_settings
-from daskcluster.jobs.validation import Section, explain
+from daskcluster.jobs.job import Job, Names, Options, Path, Paths
+from daskcluster.jobs.predict_config import LabelOptions
 
 MAX_CANDIDATES = 10_000
 
@@ -36,43 +34,30 @@ def parse_k(given: Any) -> int | list[int]:
     return counts[0] if items is not given and text.strip().isdigit() else sorted(set(counts))
 
 
-def _path_text(given: Any) -> Any:
-    return os.fspath(given) if isinstance(given, os.PathLike) else given
+def _switched(given: Any) -> Any:
+    return {} if given is True else None if given is False else given
 
 
-def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str | os.PathLike) else given
-
-
-def _split_names(given: Any) -> Any:
-    return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
-
-
-# A Prefect server checks parameters against the JSON schema, so the schema lists the short spellings too.
-_Path = Annotated[str, Field(min_length=1), BeforeValidator(_path_text)]
-_Paths = Annotated[
-    list[_Path], Field(min_length=1), BeforeValidator(_as_list, json_schema_input_type=str | list[str])
-]
-_Names = Annotated[
-    list[str], Field(min_length=1), BeforeValidator(_split_names, json_schema_input_type=str | list[str])
+_Labels = Annotated[
+    LabelOptions | None, BeforeValidator(_switched, json_schema_input_type=bool | LabelOptions | None)
 ]
 _Counts = Annotated[int | list[int], BeforeValidator(parse_k, json_schema_input_type=str | int | list[int])]
 
 
-class JobConfig(Section):
+class JobConfig(Job):
     """What to cluster, how, and where. Relative paths start at the working directory."""
 
-    data: _Paths = Field(description="Parquet or CSV: a file, folder, glob or URL, or a list of them.")
+    data: Paths = Field(description="Parquet or CSV: a file, folder, glob or URL, or a list of them.")
     k: _Counts | None = Field(
         default=None,
         description="The number of clusters: 8, or 2..12 or 2,4,8 for a sweep. "
         "Required, unless linkage has a distance_threshold.",
     )
-    output: _Path = Field(description="The folder or URL that receives runs/<id>/ and latest.json.")
+    output: Path = Field(description="The folder or URL that receives runs/<id>/ and latest.json.")
     method: str = Field(
         default="gmm", description="gmm (a Gaussian mixture), kmeans, minibatch, kmedoids or linkage."
     )
-    columns: _Names | None = Field(
+    columns: Names | None = Field(
         default=None, description="The columns to cluster. By default, the numeric ones."
     )
     weights: str | None = Field(
@@ -88,17 +73,21 @@ class JobConfig(Section):
         default="drop", description="Drop and count the rows that have a missing value, or stop at the first."
     )
     random_state: int = Field(default=0, ge=0, description="The seed of samples and starts.")
-    covariance_type: _Names | None = Field(
+    covariance_type: Names | None = Field(
         default=None,
         description="Mixtures: full (the default), tied, diag or spherical. Several make a sweep.",
     )
     parameters: dict[str, Any] = Field(
         default_factory=dict, description="Other arguments of the estimator, such as max_iter or tol."
     )
-    checkpoint: bool | _Path = Field(
+    checkpoint: bool | Path = Field(
         default=True,
         description="Where a killed job resumes from: true (the output), a folder or URL, or false.",
     )
+    labels: _Labels = Field(
+        default=None, description="Write each row's label into the run: true, or what to write beside it."
+    )
+    storage_options: Options = Field(default_factory=dict)
     cluster: ClusterConfig = Field(default=ClusterConfig(), description="Where the job runs.")
 
     @field_validator("parameters")
@@ -108,24 +97,7 @@ class JobConfig(Section):
             raise ValueError(f"{misplaced[0]!r} is a setting of the job itself; give it at the top level")
         return parameters
 
-    @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a YAML file. Any fault is a `DaskclusterError` that names the key."""
-        return cls._from_settings(read_settings(path), str(path))
-
-    @classmethod
-    def _from_settings(cls, settings: dict[str, Any], origin: str) -> Self:
-        try:
-            return cls.model_validate(settings)
-        except ValidationError as error:
-            raise DaskclusterError(f"{origin}: {explain(error)}.") from None
-
 
 def config_from_flags(path: str | None, flags: dict[str, Any]) -> JobConfig:
-    """Lay the flags that were given over the file, if there is one. `parameters` merge name by name."""
-    settings = {} if path is None else read_settings(path)
-    given = {key: value for key, value in flags.items() if value is not None}
-    if "parameters" in given and isinstance(settings.get("parameters"), dict):
-        given["parameters"] = settings["parameters"] | given["parameters"]
-    origin = "Bad arguments" if path is None else f"{path} with the flags" if given else path
-    return JobConfig._from_settings(settings | given, origin)
+    """The job that `daskcluster fit` runs, from its file if it has one, and its flags."""
+    return JobConfig._from_flags(path, flags)

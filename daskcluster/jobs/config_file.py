@@ -45,7 +45,9 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise DaskclusterError(f"{origin}{line}: not valid YAML: {error.problem}.") from error
+        # A secret that starts with * or ! reads as an alias or a tag, and the error itself quotes its line.
+        problem = re.sub(r"(alias|tag|handle) ['\"].*", r"\1; put the value in quotes", str(error.problem))
+        raise DaskclusterError(f"{origin}{line}: not valid YAML: {problem}.") from None
     except yaml.YAMLError as error:
         raise DaskclusterError(f"{origin} is not a YAML text file.") from error
 
@@ -57,5 +59,5 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise DaskclusterError(f"Cannot read the config {path}: {error.strerror}.") from error
     settings = parse_yaml(content, str(path))
     if not isinstance(settings, dict):
-        raise DaskclusterError(f"{path} must hold keys and values, at least data, k and output.")
+        raise DaskclusterError(f"{path} must hold keys and values, such as data and output.")
     return settings

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from daskcluster.data.opening import Columns
+from daskcluster.data.options import ReadOptions, StorageOptions
 from daskcluster.engine.rows import load
 from daskcluster.estimators.methods import build
 
@@ -19,6 +20,7 @@ def fit(
     standardize: bool = False,
     missing: str = "drop",
     random_state: Any = 0,
+    storage_options: StorageOptions = None,
     **estimator_parameters: Any,
 ) -> Any:
     """Cluster `data` on the current Dask client, or else on Dask's threads, and return the best model.
@@ -36,9 +38,13 @@ def fit(
         standardize: Give every column unit variance. Centres are still reported in the input's units.
         missing: "drop" counts and leaves out rows with a missing value; "raise" stops at the first.
         random_state: The seed of samples and starts.
+        storage_options: Settings and credentials for fsspec. No saved or pickled model holds them.
         **estimator_parameters: For the method's estimator. `covariance_type` may be a list to sweep.
     """
     settings = {"standardize": standardize, "missing": missing, "random_state": random_state}
     plan = build(method, k, criterion=criterion, **settings, **estimator_parameters)
-    with load(data, columns=columns, weights=weights, missing=missing, admit=plan.admit) as rows:
+    options = ReadOptions(storage_options)
+    with load(
+        data, columns=columns, weights=weights, missing=missing, options=options, admit=plan.admit
+    ) as rows:
         return plan.fit(rows)

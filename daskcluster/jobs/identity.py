@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from typing import TYPE_CHECKING
 
+from daskcluster.jobs.job import from_environment
 from daskcluster.store.checkpoints import Checkpoint
 from daskcluster.store.location import Location
 from daskcluster.store.packing import fingerprint
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from daskcluster.jobs.config import JobConfig
 
 # They say where the work is done and kept. The files stand for `data`.
-_NOT_OF_THE_MODEL = {"data", "output", "checkpoint", "cluster"}
+_NOT_OF_THE_MODEL = {"data", "output", "checkpoint", "cluster", "labels", "storage_options"}
 
 
 def job_identity(config: JobConfig, files: Sequence[FileStamp]) -> str:
@@ -27,6 +28,10 @@ def job_identity(config: JobConfig, files: Sequence[FileStamp]) -> str:
 
 def open_checkpoint(config: JobConfig, files: Sequence[FileStamp]) -> Checkpoint:
     """The checkpoint of this job, and of no other."""
-    chosen = config.checkpoint
-    root = Location.of(chosen) if isinstance(chosen, str) else Location.of(config.output) / "checkpoints"
+    chosen, options = config.checkpoint, from_environment(config.storage_options)
+    root = (
+        Location.of(chosen, options)
+        if isinstance(chosen, str)
+        else Location.of(config.output, options) / "checkpoints"
+    )
     return Checkpoint(root, job_identity(config, files))

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from daskcluster.data.opening import open_source
+from daskcluster.data.options import ReadOptions
 from daskcluster.data.source import FileStamp
 from daskcluster.engine import rows as engine_rows
+from daskcluster.engine.scheduling import Scheduler
+from daskcluster.errors import DaskclusterError
 from daskcluster.estimators import methods
 from daskcluster.jobs.identity import open_checkpoint
+from daskcluster.jobs.job import from_environment
+from daskcluster.jobs.labelling import check_options, write_labels
 from daskcluster.store import runs
+from daskcluster.store.model_files import open_model
 
 if TYPE_CHECKING:
     from daskcluster.engine.progress import Listener
     from daskcluster.engine.rows import Rows
     from daskcluster.jobs.config import JobConfig
+    from daskcluster.jobs.predict_config import LabelOptions
+    from daskcluster.store.location import Location
 
 
 def plan(config: JobConfig) -> methods.Plan:
@@ -22,7 +32,7 @@ def plan(config: JobConfig) -> methods.Plan:
     parameters = dict(config.parameters)
     if families := config.covariance_type:
         parameters["covariance_type"] = families if len(families) > 1 else families[0]
-    return methods.build(
+    checked = methods.build(
         config.method,
         config.k,
         criterion=config.criterion,
@@ -31,21 +41,29 @@ def plan(config: JobConfig) -> methods.Plan:
         random_state=config.random_state,
         **parameters,
     )
+    if config.labels:
+        check_options(config.labels, checked.estimator, max(checked.grid.ks, default=0))
+    return checked
 
 
 def prepare(config: JobConfig) -> methods.Plan:
     """Find the faults in the settings and the output before a cluster starts or a row is read."""
     checked = plan(config)
-    runs.check_output(config.output)
+    runs.check_output(config.output, from_environment(config.storage_options))
     return checked
 
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
+    options = ReadOptions(from_environment(config.storage_options))
+    if config.labels and config.labels.keep:
+        # A key that cannot be kept should not wait for the end of the fit to say so.
+        open_source(config.data, columns=config.columns, keep=config.labels.keep, options=options)
     return engine_rows.load(
         config.data,
         columns=config.columns,
         weights=config.weights,
         missing=config.missing,
+        options=options,
         listener=listener,
         admit=plan(config).admit,
     )
@@ -61,10 +79,11 @@ def fit(rows: Rows, config: JobConfig) -> Any:
     return plan(config).fit(rows)
 
 
-def write(model: Any, config: JobConfig) -> str:
-    """Publish a fitted estimator as a new run, and return the run's folder."""
+def write(model: Any, config: JobConfig, listener: Listener | None = None) -> str:
+    """Publish a fitted estimator as a new run, with any labels, and return the run's folder."""
     record = model._record()
-    folder = runs.publish(record, config.output)
+    label = partial(_label_input, model, config, config.labels, listener) if config.labels else None
+    folder = runs.publish(record, config.output, from_environment(config.storage_options), label)
     if config.checkpoint:
         open_checkpoint(config, [FileStamp(**stamp) for stamp in record.provenance["files"]]).discard()
     return folder
@@ -73,6 +92,22 @@ def write(model: Any, config: JobConfig) -> str:
 def run_job(config: JobConfig, listener: Listener | None = None) -> str:
     """Run every stage, and return the run's folder."""
     prepare(config)
-    with config.cluster.open(), load(config, listener) as rows:
-        model = fit(rows, config)
-    return write(model, config)
+    with config.cluster.open():
+        with load(config, listener) as rows:
+            model = fit(rows, config)
+        return write(model, config, listener)
+
+
+def _label_input(
+    model: Any, config: JobConfig, labels: LabelOptions, listener: Listener | None, run: Location
+) -> None:
+    record, origin = open_model(run)
+    fitted = tuple(FileStamp(**stamp) for stamp in record.provenance["files"])
+    options = ReadOptions(from_environment(config.storage_options), frozenset(stamp.path for stamp in fitted))
+    source = model._open(config.data, Scheduler(), keep=labels.keep or (), options=options)
+    if changed := set(fitted) - set(source.files):
+        raise DaskclusterError(
+            f"{min(stamp.path for stamp in changed)} was changed or removed between the fit and its labels. "
+            "Run again once nothing is writing to the input."
+        )
+    write_labels(model, origin, source, labels, run / "labels", listener)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from daskcluster.data.columns import abridge
 from daskcluster.store.model_json import json_safe
 
 if TYPE_CHECKING:
@@ -26,6 +27,17 @@ def summarize(record: ModelRecord) -> dict[str, Any]:
         "sweep": table_rows(record.tables["sweep"]) if "sweep" in record.tables else [],
         "components": _components(record.tables["components"]) if "components" in record.tables else [],
         "warnings": record.warnings,
+    }
+
+
+def label_facts(written: dict[str, Any]) -> dict[str, str]:
+    """What `write_labels` returns, in words."""
+    model = written["model"]
+    return {
+        "Model": f"{model['method']}, k={model['k']}, from {model['path']}",
+        "Columns": abridge(written["columns"]),
+        "Rows": f"{written['n_rows']:,} written, {written['n_unlabelled']:,} as -1 for missing values",
+        "Path": written["path"],
     }
 
 

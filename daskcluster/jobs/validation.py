@@ -7,9 +7,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from daskcluster.data.credentials import scrub
+
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -31,12 +35,17 @@ def explain(error: ValidationError) -> str:
             faults.append(f"{key} is required")
         elif fault["type"] == "value_error":
             faults.append(f"{key}: {fault['ctx']['error']}".removeprefix(": "))
+        elif "storage_options" in fault["loc"] or isinstance(fault["input"], dict | list):
+            # The value may be or hold a credential.
+            faults.append(f"{key}: {fault['msg']}")
         else:
             faults.append(f"{key}: {fault['msg']}, not {fault['input']!r}")
-    return "; ".join(faults)
+    return scrub("; ".join(faults))
 
 
 def _name_unknown(key: str, known: list[str]) -> str:
+    # Without its space, `secret:abc` is all key.
+    key = key.partition(":")[0] + ":..." if ":" in key else key
     if near := get_close_matches(key.lower(), known, n=2, cutoff=0.7):
         return f"unknown key {key!r} (did you mean {' or '.join(map(repr, near))}?)"
     return f"unknown key {key!r} (the keys are {', '.join(known)})"

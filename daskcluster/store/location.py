@@ -5,38 +5,37 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from daskcluster.data.credentials import redact
+from daskcluster.data.options import StorageOptions
+from daskcluster.data.stores import open_store, store_errors
 from daskcluster.errors import DaskclusterError
 
 PathLike = str | os.PathLike[str]
-StorageOptions = Mapping[str, Any] | None
+
+# They have no folders, and their drivers answer a request for one by creating a mistyped bucket.
+_OBJECT_STORES = {"s3", "gs", "gcs", "abfs", "az", "oss"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Location:
     fs: fsspec.AbstractFileSystem
     path: str
 
     @classmethod
     def of(cls, url: PathLike, storage_options: StorageOptions = None) -> Location:
-        try:
-            fs, path = fsspec.url_to_fs(os.fspath(url), **(storage_options or {}))
-        except (ImportError, ValueError) as error:
-            raise DaskclusterError(f"Cannot open the model store: {error}") from error
-        # fsspec shares instances within a process, and a cached listing would hide newer runs.
-        fs.invalidate_cache()
-        return cls(fs, path)
+        return cls(*open_store(os.fspath(url), storage_options))
 
-    def __str__(self) -> str:
-        """The name for messages. fsspec has already moved a URL's credentials out of the path."""
-        return self.path if isinstance(self.fs, LocalFileSystem) else self.fs.unstrip_protocol(self.path)
+    def __repr__(self) -> str:
+        """The name for messages, without credentials."""
+        return self.path if self.is_local else redact(self.fs.unstrip_protocol(self.path))
 
     def __truediv__(self, name: str) -> Location:
         return Location(self.fs, f"{self.path.rstrip('/')}/{name}")
@@ -45,58 +44,109 @@ class Location:
     def parent(self) -> Location:
         return Location(self.fs, self.path.rpartition("/")[0])
 
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
     def is_file(self) -> bool:
-        return bool(self.fs.isfile(self.path))
+        return self._kind() == "file"
+
+    def exists(self) -> bool:
+        return self._kind() is not None
 
     def read(self) -> bytes | None:
         """Return the file's content, or None where there is no such file."""
-        try:
+        with self._errors(), suppress(FileNotFoundError):
             return self.fs.cat_file(self.path)
-        except FileNotFoundError:
-            return None
+        return None
 
     def write(self, content: bytes) -> None:
         """Create or replace the file in one step: a rename on a disk, a whole object on an object store."""
+        if self._is_object_store():
+            with self._errors():
+                self.fs.pipe_file(self.path, content)
+            return
         draft = self.parent / f".{secrets.token_hex(8)}.tmp"
         try:
-            self.fs.pipe_file(draft.path, content)
+            with self._errors():
+                self.fs.pipe_file(draft.path, content)
             draft.move_to(self)
         except BaseException:
             with suppress(OSError):
                 draft.remove()
             raise
 
+    @contextmanager
+    def stream(self) -> Iterator[IO[bytes]]:
+        """Write the file bit by bit. A reader may see part of it, so give it a name that none looks for."""
+        with self._errors(), self.fs.open(self.path, "wb") as stream:
+            yield stream
+
     def move_to(self, target: Location) -> None:
-        self.fs.mv(self.path, target.path)
+        with self._errors():
+            if self._is_object_store():
+                # fsspec's move would take both names as patterns.
+                self.fs.cp_file(self.path, target.path)
+                self.fs.rm_file(self.path)
+            else:
+                self.fs.mv(self.path, target.path)
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError):
+        with self._errors(), suppress(FileNotFoundError):
             self.fs.rm_file(self.path)
 
     def names(self) -> list[str]:
-        """What the folder holds; nothing if there is no such folder."""
-        try:
-            return sorted(path.rstrip("/").rpartition("/")[2] for path in self.fs.ls(self.path, detail=False))
-        except FileNotFoundError:
-            return []
+        """What the folder holds now; nothing if there is no such folder."""
+        self.fs.invalidate_cache()
+        with self._errors(), suppress(FileNotFoundError):
+            paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
+            # An object store may list a marker for the folder itself.
+            return sorted(path.rpartition("/")[2] for path in paths if path != self.path.rstrip("/"))
+        return []
 
     def remove_folder(self) -> None:
         """Remove the folder with all that it holds. Its name is taken literally, never as a pattern."""
-        for path in self.fs.find(self.path):
+        with self._errors():
+            paths = self.fs.find(self.path)
+        for path in paths:
             Location(self.fs, path).remove()
-        if isinstance(self.fs, LocalFileSystem):
+        if self.is_local:
             shutil.rmtree(self.path, ignore_errors=True)
 
     def remove_if_empty(self) -> None:
         """Only a disk has folders of its own."""
-        if isinstance(self.fs, LocalFileSystem):
+        if self.is_local:
             with suppress(OSError):
                 os.rmdir(self.path)
 
     def make_folder(self) -> None:
-        try:
-            self.fs.makedirs(self.path, exist_ok=True)
-        except (FileExistsError, NotADirectoryError) as error:
-            raise DaskclusterError(
-                f"Cannot make the folder {self}: a file is in the way. Choose another path."
-            ) from error
+        if self._is_object_store():
+            return
+        with self._errors():
+            try:
+                self.fs.makedirs(self.path, exist_ok=True)
+            except (FileExistsError, NotADirectoryError) as error:
+                raise DaskclusterError(
+                    f"Cannot make the folder {self}: a file is in the way. Choose another path."
+                ) from error
+
+    def check_writable(self) -> None:
+        """Make the folder, and fail now if it takes no files."""
+        self.make_folder()
+        probe = self / f".{secrets.token_hex(8)}.tmp"
+        probe.write(b"")
+        probe.remove()
+
+    def _kind(self) -> str | None:
+        """fsspec's own `isfile` and `exists` would take a refused key for an absent file."""
+        self.fs.invalidate_cache()
+        with self._errors(), suppress(FileNotFoundError, NotADirectoryError):
+            return self.fs.info(self.path)["type"]
+        return None
+
+    def _is_object_store(self) -> bool:
+        protocols = self.fs.protocol
+        return not _OBJECT_STORES.isdisjoint([protocols] if isinstance(protocols, str) else protocols)
+
+    def _errors(self) -> AbstractContextManager[None]:
+        return store_errors(self.fs, self.path)

@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from daskcluster.data.options import StorageOptions
 from daskcluster.errors import DaskclusterError
 from daskcluster.store import model_json
-from daskcluster.store.location import Location, PathLike, StorageOptions
+from daskcluster.store.location import Location, PathLike
 from daskcluster.store.record import ModelRecord
 
 if TYPE_CHECKING:
@@ -59,13 +60,19 @@ def write_folder(record: ModelRecord, folder: Location) -> None:
 
 def read_model(path: PathLike, storage_options: StorageOptions = None) -> ModelRecord:
     """Read the model at a job's output folder, a run folder or a model.json."""
-    file = _find_model(Location.of(path, storage_options))
-    document = model_json.decode(file.fs.cat_file(file.path), str(file))
+    return open_model(Location.of(path, storage_options))[0]
+
+
+def open_model(location: Location) -> tuple[ModelRecord, dict[str, str]]:
+    """The model, and what identifies it: the `path` and the `checksum` of its model.json."""
+    file = _find_model(location)
+    document = model_json.decode(file.read() or b"", str(file))
     tables = {name: _read_table(file.parent, name, digest) for name, digest in document["tables"].items()}
-    return ModelRecord(
+    record = ModelRecord(
         **{key: document[key] for key in model_json.RECORD_KEYS},
         tables={name: table for name, table in tables.items() if table is not None},
     )
+    return record, {"path": str(file), "checksum": document["checksum"]}
 
 
 def _find_model(location: Location) -> Location:
@@ -75,7 +82,7 @@ def _find_model(location: Location) -> Location:
         return _follow(location / LATEST)
     if (location / MODEL).is_file():
         return location / MODEL
-    cause = f"it holds neither {LATEST} nor {MODEL}" if location.fs.exists(location.path) else "no such path"
+    cause = f"it holds neither {LATEST} nor {MODEL}" if location.exists() else "no such path"
     raise DaskclusterError(
         f"No model at {location}: {cause}. Give a job's output folder, a run folder or a {MODEL}."
     )
@@ -83,8 +90,9 @@ def _find_model(location: Location) -> Location:
 
 def _follow(latest: Location) -> Location:
     remedy = f"Give one of the folders in {latest.parent / RUNS} instead."
+    content = latest.read() or b""
     try:
-        run = json.loads(latest.fs.cat_file(latest.path))["run"]
+        run = json.loads(content)["run"]
     except (KeyError, TypeError, ValueError):
         run = None
     if not isinstance(run, str) or not re.fullmatch(r"\w[\w.-]*", run):

@@ -58,7 +58,7 @@ def decode(content: bytes, origin: str) -> dict[str, Any]:
         )
     if absent := [key for key in (*RECORD_KEYS, "tables", "checksum") if key not in document]:
         raise DaskclusterError(f"{origin} lacks {', '.join(absent)}. Restore it or fit again.")
-    if document.pop("checksum") != _checksum(document):
+    if document["checksum"] != _checksum({key: document[key] for key in document.keys() - {"checksum"}}):
         raise DaskclusterError(
             f"{origin} was changed after it was saved: its checksum does not match. Restore it or fit again."
         )

@@ -5,29 +5,47 @@ from __future__ import annotations
 import json
 import os
 import secrets
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 
+from daskcluster.data.credentials import redact
+from daskcluster.data.options import StorageOptions
 from daskcluster.errors import DaskclusterError
-from daskcluster.store.location import Location, PathLike, StorageOptions
+from daskcluster.store.location import Location, PathLike
 from daskcluster.store.model_files import LATEST, MODEL, RUNS, write_folder
 from daskcluster.store.record import ModelRecord
 
 
 def check_output(out: PathLike, storage_options: StorageOptions = None) -> None:
     """Fail now, rather than after a long fit, if `out` cannot take a run."""
-    probe = _open_output(out, storage_options) / f".{secrets.token_hex(8)}.probe"
-    probe.write(b"")
-    probe.remove()
+    _open_output(out, storage_options).check_writable()
 
 
-def publish(record: ModelRecord, out: PathLike, storage_options: StorageOptions = None) -> str:
-    """Write `record` as a new run of `out`, make it the latest, and return the run's folder."""
+def publish(
+    record: ModelRecord,
+    out: PathLike,
+    storage_options: StorageOptions = None,
+    complete: Callable[[Location], None] | None = None,
+) -> str:
+    """Write `record` as a new run of `out`, make it the latest, and return its folder without credentials.
+
+    `complete` adds to the run's folder before anything names it.
+    """
     root = _open_output(out, storage_options)
     # The time makes ids sort, and the random part keeps simultaneous runs apart.
     run = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(4)}"
-    write_folder(record, root / RUNS / run)
+    folder = root / RUNS / run
+    try:
+        write_folder(record, folder)
+        if complete:
+            complete(folder)
+    except BaseException:
+        with suppress(OSError):
+            folder.remove_folder()
+        raise
     (root / LATEST).write(json.dumps({"run": run, "path": f"{RUNS}/{run}"}, indent=2).encode() + b"\n")
-    return f"{os.fspath(out).rstrip('/')}/{RUNS}/{run}"
+    return f"{redact(os.fspath(out)).rstrip('/')}/{RUNS}/{run}"
 
 
 def _open_output(out: PathLike, storage_options: StorageOptions) -> Location:

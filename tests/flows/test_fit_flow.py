@@ -3,15 +3,20 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import fsspec
+import pandas as pd
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from prefect import flow, get_client
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.settings import PREFECT_API_URL
 from prefect.testing.utilities import prefect_test_harness
 
 import daskcluster as dc
-from daskcluster.flows import JobConfig, fit, fit_flow, load, sweep, write
+from daskcluster.cli import main
+from daskcluster.flows import JobConfig, fit, fit_flow, load, predict_flow, sweep, write
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.errors.DaskclusterWarning")
@@ -27,6 +32,34 @@ def server():
 def settings(tmp_path):
     data = str(ROOT / "examples/penguins")
     return {"data": data, "k": "1..3", "columns": "bill_length_mm,bill_depth_mm", "output": str(tmp_path)}
+
+
+@pytest.fixture
+def vault():
+    class Vault(MemoryFileSystem):
+        """A store that wants a password in the URL and a token, and repeats what it refuses."""
+
+        protocol = "vault"
+        PASSWORD, TOKEN = "hunter2-password", "hunter2-token"
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return "/" + path.removeprefix("vault://").rpartition("@")[2].strip("/")
+
+        @staticmethod
+        def _get_kwargs_from_urls(path):
+            return {"password": urlsplit(path).password}
+
+        def unstrip_protocol(self, name):
+            return f"vault:/{name}"
+
+        def info(self, path, **kwargs):
+            if self.storage_options != {"password": self.PASSWORD, "token": self.TOKEN}:
+                raise PermissionError(f"refused {self.storage_options}")
+            return super().info(path, **kwargs)
+
+    fsspec.register_implementation("vault", Vault, clobber=True)
+    return Vault
 
 
 @pytest.fixture
@@ -76,6 +109,30 @@ def test_the_tasks_compose_and_share_one_load(settings):
         return [write(model, config) for model in models]
 
     assert [dc.load(folder).n_components for folder in own(settings)] == [2, 3]
+
+
+def test_the_predict_flow_repeats_the_labels_of_the_fit(settings, tmp_path):
+    run = fit_flow(settings | {"k": 2, "labels": {"keep": "island"}})
+    config = {"model": run, "data": settings["data"], "output": str(tmp_path / "labels"), "keep": "island"}
+    state = predict_flow(config, return_state=True)
+    assert state.result()["n_rows"] == 344
+    assert "344 written" in artifacts_of(state)["daskcluster-labels"]
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "labels"), pd.read_parquet(f"{run}/labels"))
+
+
+def test_prefect_never_stores_the_credentials_that_a_run_uses(settings, tmp_path, capfd, vault):
+    stores = {"storage_options": {"token": vault.TOKEN}}
+    fitting = settings | stores | {"k": 1, "output": f"vault://me:{vault.PASSWORD}@host{tmp_path}/model"}
+    predicting = stores | {"model": fitting["output"], "data": settings["data"], "output": f"{tmp_path}/to"}
+    refused = fitting | {"storage_options": {"token": vault.TOKEN + "-old"}}
+    for job, status in [(fitting, 0), (predicting, 0), (refused, 1)]:
+        (tmp_path / "job.yaml").write_text(json.dumps(job))
+        assert main(["run", str(tmp_path / "job.yaml"), "--json"]) == status
+    with get_client(sync_client=True) as client:
+        stored = [*client.read_flow_runs(), *client.read_task_runs(), *client.read_artifacts()]
+        text = "".join(item.model_dump_json() for item in [*stored, *client.read_logs()])
+    assert "vault://host" in text
+    assert "hunter2" not in text + "".join(capfd.readouterr())
 
 
 def test_the_quickstart_finds_three_species_on_a_local_cluster(python, tmp_path):

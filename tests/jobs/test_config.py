@@ -5,6 +5,7 @@ import pytest
 from daskcluster import DaskclusterError
 from daskcluster.jobs.cluster_config import ClusterConfig
 from daskcluster.jobs.config import JobConfig, config_from_flags
+from daskcluster.jobs.predict_config import PredictConfig
 
 ROOT = Path(__file__).parents[2]
 BASE = "data: in\nk: 2\noutput: out\n"
@@ -90,8 +91,11 @@ def test_a_config_survives_json_as_a_flow_parameter_must():
     assert JobConfig.model_validate_json(config.model_dump_json()) == config
 
 
-@pytest.mark.parametrize("section", [JobConfig, ClusterConfig])
-def test_every_key_is_described_and_documented(section):
-    page = (ROOT / "docs/configuration.md").read_text()
+@pytest.mark.parametrize(
+    ("section", "name"),
+    [(JobConfig, "configuration"), (ClusterConfig, "clusters"), (PredictConfig, "prediction")],
+)
+def test_every_key_is_described_and_documented(section, name):
+    page = (ROOT / f"docs/{name}.md").read_text()
     fields = section.model_fields
     assert [key for key, field in fields.items() if not field.description or f"`{key}`" not in page] == []

@@ -1,0 +1,48 @@
+"""One type for each kept column, whatever type each file gives it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from daskcluster.data.columns import Field
+from daskcluster.errors import DaskclusterError
+
+
+def kept_schema(names: Sequence[str], offered: Mapping[str, Sequence[Field]]) -> pa.Schema:
+    """The files' own type where they agree, else the narrowest that holds them all. `offered` is by file."""
+    seen: dict[str, dict[pa.DataType, str]] = {name: {} for name in names}
+    for file, fields in offered.items():
+        for field in fields:
+            if field.name in seen:
+                seen[field.name].setdefault(field.kept_type, file)
+    return pa.schema({name: _common_type(name, types) for name, types in seen.items()})
+
+
+def conform(kept: pa.Table, schema: pa.Schema, origin: str) -> pa.Table:
+    """Give `kept` the schema's types. A key that would change its value is an error."""
+    columns = []
+    for field in schema:
+        try:
+            columns.append(kept[field.name].cast(field.type))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DaskclusterError(
+                f"Column {field.name!r} of {origin} cannot be kept as {field.type}, which other files need "
+                f"({error}). Give it one type in all files."
+            ) from error
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _common_type(name: str, types: Mapping[pa.DataType, str]) -> pa.DataType:
+    decoded = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types]
+    for candidates in (types, decoded):
+        try:
+            schemas = [pa.schema({name: kind}) for kind in candidates]
+            return pa.unify_schemas(schemas, promote_options="permissive").field(name).type
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            continue
+    found = " and ".join(f"{kind} in {file}" for kind, file in types.items())
+    raise DaskclusterError(
+        f"Column {name!r} cannot be kept, as it is {found}. Give it one type in all files."
+    )

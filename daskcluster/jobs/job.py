@@ -1,0 +1,104 @@
+"""What the configs of a fit and of a prediction share: kinds of values, files, flags and secrecy."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationError
+
+from daskcluster.data.credentials import MASK, REFERENCE, mask, redact
+from daskcluster.errors import DaskclusterError
+from daskcluster.jobs.config_file import read_settings
+from daskcluster.jobs.validation import Section, explain
+
+# A flag changes only the names that it gives in these.
+_MERGED = ("parameters", "storage_options", "labels")
+
+
+def _path_text(given: Any) -> Any:
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str | os.PathLike) else given
+
+
+def _split_names(given: Any) -> Any:
+    return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+
+
+def _check_options(options: dict[str, Any]) -> dict[str, Any]:
+    for name, value in options.items():
+        # Without its space, `{secret:abc}` is a name, and names are shown.
+        if not re.fullmatch(r"[\w.+-]+", str(name)):
+            raise ValueError("an option's name is not a plain word; write `name: value`, with the space")
+        if value == MASK:
+            raise ValueError(f"{name} was masked when this config was stored; give it as ${{NAME}} instead")
+        if isinstance(value, dict):
+            _check_options(value)
+    return options
+
+
+# JSON is the form in which Prefect stores a flow's parameters, so it has no credentials.
+Path = Annotated[
+    str, Field(min_length=1), BeforeValidator(_path_text), PlainSerializer(redact, when_used="json")
+]
+Options = Annotated[
+    dict[str, Any],
+    AfterValidator(_check_options),
+    PlainSerializer(lambda options: mask(options), when_used="json"),
+    Field(description="Settings and credentials for fsspec. ${NAME} is taken from the environment."),
+]
+# A Prefect server checks parameters against the JSON schema, so the schema lists the short spellings too.
+Paths = Annotated[
+    list[Path], Field(min_length=1), BeforeValidator(_as_list, json_schema_input_type=str | list[str])
+]
+Names = Annotated[
+    list[str], Field(min_length=1), BeforeValidator(_split_names, json_schema_input_type=str | list[str])
+]
+
+
+class Job(Section):
+    """A whole config."""
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a YAML file. Any fault is a `DaskclusterError` that names the key."""
+        return cls._from_flags(os.fspath(path), {})
+
+    @classmethod
+    def _from_flags(cls, path: str | None, flags: dict[str, Any]) -> Self:
+        """Lay the flags that were given over the file, if there is one."""
+        settings = {} if path is None else read_settings(path)
+        given = {key: value for key, value in flags.items() if value is not None}
+        for key in _MERGED:
+            if isinstance(given.get(key), dict) and isinstance(settings.get(key), dict):
+                given[key] = settings[key] | given[key]
+        origin = "Bad arguments" if path is None else f"{path} with the flags" if given else path
+        try:
+            return cls.model_validate(settings | given)
+        except ValidationError as error:
+            raise DaskclusterError(f"{origin}: {explain(error)}.") from None
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        yield from self.model_dump(mode="json", fallback=repr).items()
+
+
+def from_environment(options: Any) -> Any:
+    """Storage options with each ${NAME} replaced by that variable's present value."""
+    if isinstance(options, Mapping):
+        return {name: from_environment(value) for name, value in options.items()}
+    if isinstance(options, list):
+        return list(map(from_environment, options))
+    return REFERENCE.sub(_variable, options) if isinstance(options, str) else options
+
+
+def _variable(reference: re.Match[str]) -> str:
+    if reference[1] not in os.environ:
+        raise DaskclusterError(
+            f"storage_options refers to {reference[0]}, which is not set. Export it where the job runs."
+        )
+    return os.environ[reference[1]]

@@ -1,0 +1,52 @@
+"""What the commands print, as text or JSON. Each function imports what it needs, to keep `--help` quick."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import TYPE_CHECKING, Any
+
+from daskcluster.data.credentials import redact
+
+if TYPE_CHECKING:
+    from daskcluster.data.options import StorageOptions
+    from daskcluster.jobs.config import JobConfig
+
+
+def print_model(path: str, storage_options: StorageOptions, as_json: bool) -> None:
+    from daskcluster.jobs.job import from_environment
+    from daskcluster.jobs.summary import summarize
+    from daskcluster.store.model_files import read_model
+    from daskcluster.terminal import print_summary
+
+    summary = {"path": redact(path)} | summarize(read_model(path, from_environment(storage_options)))
+    (_print_json if as_json else print_summary)(summary)
+    for warning in summary["warnings"]:
+        tell("warning", warning)
+
+
+def print_run(job: JobConfig, folder: str, as_json: bool) -> None:
+    """Print the run that `job` published in `folder`, a name that lacks the output's credentials."""
+    within = folder.removeprefix(redact(job.output).rstrip("/"))
+    print_model(job.output.rstrip("/") + within, job.storage_options, as_json)
+
+
+def print_labels(written: dict[str, Any], as_json: bool) -> None:
+    from daskcluster.jobs.summary import label_facts
+    from daskcluster.terminal import print_facts
+
+    if as_json:
+        _print_json(written)
+    else:
+        print_facts(label_facts(written))
+
+
+def tell(level: str, message: str) -> None:
+    """Print one line on standard error."""
+    from daskcluster.terminal import printable
+
+    print(f"{level}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+
+
+def _print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))
