@@ -16,6 +16,7 @@ NAMES = (
     "labelling",
     "out_of_core",
     "workers",
+    "refit",
 )
 
 

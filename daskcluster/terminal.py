@@ -16,6 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from daskcluster.engine.progress import Listener, Progress
+from daskcluster.jobs.summary import refit_facts
 
 #: A heading and its cells.
 Column = tuple[str, list[str]]
@@ -69,7 +70,9 @@ def print_summary(summary: dict[str, Any]) -> None:
         _print_sweep(console, summary["sweep"], criterion)
     if summary["components"]:
         _print_components(console, summary["components"], summary["columns"])
-    print_facts(facts)
+    if summary["drift"]:
+        _print_drift(console, summary["drift"])
+    print_facts(facts | (refit_facts(summary["refit"]) if summary["refit"] else {}))
 
 
 def print_facts(facts: dict[str, str]) -> None:
@@ -108,6 +111,17 @@ def _print_components(console: Console, rows: list[dict[str, Any]], names: list[
     ]
     keys = [("cluster", [str(row["cluster"]) for row in rows])]
     _print_table(console, "Clusters and their centres", keys, columns)
+
+
+def _print_drift(console: Console, rows: list[dict[str, Any]]) -> None:
+    columns = [
+        ("status", [row["status"] for row in rows]),
+        ("weight", [f"{row['weight']:.4f}" for row in rows]),
+        ("change", [f"{row['weight_change']:+.4f}" for row in rows]),
+        ("shift, in deviations", ["-" if row["shift"] is None else f"{row['shift']:.2f}" for row in rows]),
+    ]
+    keys = [("cluster", [str(row["cluster"]) for row in rows])]
+    _print_table(console, "Drift since the previous model", keys, columns)
 
 
 def _print_table(

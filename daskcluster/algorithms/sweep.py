@@ -21,6 +21,8 @@ class Candidate:
     history: list[dict[str, float]] = field(default_factory=list)
     #: log-likelihood that the criteria must not count, because the data's rounding gave it
     artefact: float = 0.0
+    #: the previous model's objective on all rows, where a refit's first pass gave it
+    rival_score: float | None = None
 
 
 def choose(candidates: Sequence[Candidate], criterion: str, knee_of: str) -> int:

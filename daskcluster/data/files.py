@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -109,6 +110,9 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
         dtype=selection.dtype,
         lazy=True,
         files=stamps,
+        identity=hashlib.sha256(
+            repr((stamps, selection.columns, selection.weights, options)).encode()
+        ).hexdigest(),
         kept=kept,
         verify=partial(_verify, files),
     )

@@ -11,7 +11,7 @@ StorageOptions = Mapping[str, Any] | None
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Settings that apply to every file of an input."""
+    """Settings that apply to every file of an input. Those in its repr are part of the input's identity."""
 
     #: Passed to fsspec. It may hold credentials, so it is never shown.
     storage_options: StorageOptions = field(default=None, repr=False, hash=False)

@@ -63,6 +63,8 @@ class Source:
     files: tuple[FileStamp, ...] = ()
     weights_column: str | None = None  #: for messages
     kept: pa.Schema | None = None  #: for files, the schema of every `Batch.kept`
+    #: equal for two inputs that hold the same rows; None where that cannot be told without reading
+    identity: str | None = None
     #: raises an error if a file is no longer as it was listed
     verify: Callable[[], None] | None = None
 

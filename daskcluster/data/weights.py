@@ -54,7 +54,7 @@ def attach_weights(source: Source, weights: Any) -> Source:
         )
     shares = (weights[start:stop] for start, stop in pairwise([0, *accumulate(lengths)]))
     parts = tuple(_weigh(part, share) for part, share in zip(source.parts, shares, strict=True))
-    return replace(source, parts=parts, lengths=lengths)
+    return replace(source, parts=parts, lengths=lengths, identity=None)
 
 
 def _weigh(part: Part | Delayed, share: np.ndarray | da.Array) -> Part | Delayed:

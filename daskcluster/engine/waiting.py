@@ -19,11 +19,15 @@ _DEFAULT_TIMEOUT = "10 minutes"
 _POLL_SECONDS = 1.0
 
 
+def patience() -> float:
+    """The seconds to wait for a cluster."""
+    return parse_timedelta(dask.config.get(TIMEOUT_KEY, _DEFAULT_TIMEOUT))
+
+
 def completions(client: Client, futures: Sequence[Future]) -> Iterator[Future]:
     """Yield the futures as they finish, and raise the first one's error."""
     from distributed import as_completed
 
-    patience = parse_timedelta(dask.config.get(TIMEOUT_KEY, _DEFAULT_TIMEOUT))
     finished, last_seen = as_completed(futures).queue, time.monotonic()
     for _ in futures:
         while True:
@@ -34,11 +38,11 @@ def completions(client: Client, futures: Sequence[Future]) -> Iterator[Future]:
                 workers = client.scheduler_info(n_workers=-1)["workers"].values()
                 if any(worker["status"] != "paused" for worker in workers):
                     last_seen = time.monotonic()
-                elif time.monotonic() - last_seen > patience:
+                elif time.monotonic() - last_seen > patience():
                     raise TimeoutError(
-                        f"The Dask cluster has had no workers for {patience:g} seconds, or only ones that "
+                        f"The Dask cluster has had no workers for {patience():g} seconds, or only ones that "
                         "are paused for lack of memory. Check their logs, their memory limit and the batch "
-                        f"queue, or raise Dask's setting {TIMEOUT_KEY}."
+                        f"queue, or raise cluster.timeout (Dask's {TIMEOUT_KEY})."
                     ) from None
         if future.status not in ("finished", "lost", "pending"):
             future.result()

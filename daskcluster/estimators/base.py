@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -26,8 +26,9 @@ from daskcluster.engine.rows import Rows, load
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError, DaskclusterWarning, warn
-from daskcluster.estimators import parameters
+from daskcluster.estimators import parameters, recording
 from daskcluster.estimators.provenance import notes_on, provenance
+from daskcluster.estimators.succession import compare, succeed
 from daskcluster.store.model_files import write_model
 from daskcluster.store.record import ModelRecord
 
@@ -46,6 +47,7 @@ class Grid:
     ks: tuple[int, ...]  #: ascending; empty where the method finds K itself
     variants: tuple[str, ...] = ()  #: values of the estimator's `_variant` parameter
     criterion: str = "bic"
+    previous: Clusterer | None = None  #: the model that a refit succeeds
 
 
 class Clusterer(BaseEstimator, ABC):
@@ -59,10 +61,13 @@ class Clusterer(BaseEstimator, ABC):
     _rules: ClassVar[Mapping[str, parameters.Rule]]
     #: the fitted attributes that a model file keeps, beside those that all estimators have
     _stored: ClassVar[tuple[str, ...]]
+    #: the score in which a refit is compared with the previous model, and whether higher is better
+    _objective: ClassVar[tuple[str, bool]]
 
     random_state: Any
     standardize: bool
     missing: str
+    _label_ids: Any  #: (K,) the id of each label that `_positions` gives
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to anything that `daskcluster.fit` takes. `sample_weight` is an array or a column's name."""
@@ -85,6 +90,11 @@ class Clusterer(BaseEstimator, ABC):
         """Fit, then label the same rows."""
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
+    @property
+    def cluster_ids_(self) -> np.ndarray:
+        """Each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps in 0..K−1."""
+        return np.sort(self._label_ids)
+
     def save(self, path: str | os.PathLike[str], *, storage_options: StorageOptions = None) -> None:
         """Write the model to a folder that `daskcluster.load` opens."""
         write_model(self._record(), path, storage_options)
@@ -103,12 +113,32 @@ class Clusterer(BaseEstimator, ABC):
         """Set the method's fitted attributes."""
 
     @abstractmethod
-    def _labeller(self) -> RowFunction:
-        """What gives rows their labels."""
+    def _positions(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The picklable function that gives complete rows their places in `_label_ids`."""
+
+    @abstractmethod
+    def _reorder(self, order: np.ndarray) -> None:
+        """Put the clusters of the fitted arrays in this order."""
+
+    @abstractmethod
+    def _score_rival(self, rival: Any, rows: Rows, best: Candidate) -> float:
+        """The `_objective` of an earlier model of this class, on these rows and in this fit's units."""
 
     @abstractmethod
     def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
         """The components table's `centre`, each column's `variance`, and any columns of the method's own."""
+
+    def _labeller(self) -> RowFunction:
+        return RowFunction(partial(_identified, self._positions(), self._label_ids), np.int64)
+
+    def _remarks(self) -> list[str]:
+        """What the user should know about the clusters, once they have their ids."""
+        return []
+
+    def _rival(self, grid: Grid) -> Any:
+        """The previous model, if it can start this fit and be scored on its rows."""
+        previous = grid.previous
+        return previous if isinstance(previous, type(self)) and previous._columns == self._columns else None
 
     def _check_parameters(self) -> None:
         parameters.check(self.get_params(), {**parameters.SHARED_RULES, **self._rules})
@@ -146,7 +176,7 @@ class Clusterer(BaseEstimator, ABC):
                 f"There are fewer rows than clusters: n_samples={rows.n_rows}, and K={grid.ks[-1]}. "
                 f"Lower K or give more rows.{dropped}"
             )
-        self._notes = notes_on(rows)
+        self._notes, self._label_ids = notes_on(rows), None
         deviation = rows.survey.deviation
         scaling = {
             "offset": rows.survey.mean.tolist(),
@@ -164,17 +194,19 @@ class Clusterer(BaseEstimator, ABC):
             if self._variant:
                 setattr(self, self._variant, best.scores[self._variant])
         self._adopt(best, rows)
-        self.n_passes_ = rows.n_passes
+        if self._label_ids is None:
+            self._label_ids, self._next_id = np.arange(len(best.sizes)), len(best.sizes)
         self.sweep_ = pd.DataFrame([item.scores | {"best": item is best} for item in candidates])
-        self.history_ = pd.DataFrame(best.history)
-        sizes = {
-            "cluster": np.arange(len(best.sizes)),
-            "weight": best.sizes / best.sizes.sum(),
-            "size": best.sizes,
-        }
+        self.history_, self.drift_ = pd.DataFrame(best.history), pd.DataFrame()
+        sizes = {"cluster": self.cluster_ids_, "weight": best.sizes / best.sizes.sum(), "size": best.sizes}
         self._components = pd.DataFrame(sizes | self._describe_clusters(best))
         self._scores = best.scores | {"criterion": grid.criterion}
-        self._provenance = provenance(rows, seed)
+        refit = None
+        if grid.previous is not None:
+            refit = succeed(self, grid.previous) | compare(self, self._rival(grid), rows, candidates, best)
+        self.n_passes_ = rows.n_passes
+        self._provenance = provenance(rows, seed) | {"refit": refit}
+        self._notes += self._remarks()
         if note := edge_note(grid.ks, best.scores["k"], grid.criterion):
             self._notes.append(note)
         self._warn(candidates)
@@ -237,44 +269,16 @@ class Clusterer(BaseEstimator, ABC):
 
     def _record(self) -> ModelRecord:
         check_is_fitted(self)
-        settings = {name: _plain(value) for name, value in self.get_params().items()}
-        if parameters.GENERATOR.accepts(self.random_state):
-            settings["random_state"] = self._provenance["seed"]
-        tables = {"components": self._components, "sweep": self.sweep_, "history": self.history_}
-        return ModelRecord(
-            method=self._method,
-            columns=list(self._columns),
-            named=hasattr(self, "feature_names_in_"),
-            scaling=self._scaling,
-            parameters=settings,
-            fitted={name.strip("_"): _plain(getattr(self, name)) for name in self._stored},
-            scores={name: _plain(value) for name, value in self._scores.items()},
-            provenance=self._provenance,
-            warnings=list(self._notes),
-            tables={name: table for name, table in tables.items() if len(table.columns)},
-        )
+        return recording.record_of(self)
 
     @classmethod
     def _restore(cls, record: ModelRecord) -> Self:
         model = cls(**record.parameters)
-        model._set_columns(record.columns, record.named)
-        model._scaling, model._scores, model._notes = record.scaling, record.scores, list(record.warnings)
-        model._provenance, model.n_passes_ = record.provenance, record.provenance["n_passes"]
-        model._components, model.sweep_, model.history_ = (
-            record.tables.get(name, pd.DataFrame()) for name in ("components", "sweep", "history")
-        )
-        for name in cls._stored:
-            value = record.fitted[name.strip("_")]
-            setattr(model, name, np.array(value) if isinstance(value, list) else value)
+        recording.fill(model, record)
         return model
 
 
-def _plain(value: Any) -> Any:
-    """A parameter or a fitted value in JSON's types."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return (
-        np.asarray(value).tolist()
-        if hasattr(value, "__array__") or isinstance(value, list | tuple)
-        else value
-    )
+def _identified(
+    positions: Callable[[np.ndarray], np.ndarray], ids: np.ndarray, block: np.ndarray
+) -> np.ndarray:
+    return ids[positions(block)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -71,8 +71,15 @@ class CentreEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partiti
         centroids = best.model.model.centroids
         self._dtype, self.cluster_centers_ = centroids.dtype, centroids.centres.astype(centroids.dtype)
 
-    def _labeller(self) -> RowFunction:
-        return RowFunction(partial(_labels, self._centroids()), np.int64)
+    def _positions(self) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(_labels, self._centroids())
+
+    def _score_rival(self, rival: Any, rows: Rows, best: Candidate) -> float:
+        return rows.ask([Summarize(self._centroids().at(rival.cluster_centers_))])[0].inertia
+
+    def _previous_centres(self, grid: Grid) -> np.ndarray | None:
+        rival = self._rival(grid)
+        return None if rival is None else rival.cluster_centers_.astype(np.float64)
 
     def _centroids(self) -> Centroids:
         check_is_fitted(self)

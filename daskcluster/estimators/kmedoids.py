@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -57,6 +57,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partitioner):
 
     _method = "kmedoids"
     _stored = ("cluster_centers_", "medoid_indices_", "inertia_", "n_iter_", "_metric")
+    _per_cluster = ("cluster_centers_", "medoid_indices_")
     _rules: ClassVar[Mapping[str, Rule]] = {
         **RULES,
         "n_clusters": whole(1),
@@ -141,8 +142,12 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partitioner):
         self.cluster_centers_, self.medoid_indices_ = best.model.model.centres, best.model.model.indices
         self.n_iter_ = max(1, len(best.history) - 1)
 
-    def _labeller(self) -> RowFunction:
-        return RowFunction(partial(_labels, self._medoids()), np.int64)
+    def _positions(self) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(_labels, self._medoids())
+
+    def _score_rival(self, rival: Any, rows: Rows, best: Candidate) -> float:
+        assert self._metric is not None
+        return rows.ask([Summarize(Medoids(rival.cluster_centers_, restore_metric(self._metric)))])[0].inertia
 
     def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
         described = super()._describe_clusters(best) | {"medoid_index": self.medoid_indices_}

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from daskcluster.algorithms.linkage.assignment import Assignment
-from daskcluster.algorithms.linkage.fitting import Settings, fit_linkage
+from daskcluster.algorithms.linkage.fitting import MeasureCuts, Settings, fit_linkage, within_squares
 from daskcluster.algorithms.linkage.memory import check_sample_fits
 from daskcluster.algorithms.linkage.tree import LINKAGES
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.data.source import Source
-from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
@@ -146,10 +145,20 @@ class AgglomerativeClustering(Partitioner):
         self.sample_indices_ = hierarchy.sample.row_numbers
         self.n_clusters_, self.cluster_centers_ = best.scores["k"], best.model.moments.means
 
-    def _labeller(self) -> RowFunction:
+    def _assignment(self) -> Assignment:
         metric = metrics.restore_metric(self._metric)
-        rule = Assignment.of(self._sample, self.linkage_matrix_, [self.n_clusters_], metric, self._by_mean)
-        return RowFunction(rule.label, np.int64)
+        return Assignment.of(self._sample, self.linkage_matrix_, [self.n_clusters_], metric, self._by_mean)
+
+    def _positions(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self._assignment().label
+
+    def _reorder(self, order: np.ndarray) -> None:
+        """The tree fixes the order of the labels, so only their ids change."""
+        self.cluster_centers_ = self.cluster_centers_[order]
+
+    def _score_rival(self, rival: Any, rows: Rows, best: Candidate) -> float:
+        [measured] = rows.ask([MeasureCuts(rival._assignment(), (rival.n_clusters_,))])
+        return within_squares(measured.cuts[0], self._scale(len(rows.columns)))
 
     def _record(self) -> ModelRecord:
         record = super()._record()

@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sklearn.base import clone
@@ -20,7 +20,9 @@ from daskcluster.estimators.linkage import AgglomerativeClustering
 from daskcluster.estimators.minibatch import MiniBatchKMeans
 from daskcluster.estimators.mixture import GaussianMixture
 from daskcluster.estimators.parameters import check, one_of, whole
+from daskcluster.estimators.recording import plain
 from daskcluster.store.model_files import read_model
+from daskcluster.store.packing import fingerprint
 from daskcluster.store.record import ModelRecord
 
 METHODS: dict[str, type[Clusterer]] = {
@@ -45,9 +47,44 @@ class Plan:
         """Refuse a job that cannot fit in memory, before its rows are read."""
         self.estimator._admit(self.grid, source, scheduler)
 
+    def identity(self, source: Source) -> str | None:
+        """A digest that two fits share if they have the same settings and input; None if that is unknown."""
+        settings, grid = self.estimator.get_params(), self.grid
+        if source.identity is None or not whole(0).accepts(settings["random_state"]):
+            return None
+        # Without the defaults, an argument that a later release adds changes nothing.
+        defaults = type(self.estimator)().get_params()
+        given = {name: plain(value) for name, value in settings.items() if plain(value) != defaults[name]}
+        return fingerprint(
+            [self.estimator._method, given, grid.ks, grid.variants, grid.criterion, source.identity]
+        )
+
+    def repeats(self, previous: Clusterer, source: Source) -> bool:
+        """Whether `previous` is already the fit of this input with these settings."""
+        identity = self.identity(source)
+        return identity is not None and previous._provenance.get("identity") == identity
+
+    def after(self, previous: Any) -> "Plan":
+        """The same fit, as the successor of a fitted estimator."""
+        if not isinstance(previous, Clusterer) or not hasattr(previous, "_provenance"):
+            raise DaskclusterError(
+                f"previous must be a fitted daskcluster model or its path, not {type(previous).__name__}."
+            )
+        if previous._components.empty:
+            raise DaskclusterError(
+                "The previous model lacks the components.parquet to match by. Give its whole folder."
+            )
+        if "precomputed" in (getattr(item, "metric", None) for item in (previous, self.estimator)):
+            raise DaskclusterError(
+                'metric="precomputed" gives no coordinates to match by. Leave `previous` out.'
+            )
+        return replace(self, grid=replace(self.grid, previous=previous))
+
     def fit(self, rows: Rows) -> Clusterer:
         """Fit every candidate, and return the best."""
-        return clone(self.estimator)._fit_rows(rows, self.grid)
+        model = clone(self.estimator)._fit_rows(rows, self.grid)
+        model._provenance["identity"] = self.identity(rows.source)
+        return model
 
 
 def build(method: str, k: int | Iterable[int] | None, *, criterion: str = "bic", **parameters: Any) -> Plan:

@@ -62,6 +62,7 @@ class MiniBatchKMeans(CentreEstimator):
 
     _method = "minibatch"
     _stored = ("cluster_centers_", "inertia_", "n_iter_", "n_steps_", "_dtype", "_counts", "_error")
+    _per_cluster = ("cluster_centers_", "_counts")
     _rules: ClassVar[Mapping[str, Rule]] = {
         **CentreEstimator._rules,
         "batch_size": whole(1),
@@ -155,7 +156,13 @@ class MiniBatchKMeans(CentreEstimator):
         sizes = (self._init_rows(grid),) * 3
         samples = draw_samples(rows, sizes, np.random.default_rng(seed), least=4 * grid.ks[-1])
         settings = Settings(
-            scale, init, None if isinstance(self.n_init, str) else self.n_init, None, 100, seed
+            scale,
+            init,
+            None if isinstance(self.n_init, str) else self.n_init,
+            None,
+            100,
+            seed,
+            self._previous_centres(grid),
         )
         per_weight = len(samples.large) / samples.large.total_weight
         return [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -77,6 +77,7 @@ class GaussianMixture(DensityMixin, Clusterer):
     _variant = "covariance_type"
     _criteria = ("bic", "aic", "icl", "knee")
     _knee_of = "bic"
+    _objective = ("log_likelihood", True)
     _stored = ("weights_", "means_", "covariances_", "degenerate_", "converged_", "n_iter_", "lower_bound_")
     _rules: ClassVar[Mapping[str, Rule]] = {
         "n_components": whole(1),
@@ -158,7 +159,7 @@ class GaussianMixture(DensityMixin, Clusterer):
         counts = generator.multinomial(n_samples, mixture.weights / mixture.weights.sum())
         noises = (generator.standard_normal((count, self.n_features_in_)) for count in counts)
         rows = np.concatenate([mixture.colour(noise, k) for k, noise in enumerate(noises)])
-        return rows, np.repeat(np.arange(len(mixture)), counts)
+        return rows, np.repeat(self.cluster_ids_, counts)
 
     @property
     def precisions_cholesky_(self) -> np.ndarray:
@@ -182,6 +183,7 @@ class GaussianMixture(DensityMixin, Clusterer):
         unit = self._scale(len(rows.columns)) ** 2
         kinds = _AUTO_STARTS if self.init_params == "auto" else (self.init_params,)
         n_starts = self.n_init if isinstance(self.n_init, int | np.integer) else 2
+        rival = self._rival(grid)
         settings = Settings(
             unit=unit,
             ridge=None if isinstance(self.reg_covar, str) else float(self.reg_covar),
@@ -190,6 +192,9 @@ class GaussianMixture(DensityMixin, Clusterer):
             tol=None if isinstance(self.tol, str) else float(self.tol),
             max_iter=self.max_iter,
             seed=seed,
+            previous=None
+            if rival is None
+            else ((rival.covariance_type, len(rival.weights_)), rival._mixture()),
         )
         try:
             return fit_mixtures(rows, grid.variants, grid.ks, settings, self._notes)
@@ -238,16 +243,30 @@ class GaussianMixture(DensityMixin, Clusterer):
         self.covariances_ = FAMILIES[self.covariance_type].compact(mixture.covariances, unit)
         self.converged_, self.n_iter_ = best.scores["converged"], best.scores["n_iter"]
         self.lower_bound_ = best.scores["log_likelihood"] / rows.total_weight
-        if self.degenerate_.any():
-            collapsed = (f"{k} ({mixture.weights[k]:.1%} of rows)" for k in np.flatnonzero(self.degenerate_))
-            self._notes.append(
-                f"Degenerate components: {abridge(collapsed)}. Each has collapsed onto repeated values or "
-                "too few rows, so its spread is the variance floor and not a measurement. Treat it as a "
-                "spike, remove those rows or lower K."
-            )
 
-    def _labeller(self) -> RowFunction:
-        return RowFunction(partial(_classified, self._mixture(), 0), np.int64)
+    def _remarks(self) -> list[str]:
+        if not self.degenerate_.any():
+            return []
+        pairs = zip(self.cluster_ids_[self.degenerate_], self.weights_[self.degenerate_], strict=True)
+        return [
+            f"Degenerate components: {abridge(f'{k} ({weight:.1%} of rows)' for k, weight in pairs)}. "
+            "Each has collapsed onto repeated values or too few rows, so its spread is the variance floor "
+            "and not a measurement. Treat it as a spike, remove those rows or lower K."
+        ]
+
+    def _reorder(self, order: np.ndarray) -> None:
+        unit = self._scale(self.n_features_in_) ** 2
+        self.covariances_ = FAMILIES[self.covariance_type].compact(self._mixture().covariances[order], unit)
+        for name in ("weights_", "means_", "degenerate_", "_label_ids"):
+            setattr(self, name, getattr(self, name)[order])
+
+    def _score_rival(self, rival: Any, rows: Rows, best: Candidate) -> float:
+        if best.rival_score is not None:
+            return best.rival_score
+        return rows.ask([Summarize(rival._mixture())])[0].log_likelihood
+
+    def _positions(self) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(_classified, self._mixture(), 0)
 
     def _probabilities(self) -> RowFunction:
         mixture = self._mixture()

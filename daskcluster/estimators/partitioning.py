@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
@@ -20,6 +20,9 @@ class Partitioner(ClusterMixin, Clusterer):
     _k_name = "n_clusters"
     _criteria = ("bic", "aic", "silhouette", "calinski_harabasz", "davies_bouldin", "inertia", "knee")
     _knee_of = "inertia"
+    _objective = ("inertia", False)
+    #: the fitted arrays that have an entry for each cluster
+    _per_cluster: ClassVar[tuple[str, ...]] = ("cluster_centers_",)
 
     labels_: Any
 
@@ -54,6 +57,10 @@ class Partitioner(ClusterMixin, Clusterer):
                 f"Only {len(best.sizes) - n_empty} of {len(best.sizes)} clusters have rows. The data has "
                 "too few distinct rows, or the fit stopped early. Lower K."
             )
+
+    def _reorder(self, order: np.ndarray) -> None:
+        for name in (*self._per_cluster, "_label_ids"):
+            setattr(self, name, getattr(self, name)[order])
 
     def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
         moments = best.model.moments

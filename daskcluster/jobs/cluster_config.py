@@ -25,7 +25,7 @@ _KEYS = {
     "class": ("class_path", "arguments", "workers", "max_workers", "timeout"),
 }
 # A worker's imports alone take about this much, and a worker over its limit is restarted for ever.
-_MIN_WORKER_BYTES = 250 * 10**6
+_MIN_WORKER_BYTES = 600 * 10**6
 
 
 class ClusterConfig(Section):
@@ -79,7 +79,7 @@ class ClusterConfig(Section):
         from dask.utils import parse_bytes
 
         if limit is not None and parse_bytes(limit) < _MIN_WORKER_BYTES:
-            raise ValueError(f"{limit} is under the 250MB that a worker needs; give a size such as 4GB")
+            raise ValueError(f"{limit} is under the 600MB that a worker needs; give a size such as 4GB")
         return limit
 
     @field_validator("timeout")

@@ -87,6 +87,17 @@ class JobConfig(Job):
     labels: _Labels = Field(
         default=None, description="Write each row's label into the run: true, or what to write beside it."
     )
+    previous: Path | None = Field(
+        default=None,
+        description="Refit from this model and keep its cluster ids: latest, a folder or a URL.",
+    )
+    gate: bool = Field(
+        default=False,
+        description="Keep the latest model if the new one did not converge or scores worse.",
+    )
+    keep_runs: int | None = Field(
+        default=None, ge=1, description="Remove all but this many of the newest runs."
+    )
     storage_options: Options = Field(default_factory=dict)
     cluster: ClusterConfig = Field(default=ClusterConfig(), description="Where the job runs.")
 

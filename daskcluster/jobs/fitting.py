@@ -1,12 +1,14 @@
 """The one-call fit."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
-from daskcluster.data.opening import Columns
+from daskcluster.data.opening import Columns, open_source
 from daskcluster.data.options import ReadOptions, StorageOptions
-from daskcluster.engine.rows import load
-from daskcluster.estimators.methods import build
+from daskcluster.engine.rows import Rows
+from daskcluster.engine.scheduling import Scheduler
+from daskcluster.estimators import methods
 
 
 def fit(
@@ -20,6 +22,7 @@ def fit(
     standardize: bool = False,
     missing: str = "drop",
     random_state: Any = 0,
+    previous: Any = None,
     storage_options: StorageOptions = None,
     **estimator_parameters: Any,
 ) -> Any:
@@ -38,13 +41,23 @@ def fit(
         standardize: Give every column unit variance. Centres are still reported in the input's units.
         missing: "drop" counts and leaves out rows with a missing value; "raise" stops at the first.
         random_state: The seed of samples and starts.
+        previous: A fitted model or its path. The fit starts from it, keeps its cluster ids and fills
+            `drift_`. If it was fitted to the same files with the same settings, it is returned as it is.
         storage_options: Settings and credentials for fsspec. No saved or pickled model holds them.
         **estimator_parameters: For the method's estimator. `covariance_type` may be a list to sweep.
     """
     settings = {"standardize": standardize, "missing": missing, "random_state": random_state}
-    plan = build(method, k, criterion=criterion, **settings, **estimator_parameters)
-    options = ReadOptions(storage_options)
-    with load(
-        data, columns=columns, weights=weights, missing=missing, options=options, admit=plan.admit
-    ) as rows:
+    plan = methods.build(method, k, criterion=criterion, **settings, **estimator_parameters)
+    if isinstance(previous, str | os.PathLike):
+        previous = methods.load(previous, storage_options=storage_options)
+    if previous is not None:
+        plan = plan.after(previous)
+    scheduler, options = Scheduler(), ReadOptions(storage_options)
+    source = open_source(
+        data, columns=columns, weights=weights, options=options, parallelism=scheduler.parallelism
+    )
+    if previous is not None and plan.repeats(previous, source):
+        return previous
+    plan.admit(source, scheduler)
+    with Rows(source, scheduler, missing) as rows:
         return plan.fit(rows)

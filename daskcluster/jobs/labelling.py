@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from daskcluster.jobs.predict_config import LabelOptions
 
 
-def check_options(options: LabelOptions, estimator: Clusterer, k: int) -> None:
-    """Refuse what `estimator`, fitted or not, cannot write with `k` clusters."""
+def check_options(options: LabelOptions, estimator: Clusterer, ids: Iterable[int]) -> None:
+    """Refuse what `estimator`, fitted or not, cannot write for clusters with these ids."""
     for name in ("probabilities", "log_density"):
         if getattr(options, name) and not isinstance(estimator, GaussianMixture):
             raise DaskclusterError(
@@ -36,7 +36,7 @@ def check_options(options: LabelOptions, estimator: Clusterer, k: int) -> None:
                 "Leave it out, or fit with the method 'gmm'."
             )
     # SQL engines ignore case.
-    written = set(_result_names(options, k))
+    written = set(_result_names(options, ids))
     if clashes := [name for name in options.keep or () if name.lower() in written]:
         raise DaskclusterError(
             f"Cannot keep the column {clashes[0]!r}, as the labels have a column of that name. "
@@ -59,7 +59,7 @@ def write_labels(
         functions += [model._log_density()] if options.log_density else []
     k = int(model._scores["k"])
     made_by = origin | {"method": model._method, "k": k}
-    label, *scores = _result_names(options, k)
+    label, *scores = _result_names(options, model.cluster_ids_)
     schema = pa.schema(
         [*(source.kept or ()), (label, pa.int64()), *((name, pa.float64()) for name in scores)],
         metadata={"daskcluster.model": json.dumps(made_by)},
@@ -87,8 +87,8 @@ def write_labels(
     return {"path": str(folder), **facts, "n_parts": len(staged)}
 
 
-def _result_names(options: LabelOptions, k: int) -> list[str]:
-    probabilities = [f"probability_{cluster}" for cluster in range(k if options.probabilities else 0)]
+def _result_names(options: LabelOptions, ids: Iterable[int]) -> list[str]:
+    probabilities = [f"probability_{cluster}" for cluster in ids if options.probabilities]
     return ["label", *probabilities, *(["log_density"] if options.log_density else [])]
 
 

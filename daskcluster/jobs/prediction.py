@@ -48,7 +48,7 @@ def prepare(config: PredictConfig) -> Prediction:
     options = from_environment(config.storage_options)
     record, origin = open_model(Location.of(config.model, options))
     model = restore(record)
-    check_options(config, model, record.scores["k"])
+    check_options(config, model, model.cluster_ids_)
     folder = Location.of(config.output, options)
     for place in config.data:
         inner, outer = (_resolved(str(location)) for location in (folder, Location.of(place, options)))

@@ -13,18 +13,22 @@ from daskcluster.engine import rows as engine_rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators import methods
-from daskcluster.jobs.identity import open_checkpoint
+from daskcluster.jobs import refits
 from daskcluster.jobs.job import from_environment
 from daskcluster.jobs.labelling import check_options, write_labels
 from daskcluster.store import runs
-from daskcluster.store.model_files import open_model
+from daskcluster.store.checkpoints import Checkpoint
+from daskcluster.store.location import Location
+from daskcluster.store.model_files import RUNS, latest_run, open_model
+from daskcluster.store.retention import prune
 
 if TYPE_CHECKING:
     from daskcluster.engine.progress import Listener
     from daskcluster.engine.rows import Rows
     from daskcluster.jobs.config import JobConfig
     from daskcluster.jobs.predict_config import LabelOptions
-    from daskcluster.store.location import Location
+
+logger = logging.getLogger("daskcluster")
 
 
 def plan(config: JobConfig) -> methods.Plan:
@@ -42,15 +46,33 @@ def plan(config: JobConfig) -> methods.Plan:
         **parameters,
     )
     if config.labels:
-        check_options(config.labels, checked.estimator, max(checked.grid.ks, default=0))
+        check_options(config.labels, checked.estimator, range(max(checked.grid.ks, default=0)))
     return checked
 
 
 def prepare(config: JobConfig) -> methods.Plan:
     """Find the faults in the settings and the output before a cluster starts or a row is read."""
-    checked = plan(config)
+    checked = _refit_plan(config)
     runs.check_output(config.output, from_environment(config.storage_options))
     return checked
+
+
+def unchanged_run(config: JobConfig) -> str | None:
+    """The folder of the output's latest run, if this job is a refit that would only repeat it."""
+    options = from_environment(config.storage_options)
+    out = Location.of(config.output, options)
+    if not (config.previous or config.gate) or (run := latest_run(out)) is None:
+        return None
+    latest = methods.restore(open_model(out / RUNS / run)[0])
+    source = open_source(
+        config.data, columns=config.columns, weights=config.weights, options=ReadOptions(options)
+    )
+    same_labels = not config.labels or latest._provenance.get("labels") == config.labels.model_dump(
+        mode="json"
+    )
+    return (
+        runs.run_folder(config.output, run) if same_labels and plan(config).repeats(latest, source) else None
+    )
 
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
@@ -71,31 +93,53 @@ def load(config: JobConfig, listener: Listener | None = None) -> Rows:
 
 def fit(rows: Rows, config: JobConfig) -> Any:
     """Fit every candidate, resuming from the job's checkpoint, and return the best estimator."""
-    rows.journal = checkpoint = open_checkpoint(config, rows.source.files) if config.checkpoint else None
+    checked = _refit_plan(config)
+    rows.journal = checkpoint = _checkpoint(config, checked.identity(rows.source))
     if checkpoint and checkpoint.n_steps:
-        logging.getLogger("daskcluster").warning(
-            "Resuming from a checkpoint of %s steps.", checkpoint.n_steps
-        )
-    return plan(config).fit(rows)
+        logger.warning("Resuming from a checkpoint of %s steps.", checkpoint.n_steps)
+    return checked.fit(rows)
 
 
 def write(model: Any, config: JobConfig, listener: Listener | None = None) -> str:
     """Publish a fitted estimator as a new run, with any labels, and return the run's folder."""
-    record = model._record()
+    options = from_environment(config.storage_options)
+    out = Location.of(config.output, options)
+    if config.gate:
+        refits.apply_gate(model, has_latest=latest_run(out) is not None)
+    model._provenance["labels"] = config.labels and config.labels.model_dump(mode="json")
     label = partial(_label_input, model, config, config.labels, listener) if config.labels else None
-    folder = runs.publish(record, config.output, from_environment(config.storage_options), label)
-    if config.checkpoint:
-        open_checkpoint(config, [FileStamp(**stamp) for stamp in record.provenance["files"]]).discard()
+    folder = runs.publish(model._record(), config.output, options, label)
+    if checkpoint := _checkpoint(config, model._provenance.get("identity")):
+        checkpoint.discard()
+    if config.keep_runs:
+        prune(out, config.keep_runs)
     return folder
 
 
 def run_job(config: JobConfig, listener: Listener | None = None) -> str:
     """Run every stage, and return the run's folder."""
     prepare(config)
+    if folder := unchanged_run(config):
+        logger.warning("The input and the settings are unchanged, so the latest run stands.")
+        return folder
     with config.cluster.open():
         with load(config, listener) as rows:
             model = fit(rows, config)
         return write(model, config, listener)
+
+
+def _refit_plan(config: JobConfig) -> methods.Plan:
+    checked, previous = plan(config), refits.previous_model(config)
+    return checked if previous is None else checked.after(previous)
+
+
+def _checkpoint(config: JobConfig, identity: str | None) -> Checkpoint | None:
+    if not config.checkpoint or identity is None:
+        return None
+    options = from_environment(config.storage_options)
+    if isinstance(config.checkpoint, str):
+        return Checkpoint(Location.of(config.checkpoint, options), identity)
+    return Checkpoint(Location.of(config.output, options) / "checkpoints", identity)
 
 
 def _label_input(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from daskcluster.data.columns import abridge
@@ -26,6 +27,9 @@ def summarize(record: ModelRecord) -> dict[str, Any]:
         "scores": json_safe(record.scores),
         "sweep": table_rows(record.tables["sweep"]) if "sweep" in record.tables else [],
         "components": _components(record.tables["components"]) if "components" in record.tables else [],
+        "refit": record.provenance.get("refit"),
+        "drift": _drift(record.tables["drift"]) if "drift" in record.tables else [],
+        "held_back": record.provenance.get("held_back"),
         "warnings": record.warnings,
     }
 
@@ -49,3 +53,24 @@ def table_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
 def _components(table: pd.DataFrame) -> list[dict[str, Any]]:
     rows = table_rows(table[["cluster", "weight", "size", "centre"]])
     return [row | {"centre": [float(value) for value in row["centre"]]} for row in rows]
+
+
+def _drift(table: pd.DataFrame) -> list[dict[str, Any]]:
+    changes = [
+        None if change is None else [float(value) if math.isfinite(value) else None for value in change]
+        for change in table["centre_change"]
+    ]
+    return table_rows(table.assign(centre_change=changes))
+
+
+def refit_facts(refit: dict[str, Any]) -> dict[str, str]:
+    """A summary's `refit`, in words."""
+    changes = [
+        f"{word}: {abridge(map(str, refit[word]))}" for word in ("new", "vanished", "moved") if refit[word]
+    ]
+    facts = {"Drift": "; ".join(changes) or "no cluster is new, has vanished or has moved"}
+    if refit["previous_score"] is not None:
+        facts["Refit"] = (
+            f"{refit['measure']} {refit['score']:.6g}; the previous model's is {refit['previous_score']:.6g}"
+        )
+    return facts

@@ -51,6 +51,9 @@ class Location:
     def is_file(self) -> bool:
         return self._kind() == "file"
 
+    def is_link(self) -> bool:
+        return self.is_local and os.path.islink(self.path)
+
     def exists(self) -> bool:
         return self._kind() is not None
 

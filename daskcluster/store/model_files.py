@@ -75,6 +75,11 @@ def open_model(location: Location) -> tuple[ModelRecord, dict[str, str]]:
     return record, {"path": str(file), "checksum": document["checksum"]}
 
 
+def latest_run(out: Location) -> str | None:
+    """The id of the run that a job's output names, if it names one yet."""
+    return _follow(out / LATEST).parent.path.rpartition("/")[2] if (out / LATEST).is_file() else None
+
+
 def _find_model(location: Location) -> Location:
     if location.is_file():
         return _follow(location) if location.path.rpartition("/")[2] == LATEST else location

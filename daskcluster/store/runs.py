@@ -15,6 +15,7 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.store.location import Location, PathLike
 from daskcluster.store.model_files import LATEST, MODEL, RUNS, write_folder
 from daskcluster.store.record import ModelRecord
+from daskcluster.store.retention import COMPLETE
 
 
 def check_output(out: PathLike, storage_options: StorageOptions = None) -> None:
@@ -30,7 +31,8 @@ def publish(
 ) -> str:
     """Write `record` as a new run of `out`, make it the latest, and return its folder without credentials.
 
-    `complete` adds to the run's folder before anything names it.
+    `complete` adds to the run's folder before anything names it. A record that a gate has held back is
+    written, and does not become the latest.
     """
     root = _open_output(out, storage_options)
     # The time makes ids sort, and the random part keeps simultaneous runs apart.
@@ -40,11 +42,18 @@ def publish(
         write_folder(record, folder)
         if complete:
             complete(folder)
+        (folder / COMPLETE).write(b"")
     except BaseException:
         with suppress(OSError):
             folder.remove_folder()
         raise
-    (root / LATEST).write(json.dumps({"run": run, "path": f"{RUNS}/{run}"}, indent=2).encode() + b"\n")
+    if not record.provenance.get("held_back"):
+        (root / LATEST).write(json.dumps({"run": run, "path": f"{RUNS}/{run}"}, indent=2).encode() + b"\n")
+    return run_folder(out, run)
+
+
+def run_folder(out: PathLike, run: str) -> str:
+    """The name of a run's folder, without credentials."""
     return f"{redact(os.fspath(out)).rstrip('/')}/{RUNS}/{run}"
 
 

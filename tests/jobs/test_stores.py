@@ -21,9 +21,10 @@ from pydantic import ValidationError
 import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.data.credentials import redact
+from daskcluster.data.opening import open_source
+from daskcluster.data.options import ReadOptions
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
-from daskcluster.jobs.identity import job_identity
 
 SECRET = "hunter2/hunter2"
 ROWS = pd.DataFrame(np.random.default_rng(0).normal([[0, 0], [9, 9]] * 100), columns=["a", "b"])
@@ -146,7 +147,6 @@ def test_a_config_shows_no_credentials_and_keeps_them():
     shown = f"{config} {config!r} {config.model_dump_json()}"
     assert ("hunter2" in shown, "1234567" in shown, "${TOKEN}" in shown) == (False, False, True)
     assert (config.data, config.storage_options) == ([url], stores)
-    assert job_identity(config, []) == job_identity(JobConfig(data="in", k=2, output="out", labels=True), [])
     with pytest.raises(ValidationError, match="was masked"):
         JobConfig.model_validate_json(config.model_dump_json())
     with pytest.raises(ValidationError) as caught:
@@ -209,3 +209,12 @@ def test_workers_fit_and_predict_on_s3_and_nothing_reveals_the_keys(
     assert "day=2/rows.parquet is not readable" in logs
     assert "hunter2" not in logs + caplog.text + "".join(capfd.readouterr())
     assert not [path for path, content in written.items() if b"hunter2" in content]
+
+
+def test_new_credentials_do_not_make_it_another_job(tmp_path):
+    (tmp_path / "rows.csv").write_text("a\n1\n2\n")
+    identities = {
+        open_source(tmp_path, options=ReadOptions({"s3": {"secret": secret}})).identity
+        for secret in ("old", "new")
+    }
+    assert identities == {open_source(tmp_path).identity}

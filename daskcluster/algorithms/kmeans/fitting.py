@@ -33,6 +33,7 @@ class Settings:
     tol: float | None  #: scikit-learn's; None to stop by the gain that remains
     max_iter: int
     seed: int
+    previous: np.ndarray | None = None  #: the centres of earlier data
 
 
 def fit_kmeans(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Clustering]:
@@ -43,7 +44,7 @@ def fit_kmeans(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Cluste
     size = int(np.clip(128 * ks[-1], 2**13, 2**17))
     sizes = (size, max(2**16, 2 * size), max(2**18, 8 * size))
     samples = draw_samples(rows, sizes, np.random.default_rng(settings.seed), least=4 * ks[-1])
-    starts = [found.centroids.centres for found in search(rows, samples, ks, settings)]
+    starts = [_start_from(found, samples.large, settings) for found in search(rows, samples, ks, settings)]
     if settings.tol is not None:
         return run_together(rows, [_plain(rows, start, settings.tol, settings) for start in starts])
     min_gain = 0.0 if samples.complete else 1e-6
@@ -51,6 +52,16 @@ def fit_kmeans(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Cluste
         rows,
         [descend(_of_rows(rows, start, settings.scale), min_gain, settings.max_iter) for start in starts],
     )
+
+
+def _start_from(found: Clustering, sample: Sample, settings: Settings) -> np.ndarray:
+    """The previous centres have seen all earlier rows, so they win unless the search is clearly better."""
+    previous = settings.previous
+    if previous is not None and len(previous) == len(found.centroids):
+        stepped = found.centroids.at(previous).summarize(sample.values, sample.weights).moments
+        if (stepped.scatter / settings.scale**2).sum() <= 1.002 * found.inertia:
+            return previous
+    return found.centroids.centres
 
 
 def search(rows: Rows, samples: Samples, ks: Sequence[int], settings: Settings) -> list[Clustering]:
@@ -74,6 +85,8 @@ def _search_small(samples: Samples, k: int, settings: Settings, attempt: int) ->
     """One search, and its inertia on the medium sample."""
     generator, medium = np.random.default_rng([settings.seed, k, attempt]), samples.medium
     start = SEEDINGS[str(settings.init)](samples.small, k, settings.scale, generator)
+    if attempt == 0 and settings.previous is not None and len(settings.previous) == k:
+        start = start.at(settings.previous)
     found = breathe(samples.small, start, DEPTH, settings.max_iter, generator)
     return found.centroids.summarize(medium.values, medium.weights).inertia, found
 

@@ -83,13 +83,14 @@ def fit_linkage(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Candi
     rows.report("assigning all rows", 1, 1)
     audit, hierarchy = rows.sample(AUDIT_ROWS, generator), Hierarchy(sample, tree)
     outcomes = [
-        Outcome(hierarchy, _place_empty(moments), _inertia(moments, settings.scale), labels)
+        Outcome(hierarchy, _place_empty(moments), within_squares(moments, settings.scale), labels)
         for moments, labels in zip(measured.cuts, assignment.labellings(audit.values), strict=True)
     ]
     return score_partitions(outcomes, audit, settings.scale, settings.metric.pairwise)
 
 
-def _inertia(moments: Moments, scale: np.ndarray) -> float:
+def within_squares(moments: Moments, scale: np.ndarray) -> float:
+    """The summed squared distances to the clusters' means."""
     return float((np.maximum(moments.scatter, 0) / scale**2).sum())
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,9 @@ from daskcluster.numerics.maximizer import Maximizer
 from daskcluster.numerics.mixture import Mixture, Statistics
 from daskcluster.numerics.resolution import column_steps
 
+# A previous model that a refit beats by this many nats a row is no guide to the optimum.
+_STALE = 0.05
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -38,6 +41,7 @@ class Settings:
     tol: float | None  #: scikit-learn's; None to stop by the gain that remains
     max_iter: int
     seed: int
+    previous: tuple[Slot, Mixture] | None = None  #: the model of earlier data
 
 
 def fit_mixtures(
@@ -54,16 +58,18 @@ def fit_mixtures(
     steps = column_steps(samples.medium.values, samples.medium.weights, rows.survey.deviation)
     maximizers = {name: Maximizer(FAMILIES[name], settings.unit, steps, settings.ridge) for name in families}
     slots = [(name, k) for name in families for k in ks]
+    rival_score = None
     if settings.given:
         maximize = maximizers[families[0]]
         start = settings.given.complete(small, ks[0], maximize, settings.starts[0], generator)
         fits = [textbook(start, maximize, settings.tol, settings.max_iter)]
     else:
-        fits = _SearchedFits(rows, samples, maximizers, slots, settings).prepare()
+        searched = _SearchedFits(rows, samples, maximizers, slots, settings)
+        fits, rival_score = searched.prepare(), searched.rival_score
     estimates = dict(zip(slots, run_together(rows, fits), strict=True))
     row_weight = min(1.0, rows.total_weight / rows.n_rows)
     return [
-        candidate
+        replace(candidate, rival_score=rival_score)
         for name, maximize in maximizers.items()
         for candidate in score_family([estimates[name, k] for k in ks], maximize, row_weight)
     ]
@@ -85,19 +91,40 @@ class _SearchedFits:
         self._mixtures: dict[Slot, Mixture] = {}
         self._statistics: dict[Slot, Statistics] = {}
         self._standings: dict[Slot, float] = {}
+        self.rival_score: float | None = None
 
     def prepare(self) -> list[Fit[Estimate]]:
         samples = self._samples
         search = self._search(samples.small, samples.held_out, self._slots)
-        search.start(self._settings.starts)
+        inherited = self._warm_start(search)
+        search.start(self._settings.starts, afresh=not inherited)
         if not search.best.keys() >= set(self._slots):
             raise np.linalg.LinAlgError("every start had a singular covariance")
         self._mixtures = search.mixtures
         if samples.small is not samples.medium:
-            self._look_closer(search)
-            self._refine()
+            if inherited.keys() != set(self._slots):
+                self._look_closer(search)
+            self._refine([slot for slot in self._slots if slot not in inherited])
+        self._mixtures |= inherited
         held = self._rows.share(samples.large if samples.complete else self._scout(search))
         return [self._finish(slot, held) for slot in self._slots]
+
+    def _warm_start(self, search: Search) -> dict[Slot, Mixture]:
+        """Search from the previous model. Return it, by slot, if nothing suggests that it is outdated.
+
+        It was fitted to all of yesterday's rows, so it is then a better start than any fit of a sample.
+        """
+        if self._settings.previous is None:
+            return {}
+        slot, mixture = self._settings.previous
+        search.adopt({slot: mixture})
+        if (refitted := search.best.get(slot)) is None:
+            return {}
+        search.explore([slot])
+        judge, merit = search.judge, search.best[slot].merit
+        staleness = merit - mixture.summarize(judge.values, judge.weights).log_likelihood
+        holds = merit <= refitted.merit + search.noise(slot) and staleness < _STALE * judge.total_weight
+        return {slot: mixture} if holds and slot in self._slots else {}
 
     def _search(self, sample: Sample, judge: Sample, slots: list[Slot]) -> Search:
         settings = self._settings
@@ -118,11 +145,12 @@ class _SearchedFits:
             closer.explore(closer.best)
             self._mixtures |= closer.mixtures
 
-    def _refine(self) -> None:
-        held, max_iter = self._rows.share(self._samples), self._settings.max_iter
-        calls = [(held, self._maximizers[slot[0]], self._mixtures[slot], max_iter) for slot in self._slots]
-        self._rows.report("refining on a larger sample", 0, 1)
-        self._mixtures.update(zip(self._slots, self._rows.map(_refit, calls), strict=True))
+    def _refine(self, slots: list[Slot]) -> None:
+        if slots:
+            held, max_iter = self._rows.share(self._samples), self._settings.max_iter
+            calls = [(held, self._maximizers[slot[0]], self._mixtures[slot], max_iter) for slot in slots]
+            self._rows.report("refining on a larger sample", 0, 1)
+            self._mixtures.update(zip(slots, self._rows.map(_refit, calls), strict=True))
 
     def _penalty(self, slot: Slot, n: float) -> float:
         return self._maximizers[slot[0]].n_parameters(slot[1]) * math.log(n) / 2
@@ -136,6 +164,9 @@ class _SearchedFits:
         answers = dict(zip(self._slots, rows.ask(questions), strict=True))
         findings = answers[leader]
         self._statistics = answers | {leader: findings.statistics}
+        previous = self._settings.previous
+        if previous and self._mixtures.get(previous[0]) is previous[1]:
+            self.rival_score = self._statistics[previous[0]].log_likelihood
         guide = findings.enrich(samples.large, scout)
         problem = Problem(
             findings.enrich(samples.small, scout), self._maximizers[leader[0]], self._settings.max_iter

@@ -69,13 +69,16 @@ class Search:
         self._held = rows.share(samples) if size > _WORTH_A_TASK else None
         self._n_rounds = 0
 
-    def start(self, kinds: Sequence[str]) -> None:
-        """Search from one start of each of `kinds`, at enough slots for moves to reach the rest."""
+    def start(self, kinds: Sequence[str], afresh: bool) -> None:
+        """Search from one start of each of `kinds`, at enough slots for moves to reach the rest.
+
+        Unless `afresh`, slots that already have a fit get no start.
+        """
         for reach in (2, 0):
             chosen: list[Slot] = []
             for name, k in reversed(self._wanted):
                 near = any((name, k + step) in chosen for step in range(1, reach + 1))
-                if (name, k) not in self.best and (k == 1 or not near):
+                if ((afresh and reach) or (name, k) not in self.best) and (k == 1 or not near):
                     chosen.append((name, k))
             starts = [(slot, partial(_start, slot[1], kind)) for slot in chosen for kind in kinds]
             self.explore(self._round(starts))

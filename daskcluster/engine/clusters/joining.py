@@ -10,8 +10,8 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Security
 
-from daskcluster.engine.clusters.readiness import POLL_SECONDS, patience
-from daskcluster.engine.waiting import TIMEOUT_KEY
+from daskcluster.engine.clusters.readiness import POLL_SECONDS
+from daskcluster.engine.waiting import TIMEOUT_KEY, patience
 from daskcluster.errors import DaskclusterError
 
 

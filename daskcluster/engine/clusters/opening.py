@@ -27,7 +27,7 @@ _KINDS: dict[str, Callable[..., AbstractContextManager[Client]]] = {
 def open_cluster(kind: str, timeout: str | None = None, **options: Any) -> Iterator[Client | None]:
     """Yield the current client once its workers are ready, or None for Dask's threads."""
     with ExitStack() as stack:
-        stack.enter_context(_unwinding_on_sigterm())
+        stack.enter_context(unwinding_on_sigterm())
         if kind == "threads":
             yield None
             return
@@ -41,7 +41,7 @@ def open_cluster(kind: str, timeout: str | None = None, **options: Any) -> Itera
 
 
 @contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
+def unwinding_on_sigterm() -> Iterator[None]:
     """By default SIGTERM ends the process where it stands, which would leave batch jobs and pods behind."""
     # Only the main thread can set a handler. One that is set already, such as Prefect's, raises on its own.
     if (

@@ -5,12 +5,10 @@ import pkgutil
 import time
 from typing import Any
 
-import dask
-from dask.utils import parse_timedelta
 from distributed import Client
 
 from daskcluster._version import __version__
-from daskcluster.engine.waiting import _DEFAULT_TIMEOUT, TIMEOUT_KEY
+from daskcluster.engine.waiting import patience
 from daskcluster.errors import DaskclusterError
 
 logger = logging.getLogger("daskcluster")
@@ -20,11 +18,6 @@ POLL_SECONDS = 0.1
 _QUIET_SECONDS = 15.0
 # Only the standard library is sent, since a function of ours could not be unpickled where we are missing.
 _VERSION_QUERY = (pkgutil.resolve_name, "daskcluster:__version__")
-
-
-def patience() -> float:
-    """The seconds to wait for a cluster."""
-    return parse_timedelta(dask.config.get(TIMEOUT_KEY, _DEFAULT_TIMEOUT))
 
 
 def await_workers(client: Client, wanted: int) -> None:

@@ -1,0 +1,47 @@
+"""A job's dealings with the model before it: finding it, and the gate."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from daskcluster.estimators.methods import restore
+from daskcluster.jobs.job import from_environment
+from daskcluster.store.location import Location
+from daskcluster.store.model_files import RUNS, latest_run, open_model
+
+if TYPE_CHECKING:
+    from daskcluster.estimators.base import Clusterer
+    from daskcluster.jobs.config import JobConfig
+
+
+def previous_run(config: JobConfig) -> Location | None:
+    """Where the model to refit from is. On an output's first run, `latest` is none."""
+    options = from_environment(config.storage_options)
+    if config.previous not in (None, "latest"):
+        return Location.of(str(config.previous), options)
+    out = Location.of(config.output, options)
+    # A gate has nothing to compare with unless there is a previous model.
+    run = latest_run(out) if config.previous or config.gate else None
+    return None if run is None else out / RUNS / run
+
+
+def previous_model(config: JobConfig) -> Clusterer | None:
+    run = previous_run(config)
+    return None if run is None else restore(open_model(run)[0])
+
+
+def apply_gate(model: Any, has_latest: bool) -> None:
+    """Record on the model why it must not become the latest, if it must not."""
+    refit, reason = model._provenance["refit"], None
+    if not model._scores["converged"]:
+        reason = "it did not converge"
+    elif refit and refit["worse"]:
+        reason = (
+            f"its {refit['measure']}, {refit['score']:.6g}, is worse than the previous model's on the same "
+            f"data, {refit['previous_score']:.6g}"
+        )
+    if reason and not model._provenance.get("held_back"):
+        kept = "latest.json still names the previous run" if has_latest else "there is no latest.json yet"
+        note = f"The gate held this model back, as {reason}: {kept}. Run without the gate to accept it."
+        model._provenance["held_back"] = note
+        model._notes.append(note)

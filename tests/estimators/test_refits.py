@@ -1,0 +1,109 @@
+"""A model that succeeds another."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import daskcluster as dc
+from daskcluster.estimators.methods import METHODS
+
+A, B, C, D, E = np.array([[0, 0], [20, 0], [0, 20], [40, 40], [-30, -20]])
+
+
+def night(places, seed, n=120):
+    rows = np.random.default_rng(seed).normal(np.repeat(places, n, axis=0))
+    return pd.DataFrame(np.random.default_rng(seed).permutation(rows), columns=["x", "y"])
+
+
+def ids_at(model, places):
+    return model.predict(np.array(places, float)).tolist()
+
+
+def named(model, status):
+    return model.drift_.query("status == @status")["cluster"].tolist()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_ids_hold_and_drift_names_the_right_clusters(method, tmp_path):
+    def refit(previous, places, seed):
+        previous.save(tmp_path)
+        return dc.fit(night(places, seed), len(places), method=method, previous=tmp_path, random_state=seed)
+
+    first = dc.fit(night([A, B, C], 0), 3, method=method)
+    a, b, c = ids_at(first, [A, B, C])
+    same = refit(first, [C, A, B], 1)
+    assert named(same, "kept") == [0, 1, 2]
+    assert ids_at(same, [A, B, C]) == [a, b, c]
+
+    moved = refit(same, [A, B + np.array([3, 4]), C], 2)
+    assert (ids_at(moved, [A, B, C]), named(moved, "moved")) == ([a, b, c], [b])
+    assert_allclose(moved.drift_["centre_change"][b], [3, 4], atol=0.6)
+    assert moved.drift_["shift"][b] == pytest.approx(5, rel=0.2)
+
+    replaced = refit(moved, [B, C, D], 3)
+    assert (ids_at(replaced, [B, C, D]), named(replaced, "vanished"), named(replaced, "new")) == (
+        [b, c, 3],
+        [a],
+        [3],
+    )
+    assert replaced.drift_["weight_change"][a] == pytest.approx(-1 / 3)
+
+    shrunk = refit(replaced, [B, C], 4)
+    grown = refit(shrunk, [E, B, C], 5)
+    assert ids_at(grown, [E, B, C]) == [4, b, c]
+    centres = grown.means_ if method == "gmm" else grown.cluster_centers_
+    assert_array_equal(grown.predict(centres), grown.cluster_ids_)
+    assert_array_equal(
+        getattr(grown, "labels_", grown.predict(night([E, B, C], 5))), grown.predict(night([E, B, C], 5))
+    )
+
+
+@pytest.mark.parametrize("family", ["full", "tied", "diag", "spherical"])
+def test_a_reordered_mixture_is_the_same_density(family):
+    previous, rows = dc.fit(night([C, D], 0), 2, covariance_type=family), night([A, B, C, D], 1) * [1, 1.1]
+    refit = dc.fit(rows, 4, covariance_type=family, previous=previous)
+    assert refit.score(rows) == pytest.approx(dc.fit(rows, 4, covariance_type=family).score(rows), abs=1e-7)
+    assert_array_equal(refit.cluster_ids_[refit.predict_proba(rows).argmax(axis=1)], refit.predict(rows))
+
+
+@pytest.mark.parametrize("method", ["gmm", "kmeans", "minibatch"])
+@pytest.mark.parametrize("n", [100, 25_000])
+def test_a_warm_start_is_no_trap(method, n):
+    # Two old centres share what is now one cluster, and one faces two.
+    previous = dc.fit(night([A - 3, A + 3, D, C], 0, n), 4, method=method)
+    rows = night([A, C, D - 5, D + 5], 1, n)
+    warm, cold = (dc.fit(rows, 4, method=method, previous=start) for start in (previous, None))
+    assert warm.score(rows) == pytest.approx(cold.score(rows), rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["gmm", "kmeans", "kmedoids"])
+@pytest.mark.parametrize("n", [100, 30_000])
+def test_the_previous_models_score_is_exact_on_the_new_data(method, n):
+    previous, rows = dc.fit(night([A, B, C], 0, n), 3, method=method), night([A, B, C + 0.05], 1, n)
+    refit = dc.fit(rows, 3, method=method, previous=previous)._provenance["refit"]
+    per_row = previous.score(rows) if method == "gmm" else -previous.score(rows) / len(rows)
+    assert refit["previous_score"] == pytest.approx(per_row, rel=1e-10)
+    assert not refit["worse"]
+
+
+def test_another_method_and_other_columns_still_keep_the_ids():
+    previous, rows = dc.fit(night([A, B, C], 0), 3), night([A, B, C], 1).assign(z=np.sin(np.arange(360)))
+    with pytest.warns(dc.DaskclusterWarning, match="gave only its ids"):
+        refit = dc.fit(rows, 3, method="kmeans", previous=previous)
+    assert_array_equal(refit.labels_, previous.predict(rows))
+
+
+def test_the_same_files_and_settings_return_the_previous_model(tmp_path):
+    night([A, B], 0).to_parquet(path := tmp_path / "rows.parquet")
+    previous = dc.fit(path, 2)
+    assert dc.fit(path, 2, previous=previous) is previous
+    for change in ({"random_state": 1}, {"weights": np.ones(240)}, {"max_iter": 50}):
+        assert dc.fit(path, 2, previous=previous, **change) is not previous
+    night([A, B], 1).to_parquet(path)
+    assert dc.fit(path, 2, previous=previous) is not previous
+
+
+def test_an_unfitted_previous_model_is_refused():
+    with pytest.raises(dc.DaskclusterError, match="previous must be a fitted"):
+        dc.fit(night([A, B], 0), 2, previous=dc.KMeans(2))
