@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 INSTALLED = $(if $(filter .venv,$(VENV)),.venv/.installed)
 BENCH_INSTALLED = $(INSTALLED:%=%-bench)
 
-.PHONY: install demo test lint bench validate slurm-test
+.PHONY: install demo test lint bench validate deployment-test slurm-test
 
 install: $(INSTALLED)
 
@@ -40,6 +40,10 @@ bench: $(BENCH_INSTALLED)
 validate: $(if $(DATA),$(INSTALLED))
 	@test -d "$(DATA)" || { echo "Name the folder of reference data: make validate DATA=FOLDER$(if $(DATA), ($(DATA) is not one))" >&2; exit 2; }
 	DASKCLUSTER_DATA="$(DATA)" $(BIN)/python -m pytest tests/validation
+
+# Starts its own Prefect server and worker on loopback, and runs them on the built wheel.
+deployment-test: $(INSTALLED)
+	DASKCLUSTER_DEPLOYMENT=1 $(BIN)/python -m pytest tests/deployment
 
 # Starts its own SLURM on loopback, from Debian's slurm-wlm and munge.
 slurm-test: $(INSTALLED)

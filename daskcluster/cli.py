@@ -1,6 +1,5 @@
 """The `daskcluster` command. Each command imports what it needs, so that `--help` answers at once."""
 
-import logging
 import re
 import warnings
 from collections.abc import Sequence
@@ -13,9 +12,6 @@ from daskcluster._version import __version__
 from daskcluster.data.credentials import scrub
 from daskcluster.errors import DaskclusterError, DaskclusterWarning
 
-#: Faults in the input or the surroundings. Anything else is a bug, and keeps its traceback.
-_EXPECTED = (DaskclusterError, OSError)
-
 app = App(
     name="daskcluster",
     help="Cluster data that outgrows memory, on Dask.",
@@ -26,6 +22,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 _Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON, and nothing else.")]
+_Date = Annotated[str | None, Parameter(help="Fills {date} in paths, as 2026-01-31. Default: today in UTC.")]
 _Workers = Annotated[
     int | None, Parameter(help="Run on this many local worker processes. Default: threads in this process.")
 ]
@@ -53,6 +50,10 @@ def fit(
     parameter: Annotated[list[str] | None, Parameter(alias="-p", json_list=False)] = None,
     labels: Annotated[bool | None, Parameter(negative="--no-labels")] = None,
     keep: str | None = None,
+    previous: str | None = None,
+    gate: Annotated[bool | None, Parameter(negative="--no-gate")] = None,
+    keep_runs: int | None = None,
+    date: _Date = None,
     storage_option: _StorageOptions = None,
     workers: _Workers = None,
     scheduler: _Scheduler = None,
@@ -95,8 +96,14 @@ def fit(
         Write each row's label into the run's labels/ folder.
     keep
         Columns to copy into the labels for joining, as id,day. Implies --labels.
+    previous
+        Refit from this model, keeping its cluster ids: latest (in the output), a folder or a URL.
+    gate
+        Leave latest.json alone if the model did not converge, or scores worse than the previous one.
+    keep_runs
+        Remove all but this many of the newest runs.
     """
-    from daskcluster.jobs import flags
+    from daskcluster.jobs import dates, flags
     from daskcluster.jobs.config import config_from_flags
 
     given = {
@@ -113,10 +120,13 @@ def fit(
         "random_state": random_state,
         "parameters": flags.parameters(parameter),
         "labels": flags.labels(labels, keep),
+        "previous": previous,
+        "gate": gate,
+        "keep_runs": keep_runs,
         "storage_options": flags.storage_options(storage_option),
         "cluster": flags.cluster(workers, scheduler),
     }
-    job = config_from_flags(config, given)
+    job = dates.with_date(config_from_flags(config, given), flags.date(date))
 
     from daskcluster.terminal import progress_bar
 
@@ -137,6 +147,7 @@ def predict(
     keep: str | None = None,
     probabilities: Annotated[bool | None, Parameter(negative="--no-probabilities")] = None,
     log_density: Annotated[bool | None, Parameter(negative="--no-log-density")] = None,
+    date: _Date = None,
     storage_option: _StorageOptions = None,
     workers: _Workers = None,
     scheduler: _Scheduler = None,
@@ -163,7 +174,7 @@ def predict(
     log_density
         Mixtures: write each row's log-density.
     """
-    from daskcluster.jobs import flags
+    from daskcluster.jobs import dates, flags
     from daskcluster.jobs.predict_config import PredictConfig
 
     given = {
@@ -176,7 +187,7 @@ def predict(
         "storage_options": flags.storage_options(storage_option),
         "cluster": flags.cluster(workers, scheduler),
     }
-    job = PredictConfig._from_flags(config, given)
+    job = dates.with_date(PredictConfig._from_flags(config, given), flags.date(date))
 
     from daskcluster.terminal import progress_bar
 
@@ -188,7 +199,7 @@ def predict(
 
 
 @app.command(sort_key=3)
-def run(file: str, /, *, as_json: _Json = False) -> None:
+def run(file: str, /, *, date: _Date = None, as_json: _Json = False) -> None:
     """Run a job's YAML file as a Prefect flow: a prediction if it names a model, and otherwise a fit.
 
     It reports to the server that Prefect is set up to use, or else to a temporary one.
@@ -198,25 +209,26 @@ def run(file: str, /, *, as_json: _Json = False) -> None:
     file
         The job's YAML file.
     """
+    from daskcluster.jobs import dates, flags
     from daskcluster.jobs.config import JobConfig
     from daskcluster.jobs.config_file import read_settings
     from daskcluster.jobs.predict_config import PredictConfig
 
     job = (PredictConfig if "model" in read_settings(file) else JobConfig).from_file(file)
+    job = dates.with_date(job, flags.date(date))
     if isinstance(job, JobConfig):
         from daskcluster.jobs.stages import plan
 
         # A bad parameter should not have to wait for a server to start.
         plan(job)
 
-    from daskcluster.flows import fit_flow, predict_flow
+    from daskcluster.flows import command, fit_flow, predict_flow
 
-    for name in ("prefect.flow_runs", "prefect.task_runs"):
-        logging.getLogger(name).addFilter(_is_not_expected_traceback)
-    if isinstance(job, JobConfig):
-        results.print_run(job, fit_flow(job), as_json)
-    else:
-        results.print_labels(predict_flow(job), as_json)
+    with command.as_a_command():
+        if isinstance(job, JobConfig):
+            results.print_run(job, fit_flow(job), as_json)
+        else:
+            results.print_labels(predict_flow(job), as_json)
 
 
 @app.command(sort_key=4)
@@ -243,7 +255,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except CycloptsError as error:
         results.tell("error", f"{_without_assignments(str(error))} See daskcluster --help.")
         return 2
-    except _EXPECTED as error:
+    except (DaskclusterError, OSError) as error:
+        # These are faults in the input or the surroundings. Anything else is a bug, and keeps its traceback.
         results.tell("error", str(error))
         return 1
     except KeyboardInterrupt:
@@ -255,8 +268,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _without_assignments(message: str) -> str:
     """The parser quotes what it cannot place, which may be a storage option after a misspelt flag."""
     return re.sub(r"=[^\s'\"]+", "=...", scrub(message))
-
-
-def _is_not_expected_traceback(record: logging.LogRecord) -> bool:
-    """The run's final state, which Prefect logs too, carries the message."""
-    return not (record.exc_info and isinstance(record.exc_info[1], _EXPECTED))

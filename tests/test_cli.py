@@ -81,6 +81,27 @@ def test_flags_override_a_config_and_reach_a_running_scheduler(client, capsys):
     assert (model.n_components, model.covariance_type, model.max_iter) == (2, "diag", 77)
 
 
+def test_fit_and_predict_fill_the_date(capsys):
+    Path("2024-02-29").symlink_to(PENGUINS)
+    day = ["--date", "2024-03-01"]
+    assert main(["fit", "{date-1}", "-k", "2", *BILLS, "-o", "out", *day]) == 0
+    assert main(["predict", "out", "{date-1}", "-o", "labels/{date:%Y/%m}", *day]) == 0
+    assert list(Path("labels/2024/03").glob("part-*.parquet"))
+
+
+def test_the_refit_flags_skip_gate_and_retain(capsys):
+    def fit(*flags):
+        assert main(["fit", PENGUINS, *BILLS, "-o", "out", "--previous", "latest", "--json", *flags]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    first = fit("-k", "3")
+    assert fit("-k", "3")["path"] == first["path"]
+    assert fit("-k", "1", "--gate")["held_back"]
+    assert dc.load("out").n_components == 3
+    last = fit("-k", "2", "--keep-runs", "1")
+    assert [run.name for run in Path("out/runs").iterdir()] == [Path(last["path"]).name]
+
+
 def test_a_terminal_gets_a_progress_bar():
     screen, terminal = pty.openpty()
     arguments = [sys.executable, "-m", "daskcluster", "fit", PENGUINS, "-k", "2", "-o", "out", "--json"]
@@ -111,6 +132,7 @@ def test_a_terminal_gets_a_progress_bar():
         (["fit", PENGUINS, "-k", "2", "-o", "out", "--workers", "2", "--scheduler", "x"], 1, "only one"),
         (["fit", PENGUINS, "--colums", "a"], 2, "--columns"),
         (["fit", PENGUINS, "--storage-opton=secret=hunter2"], 2, "--storage-option"),
+        (["fit", PENGUINS, "-k", "2", "-o", "out", "--date", "31/01"], 1, "2026-01-31"),
         (["run", "absent.yaml"], 1, "absent.yaml"),
         (["show", "absent", "--json"], 1, "No model at"),
     ],

@@ -11,8 +11,9 @@ os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
 
 from daskcluster.flows.fitting import fit_flow
 from daskcluster.flows.predicting import predict_flow
+from daskcluster.flows.surroundings import dated
 from daskcluster.flows.tasks import fit, load, sweep, write
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.predict_config import PredictConfig
 
-__all__ = ["JobConfig", "PredictConfig", "fit", "fit_flow", "load", "predict_flow", "sweep", "write"]
+__all__ = ["JobConfig", "PredictConfig", "dated", "fit", "fit_flow", "load", "predict_flow", "sweep", "write"]

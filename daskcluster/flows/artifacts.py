@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
-from daskcluster.jobs.summary import label_facts, summarize, table_rows
+from daskcluster.jobs.summary import label_facts, table_rows
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from daskcluster.store.record import ModelRecord
 
 
 def attach_sweep(table: pd.DataFrame, criterion: str) -> None:
@@ -20,9 +18,9 @@ def attach_sweep(table: pd.DataFrame, criterion: str) -> None:
     create_table_artifact(table_rows(table), key="daskcluster-sweep", description=description)
 
 
-def attach_summary(record: ModelRecord, run: str) -> None:
+def attach_summary(summary: dict[str, Any], run: str) -> None:
     create_markdown_artifact(
-        summary_markdown(summarize(record), run), key="daskcluster-model", description="The published model."
+        summary_markdown(summary, run), key="daskcluster-model", description="The fitted model."
     )
 
 
@@ -47,10 +45,40 @@ def summary_markdown(summary: dict[str, Any], run: str) -> str:
             f"- Columns: {', '.join(columns)}",
             f"- Rows: {summary['n_rows']:,} used, {summary['n_dropped']:,} dropped for missing values",
             *(f"- **Warning:** {escape(warning)}" for warning in summary["warnings"]),
-            "",
-            *(f"| {' | '.join(cells)} |" for cells in [header, ["--:"] * len(header), *rows]),
+            *([f"- **Held back:** {escape(summary['held_back'])}"] if summary["held_back"] else []),
+            *_table(header, rows),
+            *(_drift(summary["refit"], summary["drift"]) if summary["refit"] else []),
         ]
     )
+
+
+def _drift(refit: dict[str, Any], drift: list[dict[str, Any]]) -> list[str]:
+    header = ["cluster", "status", "weight", "previous weight", "weight change", "shift"]
+    formats = {"weight": ".4f", "previous_weight": ".4f", "weight_change": "+.4f", "shift": ".3g"}
+    rows = [
+        [str(row["cluster"]), escape(row["status"]), *(_number(row[key], formats[key]) for key in formats)]
+        for row in drift
+    ]
+    score, previous = (_number(refit[key], ".6g") for key in ("score", "previous_score"))
+    return [
+        "",
+        "### Drift from the previous model",
+        "",
+        f"- On this data, {escape(refit['measure'])}: {score}, and {previous} for the previous model",
+        *(
+            f"- {change.capitalize()} clusters: {', '.join(map(str, refit[change])) or 'none'}"
+            for change in ("new", "vanished", "moved")
+        ),
+        *(_table(header, rows) if rows else []),
+    ]
+
+
+def _number(value: float | None, form: str) -> str:
+    return "–" if value is None else format(value, form)
+
+
+def _table(header: list[str], rows: list[list[str]]) -> list[str]:
+    return ["", *(f"| {' | '.join(cells)} |" for cells in [header, ["--:"] * len(header), *rows])]
 
 
 def escape(text: str) -> str:

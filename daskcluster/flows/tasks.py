@@ -12,14 +12,17 @@ from prefect.cache_policies import NO_CACHE
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.flows import artifacts
+from daskcluster.flows.watching import forwarded_logs, progress_bar
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
+from daskcluster.jobs.summary import summarize
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
 def load(config: JobConfig) -> Rows:
     """Read the data once onto the current Dask cluster. Use the result in a `with` block, which frees it."""
-    rows = stages.load(config)
+    with forwarded_logs():
+        rows = stages.load(config, progress_bar())
     get_run_logger().info(
         "Read %s rows of the columns %s, and dropped %s with missing values.",
         f"{rows.n_rows:,}",
@@ -34,30 +37,38 @@ def fit(rows: Rows, config: JobConfig) -> Any:
     """Fit the one model that `config` describes, and return the estimator."""
     if stages.plan(config).is_sweep:
         raise DaskclusterError("The config lists several candidates. Use the sweep task, or give one k.")
-    return _logged(stages.fit(rows, config))
+    return _fitted(rows, config)
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
 def sweep(rows: Rows, config: JobConfig) -> Any:
     """Fit every candidate, attach their scores to the run as a table, and return the best estimator."""
-    model = _logged(stages.fit(rows, config))
+    model = _fitted(rows, config)
     artifacts.attach_sweep(model.sweep_, config.criterion)
     return model
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
 def write(model: Any, config: JobConfig) -> str:
-    """Publish the model as the output's latest run, attach a summary, and return the run's folder.
+    """Publish the model as a run of the output, attach a summary, and return the run's folder.
 
     Labels, if the config asks for them, are written on the current Dask cluster.
     """
-    folder = stages.write(model, config)
-    get_run_logger().info("Published the run %s.", folder.rpartition("/")[2])
-    artifacts.attach_summary(model._record(), folder.rpartition("/")[2])
+    with forwarded_logs():
+        folder = stages.write(model, config, progress_bar())
+    summary, run = summarize(model._record()), folder.rpartition("/")[2]
+    if summary["held_back"]:
+        get_run_logger().warning("The run %s is held back. %s", run, summary["held_back"])
+    else:
+        get_run_logger().info("Published the run %s.", run)
+    progress_bar().finish()
+    artifacts.attach_summary(summary, run)
     return folder
 
 
-def _logged(model: Any) -> Any:
+def _fitted(rows: Rows, config: JobConfig) -> Any:
+    with forwarded_logs():
+        model = stages.fit(rows, config)
     logger, record = get_run_logger(), model._record()
     for warning in record.warnings:
         logger.warning("%s", warning)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import json
 import re
 from collections.abc import Sequence
@@ -43,6 +44,16 @@ def labels(wanted: bool | None, keep: str | None) -> dict[str, Any] | bool | Non
     if wanted is False:
         raise DaskclusterError("--keep adds columns to the labels, and --no-labels writes none. Give one.")
     return {"keep": keep}
+
+
+def date(text: str | None) -> datetime.date:
+    """Today is UTC's, as in a flow, so that a command means the same on every machine."""
+    if text is None:
+        return datetime.datetime.now(datetime.UTC).date()
+    try:
+        return datetime.date.fromisoformat(text)
+    except ValueError:
+        raise DaskclusterError(f"--date takes a day such as 2026-01-31, not {text!r}.") from None
 
 
 def cluster(workers: int | None, scheduler: str | None) -> dict[str, Any] | None:

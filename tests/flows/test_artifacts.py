@@ -20,11 +20,27 @@ def test_a_column_name_stays_text(name):
         "n_dropped": 0,
         "warnings": [f"{name} is constant"],
         "components": [{"cluster": 0, "weight": 1.0, "size": 2.0, "centre": [0.5]}],
+        "held_back": f"{name} is worse",
+        "refit": {
+            "measure": name,
+            "score": 1.0,
+            "previous_score": None,
+            "new": [0],
+            "vanished": [],
+            "moved": [],
+        },
+        "drift": [
+            {"cluster": 0, "status": "new", "weight": 1.0}
+            | dict.fromkeys(["previous_weight", "weight_change", "shift"])
+        ],
     }
     page = MarkdownIt().enable("table").render(summary_markdown(summary, "run"))
     assert f">{html.escape(name)}</th>" in page
     assert f"Columns: {html.escape(name)}</li>" in page
     assert f"{html.escape(name)} is constant" in page
+    assert f"{html.escape(name)} is worse" in page
+    assert f"{html.escape(name)}: 1, and – for the previous model" in page
+    assert "New clusters: 0" in page
 
 
 def test_table_rows_are_strict_json():

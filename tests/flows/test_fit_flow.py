@@ -90,7 +90,7 @@ def test_a_sweep_publishes_the_best_model_and_attaches_its_table(settings):
 def test_one_k_is_a_plain_fit(settings):
     state = fit_flow(settings | {"k": 2}, return_state=True)
     assert dc.load(settings["output"]).n_components == 2
-    assert list(artifacts_of(state)) == ["daskcluster-model"]
+    assert sorted(artifacts_of(state)) == ["daskcluster-model", "daskcluster-progress"]
 
 
 def test_an_unknown_key_fails_the_run_and_is_named(settings):
@@ -157,3 +157,42 @@ def test_bad_data_ends_run_without_a_traceback(python, settings, tmp_path):
     assert (done.returncode, done.stdout) == (1, "")
     assert "Traceback" not in done.stderr
     assert any(line.startswith("error: ") and "beak" in line for line in done.stderr.splitlines())
+
+
+def test_an_unchanged_job_ends_in_a_state_of_its_own_with_the_same_folder(settings):
+    settings |= {"k": 2, "previous": "latest"}
+    first = fit_flow(settings)
+    state = fit_flow(settings, return_state=True)
+    assert (state.name, state.is_completed(), state.result()) == ("Unchanged", True, first)
+    assert fit_flow(settings) == first
+
+
+def test_a_model_that_the_gate_stops_is_held_back_and_shows_its_drift(settings):
+    settings |= {"k": 3, "previous": "latest", "gate": True}
+    first = fit_flow(settings)
+    state = fit_flow(settings | {"k": 1}, return_state=True)
+    assert (state.name, state.is_completed()) == ("HeldBack", True)
+    assert state.result() != first
+    assert dc.load(settings["output"]).n_components == 3
+    summary = artifacts_of(state)["daskcluster-model"]
+    assert "**Held back:**" in summary
+    assert "| vanished |" in summary
+
+
+def test_an_explicit_date_wins_over_the_schedule(settings, tmp_path):
+    (tmp_path / "2024-02-29").symlink_to(settings["data"])
+    config = settings | {"k": 1, "data": f"{tmp_path}/{{date-1}}", "output": f"{tmp_path}/out"}
+    assert dc.load(fit_flow(config, date="2024-03-01")).n_components == 1
+
+
+def test_a_secret_that_names_no_block_is_not_repeated(settings):
+    state = fit_flow(settings, secrets={"KEY": "hunter2"}, return_state=True)
+    assert "secrets.KEY names no Secret block" in state.message
+    assert "hunter2" not in state.message
+
+
+def test_the_own_flow_in_flows_runs_a_job(python, settings, tmp_path):
+    (tmp_path / "job.yaml").write_text(json.dumps(settings))
+    done = python(ROOT / "flows/own_flow.py", "job.yaml")
+    assert done.returncode == 0, done.stderr
+    assert dc.load(done.stdout.strip()).n_components == 3

@@ -1,0 +1,68 @@
+# Nightly deployments for a process work pool whose workers have daskcluster installed. See docs/prefect.md.
+#
+#   prefect work-pool create daskcluster --type process
+#   DASKCLUSTER_ROOT=s3://lake prefect deploy --all --prefect-file deploy/prefect.yaml
+#   prefect worker start --pool daskcluster
+#
+# DASKCLUSTER_ROOT is a URL, or an absolute path on the workers. It is filled in when you deploy.
+# So is a block's template, which would store a secret as plain text: name blocks under `secrets` instead.
+name: daskcluster
+
+# The entry points are installed modules. Without this, Prefect records the folder that you deploy from.
+pull: []
+
+definitions:
+  work_pool: &pool
+    name: daskcluster
+  # A late run waits for the one before it, as it starts from that run's model.
+  concurrency_limit: &one_at_a_time
+    limit: 1
+    collision_strategy: ENQUEUE
+
+deployments:
+  - name: nightly
+    description: Refit the segments on yesterday's rows, keeping their ids.
+    entrypoint: daskcluster.flows.fit_flow
+    work_pool: *pool
+    concurrency_limit: *one_at_a_time
+    schedules:
+      - {cron: "0 2 * * *", timezone: UTC}
+    parameters:
+      timezone: UTC
+      config:
+        data: "{{ $DASKCLUSTER_ROOT }}/events/day={date-1}"
+        k: 3
+        output: "{{ $DASKCLUSTER_ROOT }}/segments"
+        previous: latest
+        gate: true
+        keep_runs: 30
+
+  - name: weekly-sweep
+    description: Compare cluster counts on yesterday's rows, in an output of its own.
+    entrypoint: daskcluster.flows.fit_flow
+    work_pool: *pool
+    concurrency_limit: *one_at_a_time
+    schedules:
+      - {cron: "0 3 * * 0", timezone: UTC}
+    parameters:
+      timezone: UTC
+      config:
+        data: "{{ $DASKCLUSTER_ROOT }}/events/day={date-1}"
+        k: 2..8
+        output: "{{ $DASKCLUSTER_ROOT }}/sweeps"
+        previous: latest
+        keep_runs: 12
+
+  - name: nightly-labels
+    description: Label yesterday's rows with the latest segments.
+    entrypoint: daskcluster.flows.predict_flow
+    work_pool: *pool
+    concurrency_limit: *one_at_a_time
+    schedules:
+      - {cron: "0 4 * * *", timezone: UTC}
+    parameters:
+      timezone: UTC
+      config:
+        model: "{{ $DASKCLUSTER_ROOT }}/segments"
+        data: "{{ $DASKCLUSTER_ROOT }}/events/day={date-1}"
+        output: "{{ $DASKCLUSTER_ROOT }}/labels/day={date-1}"

@@ -1,0 +1,159 @@
+import datetime
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
+from prefect.client.schemas.schedules import IntervalSchedule
+from prefect.states import Cancelling, Scheduled
+
+import daskcluster as dc
+
+FIT, SWEEP = "daskcluster-fit/nightly", "daskcluster-fit/weekly-sweep"
+PREDICT = "daskcluster-predict/nightly-labels"
+PAST = datetime.datetime(2024, 3, 1, 4, tzinfo=datetime.UTC)
+
+
+def write_day(lake, day, n_rows):
+    folder = lake / f"events/day={day}"
+    folder.mkdir(parents=True)
+    rows = np.random.default_rng(0).normal(size=(n_rows, 2)) + 10 * (np.arange(n_rows) % 3)[:, None]
+    pd.DataFrame(rows, columns=["a", "b"]).to_parquet(folder / "part-0.parquet")
+
+
+@pytest.fixture(scope="module")
+def deployments(deployed):
+    """As they were deployed. Their schedules are then removed, so that the time of day changes no test."""
+    found = {name: deployed.client.read_deployment_by_name(name) for name in (FIT, SWEEP, PREDICT)}
+    for deployment in found.values():
+        for schedule in deployment.schedules:
+            deployed.client.delete_deployment_schedule(deployment.id, schedule.id)
+    write_day(deployed.lake, "2024-02-29", 600)
+    return found
+
+
+@pytest.fixture
+def submit(deployed, deployments):
+    """Run a deployment as a backfill of 1 March 2024, with changes to its config and its parameters."""
+
+    def submit(name, config=None, **parameters):
+        deployment = deployments[name]
+        parameters["config"] = deployment.parameters["config"] | (config or {})
+        return deployed.client.create_flow_run_from_deployment(
+            deployment.id, parameters=parameters, state=Scheduled(scheduled_time=PAST)
+        )
+
+    return submit
+
+
+def ended(deployed, run):
+    def final():
+        state = deployed.client.read_flow_run(run.id).state
+        return state.is_final() and state
+
+    return deployed.wait_for(final, "the run to end")
+
+
+def artifacts_of(deployed, run):
+    found = deployed.client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id={"any_": [run.id]}))
+    return {artifact.key: artifact for artifact in found}
+
+
+def logs_of(deployed, run):
+    """Logs arrive in batches, so this waits for the last."""
+
+    def complete():
+        logs = deployed.client.read_logs(LogFilter(flow_run_id={"any_": [run.id]}))
+        last = any(log.message.startswith("Finished in state") and not log.task_run_id for log in logs)
+        return last and "\n".join(log.message for log in logs)
+
+    return deployed.wait_for(complete, "the run's last log")
+
+
+def test_the_deployments_need_only_the_wheel(deployed, deployments):
+    imported = deployed.python("-c", "import daskcluster; print(daskcluster.__file__)")
+    assert Path(imported.strip()) == deployed.site / "daskcluster/__init__.py"
+    for deployment in deployments.values():
+        assert "laptop" not in deployment.model_dump_json()
+        assert deployment.global_concurrency_limit.limit == 1
+        assert [schedule.active for schedule in deployment.schedules] == [True]
+        form = deployment.parameter_openapi_schema
+        for section in [form, *form["definitions"].values()]:
+            assert all("description" in field or "$ref" in field for field in section["properties"].values())
+
+
+def test_a_schedule_fires_and_a_backfill_labels_its_own_day(deployed, deployments, submit):
+    client, fit = deployed.client, deployments[FIT]
+    soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=8)
+    write_day(deployed.lake, soon.date() - datetime.timedelta(days=1), 900)
+    daily = IntervalSchedule(interval=datetime.timedelta(days=1), anchor_date=soon)
+    client.create_deployment_schedules(fit.id, [(daily, True)])
+    due = FlowRunFilter(
+        deployment_id={"any_": [fit.id]}, expected_start_time={"after_": soon, "before_": soon}
+    )
+    [run] = deployed.wait_for(lambda: client.read_flow_runs(flow_run_filter=due), "the scheduler")
+    assert run.auto_scheduled
+    assert ended(deployed, run).name == "Completed", logs_of(deployed, run)
+    artifacts = artifacts_of(deployed, run)
+    assert artifacts["daskcluster-progress"].data == 100
+    assert "900 used" in artifacts["daskcluster-model"].data
+    centres = np.sort(dc.load(deployed.lake / "segments").means_[:, 0])
+    assert centres == pytest.approx([0, 10, 20], abs=0.3)
+
+    labelling = submit(PREDICT)
+    assert ended(deployed, labelling).name == "Completed", logs_of(deployed, labelling)
+    labels = pd.read_parquet(deployed.lake / "labels/day=2024-02-29")["label"]
+    assert labels.value_counts().tolist() == [200, 200, 200]
+
+
+def test_a_retry_resumes_and_a_block_s_secret_is_kept_nowhere(deployed, submit):
+    save = "import flaky_store, prefect.blocks.system as b; b.Secret(value=flaky_store.TOKEN).save('lake')"
+    deployed.python("-c", save)
+    config = {"output": "flaky://sweeps", "k": "2..4", "storage_options": {"token": "${LAKE_TOKEN}"}}
+    run = submit(SWEEP, config, secrets={"LAKE_TOKEN": "lake"}, retry_delay_seconds=1)
+    state, logs = ended(deployed, run), logs_of(deployed, run)
+    assert state.name == "Completed", logs
+    assert "Retry 1/3" in logs
+    assert "Resuming from a checkpoint" in logs
+    # The fault's traceback shows whose code the worker ran.
+    assert str(deployed.site / "daskcluster/flows/tasks.py") in logs
+    table = json.loads(artifacts_of(deployed, run)["daskcluster-sweep"].data)
+    assert [row["k"] for row in table if row["best"]] == [3]
+    for record in [*(deployed.home / "prefect").glob("prefect.db*"), *deployed.home.glob("*.log")]:
+        assert b"hunter2" not in record.read_bytes(), record
+
+
+def test_a_bad_config_is_not_retried(deployed, submit):
+    runs = {"beak": submit(FIT, {"columns": "beak"}), "is relative": submit(SWEEP, {"output": "sweeps"})}
+    for fault, run in runs.items():
+        state = ended(deployed, run)
+        assert state.is_failed()
+        assert fault in state.message
+        assert "Retry" not in logs_of(deployed, run)
+
+
+def test_cancelling_leaves_no_worker(deployed, submit):
+    endless = {
+        "k": 5,
+        "output": str(deployed.lake / "cancelled"),
+        "parameters": {"tol": 0, "max_iter": 10**7},
+        "cluster": {"kind": "local", "workers": 1},
+    }
+    run = submit(SWEEP, endless)
+    deployed.wait_for(lambda: "daskcluster-progress" in artifacts_of(deployed, run), "the fit to start")
+    family = deployed.worker.children(recursive=True)
+    assert any("multiprocessing" in " ".join(member.cmdline()) for member in family)
+    deployed.client.set_flow_run_state(run.id, Cancelling())
+    assert ended(deployed, run).is_cancelled()
+
+    def alive(member):
+        try:
+            return member.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deployed.wait_for(lambda: not any(map(alive, family)), "the run's processes to end", seconds=30)
+    assert not (deployed.lake / "cancelled/latest.json").exists()
