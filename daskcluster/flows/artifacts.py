@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 def attach_sweep(table: pd.DataFrame, criterion: str) -> None:
     description = f"A row per candidate. The best is chosen by {escape(criterion)}."
+    # The UI shows about six columns before it scrolls.
+    leading = [name for name in ("k", "covariance_type", "best", criterion) if name in table]
+    table = table[[*leading, *table.columns.drop(leading)]]
     create_table_artifact(table_rows(table), key="daskcluster-sweep", description=description)
 
 
@@ -31,6 +34,7 @@ def attach_labels(written: dict[str, Any]) -> None:
 
 def summary_markdown(summary: dict[str, Any], run: str) -> str:
     columns = [escape(name) for name in summary["columns"]]
+    warnings = [warning for warning in summary["warnings"] if warning != summary["held_back"]]
     header = ["cluster", "weight", "size", *columns]
     rows = [
         [str(row["cluster"]), f"{row['weight']:.4f}", f"{row['size']:,.0f}"]
@@ -44,7 +48,7 @@ def summary_markdown(summary: dict[str, Any], run: str) -> str:
             f"- Run: {escape(run)}",
             f"- Columns: {', '.join(columns)}",
             f"- Rows: {summary['n_rows']:,} used, {summary['n_dropped']:,} dropped for missing values",
-            *(f"- **Warning:** {escape(warning)}" for warning in summary["warnings"]),
+            *(f"- **Warning:** {escape(warning)}" for warning in warnings),
             *([f"- **Held back:** {escape(summary['held_back'])}"] if summary["held_back"] else []),
             *_table(header, rows),
             *(_drift(summary["refit"], summary["drift"]) if summary["refit"] else []),
@@ -66,7 +70,7 @@ def _drift(refit: dict[str, Any], drift: list[dict[str, Any]]) -> list[str]:
         "",
         f"- On this data, {escape(refit['measure'])}: {score}, and {previous} for the previous model",
         *(
-            f"- {change.capitalize()} clusters: {', '.join(map(str, refit[change])) or 'none'}"
+            f"- {change.capitalize()}: {', '.join(f'cluster {one}' for one in refit[change]) or 'none'}"
             for change in ("new", "vanished", "moved")
         ),
         *(_table(header, rows) if rows else []),

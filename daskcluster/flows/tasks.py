@@ -9,6 +9,7 @@ from typing import Any
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
+from daskcluster.data.columns import abridge
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.flows import artifacts
@@ -26,7 +27,7 @@ def load(config: JobConfig) -> Rows:
     get_run_logger().info(
         "Read %s rows of the columns %s, and dropped %s with missing values.",
         f"{rows.n_rows:,}",
-        list(rows.columns),
+        abridge(rows.columns),
         f"{rows.n_dropped:,}",
     )
     return rows
@@ -58,7 +59,7 @@ def write(model: Any, config: JobConfig) -> str:
         folder = stages.write(model, config, progress_bar())
     summary, run = summarize(model._record()), folder.rpartition("/")[2]
     if summary["held_back"]:
-        get_run_logger().warning("The run %s is held back. %s", run, summary["held_back"])
+        get_run_logger().warning("Wrote the run %s. %s", run, summary["held_back"])
     else:
         get_run_logger().info("Published the run %s.", run)
     progress_bar().finish()

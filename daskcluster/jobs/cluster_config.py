@@ -55,11 +55,17 @@ class ClusterConfig(Section):
         default=None, min_length=1, description="Scheduler: the file to which it writes its address."
     )
     tls_ca_file: str | None = Field(
-        default=None, description="Scheduler: the PEM file of the authority that signed its certificate."
+        default=None,
+        title="TLS CA File",
+        description="Scheduler: the PEM file of the authority that signed its certificate.",
     )
-    tls_cert: str | None = Field(default=None, description="Scheduler: the PEM file of our certificate.")
+    tls_cert: str | None = Field(
+        default=None, title="TLS Certificate", description="Scheduler: the PEM file of our certificate."
+    )
     tls_key: str | None = Field(
-        default=None, description="Scheduler: the PEM file of our key, unless tls_cert holds it."
+        default=None,
+        title="TLS Key",
+        description="Scheduler: the PEM file of our key, unless tls_cert holds it.",
     )
     class_path: str | None = Field(
         default=None, description="Class: its import path, such as dask_jobqueue.SLURMCluster."

@@ -47,13 +47,17 @@ _Counts = Annotated[int | list[int], BeforeValidator(parse_k, json_schema_input_
 class JobConfig(Job):
     """What to cluster, how, and where. Relative paths start at the working directory."""
 
-    data: Paths = Field(description="Parquet or CSV: a file, folder, glob or URL, or a list of them.")
+    data: Paths = Field(
+        description="Parquet or CSV: a file, folder, glob or URL, or a list of them. "
+        "{date} is the run's date, and {date-1} the day before."
+    )
     k: _Counts | None = Field(
         default=None,
+        title="Clusters (k)",
         description="The number of clusters: 8, or 2..12 or 2,4,8 for a sweep. "
         "Required, unless linkage has a distance_threshold.",
     )
-    output: Path = Field(description="The folder or URL that receives runs/<id>/ and latest.json.")
+    output: Path = Field(description="The folder or URL that receives the runs and latest.json.")
     method: str = Field(
         default="gmm", description="gmm (a Gaussian mixture), kmeans, minibatch, kmedoids or linkage."
     )

@@ -21,7 +21,10 @@ class _Places(Job):
     """A class of its own only so that these keys come first in Prefect's form."""
 
     model: Path = Field(description="A job's output folder (its latest run), a run folder or a model.json.")
-    data: Paths = Field(description="Parquet or CSV: a file, folder, glob or URL, or a list of them.")
+    data: Paths = Field(
+        description="Parquet or CSV: a file, folder, glob or URL, or a list of them. "
+        "{date} is the run's date, and {date-1} the day before."
+    )
     output: Path = Field(description="The folder or URL that receives the labels, in place of earlier ones.")
 
 

@@ -1,4 +1,4 @@
-"""A store in memory that wants a token, and drops the connection when a model is first written to it."""
+"""A store in memory that wants a token, and drops the connection when a run is first written to it."""
 
 from fsspec.implementations.memory import MemoryFileSystem
 
@@ -13,10 +13,10 @@ class FlakyStore(MemoryFileSystem):
     def _strip_protocol(cls, path):
         return super()._strip_protocol(path.removeprefix("flaky://"))
 
-    def _open(self, path, mode="rb", **options):
+    def pipe_file(self, path, value, **options):
         if self.storage_options.get("token") != TOKEN:
             raise PermissionError(f"refused {self.storage_options}")
-        if "r" not in mode and "model.json" in path and not FlakyStore.dropped:
+        if "/runs/" in path and not FlakyStore.dropped:
             FlakyStore.dropped = True
             raise ConnectionResetError(f"reset while sending {self.storage_options}")
-        return super()._open(path, mode, **options)
+        return super().pipe_file(path, value, **options)

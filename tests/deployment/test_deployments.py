@@ -1,5 +1,6 @@
 import datetime
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -133,6 +134,21 @@ def test_a_bad_config_is_not_retried(deployed, submit):
         assert state.is_failed()
         assert fault in state.message
         assert "Retry" not in logs_of(deployed, run)
+
+
+def test_a_served_schedule_needs_no_pool(deployed, deployments):
+    job = {"data": f"{deployed.lake}/events/day={{date}}", "k": 3, "output": "served"}
+    (deployed.home / "job.yaml").write_text(json.dumps(job))
+    script = Path(__file__).parents[2] / "flows/serve_nightly.py"
+    deployed.start("served", sys.executable, script, "job.yaml", "--cron", "0 0 29 2 *")
+    [served] = deployed.wait_for(
+        lambda: [found for found in deployed.client.read_deployments() if found.name == "served-nightly"],
+        "the served deployment",
+    )
+    assert (served.work_pool_name, served.global_concurrency_limit.limit) == (None, 1)
+    run = deployed.client.create_flow_run_from_deployment(served.id, parameters={"date": "2024-02-29"})
+    assert ended(deployed, run).name == "Completed", logs_of(deployed, run)
+    assert dc.load(deployed.home / "served").n_components == 3
 
 
 def test_cancelling_leaves_no_worker(deployed, submit):

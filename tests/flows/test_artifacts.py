@@ -40,7 +40,7 @@ def test_a_column_name_stays_text(name):
     assert f"{html.escape(name)} is constant" in page
     assert f"{html.escape(name)} is worse" in page
     assert f"{html.escape(name)}: 1, and – for the previous model" in page
-    assert "New clusters: 0" in page
+    assert "New: cluster 0" in page
 
 
 def test_table_rows_are_strict_json():
