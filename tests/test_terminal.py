@@ -10,6 +10,8 @@ def summary(columns):
         "standardized": False,
         "n_rows": 1234,
         "n_dropped": 5,
+        "refit": None,
+        "drift": [],
         "scores": {"criterion": "bic", "bic": 57270478.25},
         "sweep": [
             {"k": 1, "bic": 57270478.25, "converged": True, "best": True},

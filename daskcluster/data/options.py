@@ -17,3 +17,12 @@ class ReadOptions:
     storage_options: StorageOptions = field(default=None, repr=False, hash=False)
     #: The names of the only files to take, so that a second reading leaves out those added since the first.
     only: frozenset[str] | None = field(default=None, repr=False)
+    #: Names or patterns of columns to leave out.
+    exclude: tuple[str, ...] = ()
+    #: Conditions (column, operator, value) that a row must all meet.
+    filters: tuple[tuple[str, str, Any], ...] = ()
+    #: Of text files. None lets the reader find the separator, and means UTF-8, "." and no thousands mark.
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
