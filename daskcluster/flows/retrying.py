@@ -38,8 +38,7 @@ def with_retries(name: str, job: Callable[[], T], retries: int, delay_seconds: f
 
     The whole job is repeated rather than the stage that failed, whose cluster and rows may be gone.
     """
-    attempt = task(
-        job,
+    as_task = task(
         name=name,
         cache_policy=NO_CACHE,
         persist_result=False,
@@ -47,7 +46,7 @@ def with_retries(name: str, job: Callable[[], T], retries: int, delay_seconds: f
         retry_delay_seconds=delay_seconds,
         retry_condition_fn=_should_retry,
     )
-    return attempt()
+    return as_task(job)()
 
 
 def _should_retry(task: Any, task_run: Any, state: State[Any]) -> bool:
