@@ -29,7 +29,7 @@ def run():
 
 def _trial(method, d, k, sweep, seed):
     truth, ks = generate(d, k, seed), sweep_around(k) if sweep else k
-    previous = timed(dc.fit, truth.rows(N_ROWS, seed), k, method=method)[1]
+    previous = timed(dc.fit, truth.rows(N_ROWS, seed), ks, method=method)[1]
     drift = np.random.default_rng(seed).normal(0, 0.1 / d**0.5, (k, d))
     rows = replace(truth, means=truth.means + drift).rows(N_ROWS, seed + 100)
     return [fastest(1, dc.fit, rows, ks, method=method, previous=start) for start in (None, previous)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import dask
@@ -26,7 +25,7 @@ def read(
     columns: Columns | None = None,
     *,
     missing: Literal["drop", "raise"] = "drop",
-    storage_options: Mapping[str, Any] | None = None,
+    **read_options: Any,
 ) -> da.Array:
     """Open `data` as a lazy (rows, columns) Dask array of floats, reading only footers and headers.
 
@@ -40,14 +39,16 @@ def read(
         columns: Names, or positions when the input has no names. By default, the numeric columns.
         missing: What computing the array does with a row that has a missing value: `"drop"` it with a
             warning, which makes chunk sizes unknown, or `"raise"` an error naming the file and column.
-        storage_options: Settings and credentials for fsspec.
+        **read_options: `exclude`, columns to leave out; `filters`, a list of (column, operator, value);
+            `storage_options` for fsspec; and for text files `encoding`, `separator`, `decimal` and
+            `thousands`.
 
     Returns:
         An array with a chunk per part. It remembers its column names; arrays derived from it do not.
     """
     if missing not in ("drop", "raise"):
         raise DaskclusterError(f"`missing` must be 'drop' or 'raise', not {missing!r}.")
-    source = open_source(data, columns=columns, options=ReadOptions(storage_options), parallelism=CPU_COUNT)
+    source = open_source(data, columns=columns, options=ReadOptions.of(read_options), parallelism=CPU_COUNT)
     policy = None if all(map(_is_complete, source.parts)) else missing
     load = dask.delayed(_load)
     chunks = [

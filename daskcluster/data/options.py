@@ -1,4 +1,4 @@
-"""How to read files. Imports only the standard library, so a job's config can use it cheaply."""
+"""How to read files. It imports no library, so a job's config can use it cheaply."""
 
 from __future__ import annotations
 
@@ -6,7 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from daskcluster.errors import DaskclusterError
+
 StorageOptions = Mapping[str, Any] | None
+#: The options that users give, in Python, in a config and as flags.
+NAMES = ("storage_options", "exclude", "filters", "encoding", "separator", "decimal", "thousands")
 
 
 @dataclass(frozen=True)
@@ -26,3 +30,25 @@ class ReadOptions:
     separator: str | None = None
     decimal: str | None = None
     thousands: str | None = None
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> ReadOptions:
+        """From a user's keyword arguments or a config's keys, in which None is the default."""
+        if unknown := given.keys() - NAMES:
+            raise DaskclusterError(
+                f"There is no option {min(unknown)!r} for reading. There are {', '.join(NAMES)}."
+            )
+        options = {name: value for name, value in given.items() if value is not None}
+        exclude, filters = options.get("exclude", ()), options.get("filters", ())
+        options["exclude"] = (exclude,) if isinstance(exclude, str | int) else tuple(exclude)
+        if not isinstance(filters, list | tuple) or not all(map(_is_condition, filters)):
+            raise DaskclusterError(
+                f'filters must be a list of (column, operator, value), such as [("year", ">=", 2020)], not {filters!r}.'
+            )
+        return ReadOptions(**options | {"filters": tuple(map(tuple, filters))})
+
+
+def _is_condition(item: Any) -> bool:
+    return (
+        isinstance(item, list | tuple) and len(item) == 3 and all(isinstance(text, str) for text in item[:2])
+    )

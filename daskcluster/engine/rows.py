@@ -10,6 +10,7 @@ import dask
 import numpy as np
 from dask.utils import parse_bytes
 
+from daskcluster.data.columns import abridge
 from daskcluster.data.opening import Columns, open_source
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.source import Source
@@ -186,9 +187,12 @@ class Rows:
 
     def describe_dropped(self) -> str:
         """Say how many rows were dropped, and which columns caused most of it."""
-        return (
-            f"Dropped {self.n_dropped:,} of {self.survey.n_input:,} rows with missing values{self._gaps()}."
-        )
+        n_input, gaps = self.survey.n_input, self.survey.gaps
+        text = f"Dropped {self.n_dropped:,} of {n_input:,} rows with missing values{self._gaps()}."
+        if 2 * self.n_dropped <= n_input or not gaps.any():
+            return text
+        culprits = abridge(self.columns[j] for j in np.flatnonzero(gaps >= gaps.max() / 2))
+        return f"{text} That is most of the data. To keep more, fill or `exclude` {culprits}."
 
     def _gaps(self) -> str:
         gaps = self.survey.gaps

@@ -77,14 +77,14 @@ class Clusterer(BaseEstimator, ABC):
         with load(X, weights=sample_weight, missing=self.missing, admit=partial(self._admit, grid)) as rows:
             return self._fit_rows(rows, grid)
 
-    def predict(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+    def predict(self, X: Any, **read_options: Any) -> Any:
         """Each row's cluster, or -1 for a row with a missing value.
 
         In-memory input gives a NumPy array; a path or a Dask collection gives a lazy Dask array.
-        `storage_options` are fsspec's settings and credentials for a URL.
+        `read_options` are those of `daskcluster.read`, such as `storage_options` and `decimal`.
         """
         check_is_fitted(self)
-        return self._map(X, self._labeller(), storage_options)
+        return self._map(X, self._labeller(), read_options)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, then label the same rows."""
@@ -197,7 +197,7 @@ class Clusterer(BaseEstimator, ABC):
         if self._label_ids is None:
             self._label_ids, self._next_id = np.arange(len(best.sizes)), len(best.sizes)
         self.sweep_ = pd.DataFrame([item.scores | {"best": item is best} for item in candidates])
-        self.history_, self.drift_ = pd.DataFrame(best.history), pd.DataFrame()
+        self.history_, self.drift_, self._others = pd.DataFrame(best.history), pd.DataFrame(), pd.DataFrame()
         sizes = {"cluster": self.cluster_ids_, "weight": best.sizes / best.sizes.sum(), "size": best.sizes}
         self._components = pd.DataFrame(sizes | self._describe_clusters(best))
         self._scores = best.scores | {"criterion": grid.criterion}
@@ -252,9 +252,9 @@ class Clusterer(BaseEstimator, ABC):
             )
         return source
 
-    def _map(self, data: Any, function: RowFunction, storage_options: StorageOptions) -> Any:
+    def _map(self, data: Any, function: RowFunction, read_options: dict[str, Any]) -> Any:
         scheduler = Scheduler()
-        source = self._open(data, scheduler, options=ReadOptions(storage_options))
+        source = self._open(data, scheduler, options=ReadOptions.of(read_options))
         return map_rows(source, scheduler, function, self.missing)
 
     def _ask(self, data: Any, weights: Any, question: Any) -> Any:

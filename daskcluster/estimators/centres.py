@@ -13,12 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from daskcluster.algorithms.kmeans.seeding import SEEDINGS
 from daskcluster.algorithms.loop import Summarize
 from daskcluster.algorithms.sweep import Candidate
-from daskcluster.data.options import StorageOptions
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.base import Grid
-from daskcluster.estimators.parameters import ARRAY, AUTO, Rule, one_of, shaped, whole
+from daskcluster.estimators.parameters import ARRAY, AUTO, COUNT, Rule, one_of, shaped, whole
 from daskcluster.estimators.partitioning import Partitioner
 from daskcluster.numerics.centroids import Centroids
 from daskcluster.numerics.distances import euclidean
@@ -34,7 +33,7 @@ class CentreEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partiti
     """The model in each of its outcomes has `centroids`."""
 
     _rules: ClassVar[Mapping[str, Rule]] = {
-        "n_clusters": whole(1),
+        "n_clusters": COUNT,
         "init": one_of(SEEDINGS) | ARRAY,
         "n_init": whole(1) | AUTO,
         "max_iter": whole(1),
@@ -44,12 +43,12 @@ class CentreEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partiti
     init: Any
     n_init: int | str
 
-    def transform(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+    def transform(self, X: Any, **read_options: Any) -> Any:
         """Each row's (K,) distances to the centres; NaN for a row with a missing value."""
         centroids = self._centroids()
         distances = partial(euclidean(centroids.scale).pairwise, others=centroids.centres)
         function = RowFunction(distances, self.cluster_centers_.dtype.type, (len(centroids),))
-        return self._map(X, function, storage_options)
+        return self._map(X, function, read_options)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of the complete rows."""

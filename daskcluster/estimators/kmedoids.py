@@ -14,13 +14,12 @@ from daskcluster.algorithms.kmedoids.fitting import Settings, fit_kmedoids, plan
 from daskcluster.algorithms.kmedoids.precomputed import UNDEFINED, check_matrix, fit_precomputed
 from daskcluster.algorithms.loop import Summarize
 from daskcluster.algorithms.sweep import Candidate
-from daskcluster.data.options import StorageOptions
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.base import Grid
 from daskcluster.estimators.metrics import RULES, check_metric, learn_metric, restore_metric
-from daskcluster.estimators.parameters import AUTO, Rule, one_of, whole
+from daskcluster.estimators.parameters import AUTO, COUNT, Rule, one_of, whole
 from daskcluster.estimators.partitioning import Partitioner
 from daskcluster.numerics.medoids import Medoids, PrecomputedMedoids
 
@@ -60,7 +59,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partitioner):
     _per_cluster = ("cluster_centers_", "medoid_indices_")
     _rules: ClassVar[Mapping[str, Rule]] = {
         **RULES,
-        "n_clusters": whole(1),
+        "n_clusters": COUNT,
         "metric": RULES["metric"] | one_of(["precomputed"]),
         "sample_size": whole(1) | AUTO,
         "max_iter": whole(1),
@@ -87,10 +86,10 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partitioner):
         self.standardize = standardize
         self.missing = missing
 
-    def transform(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+    def transform(self, X: Any, **read_options: Any) -> Any:
         """Each row's (K,) distances to the medoids; NaN for a row with a missing value."""
         function = RowFunction(self._medoids().distances, shape=(self._n_features_out,))
-        return self._map(X, function, storage_options)
+        return self._map(X, function, read_options)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of the complete rows."""

@@ -20,7 +20,7 @@ from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators import metrics
 from daskcluster.estimators.base import Grid
-from daskcluster.estimators.parameters import AMOUNT, NONE, Rule, one_of, whole
+from daskcluster.estimators.parameters import AMOUNT, COUNT, NONE, Rule, one_of, whole
 from daskcluster.estimators.partitioning import Partitioner
 from daskcluster.store.record import ModelRecord
 
@@ -61,7 +61,7 @@ class AgglomerativeClustering(Partitioner):
     _method = "linkage"
     _stored = ("n_clusters_", "cluster_centers_", "inertia_", "sample_indices_", "linkage_matrix_")
     _rules: ClassVar[Mapping[str, Rule]] = {
-        "n_clusters": whole(1) | NONE,
+        "n_clusters": COUNT | NONE,
         "linkage": one_of(LINKAGES),
         **metrics.RULES,
         "distance_threshold": AMOUNT | NONE,

@@ -4,11 +4,12 @@ import difflib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from sklearn.base import clone
 
-from daskcluster.data.options import StorageOptions
+from daskcluster.data.options import NAMES, StorageOptions
 from daskcluster.data.source import Source
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
@@ -19,8 +20,9 @@ from daskcluster.estimators.kmedoids import KMedoids
 from daskcluster.estimators.linkage import AgglomerativeClustering
 from daskcluster.estimators.minibatch import MiniBatchKMeans
 from daskcluster.estimators.mixture import GaussianMixture
-from daskcluster.estimators.parameters import check, one_of, whole
+from daskcluster.estimators.parameters import COUNT, check, one_of, whole
 from daskcluster.estimators.recording import plain
+from daskcluster.limits import MAX_SWEEP
 from daskcluster.store.model_files import read_model
 from daskcluster.store.packing import fingerprint
 from daskcluster.store.record import ModelRecord
@@ -98,14 +100,14 @@ def build(method: str, k: int | Iterable[int] | None, *, criterion: str = "bic",
             'Leave it out, or use method="kmedoids" or "linkage".'
         )
     for name in parameters.keys() - known:
-        near = ["k"] if name == kind._k_name else difflib.get_close_matches(name, known, 1)
+        near = ["k"] if name == kind._k_name else difflib.get_close_matches(name, [*known, *NAMES], 1)
         hint = f"Did you mean {near[0]!r}?" if near else f"It has {', '.join(known)}."
         raise DaskclusterError(f"The method {method!r} has no parameter {name!r}. {hint}")
     check({"criterion": criterion}, {"criterion": one_of(kind._criteria)})
     if k is None and parameters.get("distance_threshold") is None:
         other = ", or a distance_threshold" if "distance_threshold" in known else ""
         raise DaskclusterError(f"k is required. Give the number of clusters, several for a sweep{other}.")
-    ks = () if k is None else tuple(sorted(map(int, _distinct("k", k, whole(1)))))
+    ks = () if k is None else tuple(sorted(map(int, _distinct("k", k, COUNT))))
     if criterion == "knee" and len(ks) < 3:
         raise DaskclusterError(f'criterion="knee" needs at least 3 values of k to see a bend, not {len(ks)}.')
     variants: tuple[str, ...] = ()
@@ -118,9 +120,15 @@ def build(method: str, k: int | Iterable[int] | None, *, criterion: str = "bic",
 
 
 def _distinct(name: str, given: Any, rule: Any) -> tuple[Any, ...]:
-    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    values = (
+        list(islice(given, MAX_SWEEP + 1))
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else [given]
+    )
     if not values:
         raise DaskclusterError(f"{name} is empty. Give at least one value.")
+    if len(values) > MAX_SWEEP:
+        raise DaskclusterError(f"A sweep takes at most {MAX_SWEEP:,} values of {name}. Narrow the range.")
     for value in values:
         check({name: value}, {name: rule})
     return tuple(dict.fromkeys(values))

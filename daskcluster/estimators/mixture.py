@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import DensityMixin
@@ -15,15 +15,16 @@ from daskcluster.algorithms.mixture.fitting import Settings, fit_mixtures
 from daskcluster.algorithms.mixture.starts import GivenStart
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.data.columns import abridge
-from daskcluster.data.options import StorageOptions
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.base import Clusterer, Grid
+from daskcluster.estimators.other_mixtures import mixtures_in, tabulate
 from daskcluster.estimators.parameters import (
     AMOUNT,
     ARRAY,
     AUTO,
+    COUNT,
     FLAG,
     NONE,
     Rule,
@@ -80,7 +81,7 @@ class GaussianMixture(DensityMixin, Clusterer):
     _objective = ("log_likelihood", True)
     _stored = ("weights_", "means_", "covariances_", "degenerate_", "converged_", "n_iter_", "lower_bound_")
     _rules: ClassVar[Mapping[str, Rule]] = {
-        "n_components": whole(1),
+        "n_components": COUNT,
         "covariance_type": one_of(FAMILIES),
         "tol": AMOUNT | AUTO,
         "reg_covar": AMOUNT | AUTO,
@@ -126,13 +127,13 @@ class GaussianMixture(DensityMixin, Clusterer):
         self.standardize = standardize
         self.missing = missing
 
-    def predict_proba(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+    def predict_proba(self, X: Any, **read_options: Any) -> Any:
         """Each row's (K,) responsibilities; NaN for a row with a missing value."""
-        return self._map(X, self._probabilities(), storage_options)
+        return self._map(X, self._probabilities(), read_options)
 
-    def score_samples(self, X: Any, *, storage_options: StorageOptions = None) -> Any:
+    def score_samples(self, X: Any, **read_options: Any) -> Any:
         """Each row's log-density; NaN for a row with a missing value."""
-        return self._map(X, self._log_density(), storage_options)
+        return self._map(X, self._log_density(), read_options)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-density of the complete rows."""
@@ -192,9 +193,7 @@ class GaussianMixture(DensityMixin, Clusterer):
             tol=None if isinstance(self.tol, str) else float(self.tol),
             max_iter=self.max_iter,
             seed=seed,
-            previous=None
-            if rival is None
-            else ((rival.covariance_type, len(rival.weights_)), rival._mixture()),
+            previous={} if rival is None else rival._fits(),
         )
         try:
             return fit_mixtures(rows, grid.variants, grid.ks, settings, self._notes)
@@ -243,6 +242,17 @@ class GaussianMixture(DensityMixin, Clusterer):
         self.covariances_ = FAMILIES[self.covariance_type].compact(mixture.covariances, unit)
         self.converged_, self.n_iter_ = best.scores["converged"], best.scores["n_iter"]
         self.lower_bound_ = best.scores["log_likelihood"] / rows.total_weight
+
+    def _conclude(self, rows: Rows, grid: Grid, candidates: list[Candidate], seed: int) -> Self:
+        super()._conclude(rows, grid, candidates, seed)
+        self._others = tabulate(
+            [item for item, best in zip(candidates, self.sweep_["best"], strict=True) if not best]
+        )
+        return self
+
+    def _fits(self) -> dict[tuple[str, int], Mixture]:
+        """This mixture, then its sweep's other candidates."""
+        return {(self.covariance_type, len(self.weights_)): self._mixture()} | mixtures_in(self._others)
 
     def _remarks(self) -> list[str]:
         if not self.degenerate_.any():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from daskcluster.errors import DaskclusterError
+from daskcluster.limits import MAX_K
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ def one_of(names: Collection[str]) -> Rule:
     )
 
 
+COUNT = Rule(
+    f"a whole number of at least 1 and at most {MAX_K:,}",
+    lambda value: whole(1).accepts(value) and value <= MAX_K,
+)
 NONE = Rule("None", lambda value: value is None)
 AUTO = one_of(["auto"])
 FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))

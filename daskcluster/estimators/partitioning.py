@@ -58,6 +58,21 @@ class Partitioner(ClusterMixin, Clusterer):
                 "too few distinct rows, or the fit stopped early. Lower K."
             )
 
+    def _remarks(self) -> list[str]:
+        """A column that is wide only because its clusters lie apart swamps nothing."""
+        unit_free = getattr(self, "metric", None) in ("mahalanobis", "canberra", "precomputed")
+        if self.standardize or unit_free or len(self._components) == 1:
+            return []
+        within = np.average(self._components["variance"].tolist(), 0, self._components["weight"])
+        widest, others = within.argmax(), np.delete(within, within.argmax()).sum()
+        if not 0 < 100 * others < within[widest]:
+            return []
+        return [
+            f"The column {self._columns[widest]!r} swamps the distances: within clusters it spreads "
+            f"{np.sqrt(within[widest] / others):,.0f} times as far as all the others together. If its unit "
+            "differs from theirs, set standardize=True."
+        ]
+
     def _reorder(self, order: np.ndarray) -> None:
         for name in (*self._per_cluster, "_label_ids"):
             setattr(self, name, getattr(self, name)[order])

@@ -1,5 +1,6 @@
 """What a model records about the rows that it was fitted to."""
 
+import re
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -22,7 +23,29 @@ def notes_on(rows: Rows) -> list[str]:
         notes.append(
             f"A constant column cannot separate clusters: {abridge(constant)}. Leave it out with `columns`."
         )
+    if ids := _id_columns(rows):
+        notes.append(
+            f"A column looks like a row id, which would be clustered as if it were a measurement: "
+            f"{abridge(ids)}. Leave it out with `exclude`."
+        )
     return notes
+
+
+def _id_columns(rows: Rows) -> list[str]:
+    """Columns of whole numbers that never repeat, and that count the rows, rise with them or are named id."""
+    if rows.n_rows < 50 or len(rows.columns) == 1:
+        return []
+    values = rows.sample(max(50, min(1000, 10**6 // len(rows.columns))), np.random.default_rng(0)).values
+    if len(values) < 30:
+        return []
+    distinct = (values == values.round()).all(axis=0) & np.diff(np.sort(values, axis=0), axis=0).all(axis=0)
+    rising = np.diff(values, axis=0).min(axis=0) > (0 if rows.source.named else np.inf)
+    counting = np.abs(rows.survey.deviation * 12**0.5 / rows.survey.n_input - 1) < 0.02
+    return [
+        rows.columns[j]
+        for j in np.flatnonzero(distinct)
+        if rising[j] or counting[j] or re.search(r"(^|[_ .])(?i:id|key|index)$|[a-z]I[dD]$", rows.columns[j])
+    ]
 
 
 def provenance(rows: Rows, seed: int) -> dict[str, Any]:

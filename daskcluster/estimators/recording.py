@@ -13,7 +13,13 @@ from daskcluster.store.record import ModelRecord
 if TYPE_CHECKING:
     from daskcluster.estimators.base import Clusterer
 
-_TABLES = {"components": "_components", "sweep": "sweep_", "history": "history_", "drift": "drift_"}
+_TABLES = {
+    "components": "_components",
+    "sweep": "sweep_",
+    "history": "history_",
+    "drift": "drift_",
+    "others": "_others",
+}
 _SHARED = ("_label_ids", "_next_id")
 
 

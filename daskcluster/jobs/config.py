@@ -10,14 +10,13 @@ from pydantic import BeforeValidator, Field, field_validator
 from daskcluster.jobs.cluster_config import ClusterConfig
 from daskcluster.jobs.job import Job, Names, Options, Path, Paths
 from daskcluster.jobs.predict_config import LabelOptions
-
-MAX_CANDIDATES = 10_000
+from daskcluster.limits import MAX_K, MAX_SWEEP
 
 
 def parse_k(given: Any) -> int | list[int]:
     """Read 8, "2..12" (both ends included), "2,4,8", "2..4,8", or a list of these."""
     items = given if isinstance(given, list | tuple | range) else [given]
-    text = ",".join(map(str, items))
+    text = ",".join(map(str, items[: MAX_SWEEP + 1]))
     counts: list[int] = []
     for term in text.split(","):
         match = re.fullmatch(r"\s*(\d+)\s*(?:\.\.\s*(\d+)\s*)?", term)
@@ -28,8 +27,10 @@ def parse_k(given: Any) -> int | list[int]:
             raise ValueError(f"there must be at least 1 cluster, not {low}")
         if high < low:
             raise ValueError(f"the range {low}..{high} is empty; write {high}..{low}")
-        if len(counts) + high - low >= MAX_CANDIDATES:
-            raise ValueError(f"a sweep takes at most {MAX_CANDIDATES:,} counts; narrow the range")
+        if len(counts) + high - low >= MAX_SWEEP:
+            raise ValueError(f"a sweep takes at most {MAX_SWEEP:,} counts; narrow the range")
+        if high > MAX_K:
+            raise ValueError(f"there can be at most {MAX_K:,} clusters, not {high:,}")
         counts.extend(range(low, high + 1))
     return counts[0] if items is not given and text.strip().isdigit() else sorted(set(counts))
 

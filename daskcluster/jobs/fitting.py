@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from daskcluster.data.opening import Columns, open_source
-from daskcluster.data.options import ReadOptions, StorageOptions
+from daskcluster.data.options import NAMES, ReadOptions
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimators import methods
@@ -23,7 +23,6 @@ def fit(
     missing: str = "drop",
     random_state: Any = 0,
     previous: Any = None,
-    storage_options: StorageOptions = None,
     **estimator_parameters: Any,
 ) -> Any:
     """Cluster `data` on the current Dask client, or else on Dask's threads, and return the best model.
@@ -43,16 +42,18 @@ def fit(
         random_state: The seed of samples and starts.
         previous: A fitted model or its path. The fit starts from it, keeps its cluster ids and fills
             `drift_`. If it was fitted to the same files with the same settings, it is returned as it is.
-        storage_options: Settings and credentials for fsspec. No saved or pickled model holds them.
         **estimator_parameters: For the method's estimator. `covariance_type` may be a list to sweep.
+            The options of `daskcluster.read` go here too: `exclude`, `filters`, `storage_options`,
+            `encoding`, `separator`, `decimal` and `thousands`. No model holds the credentials.
     """
+    options = ReadOptions.of({name: estimator_parameters.pop(name, None) for name in NAMES})
     settings = {"standardize": standardize, "missing": missing, "random_state": random_state}
     plan = methods.build(method, k, criterion=criterion, **settings, **estimator_parameters)
     if isinstance(previous, str | os.PathLike):
-        previous = methods.load(previous, storage_options=storage_options)
+        previous = methods.load(previous, storage_options=options.storage_options)
     if previous is not None:
         plan = plan.after(previous)
-    scheduler, options = Scheduler(), ReadOptions(storage_options)
+    scheduler = Scheduler()
     source = open_source(
         data, columns=columns, weights=weights, options=options, parallelism=scheduler.parallelism
     )

@@ -57,6 +57,10 @@ class Location:
     def exists(self) -> bool:
         return self._kind() is not None
 
+    def size(self) -> int:
+        with self._errors():
+            return self.fs.size(self.path) or 0
+
     def read(self) -> bytes | None:
         """Return the file's content, or None where there is no such file."""
         with self._errors(), suppress(FileNotFoundError):

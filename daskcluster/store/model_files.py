@@ -66,6 +66,7 @@ def read_model(path: PathLike, storage_options: StorageOptions = None) -> ModelR
 def open_model(location: Location) -> tuple[ModelRecord, dict[str, str]]:
     """The model, and what identifies it: the `path` and the `checksum` of its model.json."""
     file = _find_model(location)
+    model_json.check_size(file.size(), str(file), f"Give a {MODEL} or its folder.")
     document = model_json.decode(file.read() or b"", str(file))
     tables = {name: _read_table(file.parent, name, digest) for name, digest in document["tables"].items()}
     record = ModelRecord(

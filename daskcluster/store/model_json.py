@@ -9,6 +9,7 @@ from dataclasses import fields
 from typing import Any
 
 from daskcluster.errors import DaskclusterError
+from daskcluster.limits import MAX_MODEL_BYTES
 from daskcluster.store.record import ModelRecord
 
 FORMAT_VERSION = 1
@@ -37,14 +38,24 @@ def encode(record: ModelRecord, table_digests: dict[str, str]) -> bytes:
         except (TypeError, ValueError) as error:
             raise DaskclusterError(f"The model's {key!r} cannot be saved as JSON: {error}.") from error
     document["checksum"] = _checksum(document)
-    return (json.dumps(document, indent=2) + "\n").encode()
+    content = (json.dumps(document, indent=2) + "\n").encode()
+    check_size(len(content), "The model", "Fit fewer columns or clusters, or a smaller sample.")
+    return content
+
+
+def check_size(n_bytes: int, what: str, remedy: str) -> None:
+    if n_bytes > MAX_MODEL_BYTES:
+        raise DaskclusterError(
+            f"{what} takes {n_bytes / 1e9:,.1f} GB, and a model file may take {MAX_MODEL_BYTES / 1e9:g} GB. "
+            + remedy
+        )
 
 
 def decode(content: bytes, origin: str) -> dict[str, Any]:
     """Return the checked document. `origin` names the file in messages."""
     try:
         document = json.loads(content)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise DaskclusterError(
             f"{origin} is cut short or is not JSON ({error}). Restore it or fit again."
         ) from error

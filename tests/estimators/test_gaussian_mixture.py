@@ -56,7 +56,7 @@ def test_warm_starts_continue_the_iteration():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"k": 0}, "k must be a whole number of at least 1, not 0"),
+        ({"k": 0}, "k must be a whole number of at least 1 and at most 100,000, not 0"),
         ({"k": 2.5}, "not 2.5"),
         ({"k": []}, "k is empty"),
         ({"method": "dbscan"}, "method must be.*'gmm'"),

@@ -107,3 +107,14 @@ def test_the_same_files_and_settings_return_the_previous_model(tmp_path):
 def test_an_unfitted_previous_model_is_refused():
     with pytest.raises(dc.DaskclusterError, match="previous must be a fitted"):
         dc.fit(night([A, B], 0), 2, previous=dc.KMeans(2))
+
+
+def test_a_sweep_starts_from_all_saved_candidates_and_still_finds_a_new_cluster(tmp_path):
+    settings = {"k": range(2, 6), "covariance_type": ["diag", "full"]}
+    dc.fit(night([A, B, C], 0, 25_000), **settings).save(tmp_path)
+    assert len(dc.load(tmp_path)._fits()) == 8
+    for places in ([A, B, C], [A, B, C, C + 3]):
+        rows = night(places, 1, 25_000)
+        warm, cold = dc.fit(rows, previous=tmp_path, **settings), dc.fit(rows, **settings)
+        assert warm.n_components == len(places)
+        assert_allclose(warm.sweep_["bic"], cold.sweep_["bic"], rtol=1e-3)

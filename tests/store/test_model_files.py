@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import math
@@ -6,10 +7,11 @@ from dataclasses import replace
 
 import pytest
 from fsspec.implementations.local import LocalFileSystem
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskcluster import DaskclusterError
+from daskcluster.store.location import Location
 from daskcluster.store.model_files import read_model, write_model
 
 
@@ -106,3 +108,16 @@ def test_a_table_from_another_model_is_named(make_record, tmp_path):
 def test_no_model(tmp_path, name, message):
     with pytest.raises(DaskclusterError, match=message):
         read_model(tmp_path / name)
+
+
+@settings(max_examples=200)
+@given(st.floats(0, 1), st.integers(0, 10**6), st.binary(max_size=3))
+def test_a_cut_or_edited_model_file_loads_unchanged_or_is_refused(make_record, place, length, patch):
+    record = make_record(tables={})
+    write_model(record, "memory://edited")
+    file = Location.of("memory://edited/model.json")
+    content = file.read()
+    start = int(place * len(content))
+    file.write(content[:start] + patch + content[start + length :])
+    with contextlib.suppress(DaskclusterError):
+        assert read_model("memory://edited") == record

@@ -1,7 +1,7 @@
 """From rows to converged mixtures: search on a sample, refine on a larger one, finish on all rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -41,7 +41,7 @@ class Settings:
     tol: float | None  #: scikit-learn's; None to stop by the gain that remains
     max_iter: int
     seed: int
-    previous: tuple[Slot, Mixture] | None = None  #: the model of earlier data
+    previous: Mapping[Slot, Mixture]  #: the fits of earlier data, the chosen one first
 
 
 def fit_mixtures(
@@ -91,47 +91,61 @@ class _SearchedFits:
         self._mixtures: dict[Slot, Mixture] = {}
         self._statistics: dict[Slot, Statistics] = {}
         self._standings: dict[Slot, float] = {}
+        self._chosen_before = next(iter(settings.previous), None)
         self.rival_score: float | None = None
 
     def prepare(self) -> list[Fit[Estimate]]:
         samples = self._samples
         search = self._search(samples.small, samples.held_out, self._slots)
         inherited = self._warm_start(search)
-        search.start(self._settings.starts, afresh=not inherited)
+        search.start(self._settings.starts, afresh=self._chosen_before not in inherited)
         if not search.best.keys() >= set(self._slots):
             raise np.linalg.LinAlgError("every start had a singular covariance")
         self._mixtures = search.mixtures
         if samples.small is not samples.medium:
-            if inherited.keys() != set(self._slots):
-                self._look_closer(search)
+            if len(self._slots) > 1 or not inherited:
+                for slot in self._look_closer(search):
+                    inherited.pop(slot, None)
             self._refine([slot for slot in self._slots if slot not in inherited])
         self._mixtures |= inherited
         held = self._rows.share(samples.large if samples.complete else self._scout(search))
         return [self._finish(slot, held) for slot in self._slots]
 
     def _warm_start(self, search: Search) -> dict[Slot, Mixture]:
-        """Search from the previous model. Return it, by slot, if nothing suggests that it is outdated.
+        """Search from the previous fits. Return those that nothing suggests are outdated.
 
-        It was fitted to all of yesterday's rows, so it is then a better start than any fit of a sample.
+        They were fitted to all the earlier rows, so they are better starts than any fit of a sample.
         """
-        if self._settings.previous is None:
-            return {}
-        slot, mixture = self._settings.previous
-        search.adopt({slot: mixture})
-        if (refitted := search.best.get(slot)) is None:
-            return {}
-        search.explore([slot])
-        judge, merit = search.judge, search.best[slot].merit
-        staleness = merit - mixture.summarize(judge.values, judge.weights).log_likelihood
-        holds = merit <= refitted.merit + search.noise(slot) and staleness < _STALE * judge.total_weight
-        return {slot: mixture} if holds and slot in self._slots else {}
+        previous, judge = self._settings.previous, search.judge
+        search.adopt(previous)
+        refitted = dict(search.best)
+        stale = [
+            slot
+            for slot, refit in refitted.items()
+            if refit.merit - previous[slot].summarize(judge.values, judge.weights).log_likelihood
+            > _STALE * judge.total_weight
+        ]
+        leaders = {
+            name: (name, k) for name, k in sorted(refitted, key=search.standing) if (name, k) in self._slots
+        }
+        search.explore(dict.fromkeys([*leaders.values(), *stale]))
+        return {
+            slot: previous[slot]
+            for slot, refit in refitted.items()
+            if slot in self._slots
+            and slot not in stale
+            and search.best[slot].merit <= refit.merit + search.noise(slot)
+        }
 
     def _search(self, sample: Sample, judge: Sample, slots: list[Slot]) -> Search:
         settings = self._settings
         return Search(self._rows, (sample, judge), self._maximizers, slots, settings.max_iter, settings.seed)
 
-    def _look_closer(self, search: Search) -> None:
-        """Search the larger sample at the first K whose last component the smaller cannot tell from noise."""
+    def _look_closer(self, search: Search) -> list[Slot]:
+        """Search the larger sample at the first K whose last component the smaller cannot tell from noise.
+
+        Return the slots that gained more by it than a component does on noise.
+        """
         ratio = search.judge.total_weight / search.sample.total_weight
         unclear: dict[str, Slot] = {}
         for name, k in reversed(self._slots):
@@ -139,11 +153,16 @@ class _SearchedFits:
                 gain = (search.best[name, k].merit - search.best[name, k - 1].merit) / ratio
                 if gain < self._maximizers[name].n_parameters(k) - self._maximizers[name].n_parameters(k - 1):
                     unclear[name] = (name, k)
-        if unclear:
-            closer = self._search(self._samples.medium, self._samples.medium, list(unclear.values()))
-            closer.adopt(search.mixtures)
-            closer.explore(closer.best)
-            self._mixtures |= closer.mixtures
+        if not unclear:
+            return []
+        closer = self._search(self._samples.medium, self._samples.medium, list(unclear.values()))
+        closer.adopt(search.mixtures)
+        before = dict(closer.best)
+        closer.explore(before)
+        self._mixtures |= closer.mixtures
+        return [
+            slot for slot in before if closer.best[slot].merit > before[slot].merit + 5 * closer.noise(slot)
+        ]
 
     def _refine(self, slots: list[Slot]) -> None:
         if slots:
@@ -164,9 +183,9 @@ class _SearchedFits:
         answers = dict(zip(self._slots, rows.ask(questions), strict=True))
         findings = answers[leader]
         self._statistics = answers | {leader: findings.statistics}
-        previous = self._settings.previous
-        if previous and self._mixtures.get(previous[0]) is previous[1]:
-            self.rival_score = self._statistics[previous[0]].log_likelihood
+        chosen = self._chosen_before
+        if chosen and self._mixtures.get(chosen) is self._settings.previous[chosen]:
+            self.rival_score = self._statistics[chosen].log_likelihood
         guide = findings.enrich(samples.large, scout)
         problem = Problem(
             findings.enrich(samples.small, scout), self._maximizers[leader[0]], self._settings.max_iter

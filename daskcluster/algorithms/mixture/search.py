@@ -11,7 +11,7 @@ Fits are made on one sample and judged on other rows, where fitting the first on
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -83,7 +83,7 @@ class Search:
             starts = [(slot, partial(_start, slot[1], kind)) for slot in chosen for kind in kinds]
             self.explore(self._round(starts))
 
-    def adopt(self, mixtures: dict[Slot, Mixture]) -> None:
+    def adopt(self, mixtures: Mapping[Slot, Mixture]) -> None:
         """Refit mixtures that were found elsewhere."""
         self._round([(slot, partial(_refit, item)) for slot, item in mixtures.items() if slot in self._slots])
 
@@ -121,6 +121,8 @@ class Search:
 
     def _round(self, tasks: Sequence[tuple[Slot, Proposer]]) -> list[Slot]:
         """Run the tasks side by side, and return the slots that improved by more than noise."""
+        if not tasks:
+            return []
         self._rows.report("searching a sample", self._n_rounds, self._n_rounds + 3)
         self._n_rounds += 1
         calls: list[tuple] = []
