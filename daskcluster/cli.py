@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated
 
 from cyclopts import App, CycloptsError, Parameter
@@ -33,6 +34,21 @@ _StorageOptions = Annotated[
 ]
 
 
+@Parameter(name="*")
+@dataclass
+class _Reading:
+    filters: Annotated[
+        list[str] | None,
+        Parameter(
+            name="--filter", json_list=False, help="Keep only such rows, as 'year >= 2020'. May be repeated."
+        ),
+    ] = None
+    encoding: Annotated[str | None, Parameter(help="Of text files. Default: UTF-8.")] = None
+    separator: Annotated[str | None, Parameter(help="Between a CSV file's cells. Default: detected.")] = None
+    decimal: Annotated[str | None, Parameter(help="A CSV file's decimal mark. Default: a point.")] = None
+    thousands: Annotated[str | None, Parameter(help="A CSV file's thousands mark. Default: none.")] = None
+
+
 @app.command(sort_key=1)
 def fit(
     *data: str,
@@ -41,6 +57,7 @@ def fit(
     config: str | None = None,
     method: str | None = None,
     columns: str | None = None,
+    exclude: str | None = None,
     weights: str | None = None,
     criterion: str | None = None,
     covariance_type: str | None = None,
@@ -54,6 +71,7 @@ def fit(
     gate: Annotated[bool | None, Parameter(negative="--no-gate")] = None,
     keep_runs: int | None = None,
     date: _Date = None,
+    reading: _Reading | None = None,
     storage_option: _StorageOptions = None,
     workers: _Workers = None,
     scheduler: _Scheduler = None,
@@ -66,7 +84,7 @@ def fit(
     Parameters
     ----------
     data
-        Parquet or CSV: files, folders, globs or URLs.
+        Parquet, CSV, JSON Lines, .npy or Zarr: files, folders, globs or URLs.
     k
         The number of clusters: 8, or 2..12 or 2,4,8 for a sweep.
     output
@@ -76,7 +94,9 @@ def fit(
     method
         gmm (default; a Gaussian mixture), kmeans, minibatch, kmedoids or linkage.
     columns
-        The columns to cluster, as a,b,c. Default: the numeric ones.
+        The columns to cluster, as a,b,c or 'sensor_*'. Default: the numeric ones.
+    exclude
+        Columns to leave out, as id,'raw_*'.
     weights
         A column of row weights.
     criterion
@@ -112,6 +132,7 @@ def fit(
         "output": output,
         "method": method,
         "columns": columns,
+        "exclude": exclude,
         "weights": weights,
         "criterion": criterion,
         "covariance_type": covariance_type,
@@ -123,6 +144,7 @@ def fit(
         "previous": previous,
         "gate": gate,
         "keep_runs": keep_runs,
+        **vars(reading or _Reading()),
         "storage_options": flags.storage_options(storage_option),
         "cluster": flags.cluster(workers, scheduler),
     }
@@ -148,6 +170,7 @@ def predict(
     probabilities: Annotated[bool | None, Parameter(negative="--no-probabilities")] = None,
     log_density: Annotated[bool | None, Parameter(negative="--no-log-density")] = None,
     date: _Date = None,
+    reading: _Reading | None = None,
     storage_option: _StorageOptions = None,
     workers: _Workers = None,
     scheduler: _Scheduler = None,
@@ -162,7 +185,7 @@ def predict(
     model
         A job's output folder, a run folder or a model.json.
     data
-        Parquet or CSV: files, folders, globs or URLs.
+        Parquet, CSV, JSON Lines, .npy or Zarr: files, folders, globs or URLs.
     output
         The folder or URL that receives the labels, in place of earlier ones.
     config
@@ -184,6 +207,7 @@ def predict(
         "keep": keep,
         "probabilities": probabilities,
         "log_density": log_density,
+        **vars(reading or _Reading()),
         "storage_options": flags.storage_options(storage_option),
         "cluster": flags.cluster(workers, scheduler),
     }

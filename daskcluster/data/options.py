@@ -43,9 +43,11 @@ class ReadOptions:
         options["exclude"] = (exclude,) if isinstance(exclude, str | int) else tuple(exclude)
         if not isinstance(filters, list | tuple) or not all(map(_is_condition, filters)):
             raise DaskclusterError(
-                f'filters must be a list of (column, operator, value), such as [("year", ">=", 2020)], not {filters!r}.'
+                'filters must be a list of (column, operator, value), such as [("year", ">=", 2020)], '
+                f"not {filters!r}."
             )
-        return ReadOptions(**options | {"filters": tuple(map(tuple, filters))})
+        options["filters"] = tuple(map(tuple, filters))
+        return ReadOptions(**options)
 
 
 def _is_condition(item: Any) -> bool:

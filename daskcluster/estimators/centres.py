@@ -17,6 +17,7 @@ from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.base import Grid
+from daskcluster.estimators.exporting import sklearn_kmeans
 from daskcluster.estimators.parameters import ARRAY, AUTO, COUNT, Rule, one_of, shaped, whole
 from daskcluster.estimators.partitioning import Partitioner
 from daskcluster.numerics.centroids import Centroids
@@ -53,6 +54,13 @@ class CentreEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partiti
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of the complete rows."""
         return -self._ask(X, sample_weight, Summarize(self._centroids())).inertia
+
+    def to_sklearn(self) -> Any:
+        """scikit-learn's `KMeans` with these centres, after a `StandardScaler` if the fit was standardised.
+
+        Its labels are places in `cluster_ids_`.
+        """
+        return sklearn_kmeans(self, self._centroids())
 
     @property
     def _n_features_out(self) -> int:

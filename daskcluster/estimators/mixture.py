@@ -18,7 +18,9 @@ from daskcluster.data.columns import abridge
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimators.base import Clusterer, Grid
+from daskcluster.estimators.base import Grid
+from daskcluster.estimators.density import Density, describe
+from daskcluster.estimators.exporting import sklearn_mixture
 from daskcluster.estimators.other_mixtures import mixtures_in, tabulate
 from daskcluster.estimators.parameters import (
     AMOUNT,
@@ -29,7 +31,6 @@ from daskcluster.estimators.parameters import (
     NONE,
     Rule,
     one_of,
-    seed_from,
     shaped,
     whole,
 )
@@ -42,7 +43,7 @@ _INIT_PARAMS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 _AUTO_STARTS = ("kmeans", "whitened", "k-means++")
 
 
-class GaussianMixture(DensityMixin, Clusterer):
+class GaussianMixture(DensityMixin, Density):
     """A Gaussian mixture, fitted out of core. Parameters and fitted attributes follow scikit-learn's.
 
     By default the fit searches a sample for the best optimum, and converges on all rows in a few passes.
@@ -151,16 +152,9 @@ class GaussianMixture(DensityMixin, Clusterer):
         """BIC plus twice the entropy of the responsibilities on `X`, which favours separate clusters."""
         return self._criteria_on(X, sample_weight)["icl"]
 
-    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Draw rows (n, d) from the mixture, and return them with their components, in component order."""
-        mixture = self._mixture()
-        if not whole(1).accepts(n_samples):
-            raise DaskclusterError(f"n_samples must be {whole(1).wording}, not {n_samples!r}.")
-        generator = np.random.default_rng(seed_from(self.random_state))
-        counts = generator.multinomial(n_samples, mixture.weights / mixture.weights.sum())
-        noises = (generator.standard_normal((count, self.n_features_in_)) for count in counts)
-        rows = np.concatenate([mixture.colour(noise, k) for k, noise in enumerate(noises)])
-        return rows, np.repeat(self.cluster_ids_, counts)
+    def to_sklearn(self) -> Any:
+        """scikit-learn's `GaussianMixture` with these parameters. Its labels are places in `cluster_ids_`."""
+        return sklearn_mixture(self, self._mixture())
 
     @property
     def precisions_cholesky_(self) -> np.ndarray:
@@ -286,14 +280,7 @@ class GaussianMixture(DensityMixin, Clusterer):
         return RowFunction(partial(_classified, self._mixture(), 1))
 
     def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
-        covariances = self._mixture().covariances
-        matrices = covariances if covariances.ndim == 3 else map(np.diag, covariances)
-        return {
-            "centre": self.means_.tolist(),
-            "variance": diagonals(covariances).tolist(),
-            "covariance": [matrix.tolist() for matrix in matrices],
-            "degenerate": self.degenerate_,
-        }
+        return describe(self._mixture()) | {"degenerate": self.degenerate_}
 
     def _mixture(self) -> Mixture:
         check_is_fitted(self)

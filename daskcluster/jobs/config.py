@@ -8,7 +8,18 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from daskcluster.jobs.cluster_config import ClusterConfig
-from daskcluster.jobs.job import Job, Names, Options, Path, Paths
+from daskcluster.jobs.job import (
+    Decimal,
+    Encoding,
+    Filters,
+    Job,
+    Names,
+    Options,
+    Path,
+    Paths,
+    Separator,
+    Thousands,
+)
 from daskcluster.jobs.predict_config import LabelOptions
 from daskcluster.limits import MAX_K, MAX_SWEEP
 
@@ -49,7 +60,7 @@ class JobConfig(Job):
     """What to cluster, how, and where. Relative paths start at the working directory."""
 
     data: Paths = Field(
-        description="Parquet or CSV: a file, folder, glob or URL, or a list of them. "
+        description="Parquet, CSV, JSON Lines, .npy or Zarr: a file, folder, glob or URL, or a list. "
         "{date} is the run's date, and {date-1} the day before."
     )
     k: _Counts | None = Field(
@@ -63,8 +74,9 @@ class JobConfig(Job):
         default="gmm", description="gmm (a Gaussian mixture), kmeans, minibatch, kmedoids or linkage."
     )
     columns: Names | None = Field(
-        default=None, description="The columns to cluster. By default, the numeric ones."
+        default=None, description="The columns to cluster, by name or pattern. By default, the numeric ones."
     )
+    exclude: Names | None = Field(default=None, description="Columns to leave out, by name or pattern.")
     weights: str | None = Field(
         default=None, description="A column of row weights; 3 means three copies of the row."
     )
@@ -103,6 +115,11 @@ class JobConfig(Job):
     keep_runs: int | None = Field(
         default=None, ge=1, description="Remove all but this many of the newest runs."
     )
+    filters: Filters = None
+    encoding: Encoding = None
+    separator: Separator = None
+    decimal: Decimal = None
+    thousands: Thousands = None
     storage_options: Options = Field(default_factory=dict)
     cluster: ClusterConfig = Field(default=ClusterConfig(), description="Where the job runs.")
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationError
 
 from daskcluster.data.credentials import MASK, REFERENCE, mask, redact
+from daskcluster.data.options import NAMES, ReadOptions
 from daskcluster.errors import DaskclusterError
 from daskcluster.jobs.config_file import read_settings
 from daskcluster.jobs.validation import Section, explain
@@ -61,6 +62,33 @@ Names = Annotated[
 ]
 
 
+def _condition(given: Any) -> Any:
+    """Read `year >= 2020` or `island in Dream,Biscoe`. The reader casts the value."""
+    if not isinstance(given, str):
+        return given
+    parts = re.fullmatch(r"\s*(.+?)(?:\s*([<>!=]=|[<>=])\s*|\s+(not in|in)\s+)(.+?)\s*", given)
+    if not parts:
+        raise ValueError(f"{given!r} is not a condition such as `year >= 2020` or `island in Dream,Biscoe`")
+    column, sign, word, value = parts.groups()
+    if word:
+        return column, word, [item.strip(" '\"") for item in value.strip("[]()").split(",")]
+    return column, "==" if sign == "=" else sign, value.strip("'\"")
+
+
+_Condition = Annotated[
+    tuple[str, str, Any], BeforeValidator(_condition, json_schema_input_type=str | list[Any])
+]
+Filters = Annotated[
+    list[_Condition] | None,
+    BeforeValidator(_as_list, json_schema_input_type=str | list[str | list[Any]] | None),
+    Field(description="Conditions that every row must meet, such as: year >= 2020"),
+]
+Encoding = Annotated[str | None, Field(description="Text files: the encoding, if it is not UTF-8.")]
+Separator = Annotated[str | None, Field(description="CSV: what separates cells. By default it is detected.")]
+Decimal = Annotated[str | None, Field(description="CSV: the decimal mark, if it is not a point.")]
+Thousands = Annotated[str | None, Field(description="CSV: the mark between thousands, if there is one.")]
+
+
 class Job(Section):
     """A whole config."""
 
@@ -82,6 +110,10 @@ class Job(Section):
             return cls.model_validate(settings | given)
         except ValidationError as error:
             raise DaskclusterError(f"{origin}: {explain(error)}.") from None
+
+    def _read_options(self) -> ReadOptions:
+        given = {name: getattr(self, name, None) for name in NAMES}
+        return ReadOptions.of(given | {"storage_options": from_environment(given["storage_options"])})
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         yield from self.model_dump(mode="json", fallback=repr).items()

@@ -5,7 +5,18 @@ from __future__ import annotations
 from pydantic import Field
 
 from daskcluster.jobs.cluster_config import ClusterConfig
-from daskcluster.jobs.job import Job, Names, Options, Path, Paths
+from daskcluster.jobs.job import (
+    Decimal,
+    Encoding,
+    Filters,
+    Job,
+    Names,
+    Options,
+    Path,
+    Paths,
+    Separator,
+    Thousands,
+)
 from daskcluster.jobs.validation import Section
 
 
@@ -22,7 +33,7 @@ class _Places(Job):
 
     model: Path = Field(description="A job's output folder (its latest run), a run folder or a model.json.")
     data: Paths = Field(
-        description="Parquet or CSV: a file, folder, glob or URL, or a list of them. "
+        description="Parquet, CSV, JSON Lines, .npy or Zarr: a file, folder, glob or URL, or a list. "
         "{date} is the run's date, and {date-1} the day before."
     )
     output: Path = Field(description="The folder or URL that receives the labels, in place of earlier ones.")
@@ -31,5 +42,10 @@ class _Places(Job):
 class PredictConfig(LabelOptions, _Places):
     """Which rows to label, with which model, and where. Relative paths start at the working directory."""
 
+    filters: Filters = None
+    encoding: Encoding = None
+    separator: Separator = None
+    decimal: Decimal = None
+    thousands: Thousands = None
     storage_options: Options = Field(default_factory=dict)
     cluster: ClusterConfig = Field(default=ClusterConfig(), description="Where the job runs.")

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from daskcluster.data.listing import is_visible
-from daskcluster.data.options import ReadOptions
 from daskcluster.data.source import Source
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
@@ -37,7 +36,7 @@ class Prediction:
         config, options = self.config, from_environment(self.config.storage_options)
         folder = Location.of(config.output, options)
         source = self.model._open(
-            config.data, Scheduler(), keep=config.keep or (), options=ReadOptions(options)
+            config.data, Scheduler(), keep=config.keep or (), options=config._read_options()
         )
         _refuse_input_files(source, folder)
         return write_labels(self.model, self.origin, source, config, folder, listener)

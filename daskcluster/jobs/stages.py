@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from daskcluster.data.opening import open_source
-from daskcluster.data.options import ReadOptions
 from daskcluster.data.source import FileStamp
 from daskcluster.engine import rows as engine_rows
 from daskcluster.engine.scheduling import Scheduler
@@ -65,7 +65,7 @@ def unchanged_run(config: JobConfig) -> str | None:
         return None
     latest = methods.restore(open_model(out / RUNS / run)[0])
     source = open_source(
-        config.data, columns=config.columns, weights=config.weights, options=ReadOptions(options)
+        config.data, columns=config.columns, weights=config.weights, options=config._read_options()
     )
     same_labels = not config.labels or latest._provenance.get("labels") == config.labels.model_dump(
         mode="json"
@@ -76,7 +76,7 @@ def unchanged_run(config: JobConfig) -> str | None:
 
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
-    options = ReadOptions(from_environment(config.storage_options))
+    options = config._read_options()
     if config.labels and config.labels.keep:
         # A key that cannot be kept should not wait for the end of the fit to say so.
         open_source(config.data, columns=config.columns, keep=config.labels.keep, options=options)
@@ -147,7 +147,7 @@ def _label_input(
 ) -> None:
     record, origin = open_model(run)
     fitted = tuple(FileStamp(**stamp) for stamp in record.provenance["files"])
-    options = ReadOptions(from_environment(config.storage_options), frozenset(stamp.path for stamp in fitted))
+    options = replace(config._read_options(), exclude=(), only=frozenset(stamp.path for stamp in fitted))
     source = model._open(config.data, Scheduler(), keep=labels.keep or (), options=options)
     if changed := set(fitted) - set(source.files):
         raise DaskclusterError(
