@@ -1,5 +1,6 @@
 """Sizes far above real use, which are refused at once rather than left to exhaust the machine."""
 
+MAX_COLUMNS = 100_000
 MAX_K = 100_000
 #: The values of K in a sweep.
 MAX_SWEEP = 1_000

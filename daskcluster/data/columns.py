@@ -1,22 +1,29 @@
-"""Choosing columns, the same way for every kind of input."""
+"""The columns that an input offers, and those that are taken from it."""
 
 from __future__ import annotations
 
 import difflib
+import heapq
 import logging
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from daskcluster.errors import DaskclusterError
+from daskcluster.limits import MAX_COLUMNS
 
 logger = logging.getLogger("daskcluster")
 
 _NAMES_SHOWN = 20
+_NAMES_COMPARED = 200
+_ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,17})\]", re.DOTALL)
 
 
 class Kind(Enum):
@@ -24,12 +31,15 @@ class Kind(Enum):
 
     FLOAT32 = auto()  #: float32 or a narrower float
     NUMBER = auto()
+    VECTOR32 = auto()  #: a list of FLOAT32
+    VECTOR = auto()  #: a list of other numbers
     BOOLEAN = auto()
     EMPTY = auto()  #: no value was seen, so the type is unknown
     OTHER = auto()
 
 
 NUMERIC = (Kind.FLOAT32, Kind.NUMBER)
+VECTORS = (Kind.VECTOR32, Kind.VECTOR)
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,19 @@ class Request:
     columns: tuple[str | int, ...] | None = None
     weights: str | None = None
     keep: tuple[str | int, ...] = ()
-    if_named: bool = False  #: `columns` applies only to an input that has names
+    #: `columns` are a model's, so they are literal, cannot be excluded, and apply only to an input with names
+    if_named: bool = False
+    exclude: tuple[str | int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Vector:
+    """What is taken from a column that holds a vector in each row."""
+
+    name: str
+    width: int
+    elements: tuple[int, ...]
+    positions: tuple[int, ...]  #: of each of the elements, among the selection's columns
 
 
 @dataclass(frozen=True)
@@ -62,11 +84,24 @@ class Selection:
     keep: tuple[str, ...]
     dtype: np.dtype
     named: bool
+    vectors: tuple[Vector, ...] = ()
+
+    @cached_property
+    def scalars(self) -> dict[str, int]:
+        """The position of each chosen column that is not an element of a vector."""
+        elements = {position for vector in self.vectors for position in vector.positions}
+        return {name: position for position, name in enumerate(self.columns) if position not in elements}
+
+    @cached_property
+    def numeric(self) -> tuple[str, ...]:
+        """The stored columns to read as numbers: the chosen ones, then the weights."""
+        weights = () if self.weights is None else (self.weights,)
+        return (*self.scalars, *(vector.name for vector in self.vectors), *weights)
 
     @property
-    def numeric(self) -> tuple[str, ...]:
-        """The columns to read as numbers: the chosen ones, then the weights."""
-        return self.columns if self.weights is None else (*self.columns, self.weights)
+    def n_read(self) -> int:
+        """The values that are decoded for each row. A vector is decoded whole."""
+        return len(self.numeric) + len(self.keep) + sum(vector.width - 1 for vector in self.vectors)
 
     @property
     def row_bytes(self) -> int:
@@ -74,8 +109,24 @@ class Selection:
         return len(self.columns) * self.dtype.itemsize
 
 
-def default_names(count: int) -> tuple[str, ...]:
+def check_width(count: int, origin: str) -> None:
+    """Refuse too many columns, before anything is built for each."""
+    if count > MAX_COLUMNS:
+        raise DaskclusterError(
+            f"There are {count:,} columns in {origin}, and the limit is {MAX_COLUMNS:,}. "
+            "Transpose it if its rows and columns are swapped, or reduce it to fewer columns first."
+        )
+
+
+def split_element(name: str) -> tuple[str, int] | None:
+    """The column and the index that a name such as `embedding[3]` would mean."""
+    match = _ELEMENT.fullmatch(name)
+    return (match[1], int(match[2])) if match else None
+
+
+def default_names(count: int, origin: str = "the input") -> tuple[str, ...]:
     """Name the columns of an input that has no names."""
+    check_width(count, origin)
     return tuple(f"x{position}" for position in range(count))
 
 
@@ -84,36 +135,6 @@ def abridge(names: Iterable[str]) -> str:
     names = list(names)
     rest = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
-
-
-def select(fields: Sequence[Field], request: Request, *, named: bool, origin: str) -> Selection:
-    """Resolve `request` against the columns of `origin`, or say why that cannot be done."""
-    by_name = {field.name: field for field in fields}
-
-    def resolve(key: str | int) -> str:
-        if not isinstance(key, str):
-            return _name_at(key, fields, named, origin)
-        if key not in by_name:
-            raise DaskclusterError(_no_such_column(key, list(by_name), origin))
-        return key
-
-    weights = None if request.weights is None else resolve(request.weights)
-    keep = tuple(dict.fromkeys(map(resolve, request.keep)))
-    if request.columns is None or (request.if_named and not named):
-        columns = _numeric_columns(fields, weights, named, origin)
-    else:
-        columns = tuple(map(resolve, request.columns))
-    if not columns:
-        raise DaskclusterError(
-            "`columns` is empty. Name at least one, or leave it out to take all numeric ones."
-        )
-
-    narrow = all(by_name[name].kind is Kind.FLOAT32 for name in columns)
-    selection = Selection(columns, weights, keep, np.dtype(np.float32 if narrow else np.float64), named)
-    check_fields(fields, selection, origin)
-    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
-        raise DaskclusterError(f"`columns` names {repeated[0]!r} more than once. Name each column once.")
-    return selection
 
 
 def check_fields(fields: Sequence[Field], selection: Selection, origin: str) -> None:
@@ -129,53 +150,25 @@ def check_fields(fields: Sequence[Field], selection: Selection, origin: str) -> 
             raise DaskclusterError(
                 f"{origin} has {counts[name]} columns called {name!r}. Rename all but one."
             )
-    numeric = set(selection.numeric)
+    numeric, vectors = set(selection.numeric), {vector.name for vector in selection.vectors}
     for field in fields:
-        if field.kind is Kind.OTHER and field.name in numeric:
+        if field.name not in numeric or field.kind is Kind.EMPTY:
+            continue
+        if field.kind is Kind.OTHER or (field.kind in VECTORS) != (field.name in vectors):
+            wanted = "vectors of numbers" if field.name in vectors else "numbers"
             raise DaskclusterError(
-                f"Column {field.name!r} of {origin} holds {field.type_name}, not numbers. "
-                "Convert it to numbers, or choose other columns."
+                f"Column {field.name!r} of {origin} holds {field.type_name}, not {wanted}. "
+                f"Convert it to {wanted}, or choose other columns."
             )
 
 
-def _numeric_columns(
-    fields: Sequence[Field], weights: str | None, named: bool, origin: str
-) -> tuple[str, ...]:
-    taken, left_out = [], []
-    for field in fields:
-        role = "weights" if field.name == weights else field.role
-        if role is None and field.kind in NUMERIC:
-            taken.append(field.name)
-        else:
-            left_out.append(f"{field.name} ({role or field.type_name})")
-    if not taken:
-        raise DaskclusterError(
-            f"There is no numeric column in {origin}, which has {abridge(left_out) or 'no columns'}. "
-            "Convert a column to numbers, or name booleans or partition keys in `columns`."
-        )
-    if named or left_out:
-        rest = f" Left out: {abridge(left_out)}." if left_out else ""
-        logger.info("Columns taken from %s: %s.%s", origin, abridge(taken), rest)
-    return tuple(taken)
-
-
-def _name_at(position: int, fields: Sequence[Field], named: bool, origin: str) -> str:
-    if named:
-        names = abridge(field.name for field in fields)
-        raise DaskclusterError(
-            f"Choose the columns of {origin} by name, not as {position!r}. It has {names}."
-        )
-    if not isinstance(position, int | np.integer) or isinstance(position, bool):
-        raise DaskclusterError(f"A column is a name or a position, not {position!r}.")
-    if not -len(fields) <= position < len(fields):
-        raise DaskclusterError(
-            f"There is no column {position} in {origin}. Positions run from 0 to {len(fields) - 1}."
-        )
-    return fields[position].name
-
-
-def _no_such_column(name: str, names: list[str], origin: str) -> str:
+def no_such_column(name: str, names: Collection[str], origin: str) -> str:
+    """Say that a name or pattern matches none of `names`, and what may have been meant."""
     folded = {other.casefold(): other for other in names}
-    near = [repr(folded[match]) for match in difflib.get_close_matches(name.casefold(), folded)]
+    wanted = name.casefold()
+    # difflib takes seconds on the widest inputs, so shared pairs of letters make a shortlist for it.
+    pairs = set(pairwise(wanted))
+    likely = heapq.nsmallest(_NAMES_COMPARED, folded, key=lambda other: len(pairs ^ set(pairwise(other))))
+    near = [repr(folded[match]) for match in difflib.get_close_matches(wanted, likely)]
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     return f"There is no column {name!r} in {origin}.{hint} Its columns are {abridge(names)}."

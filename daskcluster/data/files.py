@@ -9,29 +9,47 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
 import pyarrow as pa
 
 from daskcluster.data.arrow import kind_of, to_batch
-from daskcluster.data.columns import Field, Kind, Request, Selection, check_fields, select
+from daskcluster.data.choice import select
+from daskcluster.data.columns import Field, Kind, Request, Selection, check_fields
 from daskcluster.data.credentials import redact
+from daskcluster.data.filters import parse_filters
 from daskcluster.data.formats import choose_reader
+from daskcluster.data.grids import by_rows
 from daskcluster.data.keys import conform, kept_schema
+from daskcluster.data.lakehouse import refuse_tables
 from daskcluster.data.listing import File, list_files
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.planning import batch_rows, count_parts, plan_bounds
 from daskcluster.data.reader import Layout, Reader, Segment
+from daskcluster.data.sieve import Sieve, plan_sieve, prune_partitions
 from daskcluster.data.source import Batch, Source
 from daskcluster.data.stores import store_errors
+from daskcluster.data.vectors import first_width
 from daskcluster.errors import DaskclusterError
 
 # Reading a footer mostly waits for the store.
 _FOOTER_THREADS = 16
 # Only used to size parts, where a format does not record its row count.
 _TEXT_BYTES_PER_VALUE = 8
+# How finely a divisible file can be cut.
+_TEXT_SPAN_BYTES = 2**20
 # When files disagree on a column numbers win, so that the file with text in it is reported.
-_KIND_PRECEDENCE = (Kind.NUMBER, Kind.FLOAT32, Kind.BOOLEAN, Kind.OTHER, Kind.EMPTY)
+_KIND_PRECEDENCE = (
+    Kind.VECTOR,
+    Kind.VECTOR32,
+    Kind.NUMBER,
+    Kind.FLOAT32,
+    Kind.BOOLEAN,
+    Kind.OTHER,
+    Kind.EMPTY,
+)
+# Few enough that the longest vectors fit in memory before their length is known.
+_MEASURED_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +62,24 @@ class FilePart:
     key_types: Mapping[str, pa.DataType]  #: the columns whose values come from folder names
     complete: bool  #: whether the footers show that the chosen columns have no nulls
     kept: pa.Schema
+    sieve: Sieve
     in_memory = False
 
     def batches(self) -> Iterator[Batch]:
         selection = self.selection
-        numeric = [name for name in selection.numeric if name not in self.key_types]
-        keep = [name for name in selection.keep if name not in self.key_types]
-        max_rows = batch_rows(len(selection.numeric) + len(selection.keep))
+        numeric, keep = (
+            [name for name in dict.fromkeys(names) if name not in self.key_types]
+            for names in (selection.numeric + self.sieve.numeric, selection.keep + self.sieve.keep)
+        )
+        max_rows = batch_rows(selection.n_read + len(self.sieve.conditions))
         for segment in self.segments:
             file = segment.file
             try:
                 with store_errors(file.filesystem, file.path):
                     for numbers, kept in self.reader.read(segment, numeric, keep, max_rows):
+                        numbers, kept = self.sieve.apply(numbers, kept, file.name)
+                        if not numbers.num_rows:
+                            continue
                         yield to_batch(
                             self._with_keys(numbers, file, selection.numeric),
                             conform(self._with_keys(kept, file, selection.keep), self.kept, file.name),
@@ -66,7 +90,9 @@ class FilePart:
                 # A file that is being replaced looks damaged, but that is not the cause.
                 file.verify()
                 raise
-            file.verify()
+            # Listing a folder of chunks after each part would cost more than reading it.
+            if not file.is_folder:
+                file.verify()
 
     def _with_keys(self, table: pa.Table, file: File, wanted: Sequence[str]) -> pa.Table:
         for name, data_type in self.key_types.items():
@@ -79,16 +105,24 @@ class FilePart:
 def open_files(locations: Sequence[str], request: Request, options: ReadOptions, parallelism: int) -> Source:
     """List the files, read their footers or headers, and plan the parts."""
     origin = redact(locations[0]) + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
-    reader, files = choose_reader([file for place in locations for file in _list(place, options)], origin)
+    conditions = parse_filters(options.filters)
+    listed = [file for place in locations for file in _list(place, options)]
+    refuse_tables(listed)
+    reader, files = choose_reader(listed, origin)
+    folder_types = _partition_key_types(files)
+    files = prune_partitions(files, conditions, folder_types, origin)
     stamps = tuple(file.stamp for file in files)
     with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
         inspected = list(zip(files, pool.map(partial(_inspect, reader, options), files), strict=True))
     # Writers often give an empty part a placeholder schema, which must not count against the others.
     inspected = [pair for pair in inspected if pair[1].groups is None or any(pair[1].groups)] or inspected[:1]
 
-    key_types = _partition_key_types(inspected)
+    stored = {field.name for _, layout in inspected for field in layout.fields}
+    key_types = {name: data_type for name, data_type in folder_types.items() if name not in stored}
     offered = [_fields_of(file, layout, key_types) for file, layout in inspected]
-    selection = select(_merge(offered), request, named=True, origin=origin)
+    merged, named = _merge(offered), inspected[0][1].named
+    measure = partial(_measure, reader, inspected)
+    selection = select(merged, request, named=named, origin=origin, measure=measure)
     complete = True
     for (file, layout), fields in zip(inspected, offered, strict=True):
         check_fields(fields, selection, file.name)
@@ -99,14 +133,19 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
 
     by_file = {file.name: fields for (file, _), fields in zip(inspected, offered, strict=True)}
     kept = kept_schema(selection.keep, by_file)
+    sieve = plan_sieve(conditions, merged, by_file, key_types, origin)
+    if not named:
+        selection = by_rows(selection, [(file.name, layout) for file, layout in inspected])
     plan = _plan(inspected, selection.row_bytes, parallelism)
-    parts = tuple(FilePart(reader, segments, selection, key_types, complete, kept) for segments in plan)
-    lengths = tuple(map(_length, plan))
+    parts = tuple(
+        FilePart(reader, segments, selection, key_types, complete, kept, sieve) for segments in plan
+    )
+    lengths = tuple(None if sieve.conditions else _length(segments) for segments in plan)
     return Source(
         parts,
         lengths,
         selection.columns,
-        named=True,
+        named=named,
         dtype=selection.dtype,
         lazy=True,
         files=stamps,
@@ -121,6 +160,33 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
 def _inspect(reader: Reader, options: ReadOptions, file: File) -> Layout:
     with store_errors(file.filesystem, file.path):
         return reader.inspect(file, options)
+
+
+def _measure(reader: Reader, inspected: Sequence[tuple[File, Layout]], name: str) -> int | None:
+    """The length of the first vector in a column, which no footer need record."""
+    for file, layout, first in _unpruned(inspected):
+        if all(field.name != name for field in layout.fields):
+            continue
+        rows = None if layout.groups is None else range(first, first + sum(layout.groups))
+        with store_errors(file.filesystem, file.path):
+            for table, _ in reader.read(Segment(file, rows, layout.dialect), [name], [], _MEASURED_ROWS):
+                if (width := first_width(table[name].chunks)) is not None:
+                    return width
+    return None
+
+
+def _unpruned(inspected: Sequence[tuple[File, Layout]]) -> Iterator[tuple[File, Layout, int]]:
+    """Each run of groups that the filters leave, as a layout of its own, with its first row in the file."""
+    for file, layout in inspected:
+        if layout.groups is None:
+            yield file, layout, 0
+            continue
+        first = 0
+        for pruned, run in groupby(range(len(layout.groups)), layout.pruned.__contains__):
+            groups = tuple(layout.groups[index] for index in run)
+            if not pruned and any(groups):
+                yield file, replace(layout, groups=groups), first
+            first += sum(groups)
 
 
 def _verify(files: Sequence[File]) -> None:
@@ -138,14 +204,11 @@ def _list(location: str, options: ReadOptions) -> list[File]:
     return files
 
 
-def _partition_key_types(inspected: Sequence[tuple[File, Layout]]) -> dict[str, pa.DataType]:
-    """Type the keys that no file stores. Only plain integers are numbers, so `zip=01234` keeps its zero."""
-    stored = {field.name for _, layout in inspected for field in layout.fields}
+def _partition_key_types(files: Sequence[File]) -> dict[str, pa.DataType]:
+    """Type the keys in folder names. Only plain integers are numbers, so `zip=01234` keeps its zero."""
     types: dict[str, pa.DataType] = {}
-    for file, _ in inspected:
+    for file in files:
         for name, value in file.partition_keys.items():
-            if name in stored:
-                continue
             types.setdefault(name, pa.int64())
             if value is not None and not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value):
                 types[name] = pa.string()
@@ -179,11 +242,11 @@ def _merge(offered: Sequence[Sequence[Field]]) -> list[Field]:
 def _plan(
     inspected: Sequence[tuple[File, Layout]], row_bytes: int, parallelism: int
 ) -> list[tuple[Segment, ...]]:
-    """Cut the files, laid end to end, into parts. A file of unknown length is never cut."""
-    counted = all(layout.groups is not None for _, layout in inspected)
+    """Cut the files, laid end to end, into parts. A file of unknown length is cut by bytes, if at all."""
+    runs = list(_unpruned(inspected))
+    counted = all(layout.groups is not None for _, layout, _ in runs)
     groups = [
-        (_estimate_rows(file, layout),) if layout.groups is None else layout.groups
-        for file, layout in inspected
+        _estimate_groups(file, layout) if layout.groups is None else layout.groups for file, layout, _ in runs
     ]
     edges = [0, *accumulate(map(sum, groups))]
     n_parts = count_parts(edges[-1], row_bytes, parallelism)
@@ -192,17 +255,22 @@ def _plan(
     def segments(start: int, stop: int) -> Iterator[Segment]:
         while start < stop:
             index = bisect_right(edges, start) - 1
-            file, layout = inspected[index]
+            file, layout, first = runs[index]
+            shift = first - edges[index]
             end = min(stop, edges[index + 1])
-            rows = None if layout.groups is None else range(start - edges[index], end - edges[index])
-            yield Segment(file, rows, layout.dialect)
+            rows = None if layout.groups is None else range(start + shift, end + shift)
+            first, count = edges[index], edges[index + 1] - edges[index]
+            span = range(*(file.stamp.size * (row - first) // count for row in (start, end)))
+            yield Segment(file, rows, layout.dialect, span if layout.divisible else None)
             start = end
 
     return [tuple(segments(start, stop)) for start, stop in pairwise(bounds)]
 
 
-def _estimate_rows(file: File, layout: Layout) -> int:
-    return 1 + file.stamp.size // (_TEXT_BYTES_PER_VALUE * max(1, len(layout.fields)))
+def _estimate_groups(file: File, layout: Layout) -> tuple[int, ...]:
+    rows = 1 + file.stamp.size // (_TEXT_BYTES_PER_VALUE * max(1, len(layout.fields)))
+    count = 1 + file.stamp.size // _TEXT_SPAN_BYTES if layout.divisible else 1
+    return (1 + rows // count,) * count
 
 
 def _length(segments: Sequence[Segment]) -> int | None:

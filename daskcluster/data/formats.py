@@ -7,9 +7,13 @@ from pathlib import PurePosixPath
 
 from daskcluster.data.columns import abridge, logger
 from daskcluster.data.csv import CsvReader
+from daskcluster.data.jsonl import JsonLinesReader
 from daskcluster.data.listing import File
+from daskcluster.data.npy import NpyReader
 from daskcluster.data.parquet import ParquetReader
 from daskcluster.data.reader import Reader
+from daskcluster.data.text import endings
+from daskcluster.data.zarr import ZarrReader
 from daskcluster.errors import DaskclusterError
 
 _PARQUET = ParquetReader()
@@ -17,16 +21,24 @@ _PARQUET = ParquetReader()
 #: Each reader, and the lower-case endings of its files' names.
 READERS: dict[Reader, tuple[str, ...]] = {
     _PARQUET: (".parquet", ".parq", ".pq"),
-    CsvReader(): (".csv", ".tsv", ".csv.gz", ".tsv.gz"),
+    NpyReader(): (".npy",),
+    ZarrReader(): (".zarr",),
+    CsvReader(): endings(".csv", ".tsv"),
+    JsonLinesReader(): endings(".jsonl", ".ndjson"),
 }
+
+
+def _typed_name(file: File) -> str:
+    """The only folders that are listed as files are Zarr's, whatever they are called."""
+    return ".zarr" if file.is_folder else file.name.lower()
 
 
 def choose_reader(files: Sequence[File], origin: str) -> tuple[Reader, list[File]]:
     """The reader for `files`, and those of them that it reads."""
     matches = {
         reader: matching
-        for reader, endings in READERS.items()
-        if (matching := [file for file in files if file.name.lower().endswith(endings)])
+        for reader, names in READERS.items()
+        if (matching := [file for file in files if _typed_name(file).endswith(names)])
     }
     if len(matches) > 1:
         examples = " and ".join(f"{reader.name} ({found[0].name})" for reader, found in matches.items())
@@ -37,7 +49,7 @@ def choose_reader(files: Sequence[File], origin: str) -> tuple[Reader, list[File
     bare = [file for file in files if not PurePosixPath(file.name).suffix]
     reader, taken = matches.popitem() if matches else (_PARQUET, bare)
     if not taken:
-        known = ", ".join(ending for endings in READERS.values() for ending in endings)
+        known = ", ".join(ending for names in READERS.values() for ending in names if ending.count(".") == 1)
         raise DaskclusterError(
             f"The format of {files[0].name} is unknown. File names must end in one of {known}."
         )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
+from typing import Any
 
 import dask
 import dask.dataframe as dd
@@ -13,10 +14,22 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskcluster.data.arrow import IN_MEMORY, kind_of
-from daskcluster.data.columns import Field, Kind, Request, Selection, default_names, select
+from daskcluster.data.arrow import IN_MEMORY, empty_values, kind_of
+from daskcluster.data.choice import select
+from daskcluster.data.columns import (
+    VECTORS,
+    Field,
+    Kind,
+    Request,
+    Selection,
+    check_width,
+    default_names,
+    split_element,
+)
 from daskcluster.data.planning import batch_rows, count_parts, even_bounds
 from daskcluster.data.source import Batch, Source
+from daskcluster.data.vectors import fill_vectors, first_width
+from daskcluster.errors import DaskclusterError
 
 # What pandas calls an object column of Python values, and what that means here.
 _INFERRED_KINDS = {
@@ -40,15 +53,26 @@ class FramePart:
 
     def batches(self) -> Iterator[Batch]:
         selection = self.selection
-        step = batch_rows(self.frame.shape[1])
+        step = batch_rows(selection.n_read)
+        # NumPy's columns are copied together, as taking each in turn is slow in a wide frame.
+        plain = {
+            name: place
+            for place, (name, dtype) in enumerate(self.frame.dtypes.items())
+            if name in selection.scalars and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+        }
+        places, positions = list(plain.values()), [selection.scalars[name] for name in plain]
+        others = {name: position for name, position in selection.scalars.items() if name not in plain}
         for start in range(0, len(self.frame), step):
             rows = self.frame.iloc[start : start + step]
-            values = np.empty((len(rows), len(selection.columns)), selection.dtype, order="F")
-            for position, name in enumerate(selection.columns):
-                values[:, position] = rows[name].to_numpy(selection.dtype, na_value=np.nan)
+            values = empty_values(len(rows), selection)
+            values[:, positions] = rows.iloc[:, places].to_numpy(selection.dtype)
+            for name, position in others.items():
+                values[:, position] = _numbers(rows[name], selection.dtype)
+            for vector in selection.vectors:
+                fill_vectors(values, vector, _vectors(rows[vector.name]), IN_MEMORY)
             weights = kept = None
             if selection.weights is not None:
-                weights = rows[selection.weights].to_numpy(np.float64, na_value=np.nan)
+                weights = _numbers(rows[selection.weights], np.dtype(np.float64))
             if selection.keep:
                 kept = pa.table({name: pa.array(rows[name]) for name in selection.keep})
             yield Batch(values, weights, IN_MEMORY, kept)
@@ -57,7 +81,7 @@ class FramePart:
 def open_frame(data: pd.DataFrame | pd.Series, request: Request, parallelism: int) -> Source:
     """Plan the parts of a pandas DataFrame or Series."""
     frame = data.to_frame() if data.ndim == 1 else data
-    selection, positions = _select(frame, request)
+    selection, positions = _select(frame, request, lambda position: frame.iloc[:, position])
     frame = frame.iloc[:, list(positions.values())]
     bounds = even_bounds(len(frame), count_parts(len(frame), selection.row_bytes, parallelism))
     parts = tuple(
@@ -68,9 +92,24 @@ def open_frame(data: pd.DataFrame | pd.Series, request: Request, parallelism: in
 
 
 def open_dask_frame(data: dd.DataFrame | dd.Series, request: Request) -> Source:
-    """Make a part of each partition of a Dask DataFrame or Series, without computing it."""
+    """Make a part of each partition of a Dask DataFrame or Series.
+
+    Nothing is computed, except the first value of a column that may hold wanted vectors.
+    """
     frame = data.to_frame() if data.ndim == 1 else data
-    selection, positions = _select(dd.utils.make_meta(frame), request)
+    meta = dd.utils.make_meta(frame)
+    asked = {key for key in request.columns or () if isinstance(key, str)}
+    asked.update([element[0] for element in map(split_element, asked) if element])
+
+    @cache
+    def sample(position: int) -> pd.Series:
+        label, column = meta.columns[position], meta.iloc[:, position]
+        if column.dtype == object and str(label) not in asked:
+            return column
+        firsts = (part.dropna().head(1, compute=False).compute() for part in frame[label].partitions)
+        return next((first for first in firsts if len(first)), column)
+
+    selection, positions = _select(meta, request, sample)
     # Selecting first lets Dask skip reading the other columns. It may then fuse partitions, so count after.
     partitions = frame[[frame.columns[position] for position in positions.values()]].to_delayed()
     wrap = dask.delayed(
@@ -84,26 +123,77 @@ def _part(names: list[str], selection: Selection, frame: pd.DataFrame) -> FrameP
     return FramePart(frame.set_axis(names, axis="columns"), selection)
 
 
-def _select(frame: pd.DataFrame, request: Request) -> tuple[Selection, dict[str, int]]:
-    """Resolve the request, and find where in the frame each needed column is."""
+def _select(
+    frame: pd.DataFrame, request: Request, sample: Callable[[int], pd.Series]
+) -> tuple[Selection, dict[str, int]]:
+    """Resolve the request, and find where each needed column is. `sample` gives a column's values."""
+    check_width(frame.shape[1], IN_MEMORY)
     # pandas numbers the columns of a frame that was given no names.
     named = not all(isinstance(label, int | np.integer) for label in frame.columns)
     names = tuple(map(str, frame.columns)) if named else default_names(frame.shape[1])
+    describe = cache(lambda dtype: (_kind(dtype), str(dtype)))
     fields = [
-        Field(name, _kind(column), str(column.dtype))
-        for name, (_, column) in zip(names, frame.items(), strict=True)
+        Field(name, _object_kind(sample(position)), "object")
+        if pd.api.types.is_object_dtype(dtype)
+        else Field(name, *describe(dtype))
+        for position, (name, dtype) in enumerate(zip(names, frame.dtypes, strict=True))
     ]
-    selection = select(fields, request, named=named, origin=IN_MEMORY)
+    selection = select(
+        fields,
+        request,
+        named=named,
+        origin=IN_MEMORY,
+        measure=lambda name: first_width(_vectors(sample(names.index(name)).dropna().iloc[:1])),
+    )
     needed = {*selection.numeric, *selection.keep}
     return selection, {name: position for position, name in enumerate(names) if name in needed}
 
 
-def _kind(column: pd.Series) -> Kind:
-    dtype = column.dtype
+def _numbers(column: pd.Series, dtype: np.dtype) -> np.ndarray:
+    try:
+        return column.to_numpy(dtype, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise DaskclusterError(
+            f"Column {column.name!r} of {IN_MEMORY} holds something other than numbers ({error}). "
+            "Convert it to numbers, or choose other columns."
+        ) from error
+
+
+def _vectors(column: pd.Series) -> list[pa.Array]:
+    try:
+        try:
+            array = pa.array(column)
+        except pa.ArrowInvalid:
+            # Arrow refuses NumPy vectors whose types differ from row to row.
+            array = pa.array(column.map(lambda cell: np.asarray(cell, np.float64), na_action="ignore"))
+        if kind_of(array.type) not in (*VECTORS, Kind.EMPTY):
+            raise TypeError(f"found {array.type}")
+    except (TypeError, ValueError) as error:
+        raise DaskclusterError(
+            f"Column {column.name!r} of {IN_MEMORY} holds something other than vectors of numbers ({error}). "
+            "Give every row a vector or None, or choose other columns."
+        ) from error
+    return array.chunks if isinstance(array, pa.ChunkedArray) else [array]
+
+
+def _object_kind(column: pd.Series) -> Kind:
+    inferred = pd.api.types.infer_dtype(column)
+    if inferred != "mixed":
+        return _INFERRED_KINDS.get(inferred, Kind.OTHER)
+    cells = column.dropna()
+    if cells.empty:
+        return Kind.EMPTY
+    if not isinstance(first := cells.iloc[0], list | tuple | np.ndarray) or getattr(first, "ndim", 1) != 1:
+        return Kind.OTHER
+    if _INFERRED_KINDS.get(pd.api.types.infer_dtype(first)) is not Kind.NUMBER:
+        return Kind.OTHER
+    narrow = all(isinstance(cell, np.ndarray) and _kind(cell.dtype) is Kind.FLOAT32 for cell in cells)
+    return Kind.VECTOR32 if narrow else Kind.VECTOR
+
+
+def _kind(dtype: Any) -> Kind:
     if isinstance(dtype, pd.ArrowDtype):
         return kind_of(dtype.pyarrow_dtype)
-    if pd.api.types.is_object_dtype(dtype):
-        return _INFERRED_KINDS.get(pd.api.types.infer_dtype(column), Kind.OTHER)
     if dtype.kind == "f" and getattr(dtype, "itemsize", 8) <= 4:
         return Kind.FLOAT32
     if dtype.kind in "iuf":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from daskcluster.errors import DaskclusterError
 
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class File:
     filesystem: fsspec.AbstractFileSystem = field(repr=False)
     path: str = field(repr=False)  #: as the filesystem spells it, which may include a token
     stamp: FileStamp
+    is_folder: bool = False  #: a Zarr store, whose stamp covers everything in it
 
     @property
     def name(self) -> str:
@@ -39,6 +42,8 @@ class File:
         self.filesystem.invalidate_cache(self.path)
         with store_errors(self.filesystem, self.path):
             info = _info(self.filesystem, self.path)
+            if info is not None and self.is_folder:
+                info = _folder_info(self.filesystem.find(self.path, detail=True))
         if info is None or _file(self.filesystem, self.path, info).stamp != self.stamp:
             raise DaskclusterError(
                 f"{self.name} was changed or removed during the run, so its rows may be a mix of old and "
@@ -103,10 +108,27 @@ def _expand(
         yield path, info
         return
     depth = len(path.rstrip("/").split("/"))
-    for name, entry in filesystem.find(path, detail=True).items():
+    entries = filesystem.find(path, detail=True)
+    roots = {root for root, _, name in (name.rpartition("/") for name in entries) if name in _ZARR_MARKERS}
+    stores: dict[str, dict[str, Any]] = {}
+    for name, entry in entries.items():
+        pieces = name.split("/")
+        above = ("/".join(pieces[:stop]) for stop in range(depth, len(pieces))) if roots else ()
+        if root := next((folder for folder in above if folder in roots), None):
+            stores.setdefault(root, {})[name] = entry
         # Object stores list a folder's own marker, with a trailing slash.
-        if not name.endswith("/") and is_visible(name.split("/")[depth:]):
+        elif not name.endswith("/") and is_visible(pieces[depth:]):
             yield from _expand(filesystem, name, entry)
+    for root, held in stores.items():
+        if is_visible(root.split("/")[depth:]):
+            yield root, _folder_info(held)
+
+
+def _folder_info(entries: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Describe a folder as one file, whose version changes when any file in it does."""
+    stamps = sorted((name, info["size"] or 0, _version(info)) for name, info in entries.items())
+    digest = hashlib.sha256(repr(stamps).encode()).hexdigest()
+    return {"type": "directory", "size": sum(size for _, size, _ in stamps), "etag": digest}
 
 
 def is_visible(names: Sequence[str]) -> bool:
@@ -121,5 +143,9 @@ def _natural_key(path: str) -> tuple[list[str | int], str]:
 
 def _file(filesystem: fsspec.AbstractFileSystem, path: str, info: dict[str, Any]) -> File:
     shown = redact(filesystem.unstrip_protocol(path).removeprefix("file://"))
-    version = next((str(info[key]) for key in _VERSION_KEYS if key in info), "")
-    return File(filesystem, path, FileStamp(shown, info["size"] or 0, version))
+    stamp = FileStamp(shown, info["size"] or 0, _version(info))
+    return File(filesystem, path, stamp, is_folder=info["type"] == "directory")
+
+
+def _version(info: dict[str, Any]) -> str:
+    return next((str(info[key]) for key in _VERSION_KEYS if key in info), "")

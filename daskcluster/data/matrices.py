@@ -17,7 +17,8 @@ import pyarrow as pa
 import scipy.sparse
 
 from daskcluster.data.arrow import IN_MEMORY
-from daskcluster.data.columns import Field, Kind, Request, Selection, default_names, select
+from daskcluster.data.choice import select
+from daskcluster.data.columns import Field, Kind, Request, Selection, default_names
 from daskcluster.data.planning import batch_rows, count_parts, even_bounds, plan_bounds
 from daskcluster.data.source import Batch, Source
 from daskcluster.errors import DaskclusterError
@@ -145,8 +146,12 @@ def _two_dimensional(array: Any) -> Any:
     return array
 
 
-def _select(names: Sequence[str], dtype: np.dtype, request: Request, *, named: bool) -> Selection:
-    # All of an array's columns share a type, so booleans are the measurements and not flags beside them.
+def array_fields(names: Sequence[str], dtype: np.dtype, kept_type: pa.DataType | None = None) -> list[Field]:
+    """Describe an array's columns. All share a type, so booleans are the measurements and not flags."""
     kind = Kind.FLOAT32 if dtype.kind == "f" and dtype.itemsize <= 4 else Kind.NUMBER
     type_name = str(dtype)
-    return select([Field(name, kind, type_name) for name in names], request, named=named, origin=IN_MEMORY)
+    return [Field(name, kind, type_name, kept_type=kept_type) for name in names]
+
+
+def _select(names: Sequence[str], dtype: np.dtype, request: Request, *, named: bool) -> Selection:
+    return select(array_fields(names, dtype), request, named=named, origin=IN_MEMORY)

@@ -21,6 +21,7 @@ from daskcluster.data.matrices import open_dask_array, open_matrix
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.source import Source
 from daskcluster.data.weights import attach_weights
+from daskcluster.errors import DaskclusterError
 
 Columns = str | int | Iterable[str | int]
 
@@ -42,17 +43,17 @@ def open_source(
     Args:
         data: A path, glob or URL, or a list of them; a Dask array, DataFrame or Series; a pandas
             DataFrame or Series; an Arrow table; or anything that NumPy can make an array of.
-        columns: Names, or positions when the input has no names. By default, the numeric columns.
-        if_named: Ignore `columns` when the input has no names.
+        columns: Names and patterns, or positions in an input without names. By default, the numeric ones.
+        if_named: Take `columns` as a model's: literally, and only when the input has names.
         weights: A column name, or an array with a value per input row. An array costs a pass over
             inputs whose length is not recorded.
         keep: Columns to carry unchanged in `Batch.kept`.
-        options: How to read files.
+        options: How to read files, and which columns and rows to leave out.
         parallelism: The number of threads that will work on the parts.
     """
     weights_column = weights if isinstance(weights, str) else None
     chosen = None if columns is None else _as_tuple(columns)
-    request = Request(chosen, weights_column, _as_tuple(keep), if_named)
+    request = Request(chosen, weights_column, _as_tuple(keep), if_named, _as_tuple(options.exclude))
     source = replace(_open(data, request, options, parallelism), weights_column=weights_column)
     return source if weights is None or weights_column is not None else attach_weights(source, weights)
 
@@ -62,6 +63,11 @@ def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -
         data = [data]
     if isinstance(data, list | tuple) and data and all(isinstance(item, str | os.PathLike) for item in data):
         return open_files([os.fspath(item) for item in data], request, options, parallelism)
+    if options.filters:
+        raise DaskclusterError(
+            f"`filters` apply only to files, and the input is a {type(data).__name__}. "
+            "Select its rows first, as in `data[data['month'] >= 6]`, and leave `filters` out."
+        )
     if isinstance(data, da.Array):
         return open_dask_array(data, request, parallelism)
     if isinstance(data, dd.DataFrame | dd.Series):

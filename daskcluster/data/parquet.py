@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from decimal import Decimal
 from itertools import accumulate
 from typing import IO, Any
 
@@ -11,6 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskcluster.data.arrow import schema_fields
+from daskcluster.data.columns import check_width
+from daskcluster.data.filters import parse_filters
 from daskcluster.data.listing import File
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.reader import Layout, Segment
@@ -27,6 +31,7 @@ class ParquetReader:
 
     def inspect(self, file: File, options: ReadOptions) -> Layout:
         with _open(file) as parquet:
+            check_width(parquet.metadata.num_columns, file.name)
             groups = _row_groups(parquet)
             complete = frozenset(
                 column.name
@@ -35,7 +40,9 @@ class ParquetReader:
                 and (column.max_definition_level == 0 or all(_no_nulls(group, position) for group in groups))
             )
             # Some writers record a wrong total, so only the row groups are trusted.
-            return Layout(schema_fields(parquet.schema_arrow), tuple(g.num_rows for g in groups), complete)
+            sizes = tuple(group.num_rows for group in groups)
+            pruned = frozenset(_ruled_out(parquet, groups, options, file.name))
+            return Layout(schema_fields(parquet.schema_arrow), sizes, complete, pruned=pruned)
 
     def read(
         self, segment: Segment, numeric: Sequence[str], keep: Sequence[str], max_rows: int
@@ -64,6 +71,38 @@ class ParquetReader:
 
 def _row_groups(parquet: pq.ParquetFile) -> list[pq.RowGroupMetaData]:
     return [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
+
+
+def _ruled_out(
+    parquet: pq.ParquetFile, groups: Sequence[pq.RowGroupMetaData], options: ReadOptions, origin: str
+) -> Iterator[int]:
+    """The row groups whose statistics show that no row meets the filters."""
+    for condition in parse_filters(options.filters):
+        name = condition.column
+        leaves = [index for index, leaf in enumerate(parquet.schema) if leaf.path == leaf.name == name]
+        if len(leaves) != 1:
+            continue
+        data_type = parquet.schema_arrow.field(name).type
+        data_type = data_type.value_type if pa.types.is_dictionary(data_type) else data_type
+        for index, group in enumerate(groups):
+            bounds = _bounds(group.column(leaves[0]).statistics, data_type)
+            # A condition that does not fit the column is reported once all files are known.
+            with suppress(DaskclusterError):
+                if bounds is not None and not condition.may_hold(bounds, origin):
+                    yield index
+
+
+def _bounds(statistics: pq.Statistics | None, data_type: pa.DataType) -> pa.Array | None:
+    """A column's least and greatest value, where the footer gives them in the column's own terms."""
+    if statistics is None or not statistics.has_min_max:
+        return None
+    with suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
+        bounds = [statistics.min, statistics.max]
+        # A bare integer would be taken in the wrong unit or scale.
+        scaled = pa.types.is_temporal(data_type) or pa.types.is_decimal(data_type)
+        if not scaled or isinstance(bounds[0], dt.date | Decimal):
+            return pa.array(bounds, data_type)
+    return None
 
 
 def _no_nulls(group: pq.RowGroupMetaData, position: int) -> bool:

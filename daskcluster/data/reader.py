@@ -21,6 +21,9 @@ class Layout:
     groups: tuple[int, ...] | None = None  #: rows in each separately decodable run; None if not recorded
     complete: frozenset[str] = frozenset()  #: the columns that are known to have no nulls
     dialect: Mapping[str, Any] = field(default_factory=dict)  #: what the reader need not work out again
+    named: bool = True  #: False for a stored array, whose columns have only positions
+    pruned: frozenset[int] = frozenset()  #: the groups in which no row can meet the filters
+    divisible: bool = False  #: whether a file of unrecorded length can be read in spans of bytes
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Segment:
     file: File
     rows: range | None  #: None for the whole of a file whose length is not recorded
     dialect: Mapping[str, Any]
+    span: range | None = None  #: of a divisible file, the bytes whose ends the reader moves on to rows
 
 
 class Reader(Protocol):

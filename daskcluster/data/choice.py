@@ -1,0 +1,234 @@
+"""Resolving names, patterns and exclusions against the columns that an input offers."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from glob import has_magic
+
+import numpy as np
+
+from daskcluster.data.columns import (
+    NUMERIC,
+    VECTORS,
+    Field,
+    Kind,
+    Request,
+    Selection,
+    Vector,
+    abridge,
+    check_fields,
+    check_width,
+    logger,
+    no_such_column,
+    split_element,
+)
+from daskcluster.errors import DaskclusterError, warn
+
+#: The length of the first vector in a column, or None if it holds none. It may read data.
+Measure = Callable[[str], int | None]
+
+
+def select(
+    fields: Sequence[Field],
+    request: Request,
+    *,
+    named: bool,
+    origin: str,
+    measure: Measure = lambda name: None,
+) -> Selection:
+    """Resolve `request` against the columns of `origin`, or say why that cannot be done."""
+    check_width(len(fields), origin)
+    offer = _Offer(fields, named, origin, measure)
+    weights = None if request.weights is None else offer.stored(request.weights)
+    keep = tuple(dict.fromkeys(map(offer.stored, request.keep)))
+    matching = request.if_named and named and request.columns is not None
+    excluded = set() if matching else offer.excluded(request.exclude)
+    if request.columns is None or (request.if_named and not named):
+        chosen = offer.by_default(weights, excluded)
+    else:
+        chosen = offer.by_request(request.columns, weights, patterns=not matching)
+    columns = offer.expand(name for name in chosen if name not in excluded)
+    columns = [name for name in columns if name not in excluded]
+    if not columns:
+        raise DaskclusterError(
+            "`exclude` leaves none of the chosen columns. Exclude fewer, or choose more."
+            if chosen
+            else "`columns` is empty. Name at least one, or leave it out to take all numeric ones."
+        )
+    check_width(len(columns), f"the choice from {origin}")
+
+    vectors = offer.vectors(columns)
+    stored = {*(name for name in columns if name in offer.by_name), *(vector.name for vector in vectors)}
+    narrow = all(offer.by_name[name].kind in (Kind.FLOAT32, Kind.VECTOR32) for name in stored)
+    dtype = np.dtype(np.float32 if narrow else np.float64)
+    selection = Selection(tuple(columns), weights, keep, dtype, named, vectors)
+    check_fields(fields, selection, origin)
+    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+        raise DaskclusterError(f"`columns` names {repeated[0]!r} more than once. Name each column once.")
+    for vector in vectors if matching else ():
+        # A model records its columns, but not the length of the vectors that they came from.
+        if (used := len(vector.elements)) < vector.width and vector.elements == tuple(range(used)):
+            warn(
+                f"The vectors in {vector.name!r} of {origin} have {vector.width:,} values, and the model "
+                f"uses only the first {used:,}. Check that they are the kind that it was fitted on."
+            )
+    return selection
+
+
+class _Offer:
+    """The columns of one input. A vector's length is found only when it is needed."""
+
+    def __init__(self, fields: Sequence[Field], named: bool, origin: str, measure: Measure) -> None:
+        self.fields, self.named, self.origin, self._measure = fields, named, origin, measure
+        self.by_name = {field.name: field for field in fields}
+        self._widths: dict[str, int] = {}
+        self._n_keys = sum(field.role == "partition key" for field in fields)
+
+    def stored(self, key: str | int) -> str:
+        """The name of one column as the input stores it."""
+        if not isinstance(key, str):
+            return self._name_at(key)
+        if key not in self.by_name:
+            raise DaskclusterError(no_such_column(key, list(self.by_name), self.origin))
+        return key
+
+    def excluded(self, keys: Iterable[str | int]) -> set[str]:
+        names: set[str] = set()
+        for key in keys:
+            if not self._is_pattern(key):
+                names.add(self._literal(key))
+            elif matches := self._matches(str(key)):
+                names.update(field.name for field in matches)
+            else:
+                raise DaskclusterError(f"In `exclude`: {no_such_column(str(key), self.by_name, self.origin)}")
+        return names
+
+    def by_request(self, keys: Sequence[str | int], weights: str | None, patterns: bool) -> list[str]:
+        literal = [None if patterns and self._is_pattern(key) else self._literal(key) for key in keys]
+        seen, chosen = set(literal), []
+        for key, name in zip(keys, literal, strict=True):
+            # Patterns may overlap each other and the names, and each column is taken once.
+            new = [name] if name is not None else self._numeric(str(key), weights)
+            new = [each for each in new if name is not None or each not in seen]
+            seen.update(new)
+            chosen += new
+        return chosen
+
+    def by_default(self, weights: str | None, excluded: set[str]) -> list[str]:
+        roles = {
+            field.name: "weights" if field.name == weights else field.role for field in self.fields
+        } | dict.fromkeys(excluded, "excluded")
+        free = [field for field in self.fields if roles[field.name] is None]
+        vectors = [field.name for field in free if field.kind in VECTORS]
+        scalars = [field.name for field in free if field.kind in NUMERIC]
+        taken = scalars or vectors
+        kept = set(taken)
+        left_out = [f"{f.name} ({roles[f.name] or f.type_name})" for f in self.fields if f.name not in kept]
+        if not taken:
+            raise DaskclusterError(
+                f"There is no numeric column in {self.origin}, "
+                f"which has {abridge(left_out) or 'no columns'}. "
+                "Convert a column to numbers, or name booleans or partition keys in `columns`."
+            )
+        if self.named or left_out:
+            rest = f" Left out: {abridge(left_out)}." if left_out else ""
+            logger.info("Columns taken from %s: %s.%s", self.origin, abridge(taken), rest)
+        if scalars and vectors:
+            logger.warning(
+                "Left out the list columns of %s: %s. To cluster on their vectors, name them in `columns`.",
+                self.origin,
+                abridge(vectors),
+            )
+        return taken
+
+    def expand(self, names: Iterable[str]) -> list[str]:
+        """Replace each vector with its elements."""
+        columns: list[str] = []
+        for name in names:
+            if not self._is_vector(name):
+                columns.append(name)
+                continue
+            elements = [f"{name}[{index}]" for index in range(self._width(name))]
+            if clash := [element for element in elements if element in self.by_name]:
+                raise DaskclusterError(
+                    f"{self.origin} has both the vectors {name!r} and a column {clash[0]!r}. Rename one."
+                )
+            columns += elements
+        return columns
+
+    def vectors(self, columns: Sequence[str]) -> tuple[Vector, ...]:
+        """Where those of `columns` that are elements of vectors come from."""
+        places = defaultdict(list)
+        for position, name in enumerate(columns):
+            if element := self._element(name):
+                places[element[0]].append((element[1], position))
+        return tuple(
+            Vector(name, self._width(name), *zip(*pairs, strict=True)) for name, pairs in places.items()
+        )
+
+    def _is_vector(self, name: str) -> bool:
+        return name in self.by_name and self.by_name[name].kind in VECTORS
+
+    def _element(self, name: str) -> tuple[str, int] | None:
+        element = None if name in self.by_name else split_element(name)
+        return element if element and self._is_vector(element[0]) else None
+
+    def _is_pattern(self, key: str | int) -> bool:
+        return isinstance(key, str) and key not in self.by_name and has_magic(key) and not self._element(key)
+
+    def _literal(self, key: str | int) -> str:
+        if not isinstance(key, str) or (element := self._element(key)) is None:
+            return self.stored(key)
+        if element[1] >= (width := self._width(element[0])):
+            raise DaskclusterError(
+                f"There is no column {key!r} in {self.origin}, as the vectors in {element[0]!r} have "
+                f"{width:,} values. Give longer vectors, or choose elements from 0 to {width - 1}."
+            )
+        return key
+
+    def _matches(self, pattern: str) -> list[Field]:
+        match = re.compile(fnmatch.translate(pattern)).match
+        return [field for field in self.fields if match(field.name)]
+
+    def _numeric(self, pattern: str, weights: str | None) -> list[str]:
+        matches = self._matches(pattern)
+        if not matches:
+            raise DaskclusterError(no_such_column(pattern, self.by_name, self.origin))
+        usable = (*NUMERIC, *VECTORS)
+        if taken := [f.name for f in matches if f.kind in usable and f.role is None and f.name != weights]:
+            return taken
+        found = (f"{f.name} ({'weights' if f.name == weights else f.role or f.type_name})" for f in matches)
+        raise DaskclusterError(
+            f"The pattern {pattern!r} matches no numeric column of {self.origin}, only {abridge(found)}. "
+            "Change it, or give booleans and partition keys by their full names."
+        )
+
+    def _width(self, name: str) -> int:
+        if name not in self._widths:
+            if not (width := self._measure(name)):
+                found = "holds no vector" if width is None else "starts with an empty vector"
+                raise DaskclusterError(
+                    f"Column {name!r} of {self.origin} {found}. "
+                    "Fill it with vectors of one length, or choose other columns."
+                )
+            check_width(width, f"column {name!r} of {self.origin}")
+            self._widths[name] = width
+        return self._widths[name]
+
+    def _name_at(self, position: int) -> str:
+        if self.named:
+            raise DaskclusterError(
+                f"Choose the columns of {self.origin} by name, not as {position!r}. "
+                f"It has {abridge(self.by_name)}."
+            )
+        if not isinstance(position, int | np.integer) or isinstance(position, bool):
+            raise DaskclusterError(f"A column is a name or a position, not {position!r}.")
+        # Partition keys follow an array's own columns, and have no positions.
+        if not -(count := len(self.fields) - self._n_keys) <= position < count:
+            raise DaskclusterError(
+                f"There is no column {position} in {self.origin}. Positions run from 0 to {count - 1}."
+            )
+        return self.fields[position % count].name

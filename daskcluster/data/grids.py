@@ -1,0 +1,59 @@
+"""What the formats that store one array share. Like a NumPy array, they have no column names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from daskcluster.data.columns import Selection, Vector, default_names
+from daskcluster.data.matrices import array_fields
+from daskcluster.data.reader import Layout
+from daskcluster.errors import DaskclusterError
+
+# Whole rows travel as one column of vectors, since a column each would make a wide array slow.
+_ROW = "row of the array"
+
+
+def describe(shape: Sequence[int], dtype: np.dtype, groups: tuple[int, ...], origin: str) -> Layout:
+    """The layout of a stored array, if it can be clustered."""
+    if dtype.kind not in "biuf":
+        raise DaskclusterError(
+            f"{origin} holds {dtype}, not plain real numbers. Save it as an array of floats or integers."
+        )
+    if len(shape) not in (1, 2) or 0 in shape[1:]:
+        raise DaskclusterError(f"{origin} has shape {tuple(shape)}. Save it as (rows, columns).")
+    names = default_names(shape[1] if len(shape) == 2 else 1, origin)
+    fields = array_fields(names, dtype, pa.from_numpy_dtype(_arrow_dtype(dtype)))
+    complete = frozenset(() if dtype.kind == "f" else names)
+    return Layout(tuple(fields), groups, complete, named=False)
+
+
+def by_rows(selection: Selection, layouts: Sequence[tuple[str, Layout]]) -> Selection:
+    """Make the selection take its columns from whole rows. `layouts` are paired with their files' names."""
+    (first, layout), *others = layouts
+    for name, other in others:
+        if len(other.fields) != len(layout.fields):
+            raise DaskclusterError(
+                f"{name} has {len(other.fields):,} columns, but {first} has {len(layout.fields):,}. "
+                "Columns without names match by position, so give every array the same number."
+            )
+    index = {field.name: place for place, field in enumerate(layout.fields)}
+    pairs = [(index[name], position) for position, name in enumerate(selection.columns) if name in index]
+    if not pairs:
+        return selection
+    return replace(selection, vectors=(Vector(_ROW, len(index), *zip(*pairs, strict=True)),))
+
+
+def as_table(block: np.ndarray, names: Sequence[str]) -> pa.Table:
+    """The columns `names` of some rows of an array."""
+    block = np.ascontiguousarray(block, _arrow_dtype(block.dtype)).reshape(len(block), -1)
+    rows = pa.FixedSizeListArray.from_arrays(pa.array(block.reshape(-1)), block.shape[1])
+    return pa.table({_ROW: rows} | {name: block[:, int(name[1:])] for name in names if name != _ROW})
+
+
+def _arrow_dtype(dtype: np.dtype) -> np.dtype:
+    """Arrow has neither long doubles nor a foreign byte order."""
+    return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")

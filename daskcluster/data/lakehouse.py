@@ -1,0 +1,53 @@
+"""Refusing the files of a table format, whose log alone says which of them are current."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+
+from daskcluster.data.credentials import redact
+from daskcluster.data.listing import File
+from daskcluster.errors import DaskclusterError
+
+_PROBE_THREADS = 16
+#: Each format's folder beside the data, and what the name of an entry in it must contain.
+_MARKERS = {
+    "Delta Lake": ("_delta_log", ""),
+    "Hudi": (".hoodie", ""),
+    "Iceberg": ("metadata", ".metadata.json"),
+}
+
+
+def refuse_tables(files: Sequence[File]) -> None:
+    """Raise an error if any folder above one of `files` is the root of a table."""
+    folders: dict[str, fsspec.AbstractFileSystem] = {}
+    for file in files:
+        folder = file.path
+        # A web server has no folders to ask about.
+        while "://" not in folder and (folder := folder.rpartition("/")[0]) and folder not in folders:
+            folders[folder] = file.filesystem
+    # A partition is never a table's root, and there may be thousands.
+    roots = [folder for folder in folders if "=" not in folder.rpartition("/")[2]]
+    with ThreadPoolExecutor(_PROBE_THREADS) as pool:
+        found = list(pool.map(lambda root: _table_format(folders[root], root), roots))
+    for root, name in zip(roots, found, strict=True):
+        if name:
+            raise DaskclusterError(
+                f"{redact(root)} is a table in the {name} format. Its files include deleted and replaced "
+                f"rows, which only its log tells apart. Load it with a {name} library and pass the Arrow "
+                "table or Dask DataFrame, or export it to plain Parquet in another folder."
+            )
+
+
+def _table_format(filesystem: fsspec.AbstractFileSystem, root: str) -> str | None:
+    for name, (marker, mark) in _MARKERS.items():
+        try:
+            entries = filesystem.ls(f"{root}/{marker}", detail=False)
+        except OSError:
+            # Absent, or above the folders that the credentials may list.
+            continue
+        if any(mark in entry.rpartition("/")[2] for entry in entries):
+            return name
+    return None

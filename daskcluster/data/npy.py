@@ -1,0 +1,77 @@
+"""The reader of NumPy's .npy files."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib import format as npy_format
+
+from daskcluster.data.grids import as_table, describe
+from daskcluster.data.listing import File
+from daskcluster.data.options import ReadOptions
+from daskcluster.data.planning import batch_rows
+from daskcluster.data.reader import Layout, Segment
+from daskcluster.errors import DaskclusterError
+
+
+class NpyReader:
+    """Reads ranges of bytes, which works on any store and can never unpickle."""
+
+    name = "NumPy"
+
+    def inspect(self, file: File, options: ReadOptions) -> Layout:
+        with file.filesystem.open(file.path, "rb", cache_type="none") as stream:
+            try:
+                # Versions 2 and 3 differ only in how they encode the names of a structured type.
+                old = npy_format.read_magic(stream) == (1, 0)
+                read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+                shape, fortran, dtype = read_header(stream)
+            except (ValueError, SyntaxError, TokenError) as error:
+                raise DaskclusterError(
+                    f"{file.name} is not readable as .npy ({error}). Write it again with numpy.save."
+                ) from error
+            offset = stream.tell()
+        layout = describe(shape, dtype, (), file.name)
+        if (size := offset + math.prod(shape) * dtype.itemsize) != file.stamp.size:
+            raise DaskclusterError(
+                f"{file.name} has {file.stamp.size:,} bytes, but its header describes {size:,}, so it is cut "
+                "short or holds several arrays. Write it again with one call of numpy.save."
+            )
+        n_rows, width = shape[0], len(layout.fields)
+        # Any row is a place to start, so the groups only tell the planner that it may cut often.
+        step = batch_rows(width)
+        groups = tuple(min(step, n_rows - start) for start in range(0, n_rows, step))
+        dialect = {"shape": (n_rows, width), "fortran": fortran, "dtype": dtype, "offset": offset}
+        return replace(layout, groups=groups, dialect=dialect)
+
+    def read(
+        self, segment: Segment, numeric: Sequence[str], keep: Sequence[str], max_rows: int
+    ) -> Iterator[tuple[pa.Table, pa.Table]]:
+        file, rows, dialect = segment.file, segment.rows, segment.dialect
+        assert rows is not None
+        n_rows, width = dialect["shape"]
+        with file.filesystem.open(file.path, "rb", cache_type="none") as stream:
+            for start in rows[::max_rows]:
+                count = min(max_rows, rows.stop - start)
+                if dialect["fortran"]:
+                    columns = [_run(stream, segment, c * n_rows + start, count) for c in range(width)]
+                    block = np.stack(columns, axis=1)
+                else:
+                    block = _run(stream, segment, start * width, count * width).reshape(count, width)
+                table = as_table(block, (*numeric, *keep))
+                yield table, table
+
+
+def _run(stream: IO[bytes], segment: Segment, first: int, count: int) -> np.ndarray:
+    dtype = segment.dialect["dtype"]
+    stream.seek(segment.dialect["offset"] + first * dtype.itemsize)
+    raw = stream.read(count * dtype.itemsize)
+    if len(raw) != count * dtype.itemsize:
+        raise DaskclusterError(f"{segment.file.name} ends before its last row. Write it again.")
+    return np.frombuffer(raw, dtype)
