@@ -8,15 +8,18 @@ from pathlib import Path
 
 NAMES = (
     "em_iteration",
+    "em_peers",
     "mixture_quality",
     "mixture_passes",
     "tycho2",
     "lloyd_iteration",
     "kmeans_fit",
     "labelling",
+    "reading",
     "out_of_core",
     "workers",
     "refit",
+    "startup",
 )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.mixture import GaussianMixture
 
 import daskcluster as dc
-from benchmarks.harness import against, fastest, header, row, timed
+from benchmarks.harness import against, header, row, timed
 from benchmarks.mixtures import SHAPES, generate, sweep_around
 
 N_ROWS, N_SEEDS, MARGIN = 200_000, 25, 0.003
@@ -40,11 +40,6 @@ def run():
         f"{reached:.0%}, {against('95%', reached >= 0.95)}",
         f"{found:.0%}, {against('90%', found >= 0.9)}",
     )
-
-    header("A default fit of 1,000 rows, once compiled", "columns, K", "seconds", "target")
-    for d, k in SHAPES:
-        seconds = fastest(3, dc.fit, generate(d, k, 2).rows(1000, 2), k)
-        row(f"{d}, {k}", seconds, against(0.5, seconds < 0.5))
 
 
 def _trial(d, k, seed, with_peer):
