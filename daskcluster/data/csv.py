@@ -1,156 +1,217 @@
-"""The CSV reader. DuckDB finds the dialect and parses the file."""
+"""The CSV reader. Arrow parses the file, a block at a time, in the dialect that was found for it."""
 
 from __future__ import annotations
 
-import glob
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from functools import partial, reduce
 
-import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from daskcluster.data.columns import Field, Kind
+from daskcluster.data.columns import Kind
+from daskcluster.data.csv_dialect import Dialect, find_dialect
 from daskcluster.data.listing import File
+from daskcluster.data.numerals import MISSING, truth_values
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.reader import Layout, Segment
+from daskcluster.data.text import BLOCK_BYTES, MAX_ROW_BYTES, Text, slices
 from daskcluster.errors import DaskclusterError
 
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"]
-_SAMPLE_ROWS = 20_480
-_SETTINGS: dict[str, Any] = {
-    "threads": 1,
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-}
-
-# Left free, the sniffer explains a ragged row by skipping every row above it, or a leading # as a comment.
-_SNIFF = """
-    SELECT Delimiter, Quote, Escape, HasHeader, Columns
-    FROM sniff_csv($path, nullstr = $missing, skip = 0, comment = '')
-"""
-# Cells are read as text and converted afterwards, so that no value depends on a type guessed from a sample.
-_SCAN = """
-    read_csv($path, auto_detect = false, hive_partitioning = false, comment = '', buffer_size = 4194304,
-             delim = $delim, quote = $quote, escape = $escape, header = $header, columns = $columns)
-"""
+_TAIL_BYTES = 2**16
+_TOTAL = re.compile(rb"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
+_QUOTED = rb'"(?:[^"]++|"")*+'
 
 
 class CsvReader:
-    """Streams a whole file, since a quoted newline makes any other starting point ambiguous."""
+    """Any line end may lie within quotes, so a block or a task counts only if it is shown to end outside."""
 
     name = "CSV"
 
     def inspect(self, file: File, options: ReadOptions) -> Layout:
-        with _connect(file) as (connection, path):
-            sniffed = connection.execute(_SNIFF, {"path": path, "missing": _MISSING}).fetchall()
-            delimiter, quote, escape, header, columns = sniffed[0]
-            # The first quoted cell may lie beyond the sample.
-            quote = '"' if quote == "(empty)" else quote
-            escape = quote if escape == "(empty)" else escape
-            dialect = {
-                "csv": {"delim": delimiter, "quote": quote, "escape": escape, "header": header},
-                "names": [column["name"] for column in columns],
-                "booleans": {column["name"] for column in columns if column["type"] == "BOOLEAN"},
-            }
-            parameters = _parameters(path, dialect)
-            cells = [_cell(position) for position in range(len(columns))]
-            counts = ", ".join(f"[count({_present(c)}), count(try_cast({c} AS DOUBLE))]" for c in cells)
-            n_rows, *counted = connection.execute(
-                f"SELECT count(*), {counts} FROM (FROM {_SCAN} LIMIT {_SAMPLE_ROWS})",
-                parameters | {"missing": _MISSING},
-            ).fetchall()[0]
-            first_cell = connection.execute(
-                f"SELECT {cells[0]} FROM {_SCAN} LIMIT 1", parameters | {"header": False}
-            ).fetchone()
-        fields = [
-            replace(_field(name, present, numbers, name in dialect["booleans"]), kept_type=pa.string())
-            for name, (present, numbers) in zip(dialect["names"], counted, strict=True)
-        ]
-        # pandas and R leave the header's first cell empty above a saved index.
-        if header and first_cell == (None,):
-            fields[0] = replace(fields[0], role="stored index")
-        return Layout(tuple(fields), groups=None if n_rows else (), dialect=dialect)
+        text = Text.of(file, options.encoding)
+        dialect = find_dialect(text, options)
+        if dialect is None:
+            return Layout((), groups=())
+        return Layout(
+            dialect.fields,
+            groups=None if dialect.width else (),
+            dialect={"csv": dialect},
+            divisible=text.divisible and not dialect.escape,
+        )
 
     def read(
         self, segment: Segment, numeric: Sequence[str], keep: Sequence[str], max_rows: int
     ) -> Iterator[tuple[pa.Table, pa.Table]]:
-        file, dialect = segment.file, segment.dialect
-        cells = {name: _cell(position) for position, name in enumerate(dialect["names"])}
-        numeric = list(dict.fromkeys(numeric))
-        numbers = [
-            f"try_cast({cells[name]} AS {'BOOLEAN' if name in dialect['booleans'] else 'DOUBLE'})"
-            for name in numeric
-        ]
-        strays = [
-            f"CASE WHEN {number} IS NULL THEN {_present(cells[name])} END"
-            for name, number in zip(numeric, numbers, strict=True)
-        ]
-        # The constant keeps the row count when only partition keys are wanted.
-        outputs = ", ".join([*numbers, *strays, *(cells[name] for name in keep), "$missing IS NULL"])
-        with _connect(file) as (connection, path):
-            parameters = _parameters(path, dialect) | {"missing": _MISSING}
-            query = connection.sql(f"SELECT {outputs} FROM {_SCAN}", params=parameters)
-            for batch in query.to_arrow_reader(max_rows):
-                table, width = pa.Table.from_batches([batch]), len(numeric)
-                for name, stray in zip(numeric, table.columns[width : 2 * width], strict=True):
-                    if stray.null_count < len(stray):
-                        raise DaskclusterError(
-                            f"Column {name!r} of {file.name} holds {stray.drop_null()[0].as_py()!r}, "
-                            "not a number. Correct the cell, empty it, or choose other columns."
-                        )
-                yield _take(table, 0, numeric), _take(table, 2 * width, keep)
-
-
-def _cell(position: int) -> str:
-    """Queries call columns by position, so no text from a file or a user becomes SQL."""
-    return f"c{position}"
-
-
-def _present(cell: str) -> str:
-    return f"CASE WHEN NOT list_contains($missing, trim({cell})) THEN {cell} END"
-
-
-def _parameters(path: str, dialect: Mapping[str, Any]) -> dict[str, Any]:
-    columns = {_cell(position): "VARCHAR" for position in range(len(dialect["names"]))}
-    return {"path": path, "columns": columns, **dialect["csv"]}
-
-
-def _take(table: pa.Table, start: int, names: Sequence[str]) -> pa.Table:
-    chosen = table.select(range(start, start + len(names)))
-    # Renaming no columns would lose the row count.
-    return chosen.rename_columns(list(names)) if names else chosen
-
-
-def _field(name: str, present: int, numbers: int, is_boolean: bool) -> Field:
-    if not present:
-        return Field(name, Kind.EMPTY, "no values")
-    if is_boolean:
-        return Field(name, Kind.BOOLEAN, "bool")
-    # A mostly numeric column counts as numeric, so that its stray words are reported and not overlooked.
-    return Field(name, Kind.NUMBER, "double") if 2 * numbers >= present else Field(name, Kind.OTHER, "text")
-
-
-@contextmanager
-def _connect(file: File) -> Iterator[tuple[duckdb.DuckDBPyConnection, str]]:
-    """A private database that reaches the file through fsspec, and the file's name within it."""
-    with duckdb.connect(config=_SETTINGS) as connection:
-        connection.register_filesystem(file.filesystem)
-        try:
-            # DuckDB takes every path as a glob.
-            yield connection, glob.escape(file.filesystem.unstrip_protocol(file.path))
-        except (duckdb.Error, OSError) as error:
-            # Errors met while streaming arrive through Arrow as OSError, so only the text tells them apart.
-            lines = str(error).replace(file.path, file.name).strip().splitlines() or [""]
-            if lines[0].startswith("IO Error") and "GZIP" in lines[0]:
+        dialect: Dialect = segment.dialect["csv"]
+        for name in numeric:
+            if name in dialect.doubts:
                 raise DaskclusterError(
-                    f"{file.name} is not a complete gzip file. Write it again, or leave it out."
-                ) from error
-            if not lines[0].startswith("Invalid Input Error"):
-                raise OSError(f"Could not read {file.name}: {lines[-1]}") from error
-            reason = " ".join(lines[:3]).removeprefix("Invalid Input Error: ")
-            raise DaskclusterError(
-                f"{file.name} is not readable as CSV ({reason}). "
-                "Give every row the same number of cells, and save the file as UTF-8."
-            ) from error
+                    f"Column {name!r} of {segment.file.name} holds {dialect.doubts[name]!r}, and other "
+                    "values suggest that its point marks thousands. "
+                    "Set thousands='.' if so, or else decimal='.'."
+                )
+        start, stop = dialect.text.bounds(
+            dialect.start, segment.span, partial(_starts_row, dialect.separator)
+        )
+        parser = _Parser(dialect, list(dict.fromkeys(numeric)), keep)
+        pending, tail, tried = b"", b"", 0
+        for block in dialect.text.blocks(start, stop, BLOCK_BYTES):
+            pending += block
+            tail = (tail + block[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+            # Waiting until it has doubled keeps the time linear when a quote stays open.
+            if len(pending) < 2 * tried:
+                continue
+            if (tables := parser.parse(pending, start)) is not None:
+                yield from slices(*tables, max_rows)
+                start, pending = start + len(pending), b""
+            elif len(pending) > MAX_ROW_BYTES:
+                break
+            tried = len(pending)
+        if pending:
+            if (tables := parser.parse(pending, start)) is None:
+                raise DaskclusterError(
+                    f"{segment.file.name} has a quote, on line {dialect.text.line_at(start):,} or later, "
+                    "that is not closed. Close it. If a quoted cell really has thousands of lines, compress "
+                    "the file, so that one task reads all of it."
+                )
+            yield from slices(*tables, max_rows)
+        if stop is None or stop >= segment.file.stamp.size:
+            _refuse_totals(dialect, tail)
+
+
+def _refuse_totals(dialect: Dialect, tail: bytes) -> None:
+    """A spreadsheet's last row of sums would pass for a far outlier. A label that recurs is a category."""
+    above, _, last = tail.rstrip(b" \t\r\n" + dialect.separator.encode()).rpartition(b"\n")
+    label = last.lstrip(dialect.separator.encode()).partition(dialect.separator.encode())[0].strip(b' "')
+    if above and _TOTAL.fullmatch(label) and label not in above:
+        raise DaskclusterError(
+            f"The last row of {dialect.text.file.name}, {last.decode()[:80]!r}, holds totals, which would be "
+            "clustered with the other rows. Delete it, or change its label if it is an ordinary row."
+        )
+
+
+def _starts_row(separator: str, window: bytes) -> bool:
+    """Whether, read from here, every quote opens at the start of a cell and closes at its end."""
+    edge = re.escape(separator.encode()) + rb"\r\n "
+    cell = rb'(?<![^%b])%b(?:"(?![^%b])|\Z)' % (edge, _QUOTED, edge)
+    return re.fullmatch(rb'(?:[^"]++|%b)*+' % cell, window) is not None
+
+
+class _Parser:
+    """Turns blocks of lines into the wanted columns. Arrow knows each column by its position."""
+
+    def __init__(self, dialect: Dialect, numeric: Sequence[str], keep: Sequence[str]) -> None:
+        self._dialect = dialect
+        self._cells = [str(position) for position in range(dialect.width)]
+        cells = {field.name: cell for field, cell in zip(dialect.fields, self._cells, strict=False)}
+        self._numeric = {name: cells[name] for name in numeric}
+        self._keep = {name: cells[name] for name in keep}
+        self._spare = self._cells[len(dialect.fields) :]
+        self._booleans = {field.name for field in dialect.fields if field.kind is Kind.BOOLEAN}
+        # A row too wide to be a real one. The parser meets it alone only if no quote was left open.
+        self._sentinel = dialect.separator * (dialect.width + 1) + "end"
+        self._plain = bool(numeric) and not set(numeric) & {*keep, *self._booleans}
+
+    def parse(self, block: bytes, offset: int) -> tuple[pa.Table, pa.Table] | None:
+        """The numeric and the kept columns, or None if the block ends within quotes."""
+        if self._plain and (table := self._parse_plain(block, offset)) is not None:
+            return _named(table, self._numeric), _named(table, self._keep)
+        table = self._split(block, offset, dict.fromkeys(self._cells, pa.string()))
+        if table is None:
+            return None
+        filled = {cell: pc.not_equal(pc.utf8_trim_whitespace(table[cell]), "") for cell in self._cells}
+        for cell in self._spare:
+            if len(extra := table[cell].filter(filled[cell])):
+                raise self._ragged(f"a row has {extra[0].as_py()[:80]!r} beyond the header's last column")
+        table = table.filter(reduce(pc.or_, filled.values()))
+        numbers = table.select([])
+        for name, cell in self._numeric.items():
+            text = truth_values(table[cell]) if name in self._booleans else table[cell]
+            values = self._dialect.marks.to_numbers(text, name, self._dialect.text.file.name)
+            numbers = numbers.append_column(name, values)
+        kept = table.select([])
+        for name, cell in self._keep.items():
+            kept = kept.append_column(name, _null_if_empty(table[cell]))
+        return numbers, kept
+
+    def _parse_plain(self, block: bytes, offset: int) -> pa.Table | None:
+        """Let Arrow convert the numbers as it parses, which is several times faster, if it can."""
+        types = dict.fromkeys(self._numeric.values(), pa.float64())
+        types |= dict.fromkeys(self._keep.values(), pa.string()) | dict.fromkeys(self._spare, pa.null())
+        try:
+            table = self._split(block, offset, types)
+        except pa.ArrowInvalid:
+            return None
+        if table is None:
+            return None
+        numbers = [table[cell] for cell in self._numeric.values()]
+        # Only its other cells can tell whether a row without numbers is blank.
+        gaps = all(column.null_count for column in numbers)
+        if gaps and pc.any(reduce(pc.and_, map(pc.is_null, numbers))).as_py():
+            return None
+        for cell in self._keep.values():
+            table = table.set_column(table.column_names.index(cell), cell, _null_if_empty(table[cell]))
+        return table
+
+    def _split(self, block: bytes, offset: int, types: Mapping[str, pa.DataType]) -> pa.Table | None:
+        dialect, content = self._dialect, block
+        quoted = b'"' in block
+        if quoted and dialect.spaced and not dialect.escape:
+            opening = rb"(?<![^%b\r\n]) *" % re.escape(dialect.separator.encode())
+            content = re.sub(rb'%b(%b"?)' % (opening, _QUOTED), rb"\1", content)
+        if quoted:
+            content += f"\n{self._sentinel}".encode()
+        closed, ragged = not quoted, []
+
+        def irregular(row: pyarrow.csv.InvalidRow) -> str:
+            nonlocal closed
+            if row.text == self._sentinel:
+                closed = True
+            elif row.text.strip(dialect.separator + " \t\x1a") and not ragged:
+                ragged.append(row)
+            return "skip"
+
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=self._cells, use_threads=False, block_size=len(content) + 1),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.separator,
+                escape_char=dialect.escape or False,
+                newlines_in_values=quoted,
+                invalid_row_handler=irregular,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=MISSING,
+                decimal_point=dialect.marks.decimal,
+                check_utf8=False,
+            ),
+        )
+        if closed and ragged:
+            row = ragged[0]
+            found = re.search(rb"(?<![^\r\n])%b(?![^\r\n])" % re.escape(row.text.encode()), block)
+            where = f"line {dialect.text.line_at(offset + found.start()):,}" if found else "a row"
+            raise self._ragged(
+                f"{where}, {row.text[:80]!r}, has {row.actual_columns} cells, not {row.expected_columns}"
+            )
+        return table if closed else None
+
+    def _ragged(self, fault: str) -> DaskclusterError:
+        return DaskclusterError(
+            f"{self._dialect.text.file.name} is not readable as CSV: {fault}. Give every row the same number "
+            f"of cells, or set `separator` if it is not {self._dialect.separator!r}, and `decimal` if "
+            "numbers have commas."
+        )
+
+
+def _named(table: pa.Table, cells: Mapping[str, str]) -> pa.Table:
+    chosen = table.select(list(cells.values()))
+    # Renaming no columns would lose the row count.
+    return chosen.rename_columns(list(cells)) if cells else chosen
+
+
+def _null_if_empty(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.equal(cells, ""), None, cells)

@@ -1,13 +1,19 @@
+import bz2
 import gzip
+import io
+import lzma
+import zipfile
 
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from fsspec.implementations.local import LocalFileOpener
 from numpy.testing import assert_array_equal
 
 from daskcluster.data.opening import open_source
+from daskcluster.data.options import ReadOptions
 from daskcluster.errors import DaskclusterError
 
 # More rows than the sniffer samples.
@@ -36,6 +42,21 @@ def csv(tmp_path):
         "colour,a,b\n#fff,1,\nred,2.5,4\n",
         ",a,b\n0,1,\n1,2.5,4\n",
         '"","a","b"\n"1",1,NA\n"2",2.5,4\n',
+        "Unnamed: 0,a,b\n0,1,\n1,2.5,4\n",
+        "a|b\r1|#N/A\r2.5|4\r",
+        "a,b\r\n1,null\n2.5,4\r\n",
+        "\n\na,b\n\n1,\n,\n  \n2.5,4\n,,,\n\n",
+        "Sales, by region\n\na,note,b\n1,x,\n2.5,y,4\n",
+        "Sales;;\n;;\nRows:;2;\na;note;b\n1;x;\n2.5;y;4\n",
+        "# Exported: 2026-01-31\n# By: A; B\n\na,b\n1,\n2.5,4\n",
+        "sep=;\na;b\n1;\n2.5;4\n",
+        "a,b,\n1,,\n2.5,4,\n",
+        "a,b\n1,,\n2.5,4,\n",
+        "a,b,\n1,\n2.5,4\n",
+        ' a , note, b \n 1 , "x, y", NA \n2.5\u00a0, "z", 4\n',
+        "a,note,b\n1,5\" pipe,\n2.5,'tis,4\n",
+        'a,note,b\n1,"say \\"x, y\\"",\n2.5,z,4\n',
+        "a,tags,b\n1,x;y;z;w,\n2.5,x;y;z;w,4\n",
     ],
 )
 def test_dialects(csv, load, text):
@@ -107,3 +128,132 @@ def test_a_failing_store_stays_an_os_error(csv, monkeypatch):
     monkeypatch.setattr(LocalFileOpener, "read", fail)
     with pytest.raises(OSError, match="connection reset"):
         list(part.batches())
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "values"),
+    [
+        ("1,2\n3,4\n", ("column0", "column1"), [[1, 2], [3, 4]]),
+        ("x,NA,2\ny,3,4\n", ("column1", "column2"), [[np.nan, 2], [3, 4]]),
+        ("0,1\n3,4\n", ("column0", "column1"), [[0, 1], [3, 4]]),
+        ("0,1\n0.5,2.0\n", ("0", "1"), [[0.5, 2]]),
+        (",0,1\n0,7,8\n", ("0", "1"), [[7, 8]]),
+        ("land,2020,2021\nx,1,2\n", ("2020", "2021"), [[1, 2]]),
+        ("a\n1\nNA\n", ("a",), [[1], [np.nan]]),
+        ("a,note\n1,x\n,y\n", ("a",), [[1], [np.nan]]),
+    ],
+)
+def test_no_row_of_values_is_taken_for_a_header_or_a_blank(csv, load, text, columns, values):
+    result = load(csv(text))
+    assert result.source.columns == columns
+    assert_array_equal(result.values, values)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "named", "values"),
+    [
+        ("a;b\n1,5;2,5\n3,5;4,5\n", {"decimal": ","}, "`decimal`", [[1.5, 2.5], [3.5, 4.5]]),
+        ("1,5;2,5\n3,5;4,5\n", {"decimal": ","}, "`decimal`", [[1.5, 2.5], [3.5, 4.5]]),
+        ("a\n1,5\n2,5\n", {"decimal": ","}, "`decimal`", [[1.5], [2.5]]),
+        ('a,b\n"1,5",2\n"3,5",4\n', {"decimal": ","}, "`decimal`", [[1.5, 2], [3.5, 4]]),
+        ('a,b\n"1,234.5",2\n"12,34,567",4\n', {"thousands": ","}, "`thousands`", [[1234.5, 2], [1234567, 4]]),
+        ("a;b\n1.234;2\n1.234.567;4\n", {"thousands": "."}, "`thousands`", [[1234, 2], [1234567, 4]]),
+        ("a;b\n1.234;2,5\n5.678;4\n", {"thousands": "."}, "thousands=", [[1234, 2.5], [5678, 4]]),
+        ("a;b\n987;2\n1.250;4\n", {"thousands": "."}, "thousands=", [[987, 2], [1250, 4]]),
+        ("a;b\n987;2\n1.250;4\n", {"decimal": "."}, "decimal=", [[987, 2], [1.25, 4]]),
+        ("a;b\n−1\u00a0234,5;2\n", {"decimal": ",", "thousands": " "}, "`thousands`", [[-1234.5, 2]]),
+        ("a b\n1 2\n3 4\n", {"separator": " "}, "`separator`", [[1, 2], [3, 4]]),
+        ("a\tb\r\n1\t2\r\n".encode("utf-16"), {"encoding": "utf-16"}, "`encoding`", [[1, 2]]),
+        ("a\tb\r\n1\t2\r\n".encode("utf-16-le"), {"encoding": "utf-16-le"}, "`encoding`", [[1, 2]]),
+        ("é,b\n1,2\n".encode("cp1252"), {"encoding": "cp1252"}, "`encoding`", [[1, 2]]),
+    ],
+)
+def test_a_file_that_needs_an_option_names_it(csv, load, text, options, named, values):
+    with pytest.raises(DaskclusterError, match=named):
+        load(csv(text))
+    assert_array_equal(load(csv(text), options=ReadOptions(**options)).values, values)
+
+
+@pytest.mark.parametrize("options", [{"decimal": ","}, {"thousands": "."}])
+def test_a_point_is_not_dropped_from_a_number(csv, load, options):
+    with pytest.raises(DaskclusterError, match=r"holds '1\.5'"):
+        load(csv("a;b\n1.5;2\n"), options=ReadOptions(**options))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"encoding": "klingon"},
+        {"encoding": "zlib"},
+        {"separator": ";;"},
+        {"separator": '"'},
+        {"decimal": ";"},
+        {"thousands": "0"},
+        {"decimal": ",", "thousands": ","},
+    ],
+)
+def test_a_bad_option_is_named(csv, options):
+    with pytest.raises(DaskclusterError, match=f"`{next(iter(options))}`"):
+        open_source(csv("a\n1\n"), options=ReadOptions(**options))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name,a\nx,1\ny,2\nTotal,3\n", "holds totals"),
+        ("a,b\n$1,2\n$3,4\n", r"holds '\$1'"),
+        (LONG + "1,2\n", "line 30,002, '1,2', has 2 cells"),
+        (LONG + '1,2,"x\n3,4,y\n', "not closed"),
+    ],
+    ids=["totals", "amounts", "short row", "open quote"],
+)
+def test_what_would_be_misread_is_refused(csv, load, text, message):
+    with pytest.raises(DaskclusterError, match=message):
+        load(csv(text))
+
+
+def test_a_column_that_starts_late_and_a_named_boolean(csv, load):
+    path = csv("a,b,flag\n" + "1,,TRUE\n" * 10_000 + "1,2,false\n")
+    assert open_source(path).columns == ("a", "b")
+    assert_array_equal(load(path, columns=["flag"]).values[-2:, 0], [1, 0])
+
+
+def zipped(content):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.csv", content)
+        archive.writestr("__MACOSX/._a.csv", "")
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("ending", "pack"),
+    [
+        ("GZ", gzip.compress),
+        ("bz2", bz2.compress),
+        ("xz", lzma.compress),
+        ("zst", lambda content: pa.compress(content, "zstd", asbytes=True)),
+        ("zip", zipped),
+    ],
+)
+def test_compressions(csv, load, ending, pack):
+    content = pack(LONG.encode())
+    assert load(csv(content, f"a.TSV.{ending}")).values.shape == (30_000, 2)
+    for damaged in (content[:-9], b"a,b\n1,2\n" * 9):
+        with pytest.raises(DaskclusterError, match="is not a complete"):
+            load(csv(damaged, f"a.csv.{ending}"))
+
+
+@pytest.mark.parametrize("note", ["plain", '"x\n7,8,y\n"', '"7,""8\r\n"",9"', '5" pipe'])
+def test_a_large_file_is_divided_between_rows(csv, load, note):
+    count = 400_000
+    path = csv("Title\na,b,note\n" + "".join(f"{row},1,{note}\n" for row in range(count)))
+    result = load(path, parallelism=4)
+    assert len(result.source.parts) > 1
+    assert_array_equal(result.values[:, 0], np.arange(count))
+
+
+def test_a_cut_within_a_huge_cell_is_never_misread(csv, load):
+    path = csv(LONG + '1,2,"' + "3,4,x\n" * 1_000_000 + '"\n')
+    with pytest.raises(DaskclusterError, match="not closed"):
+        load(path, parallelism=4)
+    assert len(load(csv(gzip.compress(path.read_bytes(), 1), "a.csv.gz")).values) == 30_001

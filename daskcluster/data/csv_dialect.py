@@ -1,0 +1,257 @@
+"""What the start of a CSV file tells about the rest: its separator, its header and its columns."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import accumulate, chain
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskcluster.data.columns import Field, Kind
+from daskcluster.data.numerals import Marks, are_numerals, describe, doubtful_points, trimmed
+from daskcluster.data.options import ReadOptions
+from daskcluster.data.text import MAX_ROW_BYTES, Text
+from daskcluster.errors import DaskclusterError
+
+# The larger sample is for a file with long rows, or with a column that is empty at first.
+_SAMPLE_BYTES = (2**15, 2**22)
+_SAMPLE_ROWS = 50
+_SNIFFED_ROWS = 100
+# Without padding, the sniffer explains one ragged row by skipping all above it or by another separator.
+_SNIFF = """
+    SELECT Delimiter, Escape
+    FROM sniff_csv($path, quote = '"', skip = 0, comment = '', null_padding = true, all_varchar = true,
+                   max_line_size = $size, buffer_size = $size)
+"""
+_INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)?")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """All that a task needs to read any stretch of a file."""
+
+    text: Text
+    marks: Marks
+    separator: str
+    escape: str | None  #: None where a quote within quotes is doubled
+    spaced: bool  #: whether spaces come between a separator and a quote
+    start: int  #: the offset of the first row of values
+    width: int  #: the cells in a row, with any that a trailing separator adds
+    fields: tuple[Field, ...]
+    doubts: Mapping[str, str]  #: columns whose point may mark thousands, each with a value
+
+
+def find_dialect(text: Text, options: ReadOptions) -> Dialect | None:
+    """None for a file without a single cell."""
+    marks, separator = Marks.of(options), _chosen_separator(options.separator)
+    for size in _SAMPLE_BYTES:
+        start, head, whole = text.head(size)
+        lines = io.StringIO(head.decode(), newline="").readlines()
+        # Excel takes a first line such as sep=; as the separator's declaration.
+        if lines and (declared := re.fullmatch(r'"?sep=([^"\w\r\n])"?\s*', lines[0])):
+            separator, start = separator or declared[1], start + len(lines.pop(0))
+        found, escape = _sniff(lines, separator, marks)
+        sample = _Sample(lines, found, escape)
+        last = whole or size == _SAMPLE_BYTES[-1]
+        if not last and len(sample.rows) < _SAMPLE_ROWS:
+            continue
+        if not sample.rows:
+            break
+        top, header = sample.find_header()
+        body = top + header
+        names = sample.rows[top] if header else []
+        fields, columns = _describe_columns(sample, names, body)
+        if last or all(field.kind is not Kind.EMPTY for field in fields):
+            doubts = {} if options.decimal or options.thousands else doubtful_points(columns)
+            widths = Counter(map(len, sample.rows[body:] or [names]))
+            _check_separator(text, found, fields, columns)
+            return Dialect(
+                text,
+                marks,
+                found,
+                escape,
+                spaced=any(f'{found} "' in line for line in lines),
+                start=start + (sample.ends[top] if header else 0),
+                width=max(widths.most_common(1)[0][0], len(fields)) if body < len(sample.rows) else 0,
+                fields=tuple(fields),
+                doubts={fields[position].name: value for position, value in doubts.items()},
+            )
+    return None
+
+
+def _chosen_separator(separator: str | None) -> str | None:
+    # A tab is hard to type in a shell.
+    separator = "\t" if separator in ("\\t", "tab") else separator
+    if separator is None or (
+        isinstance(separator, str) and re.fullmatch(r"[\x01-\t\x1c-!#-/:-@[-`{-~]", separator)
+    ):
+        return separator
+    raise DaskclusterError(
+        f"`separator` is {separator!r}. It must be one ASCII mark other than a quote, such as ';', or 'tab'."
+    )
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    """Starting a database takes longer than sniffing a file."""
+    return duckdb.connect(
+        config={"threads": 1, "autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    )
+
+
+def _sniff(lines: list[str], separator: str | None, marks: Marks) -> tuple[str, str | None]:
+    """The separator and the escape, as DuckDB finds them.
+
+    A title, or the decimal commas of a file with semicolons, can mislead it. So where another separator is
+    possible it is asked again without those, and the answer that leaves most of the text in numbers wins.
+    """
+    lines = [line.rstrip("\r\n") + "\n" for line in lines[:_SNIFFED_ROWS] if line.strip()]
+    excerpt, lower_half = "".join(lines), "".join(lines[len(lines) // 2 :])
+    found, escape = _ask_duckdb(excerpt)
+    if separator:
+        return separator, escape
+    candidates = [found]
+    if any(mark in excerpt for mark in ",;\t|" if mark != found):
+        candidates += [_ask_duckdb(part)[0] for part in (lower_half, lower_half.replace(",", "."))]
+    # A single column has no separator, and its commas belong to its numbers.
+    if "," in (marks.decimal, marks.thousands) and re.match(r"([^,\n]*|[-+\d., ]+)\n", excerpt):
+        candidates.append(";")
+    if len(set(candidates)) > 1:
+        found = max(candidates, key=lambda candidate: _Sample(lines, candidate, escape).numeral_length)
+    return found, escape
+
+
+def _ask_duckdb(excerpt: str) -> tuple[str, str | None]:
+    content = excerpt.encode()
+    with tempfile.TemporaryDirectory() as folder, _database().cursor() as cursor:
+        path = Path(folder, "excerpt.csv")
+        path.write_bytes(content)
+        try:
+            query = cursor.execute(_SNIFF, {"path": str(path), "size": 2 * len(content) + 1024})
+            separator, escape = query.fetchall()[0]
+        except duckdb.InvalidInputException:
+            # The sniffer gives up on a quote that is cut off or misplaced. The parser names such a row.
+            return _ask_duckdb(excerpt.replace('"', "")) if '"' in excerpt else (",", None)
+    return separator, escape if escape == "\\" and '\\"' in excerpt else None
+
+
+class _Sample:
+    """The first rows that are not blank, as a grid of trimmed cells."""
+
+    def __init__(self, lines: list[str], separator: str, escape: str | None) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+        parser = csv.reader(lines, delimiter=separator, escapechar=escape, skipinitialspace=separator != " ")
+        offsets = [0, *accumulate(len(line.encode()) for line in lines)]
+        parsed = [(row, offsets[parser.line_num]) for row in parser if "".join(row).strip()]
+        self.rows = [row for row, _ in parsed]
+        self.ends = [end for _, end in parsed]
+        lengths = np.array([len(row) for row in self.rows], np.int64)
+        self._starts = np.cumsum(lengths) - lengths
+        self._lengths = lengths
+        self._cells = trimmed(pa.array(list(chain.from_iterable(self.rows)), pa.string()))
+        self._numerals = are_numerals(self._cells).fill_null(False).to_numpy(zero_copy_only=False)
+        self._words = self._cells.is_valid().to_numpy(zero_copy_only=False) & ~self._numerals
+
+    @property
+    def numeral_length(self) -> int:
+        """The characters in cells that look like numbers."""
+        return pc.sum(pc.utf8_length(self._cells.filter(self._numerals))).as_py() or 0
+
+    def column(self, position: int, first_row: int) -> tuple[pa.Array, int]:
+        """A column's cells from a row on, and the count of numbers among them."""
+        places = self._places(position, first_row)
+        return self._cells.take(places), int(self._numerals[places].sum())
+
+    def _places(self, position: int, first_row: int) -> np.ndarray:
+        return self._starts[first_row:][self._lengths[first_row:] > position] + position
+
+    def find_header(self) -> tuple[int, bool]:
+        """The table's first row, and whether it holds names.
+
+        Rows above it are a title only if they start with a word, stop short of the last column, and are
+        followed by names alone. So a row of values is never skipped.
+        """
+        reaches = [_reach(row) for row in self.rows[:_SAMPLE_ROWS]]
+        full = reaches.index(max(reaches))
+        if full and not self._numerals[self._starts[:full]].any():
+            words, numbers = self._above_numbers(full)
+            if words and not numbers:
+                return full, True
+        words, numbers = self._above_numbers(0)
+        return 0, bool(words) or (not numbers and self._all_words(0)) or self._has_numbered_columns()
+
+    def _all_words(self, row: int) -> bool:
+        start = self._starts[row]
+        return bool(self._words[start : start + self._lengths[row]].all()) or len(self.rows) == 1
+
+    def _above_numbers(self, row: int) -> tuple[int, int]:
+        """A row's words that stand above numeric columns, and its numbers."""
+        words = numbers = 0
+        for position in range(self._lengths[row]):
+            below, place = self._places(position, row + 1), self._starts[row] + position
+            numbers += self._numerals[place]
+            if self._words[place]:
+                words += self._numerals[below].sum() >= max(1, self._words[below].sum())
+        return int(words), int(numbers)
+
+    def _has_numbered_columns(self) -> bool:
+        """Names such as pandas' 0, 1, 2, or years: a run of whole numbers above rows that are unlike it."""
+        first = [cell.strip() for cell in self.rows[0]]
+        places = [position for position in range(len(first)) if self._numerals[position]]
+        if not places or not all(re.fullmatch(r"[0-9]{1,4}", first[position]) for position in places):
+            return False
+        run = [int(first[position]) for position in places]
+        if run != list(range(run[0], run[0] + len(run))) or (len(run) == 1 and run[0]):
+            return False
+        if not first[0] and not run[0]:
+            return True
+        below = self._cells.take(np.concatenate([self._places(position, 1) for position in places]))
+        if len(run) > 1 and run[0] >= 1800:
+            return not pc.any(pc.match_substring_regex(below, r"^(18|19|20)\d\d$")).as_py()
+        return not run[0] and pc.any(pc.match_substring_regex(below, r"^[-+]?\d+$")).as_py() is False
+
+
+def _reach(row: list[str]) -> int:
+    """The cells up to the last that is filled."""
+    return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell.strip()), 0)
+
+
+def _describe_columns(sample: _Sample, names: list[str], body: int) -> tuple[list[Field], list[pa.Array]]:
+    usual = Counter(map(len, sample.rows[body:] or [names])).most_common(1)[0][0]
+    # Cells beyond the header's are no columns. The parser accepts them only while they are empty.
+    count = max(_reach(names), min(len(names), usual)) if names else usual
+    fields, columns = [], []
+    for position in range(count):
+        name = names[position].strip() if names else ""
+        cells, n_numerals = sample.column(position, body)
+        field = describe(name or f"column{position}", cells, n_numerals)
+        # pandas and R leave the header's first cell empty above a saved index.
+        if names and (position == 0 or fields[-1].role) and _INDEX_NAME.fullmatch(name):
+            field = replace(field, role="stored index")
+        fields.append(field)
+        columns.append(cells)
+    if count > _reach(names) > 0 and fields[-1].kind is Kind.EMPTY:
+        return fields[:-1], columns[:-1]
+    return fields, columns
+
+
+def _check_separator(text: Text, found: str, fields: list[Field], columns: list[pa.Array]) -> None:
+    """Refuse a single column of text in which each cell is a row of numbers."""
+    if len(fields) == 1 and fields[0].kind is Kind.OTHER:
+        cells = columns[0].drop_null()
+        if pc.all(pc.match_substring_regex(cells, r"\d.*[\s,;:|].*\d")).as_py():
+            raise DaskclusterError(
+                f"{text.file.name} has one column of text, such as {cells[0].as_py()[:80]!r}, when it is "
+                f"split at {found!r}. Set `separator` to the mark between its values."
+            )
