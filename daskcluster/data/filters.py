@@ -82,8 +82,11 @@ class Condition:
         )
 
     def _common_types(self, own: pa.DataType) -> Iterator[pa.DataType]:
-        if pa.types.is_integer(own) or pa.types.is_decimal(own):
+        if pa.types.is_integer(own):
             yield from (own, _EXACT, pa.float64())
+        elif pa.types.is_decimal(own):
+            # Arrow cannot search the narrowest decimals.
+            yield from (pa.decimal256(76, own.scale), _EXACT, pa.float64())
         elif pa.types.is_floating(own):
             yield pa.float32() if own.bit_width == 16 else own
         elif pa.types.is_timestamp(own):

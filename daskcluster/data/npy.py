@@ -61,7 +61,7 @@ class NpyReader:
                 count = min(max_rows, rows.stop - start)
                 if dialect["fortran"]:
                     columns = [_run(stream, segment, c * n_rows + start, count) for c in range(width)]
-                    block = np.stack(columns, axis=1)
+                    block = np.stack(columns).T
                 else:
                     block = _run(stream, segment, start * width, count * width).reshape(count, width)
                 table = as_table(block, (*numeric, *keep))

@@ -14,6 +14,9 @@ from daskcluster.data.filters import Condition
 from daskcluster.data.listing import File
 from daskcluster.errors import DaskclusterError
 
+# Arrow has no kernel that selects from views. A kept column gets its own type back afterwards.
+_UNFILTERABLE = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+
 
 @dataclass(frozen=True)
 class Sieve:
@@ -101,5 +104,10 @@ def _type_as_read(field: Field) -> pa.DataType:
 
 
 def _filter(table: pa.Table, mask: np.ndarray) -> pa.Table:
-    # A table with no columns still carries the row count for partition keys.
-    return table.filter(mask) if table.num_columns else pa.table({"": mask[mask]}).select([])
+    if not table.num_columns:
+        # It still carries the row count for partition keys.
+        return pa.table({"": mask[mask]}).select([])
+    for index, field in enumerate(table.schema):
+        if field.type.id in _UNFILTERABLE:
+            table = table.set_column(index, field.name, table[index].cast(_UNFILTERABLE[field.type.id]))
+    return table.filter(mask)

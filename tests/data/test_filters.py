@@ -20,6 +20,8 @@ TYPES = {
     "float16": (pa.array(np.arange(6, dtype=np.float16)), "3"),
     "float32": (pa.array(np.arange(6) / 10).cast(pa.float32()), "0.3"),
     "decimal": (pa.array([Decimal(i) / 10 for i in range(6)]), "0.30"),
+    "decimal32": (pa.array(range(6), pa.decimal32(4, 1)), "3"),
+    "view": (pa.array(list("abcdef"), pa.string_view()), "d"),
     "text": (pa.array(list("abcdef")), "d"),
     "category": (pa.array(list("abcdef")).dictionary_encode(), "d"),
     "date": (pa.array([day.date() for day in DAYS]), "2024-01-04"),
