@@ -125,7 +125,11 @@ class _Parser:
         for cell in self._spare:
             if len(extra := table[cell].filter(filled[cell])):
                 raise self._ragged(f"a row has {extra[0].as_py()[:80]!r} beyond the header's last column")
-        table = table.filter(reduce(pc.or_, filled.values()))
+        rows = reduce(pc.or_, filled.values())
+        if table.num_columns == 1:
+            # Arrow has skipped the empty lines, so an empty cell is the "" by which pandas writes NaN here.
+            rows = pc.or_(rows, pc.equal(table[0], ""))
+        table = table.filter(rows)
         numbers = table.select([])
         for name, cell in self._numeric.items():
             text = truth_values(table[cell]) if name in self._booleans else table[cell]
@@ -163,7 +167,8 @@ class _Parser:
             content = re.sub(rb'%b(%b"?)' % (opening, _QUOTED), rb"\1", content)
         if quoted:
             content += f"\n{self._sentinel}".encode()
-        closed, ragged = not quoted, []
+        closed = not quoted
+        ragged: list[pyarrow.csv.InvalidRow] = []
 
         def irregular(row: pyarrow.csv.InvalidRow) -> str:
             nonlocal closed

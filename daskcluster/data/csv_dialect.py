@@ -6,10 +6,11 @@ import csv
 import io
 import re
 import tempfile
+import threading
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate, chain
 from pathlib import Path
 
@@ -24,16 +25,17 @@ from daskcluster.data.options import ReadOptions
 from daskcluster.data.text import MAX_ROW_BYTES, Text
 from daskcluster.errors import DaskclusterError
 
-# The larger sample is for a file with long rows, or with a column that is empty at first.
-_SAMPLE_BYTES = (2**15, 2**22)
+# The larger samples are for a file with long rows, or with a column that is empty at first.
+_SAMPLE_BYTES = (2**14, 2**18, 2**22)
 _SAMPLE_ROWS = 50
-_SNIFFED_ROWS = 100
+_SNIFFED_ROWS = 50
 # Without padding, the sniffer explains one ragged row by skipping all above it or by another separator.
 _SNIFF = """
     SELECT Delimiter, Escape
     FROM sniff_csv($path, quote = '"', skip = 0, comment = '', null_padding = true, all_varchar = true,
                    max_line_size = $size, buffer_size = $size)
 """
+_ASKING = threading.Lock()
 _INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)?")
 
 
@@ -114,7 +116,7 @@ def _sniff(lines: list[str], separator: str | None, marks: Marks) -> tuple[str, 
     """The separator and the escape, as DuckDB finds them.
 
     A title, or the decimal commas of a file with semicolons, can mislead it. So where another separator is
-    possible it is asked again without those, and the answer that leaves most of the text in numbers wins.
+    possible it is asked again without those, and the most plausible answer wins.
     """
     lines = [line.rstrip("\r\n") + "\n" for line in lines[:_SNIFFED_ROWS] if line.strip()]
     excerpt, lower_half = "".join(lines), "".join(lines[len(lines) // 2 :])
@@ -128,21 +130,29 @@ def _sniff(lines: list[str], separator: str | None, marks: Marks) -> tuple[str, 
     if "," in (marks.decimal, marks.thousands) and re.match(r"([^,\n]*|[-+\d., ]+)\n", excerpt):
         candidates.append(";")
     if len(set(candidates)) > 1:
-        found = max(candidates, key=lambda candidate: _Sample(lines, candidate, escape).numeral_length)
+        found = max(candidates, key=lambda candidate: _Sample(lines, candidate, escape).plausibility)
     return found, escape
 
 
 def _ask_duckdb(excerpt: str) -> tuple[str, str | None]:
+    """Only the marks between words and numbers matter, so the files of a folder mostly share one answer."""
+    outline = re.sub(r"[\w.+-]+", "0", excerpt)
+    with _ASKING:
+        return _sniff_outline(outline)
+
+
+@lru_cache(maxsize=16)
+def _sniff_outline(excerpt: str) -> tuple[str, str | None]:
     content = excerpt.encode()
-    with tempfile.TemporaryDirectory() as folder, _database().cursor() as cursor:
+    with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "excerpt.csv")
         path.write_bytes(content)
         try:
-            query = cursor.execute(_SNIFF, {"path": str(path), "size": 2 * len(content) + 1024})
+            query = _database().execute(_SNIFF, {"path": str(path), "size": 2 * len(content) + 1024})
             separator, escape = query.fetchall()[0]
         except duckdb.InvalidInputException:
             # The sniffer gives up on a quote that is cut off or misplaced. The parser names such a row.
-            return _ask_duckdb(excerpt.replace('"', "")) if '"' in excerpt else (",", None)
+            return _sniff_outline(excerpt.replace('"', "")) if '"' in excerpt else (",", None)
     return separator, escape if escape == "\\" and '\\"' in excerpt else None
 
 
@@ -164,9 +174,13 @@ class _Sample:
         self._words = self._cells.is_valid().to_numpy(zero_copy_only=False) & ~self._numerals
 
     @property
-    def numeral_length(self) -> int:
-        """The characters in cells that look like numbers."""
-        return pc.sum(pc.utf8_length(self._cells.filter(self._numerals))).as_py() or 0
+    def plausibility(self) -> tuple[bool, int]:
+        """Whether there are numbers and the first row spans them, then the characters in those numbers."""
+        length = pc.sum(pc.utf8_length(self._cells.filter(self._numerals))).as_py()
+        if not length:
+            return False, 0
+        usual = Counter(map(_reach, self.rows)).most_common(1)[0][0]
+        return len(self.rows[self.find_header()[0]]) >= usual, length
 
     def column(self, position: int, first_row: int) -> tuple[pa.Array, int]:
         """A column's cells from a row on, and the count of numbers among them."""
@@ -231,7 +245,8 @@ def _describe_columns(sample: _Sample, names: list[str], body: int) -> tuple[lis
     usual = Counter(map(len, sample.rows[body:] or [names])).most_common(1)[0][0]
     # Cells beyond the header's are no columns. The parser accepts them only while they are empty.
     count = max(_reach(names), min(len(names), usual)) if names else usual
-    fields, columns = [], []
+    fields: list[Field] = []
+    columns = []
     for position in range(count):
         name = names[position].strip() if names else ""
         cells, n_numerals = sample.column(position, body)

@@ -164,6 +164,8 @@ def _records(text: Text, block: bytes, offset: int) -> Iterator[dict[str, Any]]:
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
+    # Refuses a key that is half of a surrogate pair, which no column can be called.
+    "".join(record).encode()
     if len(record) < len(pairs):
         names = [name for name, _ in pairs]
         raise ValueError(f"the key {max(names, key=names.count)!r} is set twice")

@@ -19,10 +19,11 @@ import pyarrow as pa
 from daskcluster.data.listing import File, is_visible
 from daskcluster.errors import DaskclusterError
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2 * 2**20
 #: The longest row. Without a limit, one unclosed quote would pull the rest of a file into memory.
 MAX_ROW_BYTES = 64 * 2**20
 _WINDOW_BYTES = 2**16
+_FETCH_BYTES = 4 * 2**20
 
 
 def _only_member(stream: IO[bytes]) -> IO[bytes]:
@@ -147,7 +148,9 @@ class Text:
         compression, unpack = _COMPRESSIONS.get(self._suffix, (None, None))
         try:
             with ExitStack() as stack:
-                stream = stack.enter_context(self.file.filesystem.open(self.file.path, "rb"))
+                # By default a remote store fetches tens of megabytes ahead, even for a header.
+                opened = self.file.filesystem.open(self.file.path, "rb", block_size=_FETCH_BYTES)
+                stream = stack.enter_context(opened)
                 if unpack:
                     stream = stack.enter_context(unpack(stream))
                 if self.encoding != "utf-8":
