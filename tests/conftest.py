@@ -34,3 +34,10 @@ def client():
         Client(cluster) as client,
     ):
         yield client
+
+
+@pytest.fixture(autouse=True)
+def _no_reports(request, monkeypatch):
+    """Hundreds of tests save a model, and few look at its report. Those few are marked `report`."""
+    if not request.node.get_closest_marker("report"):
+        monkeypatch.setattr("daskcluster.estimators.presentation.write_report", lambda model, folder: None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskcluster.numerics.criteria import knee
 
-_HIGHER_IS_BETTER = frozenset({"silhouette", "calinski_harabasz"})
+HIGHER_IS_BETTER = frozenset({"silhouette", "calinski_harabasz"})
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Candidate:
 def choose(candidates: Sequence[Candidate], criterion: str, knee_of: str) -> int:
     """The index of the best candidate. `criterion` is a score's name, or "knee" in the score `knee_of`."""
     score = knee_of if criterion == "knee" else criterion
-    sign = -1 if score in _HIGHER_IS_BETTER else 1
+    sign = -1 if score in HIGHER_IS_BETTER else 1
     losses = np.array([sign * item.scores[score] + 2 * item.artefact for item in candidates])
     losses[np.isnan(losses)] = np.inf
     ks = np.array([item.scores["k"] for item in candidates])
@@ -52,4 +52,4 @@ def edge_note(ks: Sequence[int], best: int, criterion: str) -> str | None:
     return None
 
 
-_NEED_TWO = _HIGHER_IS_BETTER | {"davies_bouldin"}
+_NEED_TWO = HIGHER_IS_BETTER | {"davies_bouldin"}

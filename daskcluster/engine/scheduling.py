@@ -1,7 +1,8 @@
 """Running tasks on the current Dask client, or else on Dask's threads."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -76,7 +77,9 @@ class Scheduler:
         if self.client is None:
             # Callbacks given to one computation stay out of other threads' computations.
             callbacks = [Callback(posttask=note)._callback]
-            return list(map(Held, dask.compute(*recipes, scheduler=self._get, callbacks=callbacks)))
+            with self._threads() as pool:
+                values = dask.compute(*recipes, scheduler=self._get, callbacks=callbacks, **pool)
+            return list(map(Held, values))
         with dask.config.set(_QUIET):
             futures = self.client.compute(list(recipes))
         try:
@@ -119,6 +122,15 @@ class Scheduler:
                 graph[key] = Task(key, merge, *map(TaskRef, group))
         return merge(*self._run(graph, level))
 
+    @contextmanager
+    def _threads(self) -> Iterator[dict[str, Any]]:
+        """Arguments for a pool that ends with the block. In Dask's own, tasks outlive an interrupt."""
+        if self._get is not dask.threaded.get or dask.config.get("pool", None):
+            yield {}
+            return
+        with dask.threaded.ContextAwareThreadPoolExecutor(self.parallelism) as pool:
+            yield {"pool": pool}
+
     def _tasks(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> dict[Any, Task]:
         name = _name(function)
         return {
@@ -133,8 +145,8 @@ class Scheduler:
 
     def _run(self, graph: dict[Any, Task], keys: list[Any]) -> list[Any]:
         if self.client is None:
-            with one_blas_thread():
-                return [graph[keys[0]]()] if len(graph) == 1 else list(self._get(graph, keys))
+            with one_blas_thread(), self._threads() as pool:
+                return [graph[keys[0]]()] if len(graph) == 1 else list(self._get(graph, keys, **pool))
         with dask.config.set(_QUIET):
             futures: list[Future] = self.client.get(graph, keys, sync=False)
         try:

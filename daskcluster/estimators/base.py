@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,7 +25,8 @@ from daskcluster.engine.rows import Rows, load
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError, DaskclusterWarning, warn
-from daskcluster.estimators import parameters, recording
+from daskcluster.estimators import parameters, presentation, recording
+from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.provenance import notes_on, provenance
 from daskcluster.estimators.succession import compare, succeed
 from daskcluster.store.model_files import write_model
@@ -50,7 +50,7 @@ class Grid:
     previous: Clusterer | None = None  #: the model that a refit succeeds
 
 
-class Clusterer(BaseEstimator, ABC):
+class Clusterer(presentation.Presentable, ABC):
     """A single fit is a sweep with one candidate."""
 
     _method: ClassVar[str]
@@ -74,7 +74,8 @@ class Clusterer(BaseEstimator, ABC):
         self._check_parameters()
         k, variants = getattr(self, self._k_name), (getattr(self, self._variant),) if self._variant else ()
         grid = Grid(() if k is None else (k,), variants)
-        with load(X, weights=sample_weight, missing=self.missing, admit=partial(self._admit, grid)) as rows:
+        read = partial(load, X, weights=sample_weight, missing=self.missing, admit=partial(self._admit, grid))
+        with notebook_progress() as listener, read(listener=listener) as rows:
             return self._fit_rows(rows, grid)
 
     def predict(self, X: Any, **read_options: Any) -> Any:
@@ -95,9 +96,13 @@ class Clusterer(BaseEstimator, ABC):
         """Each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps in 0..K−1."""
         return np.sort(self._label_ids)
 
-    def save(self, path: str | os.PathLike[str], *, storage_options: StorageOptions = None) -> None:
-        """Write the model to a folder that `daskcluster.load` opens."""
-        write_model(self._record(), path, storage_options)
+    def save(
+        self, path: str | os.PathLike[str], *, report: bool = True, storage_options: StorageOptions = None
+    ) -> None:
+        """Write the model to a folder that `daskcluster.load` opens, and by default its report.html."""
+        folder = write_model(self._record(), path, storage_options)
+        if report:
+            presentation.write_report(self, folder)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -164,6 +169,7 @@ class Clusterer(BaseEstimator, ABC):
         seed = parameters.seed_from(self.random_state)
         with one_blas_thread():
             candidates = self._candidates(rows, grid, seed)
+        self._shown = presentation.sample_to_show(rows, seed)
         if rows.source.verify:
             rows.source.verify()
         return self._conclude(rows, grid, candidates, seed)

@@ -16,12 +16,9 @@ from daskcluster.engine.rows import Rows
 def notes_on(rows: Rows) -> list[str]:
     """Remarks on the data, for the user."""
     notes = [rows.describe_dropped()] if rows.n_dropped else []
-    constant = [
-        name for name, deviation in zip(rows.columns, rows.survey.deviation, strict=True) if deviation == 0
-    ]
-    if constant and rows.n_rows > 1:
+    if (constant := _constant_columns(rows)) and rows.n_rows > 1:
         notes.append(
-            f"A constant column cannot separate clusters: {abridge(constant)}. Leave it out with `columns`."
+            f"A constant column cannot separate clusters: {abridge(constant)}. Leave it out with `exclude`."
         )
     if ids := _id_columns(rows):
         notes.append(
@@ -29,6 +26,10 @@ def notes_on(rows: Rows) -> list[str]:
             f"{abridge(ids)}. Leave it out with `exclude`."
         )
     return notes
+
+
+def _constant_columns(rows: Rows) -> list[str]:
+    return [rows.columns[j] for j in np.flatnonzero(rows.survey.deviation == 0)]
 
 
 def _id_columns(rows: Rows) -> list[str]:
@@ -54,6 +55,7 @@ def provenance(rows: Rows, seed: int) -> dict[str, Any]:
         "n_rows": rows.n_rows,
         "n_dropped": rows.n_dropped,
         "total_weight": rows.total_weight,
+        "constant_columns": _constant_columns(rows),
         "n_passes": rows.n_passes,
         "seed": seed,
         "files": [asdict(stamp) for stamp in rows.source.files],

@@ -104,6 +104,7 @@ class JobConfig(Job):
     labels: _Labels = Field(
         default=None, description="Write each row's label into the run: true, or what to write beside it."
     )
+    report: bool = Field(default=True, description="Write report.html, with pictures, into the run.")
     previous: Path | None = Field(
         default=None,
         description="Refit from this model and keep its cluster ids: latest, a folder or a URL.",

@@ -9,6 +9,7 @@ from daskcluster.data.options import NAMES, ReadOptions
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimators import methods
+from daskcluster.estimators.notebook import notebook_progress
 
 
 def fit(
@@ -60,5 +61,5 @@ def fit(
     if previous is not None and plan.repeats(previous, source):
         return previous
     plan.admit(source, scheduler)
-    with Rows(source, scheduler, missing) as rows:
+    with notebook_progress() as listener, Rows(source, scheduler, missing, listener) as rows:
         return plan.fit(rows)

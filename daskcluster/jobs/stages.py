@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from daskcluster.data.opening import open_source
@@ -12,7 +11,7 @@ from daskcluster.data.source import FileStamp
 from daskcluster.engine import rows as engine_rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimators import methods
+from daskcluster.estimators import methods, presentation
 from daskcluster.jobs import refits
 from daskcluster.jobs.job import from_environment
 from daskcluster.jobs.labelling import check_options, write_labels
@@ -107,8 +106,14 @@ def write(model: Any, config: JobConfig, listener: Listener | None = None) -> st
     if config.gate:
         refits.apply_gate(model, has_latest=latest_run(out) is not None)
     model._provenance["labels"] = config.labels and config.labels.model_dump(mode="json")
-    label = partial(_label_input, model, config, config.labels, listener) if config.labels else None
-    folder = runs.publish(model._record(), config.output, options, label)
+
+    def complete(run: Location) -> None:
+        if config.report:
+            presentation.write_report(model, run)
+        if config.labels:
+            _label_input(model, config, config.labels, listener, run)
+
+    folder = runs.publish(model._record(), config.output, options, complete)
     if checkpoint := _checkpoint(config, model._provenance.get("identity")):
         checkpoint.discard()
     if config.keep_runs:

@@ -28,16 +28,18 @@ if TYPE_CHECKING:
 MODEL = "model.json"
 LATEST = "latest.json"
 RUNS = "runs"
+REPORT = "report.html"
 
 
-def write_model(record: ModelRecord, folder: PathLike, storage_options: StorageOptions = None) -> None:
-    """Save `record` in `folder`, replacing any model that is there."""
+def write_model(record: ModelRecord, folder: PathLike, storage_options: StorageOptions = None) -> Location:
+    """Save `record` in `folder`, replacing any model that is there and removing that model's report."""
     location = Location.of(folder, storage_options)
     if (location / LATEST).is_file():
         raise DaskclusterError(
             f"{location} holds a job's runs, and a model saved there would hide them. Choose another folder."
         )
     write_folder(record, location)
+    return location
 
 
 def write_folder(record: ModelRecord, folder: Location) -> None:
@@ -49,6 +51,8 @@ def write_folder(record: ModelRecord, folder: Location) -> None:
 
     for name, content in tables.items():
         _staged(folder, name, digests[name]).write(content)
+    if (folder / MODEL).is_file():
+        (folder / REPORT).remove()
     (folder / MODEL).write(document)
     for name in tables:
         _staged(folder, name, digests[name]).move_to(folder / f"{name}.parquet")

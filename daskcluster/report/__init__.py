@@ -1,0 +1,1 @@
+"""Tables, pictures and the HTML page of a fitted model."""

@@ -1,0 +1,125 @@
+"""A model as HTML: a summary for notebooks, and the whole report."""
+
+from __future__ import annotations
+
+import base64
+import logging
+import warnings
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from daskcluster.data.columns import abridge
+from daskcluster.data.credentials import redact
+from daskcluster.report import tables
+from daskcluster.report.subject import Subject
+from daskcluster.store.record import ModelRecord
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+logger = logging.getLogger("daskcluster")
+
+_METHODS = {
+    "gmm": "Gaussian mixture",
+    "kmeans": "K-means",
+    "minibatch": "Mini-batch K-means",
+    "kmedoids": "K-medoids",
+    "linkage": "Hierarchical clustering",
+}
+_MOST_FILES = 20
+
+
+def summary_html(subject: Subject) -> str:
+    """A fragment with no pictures, small enough to show after every cell."""
+    clusters = tables.cluster_table(subject, 30, 8) if "components" in subject.record.tables else None
+    return _templates().get_template("summary.html").render(_overview(subject.record), clusters=clusters)
+
+
+def report_html(subject: Subject) -> str:
+    """A page that refers to no other file."""
+    record = subject.record
+    makers = {"components": tables.cluster_table, "drift": tables.drift_table, "sweep": tables.sweep_table}
+    made = {name: make(subject) for name, make in makers.items() if name in record.tables}
+    files = record.provenance["files"]
+    template = _templates().get_template("report.html")
+    return template.render(
+        _overview(record),
+        clusters=made.pop("components", None),
+        tables=made.values(),
+        pictures=_pictures(subject),
+        provenance=_provenance(record),
+        files=[redact(stamp["path"]) for stamp in files[:_MOST_FILES]],
+        more_files=max(0, len(files) - _MOST_FILES),
+    )
+
+
+@cache
+def _templates() -> Environment:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    loader = PackageLoader("daskcluster.report")
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+
+
+def _overview(record: ModelRecord) -> dict[str, Any]:
+    scores, origin = record.scores, record.provenance
+    facts = [f"{_count(origin['n_rows'], 'row')} in {_count(len(record.columns), 'column')}"]
+    if record.scaling:
+        facts.append("standardised")
+    if family := scores.get("covariance_type"):
+        facts.append(f"{family} covariance")
+    if len(sweep := record.tables.get("sweep", ())) > 1:
+        facts.append(f"the best of {len(sweep):,} candidates by {tables.in_words(scores['criterion'])}")
+    title = f"{_METHODS[record.method]}, {_count(scores['k'], 'cluster')}"
+    return {"title": title, "facts": ", ".join(facts), "warnings": record.warnings}
+
+
+def _pictures(subject: Subject) -> list[dict[str, str]]:
+    from daskcluster.report.canvas import png
+    from daskcluster.report.plots import kinds_of, plot
+
+    pictures = []
+    for kind in kinds_of(subject):
+        if kind == "convergence" and len(subject.table("history")) == 1:
+            continue
+        try:
+            with warnings.catch_warnings():
+                # The tables beside the picture have the name in the browser's own fonts.
+                warnings.filterwarnings("ignore", "Glyph .* missing")
+                content = png(plot(subject, kind))
+            pictures.append({"kind": kind, "png": base64.b64encode(content).decode(), "error": ""})
+        except Exception as error:
+            logger.warning("The report lacks its %s plot: %r", kind, error)
+            pictures.append({"kind": kind, "png": "", "error": repr(error)})
+    return pictures
+
+
+def _provenance(record: ModelRecord) -> dict[str, str]:
+    origin = record.provenance
+    facts = {
+        "Fitted": origin["created"],
+        "Rows": f"{origin['n_rows']:,} used, {origin['n_dropped']:,} dropped for missing values",
+        "Total weight": tables.number(origin["total_weight"]) * (origin["total_weight"] != origin["n_rows"]),
+        "Columns": abridge(record.columns),
+        "Passes over all rows": str(origin["n_passes"]),
+        "Seed": str(origin["seed"]),
+        "Parameters": ", ".join(f"{name}={_setting(value)}" for name, value in record.parameters.items()),
+        "Versions": ", ".join(f"{name} {version}" for name, version in origin["versions"].items()),
+        "Held back": str(origin.get("held_back") or ""),
+    }
+    if refit := origin.get("refit"):
+        facts["Previous model"] = f"fitted {refit['previous_created']}"
+        if refit["previous_score"] is not None:
+            scores = f"{refit['previous_score']:.6g}, and this model's {refit['score']:.6g}"
+            facts["Previous model"] += f"; its {refit['measure']} on these rows is {scores}"
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {_setting(item)}" for name, item in value.items()) + "}"
+    return "[…]" if isinstance(value, list) else str(value)
+
+
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"

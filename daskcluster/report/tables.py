@@ -1,0 +1,145 @@
+"""The summary table, and every table as text for HTML."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskcluster.report.subject import Subject
+
+_MOST_ROWS, _COLUMNS_IN_VIEW = 100, 8
+_SCORE_WORDS = {
+    "aic": "AIC",
+    "bic": "BIC",
+    "icl": "ICL",
+    "calinski_harabasz": "Calinski–Harabasz",
+    "davies_bouldin": "Davies–Bouldin",
+    "k": "K",
+    "log_likelihood": "log-likelihood",
+    "n_iter": "iterations",
+    "n_parameters": "parameters",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells are plain text, or pairs of a value and a quieter remark."""
+
+    title: str
+    note: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str | tuple[str, str]]]
+    marked: int | None = None  #: the row to stress
+    prose: int | None = None  #: the column that holds words
+
+
+def summary(subject: Subject) -> pd.DataFrame:
+    """A row for each cluster, with two levels of columns so that no input column's name can clash."""
+    clusters, columns = subject.clusters, subject.record.columns
+    table: dict[tuple[str, str], Any] = {("size", ""): clusters.sizes, ("weight", ""): clusters.weights}
+    if subject.has_coordinates:
+        table["set_apart_by", ""] = clusters.traits(columns)
+        for group, values in (("centre", clusters.centres), ("spread", np.sqrt(clusters.variances))):
+            table |= {(group, name): column for name, column in zip(columns, values.T, strict=True)}
+    if "medoid_index" in (components := subject.table("components")):
+        table["medoid_index", ""] = components["medoid_index"].to_numpy()
+    return pd.DataFrame(table, index=pd.Index(clusters.ids, name="cluster"))
+
+
+def number(value: float, resolution: float = 0.0) -> str:
+    """Four significant digits; or the decimals that give `resolution` two, so that a column lines up."""
+    if not math.isfinite(value):
+        return "–"
+    reference, digits = (resolution, 2) if resolution > 0 else (abs(value), 4)
+    if reference == 0:
+        return "0"
+    if 1e-5 <= reference < 1e13:
+        return f"{value:z,.{max(0, digits - 1 - math.floor(math.log10(reference)))}f}"
+    return f"{value:.4g}"
+
+
+def in_words(name: str) -> str:
+    """A score, or a column of one of the model's tables."""
+    return _SCORE_WORDS.get(name, name.replace("_", " "))
+
+
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def resolutions(subject: Subject) -> np.ndarray:
+    """(d,) the typical spread within a cluster, which says how many digits of a centre matter."""
+    clusters = subject.clusters
+    typical = np.maximum(np.median(np.sqrt(clusters.variances), axis=0), clusters.scale / 100)
+    return np.where(clusters.variances.any(axis=0), typical, 0.0)
+
+
+def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: int = 100) -> Table:
+    clusters, names = subject.clusters, subject.record.columns
+    shown = clusters.largest(most_rows)
+    headings = ["cluster", "size", "share"]
+    rows: list[list[Any]] = [
+        [str(clusters.ids[k]), f"{clusters.sizes[k]:,.0f}", percent(clusters.weights[k])] for k in shown
+    ]
+    note = f"The {len(shown)} largest of {len(clusters):,} clusters. " if len(shown) < len(clusters) else ""
+    if not subject.has_coordinates:
+        return Table("Clusters", note, headings, rows)
+    columns, traits, steps = (
+        clusters.telling_columns(most_columns),
+        clusters.traits(names),
+        resolutions(subject),
+    )
+    for k, row in zip(shown, rows, strict=True):
+        row.append(traits[k] or "no single column")
+        row += [
+            (
+                number(clusters.centres[k, j], steps[j]),
+                f"± {number(clusters.variances[k, j] ** 0.5, steps[j])}",
+            )
+            for j in columns
+        ]
+    note += "Centre ± standard deviation, in the input's units."
+    if len(columns) < len(names):
+        note += f" The {len(columns)} of {len(names):,} columns that differ most between clusters."
+    if len(columns) > _COLUMNS_IN_VIEW:
+        note += f" Scroll sideways for all {len(columns)}."
+    return Table("Clusters", note, [*headings, "set apart by", *(names[j] for j in columns)], rows, prose=3)
+
+
+def sweep_table(subject: Subject) -> Table:
+    sweep = subject.table("sweep")
+    chosen = int(sweep["best"].to_numpy().argmax())
+    first = max(0, min(chosen - _MOST_ROWS // 2, len(sweep) - _MOST_ROWS))
+    shown = sweep.iloc[first : first + _MOST_ROWS].drop(columns="best")
+    criterion = in_words(subject.record.scores["criterion"])
+    note = f"The marked one was chosen by {criterion}." if len(sweep) > 1 else ""
+    if len(shown) < len(sweep):
+        note += f" The {len(shown)} around it are shown, of {len(sweep):,} in sweep.parquet."
+    return _plain_table("Candidates" if len(sweep) > 1 else "Scores", note, shown, chosen - first)
+
+
+def drift_table(subject: Subject) -> Table:
+    drift = subject.table("drift").drop(columns="centre_change")
+    shown = drift.iloc[np.sort(np.argsort(drift["status"].to_numpy() == "kept", kind="stable")[:_MOST_ROWS])]
+    shares = {name: shown[name].map(percent) for name in ("weight", "previous_weight")}
+    shares["weight_change"] = shown["weight_change"].map("{:+z.1%}".format)
+    note = "A shift is in the cluster's previous standard deviations."
+    if len(shown) < len(drift):
+        note += f" {len(shown)} of the {len(drift):,} clusters in drift.parquet, changed ones first."
+    return _plain_table("Drift since the previous model", note, shown.assign(**shares))
+
+
+def _plain_table(title: str, note: str, frame: pd.DataFrame, marked: int | None = None) -> Table:
+    rows = [list(map(_cell, row.values())) for row in frame.to_dict("records")]
+    return Table(title, note, list(map(in_words, frame.columns)), rows, marked)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return number(value) if isinstance(value, float) else str(value)
