@@ -63,6 +63,9 @@ class Partitioner(ClusterMixin, Clusterer):
         unit_free = getattr(self, "metric", None) in ("mahalanobis", "canberra", "precomputed")
         if self.standardize or unit_free or len(self._components) == 1:
             return []
+        # With few more rows than clusters, the spreads differ that much by chance.
+        if self._provenance["n_rows"] < len(self._components) + 10:
+            return []
         within = np.average(self._components["variance"].tolist(), 0, self._components["weight"])
         widest, others = within.argmax(), np.delete(within, within.argmax()).sum()
         if not 0 < 100 * others < within[widest]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
@@ -95,6 +96,9 @@ class Location:
                 # fsspec's move would take both names as patterns.
                 self.fs.cp_file(self.path, target.path)
                 self.fs.rm_file(self.path)
+            elif target._kind() == "directory":
+                # fsspec would move the file into it, and report no error.
+                raise IsADirectoryError(errno.EISDIR, "A folder is in the way; move it", target.path)
             else:
                 self.fs.mv(self.path, target.path)
 
