@@ -50,8 +50,7 @@ class ParquetReader:
         rows = segment.rows
         assert rows is not None
         names = list(dict.fromkeys((*numeric, *keep)))
-        # With no buffer size, Arrow loads each column of a row group whole, however large.
-        with _open(segment.file, max(_MIN_BUFFER_BYTES, BATCH_BYTES // max(1, len(names)))) as parquet:
+        with _open(segment.file, len(names)) as parquet:
             edges = [0, *accumulate(group.num_rows for group in _row_groups(parquet))]
             groups = [g for g in range(len(edges) - 1) if edges[g] < rows.stop and edges[g + 1] > rows.start]
             position = edges[groups[0]] if groups else 0
@@ -129,17 +128,24 @@ class _WatchedStream:
 
 
 @contextmanager
-def _open(file: File, buffer_bytes: int = 0) -> Iterator[pq.ParquetFile]:
+def _open(file: File, n_read: int = 0) -> Iterator[pq.ParquetFile]:
+    """`n_read` is the number of columns whose values will be read."""
     # Arrow jumps between columns and buffers each itself, so fsspec's read-ahead would be wasted.
     with file.filesystem.open(file.path, "rb", cache_type="none") as raw:
         stream = _WatchedStream(raw)
         try:
-            yield pq.ParquetFile(
-                pa.PythonFile(stream, mode="r"),
-                buffer_size=buffer_bytes,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
+            source = pa.PythonFile(stream, mode="r")
+            parquet = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
+            # With no buffer, Arrow loads each column of a row group whole, however large. One costs a copy.
+            if n_read and any(group.total_byte_size > 2 * BATCH_BYTES for group in _row_groups(parquet)):
+                parquet = pq.ParquetFile(
+                    source,
+                    metadata=parquet.metadata,
+                    buffer_size=max(_MIN_BUFFER_BYTES, BATCH_BYTES // n_read),
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                )
+            yield parquet
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if stream.failed or isinstance(error, MemoryError):
                 raise

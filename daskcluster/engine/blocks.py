@@ -75,9 +75,7 @@ class Block:
         survey, self._kept = Survey.empty(len(self._reading.columns)), []
         for piece in self._reading.screen(part):
             chunk = piece.chunk
-            survey = survey.merge(
-                Survey.of(chunk.values, chunk.weights, piece.n_input, piece.n_dropped, piece.gaps)
-            )
+            survey = survey.merge(piece.survey)
             if self._kept is not None and len(chunk.values):
                 kept = self._keep(chunk, part)
                 self._kept = None if kept is None else [*self._kept, kept]

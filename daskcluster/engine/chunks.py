@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
 
 from daskcluster.data.source import BATCH_BYTES, Batch, Part
 from daskcluster.engine.screening import check_weights, complete_rows
+from daskcluster.engine.survey import Survey
+from daskcluster.numerics.column_kernel import column_moments
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,10 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Screened:
-    """A chunk, numbered from its part's first row, and what was left out of it."""
+    """A chunk, numbered from its part's first row, and the survey of the input that it came from."""
 
     chunk: Chunk
-    n_input: int
-    n_dropped: int  #: for missing values
-    gaps: np.ndarray  #: (d,) missing values in each column
+    survey: Survey
 
 
 def screen_part(
@@ -57,7 +58,9 @@ def screen_part(
 
 def _screen(batch: Batch, start: int, columns: Sequence[str], missing: str) -> Screened:
     values, weights = batch.values, batch.weights
-    usable = complete = complete_rows(batch, columns, missing)
+    moments = column_moments(values, weights)
+    # Finite moments vouch for every value, which spares clean data a second scan.
+    usable = complete = None if np.isfinite(moments.scatter).all() else complete_rows(batch, columns, missing)
     gaps = np.zeros(len(columns), np.int64) if complete is None else np.isnan(values).sum(axis=0)
     if weights is not None and not (weights > 0).all():
         complete = ~np.isnan(weights) & (True if complete is None else complete)
@@ -68,9 +71,13 @@ def _screen(batch: Batch, start: int, columns: Sequence[str], missing: str) -> S
         skipped = left_out - np.arange(len(left_out))
         values = np.compress(usable, values.T, axis=1).T if values.flags.f_contiguous else values[usable]
         weights = None if weights is None else weights[usable]
+        moments = column_moments(values, weights)
     weights = None if weights is None else np.ascontiguousarray(weights)
     n_dropped = 0 if complete is None else int((~complete).sum())
-    return Screened(Chunk(values, weights, start, skipped), len(batch.values), n_dropped, gaps)
+    return Screened(
+        Chunk(values, weights, start, skipped),
+        Survey(len(batch.values), len(values), n_dropped, gaps, moments),
+    )
 
 
 def _join(pieces: list[Screened]) -> Screened:
@@ -88,5 +95,4 @@ def _join(pieces: list[Screened]) -> Screened:
         chunks[0].start,
         np.concatenate(skipped) if skipped else None,
     )
-    n_input, n_dropped = sum(p.n_input for p in pieces), sum(p.n_dropped for p in pieces)
-    return Screened(joined, n_input, n_dropped, np.sum([piece.gaps for piece in pieces], axis=0))
+    return Screened(joined, reduce(Survey.merge, (piece.survey for piece in pieces)))

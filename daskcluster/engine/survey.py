@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskcluster.numerics.centroids import Centroids
 from daskcluster.numerics.moments import Moments
 
 
@@ -23,20 +22,6 @@ class Survey:
         """The survey of no rows."""
         moments = Moments(np.zeros(1), np.zeros((1, n_columns)), np.zeros((1, n_columns)))
         return Survey(0, 0, 0, np.zeros(n_columns, np.int64), moments)
-
-    @staticmethod
-    def of(
-        values: np.ndarray, weights: np.ndarray | None, n_input: int, n_dropped: int, gaps: np.ndarray
-    ) -> "Survey":
-        """Survey the usable rows `values` that remain of `n_input`."""
-        moments = Survey.empty(values.shape[1]).moments
-        if len(values):
-            # A median of a few rows is a centre near enough to square about, and exact for a constant.
-            few = np.sort(values[:: max(1, len(values) // 15)], axis=0).astype(np.float64)
-            with np.errstate(over="ignore", invalid="ignore"):
-                centre = Centroids(few[len(few) // 2][None], np.ones(values.shape[1]))
-                moments = centre.summarize(values, weights).moments
-        return Survey(n_input, len(values), n_dropped, gaps, moments)
 
     def merge(self, other: "Survey") -> "Survey":
         """The survey of both sets of rows."""

@@ -136,7 +136,7 @@ class Clusterer(presentation.Presentable, ABC):
     def _labeller(self) -> RowFunction:
         return RowFunction(partial(_identified, self._positions(), self._label_ids), np.int64)
 
-    def _remarks(self) -> list[str]:
+    def _remarks(self, rows: Rows) -> list[str]:
         """What the user should know about the clusters, once they have their ids."""
         return []
 
@@ -212,7 +212,7 @@ class Clusterer(presentation.Presentable, ABC):
             refit = succeed(self, grid.previous) | compare(self, self._rival(grid), rows, candidates, best)
         self.n_passes_ = rows.n_passes
         self._provenance = provenance(rows, seed) | {"refit": refit}
-        self._notes += self._remarks()
+        self._notes += self._remarks(rows)
         if note := edge_note(grid.ks, best.scores["k"], grid.criterion):
             self._notes.append(note)
         self._warn(candidates)

@@ -248,7 +248,7 @@ class GaussianMixture(DensityMixin, Density):
         """This mixture, then its sweep's other candidates."""
         return {(self.covariance_type, len(self.weights_)): self._mixture()} | mixtures_in(self._others)
 
-    def _remarks(self) -> list[str]:
+    def _remarks(self, rows: Rows) -> list[str]:
         if not self.degenerate_.any():
             return []
         pairs = zip(self.cluster_ids_[self.degenerate_], self.weights_[self.degenerate_], strict=True)

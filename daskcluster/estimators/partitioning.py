@@ -58,13 +58,13 @@ class Partitioner(ClusterMixin, Clusterer):
                 "too few distinct rows, or the fit stopped early. Lower K."
             )
 
-    def _remarks(self) -> list[str]:
+    def _remarks(self, rows: Rows) -> list[str]:
         """A column that is wide only because its clusters lie apart swamps nothing."""
         unit_free = getattr(self, "metric", None) in ("mahalanobis", "canberra", "precomputed")
         if self.standardize or unit_free or len(self._components) == 1:
             return []
         # With few more rows than clusters, the spreads differ that much by chance.
-        if self._provenance["n_rows"] < len(self._components) + 10:
+        if rows.n_rows < len(self._components) + 10:
             return []
         within = np.average(self._components["variance"].tolist(), 0, self._components["weight"])
         widest, others = within.argmax(), np.delete(within, within.argmax()).sum()

@@ -28,5 +28,5 @@ def singular_note(rows: Rows, sample: Sample) -> str | None:
         return None
     return (
         f"The columns {abridge(rows.columns[j] for j in involved)} are collinear: one duplicates or follows "
-        "exactly from the others, which inflates the likelihood. Leave one out with `columns`."
+        "exactly from the others, which inflates the likelihood. Leave one out with `exclude`."
     )

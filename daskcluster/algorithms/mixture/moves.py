@@ -79,13 +79,15 @@ def _halve(problem: Problem, component: Mixture) -> tuple[float, Moments]:
     ]
     if white.shape[1] > 1:
         cuts.append(white @ np.linalg.eigh(_elongation(single.mixture, white, sample.weights))[1][:, -1] > 0)
+    # An axis has no sign, so the first row names the sides. Cuts that then agree are tried once.
+    distinct = {side.tobytes(): side for side in (cut ^ cut[0] for cut in cuts)}
     trials = [
         problem.improve(
             problem.evaluate(maximize(group_moments(sample, cut, 2, maximize.family.diagonal))), 3
         )
-        for cut in cuts
+        for cut in distinct.values()
     ]
-    best = problem.improve(max(trials, key=problem.merit), 9)
+    best = problem.improve(problem.best(trials, problem.merit), 9)
     return problem.merit(best) - problem.merit(single), best.statistics.moments
 
 

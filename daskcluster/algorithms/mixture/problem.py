@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,11 @@ class Problem:
         copies = max(1.0, self.sample.total_weight / len(self.sample))
         size = self.maximize.n_parameters(k)
         return 0.02 * max(math.sqrt(size), size / k) * math.sqrt(copies)
+
+    def best(self, estimates: Sequence[Estimate], merit: Callable[[Estimate], float]) -> Estimate:
+        """The first of the best. Rounding must not pick between one optimum's orders of components."""
+        merits = np.array([merit(estimate) for estimate in estimates])
+        return estimates[int((merits >= merits.max() - 1e-4 * self.tolerance(1)).argmax())]
 
     def merit(self, estimate: Estimate) -> float:
         """The log-likelihood, less what collapsed components add to it."""

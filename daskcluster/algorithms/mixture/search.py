@@ -36,6 +36,8 @@ Proposer = Callable[[Problem, np.random.Generator], list[Estimate]]
 _MAX_OFFERS = 12
 # Below this many rows × parameters, an EM step is mostly Python, which threads only slow down.
 _WORTH_A_TASK = 300_000
+# On few rows that holds for far larger mixtures, as the splits work on one component's rows at a time.
+_FEW_ROWS, _WORTH_A_TASK_ON_FEW = 4096, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,8 @@ class Search:
         self._slots = {(name, k + step) for name, k in self._wanted if k > 1 for step in (-1, 0, 1)}
         self._slots.update(self._wanted)
         size = len(self.sample) * max(maximizers[name].n_parameters(k) for name, k in self._wanted)
-        self._held = rows.share(samples) if size > _WORTH_A_TASK else None
+        worth = _WORTH_A_TASK if len(self.sample) > _FEW_ROWS else _WORTH_A_TASK_ON_FEW
+        self._held = rows.share(samples) if size > worth else None
         self._n_rounds = 0
 
     def start(self, kinds: Sequence[str], afresh: bool) -> None:
@@ -162,7 +165,7 @@ def _attempt(
         return None
     leader = runners[0]
     if len(runners) > 1:
-        leader = max((problem.improve(item, 6) for item in runners), key=judged)
+        leader = problem.best([problem.improve(item, 6) for item in runners], judged)
     if not leader.converged:
         leader = problem.improve(leader, rival=rival)
     return Contender(leader, judged(leader))
