@@ -12,6 +12,7 @@ import numpy as np
 
 from daskcluster.data.columns import (
     NUMERIC,
+    QUANTITIES,
     VECTORS,
     Field,
     Kind,
@@ -141,6 +142,13 @@ class _Offer:
                 "Left out the list columns of %s: %s. To cluster on their vectors, name them in `columns`.",
                 self.origin,
                 abridge(vectors),
+            )
+        if quantities := [field.name for field in free if field.type_name == QUANTITIES]:
+            logger.warning(
+                "Left out columns of %s whose numbers carry units: %s. Remove the units to cluster on them, "
+                "or `exclude` them.",
+                self.origin,
+                abridge(quantities),
             )
         return taken
 

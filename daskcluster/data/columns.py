@@ -42,6 +42,10 @@ NUMERIC = (Kind.FLOAT32, Kind.NUMBER)
 VECTORS = (Kind.VECTOR32, Kind.VECTOR)
 
 
+#: The type name of text such as "39.1 mm", which may be a measurement or a label.
+QUANTITIES = "numbers with units"
+
+
 @dataclass(frozen=True)
 class Field:
     """A column that an input offers."""

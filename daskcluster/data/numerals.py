@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskcluster.data.columns import Field, Kind
+from daskcluster.data.columns import QUANTITIES, Field, Kind
 from daskcluster.data.options import ReadOptions
 from daskcluster.errors import DaskclusterError
 
@@ -24,6 +24,7 @@ _NUMERAL = (
     rf"^[('’]?[-+−]?[$€£¥]? ?[-+−]?(?:{_DIGITS}(?:[eE][-+]?\d+)?|(?i:inf|infinity))"
     rf"[{_SPACES}]?[%$€£¥]?[-)']?$"
 )
+_QUANTITY = rf"^[-+−]?{_DIGITS}[{_SPACES}]?[\pL°][\pL/²³]{{0,5}}$"
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0"}
 
 
@@ -48,6 +49,8 @@ def describe(name: str, cells: pa.Array, n_numerals: int) -> Field:
         kind, type_name = Kind.NUMBER, "double"
     elif set(pc.utf8_lower(cells).drop_null().unique().to_pylist()) <= _TRUTHS.keys():
         kind, type_name = Kind.BOOLEAN, "bool"
+    elif pc.mean(pc.match_substring_regex(cells, _QUANTITY)).as_py() >= 0.5:
+        kind, type_name = Kind.OTHER, QUANTITIES
     else:
         kind, type_name = Kind.OTHER, "text"
     return Field(name, kind, type_name, kept_type=pa.string())

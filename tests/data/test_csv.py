@@ -259,3 +259,9 @@ def test_a_cut_within_a_huge_cell_is_never_misread(csv, load):
     with pytest.raises(DaskclusterError, match="not closed"):
         load(path, parallelism=4)
     assert len(load(csv(gzip.compress(path.read_bytes(), 1), "a.csv.gz")).values) == 30_001
+
+
+@pytest.mark.parametrize("cell", ["39.1 mm", "12kg", "-3 °C", "1,200 m²"])
+def test_numbers_with_units_are_not_left_out_quietly(csv, load, caplog, cell):
+    load(csv(f'a,size,name\n1,"{cell}",Ann\n2,"{cell}",Bo\n'))
+    assert "whose numbers carry units: size." in caplog.text

@@ -1,5 +1,7 @@
 """Where the tasks run does not change the model."""
 
+from dataclasses import replace
+
 import dask
 import dask.array as da
 import numpy as np
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
 from benchmarks.mixtures import generate
+from daskcluster.numerics.mixture import Mixture
 
 MATRIX = generate(2, 3, seed=3).rows(170_000, seed=0)
 
@@ -45,3 +48,23 @@ def test_worker_processes(reference, client):
 def test_bad_data_on_a_worker_raises_the_same_error(client):
     with pytest.raises(dc.DaskclusterError, match=r"'x1'.*infinite"):
         dc.fit(da.from_array(np.array([[0, 1], [2, np.inf], [3, 4]])), 1)
+
+
+@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
+@pytest.mark.parametrize("seed", range(5))
+def test_rounding_does_not_reorder_the_components(seed, monkeypatch):
+    """Sums differ in their last bits from one worker to another."""
+    rows, summarize, generator = (
+        generate(2, 3, seed).rows(400, 0),
+        Mixture.summarize,
+        np.random.default_rng(0),
+    )
+
+    def jittered(*arguments):
+        exact = summarize(*arguments)
+        return replace(exact, log_likelihood=exact.log_likelihood * (1 + generator.uniform(-1e-15, 1e-15)))
+
+    reference = dc.fit(rows, [2, 3, 4])
+    monkeypatch.setattr(Mixture, "summarize", jittered)
+    for _ in range(3):
+        assert_same(dc.fit(rows, [2, 3, 4]), reference)
