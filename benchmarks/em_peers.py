@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 
 import daskcluster as dc
-from benchmarks.harness import header, peer, per_iteration, row
+from benchmarks.harness import header, peer, per_iteration, row, timed
 from benchmarks.mixtures import generate
 
 CASES = ((400_000, 4, 8), (100_000, 16, 16), (20_000, 64, 16))
@@ -64,9 +64,11 @@ def _spark(spark, rows, k):
     vectors = vectors.repartition(os.cpu_count()).localCheckpoint()
 
     def fit(max_iter):
-        model = GaussianMixture(k=k, tol=0, maxIter=max_iter, seed=1).fit(vectors)
-        assert model.summary.numIter == max_iter
+        seconds, model = timed(GaussianMixture(k=k, tol=0, maxIter=max_iter, seed=1).fit, vectors)
+        return seconds, model.summary.numIter
 
     # The first fit warms up the JVM.
     fit(2)
-    return per_iteration(fit, 1, 5, repeats=1)
+    # Spark may stop early even with no tolerance, so its own count of iterations is used.
+    short, long = fit(1), fit(5)
+    return (long[0] - short[0]) / (long[1] - short[1])

@@ -45,8 +45,8 @@ class _Reading:
     ] = None
     encoding: Annotated[str | None, Parameter(help="Of text files. Default: UTF-8.")] = None
     separator: Annotated[str | None, Parameter(help="Between a CSV file's cells. Default: detected.")] = None
-    decimal: Annotated[str | None, Parameter(help="A CSV file's decimal mark. Default: a point.")] = None
-    thousands: Annotated[str | None, Parameter(help="A CSV file's thousands mark. Default: none.")] = None
+    decimal: Annotated[str | None, Parameter(help="A text file's decimal mark. Default: a point.")] = None
+    thousands: Annotated[str | None, Parameter(help="A text file's thousands mark. Default: none.")] = None
 
 
 @app.command(sort_key=1)

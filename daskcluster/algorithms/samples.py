@@ -7,7 +7,7 @@ import numpy as np
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 
-#: No more than this of the rows reaches the client, however many there are.
+#: The most that a sample holds, unless its rows are so wide that too few would fit.
 SAMPLE_BYTES = 64 * 2**20
 
 

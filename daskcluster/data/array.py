@@ -27,7 +27,7 @@ def read(
     missing: Literal["drop", "raise"] = "drop",
     **read_options: Any,
 ) -> da.Array:
-    """Open `data` as a lazy (rows, columns) Dask array of floats, reading only footers and headers.
+    """Open `data` as a lazy (rows, columns) Dask array of floats, reading only what shows its columns.
 
     Chunk sizes are known, and nothing is filtered, when Parquet's footers show no nulls in the chosen
     columns or in-memory data has no NaN. Footers do not count a NaN that is stored as a value, so such a
@@ -36,7 +36,7 @@ def read(
     Args:
         data: A path, glob or URL, or a list of them; a Dask or pandas DataFrame or Series; a Dask or
             NumPy array; or an Arrow table.
-        columns: Names, or positions when the input has no names. By default, the numeric columns.
+        columns: Names or patterns, or positions when the input has no names. By default, the numeric columns.
         missing: What computing the array does with a row that has a missing value: `"drop"` it with a
             warning, which makes chunk sizes unknown, or `"raise"` an error naming the file and column.
         **read_options: `exclude`, columns to leave out; `filters`, a list of (column, operator, value);

@@ -37,7 +37,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partitioner):
         metric_params: Minkowski's exponents {"a": 3, "b": 2}, or {"p": 3} for both; Mahalanobis's inverse
             covariance {"VI": matrix}, which is otherwise that of all rows.
         sample_size: The rows in each sample. Time and memory grow with its square. "auto" is 2,000, or
-            ten for each cluster if that is more. Data with no more rows is searched whole.
+            ten for each cluster if that is more and fits. Data with no more rows is searched whole.
         max_iter: The most rounds of refinement on all rows, each of which is a pass.
         random_state: The seed of samples and starts.
         standardize: Measure distances, and so `inertia_`, between standardised rows.

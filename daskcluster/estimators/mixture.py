@@ -58,7 +58,7 @@ class GaussianMixture(DensityMixin, Density):
         max_iter: The most iterations of any one run of EM.
         n_init: The number of starts from which the search sets out.
         init_params: How starts are made: "kmeans", "k-means++", "random" or "random_from_data".
-            "auto" alternates K-means on standardised and on whitened rows.
+            "auto" takes in turn K-means on standardised rows, K-means on whitened rows, and K-means++.
         weights_init, means_init, precisions_init: A start of your own, in the input's units. There is
             then no search, and the fit is plain EM.
         random_state: The seed of samples and starts.

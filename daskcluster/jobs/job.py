@@ -85,8 +85,8 @@ Filters = Annotated[
 ]
 Encoding = Annotated[str | None, Field(description="Text files: the encoding, if it is not UTF-8.")]
 Separator = Annotated[str | None, Field(description="CSV: what separates cells. By default it is detected.")]
-Decimal = Annotated[str | None, Field(description="CSV: the decimal mark, if it is not a point.")]
-Thousands = Annotated[str | None, Field(description="CSV: the mark between thousands, if there is one.")]
+Decimal = Annotated[str | None, Field(description="Text files: the decimal mark, if not a point.")]
+Thousands = Annotated[str | None, Field(description="Text files: the mark between thousands, if any.")]
 
 
 class Job(Section):

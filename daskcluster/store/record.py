@@ -22,5 +22,5 @@ class ModelRecord:
     scores: dict[str, Any]  #: the returned model's row of the sweep table, and the `criterion`
     provenance: dict[str, Any]  #: n_rows, n_dropped, total_weight, n_passes, files, versions, created
     warnings: list[str]
-    #: `components`, `sweep` and `history`; absent where a model.json stands alone
+    #: `components`, `sweep`, `history`, `drift` and `others`; absent where a model.json stands alone
     tables: dict[str, pd.DataFrame]

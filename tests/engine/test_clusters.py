@@ -155,7 +155,7 @@ def test_tls_admits_only_the_right_certificate(tmp_path):
             with open_cluster("scheduler", address=spelling, **ours):
                 assert Scheduler().map(abs, [(-1,)]) == [1]
         unknown_to_it = other | {"tls_ca_file": ours["tls_ca_file"]}
-        refusal(ConnectionError, "certificate", address=address, **other)
+        refusal(DaskclusterError, "certificate verify failed", address=address, **other)
         refusal(OSError, "certificate", address=address, timeout="1s", **unknown_to_it)
         refusal(DaskclusterError, "needs TLS", address=address)
         refusal(DaskclusterError, "not encrypted", address=address.replace("tls", "tcp"), **ours)

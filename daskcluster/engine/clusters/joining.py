@@ -1,6 +1,7 @@
 """Joining a scheduler that someone else runs."""
 
 import json
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -107,7 +108,9 @@ def _connect(address: str, security: Security | None) -> Client:
                 f"No Dask scheduler answered at {address}. Check the address and that the scheduler runs, "
                 "or set cluster.timeout to wait longer for it."
             ) from error
-        raise ConnectionError(
+        # Trying again cannot mend a certificate.
+        lasting = isinstance(error.__cause__, ssl.SSLCertVerificationError)
+        raise (DaskclusterError if lasting else ConnectionError)(
             f"The connection to {address} failed ({error.__cause__ or error}). Check that it is a Dask "
             "scheduler, that both sides use TLS or neither does, and that their certificates match."
         ) from error
