@@ -5,13 +5,13 @@ A fit is a generator. It yields frozen parameters, and is sent their statistics 
 """
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from daskcluster.engine.chunks import Chunk
-from daskcluster.engine.rows import Mergeable, Rows
+from daskcluster.engine.rows import Mergeable, Question, Rows
 from daskcluster.engine.sampling import Sample
 
 
@@ -30,6 +30,17 @@ class Summarize:
 
     def __call__(self, chunk: Chunk) -> Mergeable:
         return self.parameters.summarize(chunk.values, chunk.weights)
+
+
+@dataclass(frozen=True)
+class Reordered:
+    """A question about the same columns in another order."""
+
+    question: Question
+    order: np.ndarray
+
+    def __call__(self, chunk: Chunk) -> Mergeable:
+        return self.question(replace(chunk, values=chunk.values[:, self.order]))
 
 
 @dataclass(frozen=True)

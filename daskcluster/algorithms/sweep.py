@@ -21,7 +21,7 @@ class Candidate:
     history: list[dict[str, float]] = field(default_factory=list)
     #: log-likelihood that the criteria must not count, because the data's rounding gave it
     artefact: float = 0.0
-    #: the previous model's objective on all rows, where a refit's first pass gave it
+    #: in the refit of a mixture, the previous model's log-likelihood on all rows
     rival_score: float | None = None
 
 

@@ -11,6 +11,7 @@ from glob import has_magic
 import numpy as np
 
 from daskcluster.data.columns import (
+    NUMERALS,
     NUMERIC,
     QUANTITIES,
     VECTORS,
@@ -30,6 +31,10 @@ from daskcluster.errors import DaskclusterError, warn
 
 #: The length of the first vector in a column, or None if it holds none. It may read data.
 Measure = Callable[[str], int | None]
+_NEARLY_NUMERIC = {
+    QUANTITIES: "Left out columns of %s whose numbers carry units: %s. Remove the units",
+    NUMERALS: "Left out columns of %s that hold numbers, but as or among text: %s. Apply pandas.to_numeric",
+}
 
 
 def select(
@@ -143,13 +148,11 @@ class _Offer:
                 self.origin,
                 abridge(vectors),
             )
-        if quantities := [field.name for field in free if field.type_name == QUANTITIES]:
-            logger.warning(
-                "Left out columns of %s whose numbers carry units: %s. Remove the units to cluster on them, "
-                "or `exclude` them.",
-                self.origin,
-                abridge(quantities),
-            )
+        for type_name, message in _NEARLY_NUMERIC.items():
+            if names := [field.name for field in free if field.type_name == type_name]:
+                logger.warning(
+                    message + " to cluster on them, or `exclude` them.", self.origin, abridge(names)
+                )
         return taken
 
     def expand(self, names: Iterable[str]) -> list[str]:
@@ -227,6 +230,9 @@ class _Offer:
         return self._widths[name]
 
     def _name_at(self, position: int) -> str:
+        if self.named and str(position) in self.by_name:
+            # A frame's labels may be numbers, as after a pivot.
+            return str(position)
         if self.named:
             raise DaskclusterError(
                 f"Choose the columns of {self.origin} by name, not as {position!r}. "

@@ -44,6 +44,8 @@ VECTORS = (Kind.VECTOR32, Kind.VECTOR)
 
 #: The type name of text such as "39.1 mm", which may be a measurement or a label.
 QUANTITIES = "numbers with units"
+#: The type name of a frame's column that is mostly numbers, but holds text.
+NUMERALS = "numbers among text"
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,9 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     origin = redact(locations[0]) + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
     conditions = parse_filters(options.filters)
     listed = [file for place in locations for file in _list(place, options)]
+    if options.only is not None:
+        # If none of them is left, the caller finds them missing from the result.
+        listed = [file for file in listed if file.name in options.only] or listed
     refuse_tables(listed)
     reader, files = choose_reader(listed, origin)
     folder_types = _partition_key_types(files)
@@ -154,6 +157,7 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
         ).hexdigest(),
         kept=kept,
         verify=partial(_verify, files),
+        text=inspected[0][1].groups is None,
     )
 
 

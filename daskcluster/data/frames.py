@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any
@@ -13,10 +13,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import is_object_dtype, is_string_dtype
 
 from daskcluster.data.arrow import IN_MEMORY, empty_values, kind_of
 from daskcluster.data.choice import select
 from daskcluster.data.columns import (
+    NUMERALS,
     VECTORS,
     Field,
     Kind,
@@ -104,7 +106,7 @@ def open_dask_frame(data: dd.DataFrame | dd.Series, request: Request) -> Source:
     @cache
     def sample(position: int) -> pd.Series:
         label, column = meta.columns[position], meta.iloc[:, position]
-        if column.dtype == object and str(label) not in asked:
+        if is_string_dtype(column.dtype) and str(label) not in asked:
             return column
         firsts = (part.dropna().head(1, compute=False).compute() for part in frame[label].partitions)
         return next((first for first in firsts if len(first)), column)
@@ -129,15 +131,22 @@ def _select(
     """Resolve the request, and find where each needed column is. `sample` gives a column's values."""
     check_width(frame.shape[1], IN_MEMORY)
     # pandas numbers the columns of a frame that was given no names.
-    named = not all(isinstance(label, int | np.integer) for label in frame.columns)
+    named = list(frame.columns) != list(range(frame.shape[1]))
     names = tuple(map(str, frame.columns)) if named else default_names(frame.shape[1])
     describe = cache(lambda dtype: (_kind(dtype), str(dtype)))
     fields = [
         Field(name, _object_kind(sample(position)), "object")
-        if pd.api.types.is_object_dtype(dtype)
+        if is_object_dtype(dtype)
         else Field(name, *describe(dtype))
         for position, (name, dtype) in enumerate(zip(names, frame.dtypes, strict=True))
     ]
+    if request.columns is None:
+        fields = [
+            replace(field, type_name=NUMERALS)
+            if field.kind is Kind.OTHER and is_string_dtype(dtype) and _mostly_numbers(sample(position))
+            else field
+            for position, (field, dtype) in enumerate(zip(fields, frame.dtypes, strict=True))
+        ]
     selection = select(
         fields,
         request,
@@ -147,6 +156,12 @@ def _select(
     )
     needed = {*selection.numeric, *selection.keep}
     return selection, {name: position for position, name in enumerate(names) if name in needed}
+
+
+def _mostly_numbers(column: pd.Series) -> bool:
+    """One stray word makes pandas read a whole column as text."""
+    cells = column.iloc[:1000].dropna().astype(str).to_numpy(object)
+    return 2 * pd.notna(pd.to_numeric(cells, errors="coerce")).sum() > len(cells)
 
 
 def _numbers(column: pd.Series, dtype: np.dtype) -> np.ndarray:

@@ -68,8 +68,7 @@ def list_files(location: str, options: ReadOptions) -> list[File]:
     filesystem, path = open_store(location, options.storage_options)
     with store_errors(filesystem, path):
         found = dict(_find(filesystem, path))
-    files = [_file(filesystem, name, found[name]) for name in sorted(found, key=_natural_key)]
-    return [file for file in files if options.only is None or file.name in options.only]
+    return [_file(filesystem, name, found[name]) for name in sorted(found, key=_natural_key)]
 
 
 def _find(filesystem: fsspec.AbstractFileSystem, path: str) -> Iterator[tuple[str, dict[str, Any]]]:

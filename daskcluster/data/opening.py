@@ -54,7 +54,12 @@ def open_source(
     weights_column = weights if isinstance(weights, str) else None
     chosen = None if columns is None else _as_tuple(columns)
     request = Request(chosen, weights_column, _as_tuple(keep), if_named, _as_tuple(options.exclude))
-    source = replace(_open(data, request, options, parallelism), weights_column=weights_column)
+    source = replace(
+        _open(data, request, options, parallelism),
+        weights_column=weights_column,
+        picked=bool(chosen or request.exclude or weights_column),
+        options=options,
+    )
     return source if weights is None or weights_column is not None else attach_weights(source, weights)
 
 

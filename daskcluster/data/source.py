@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+
+from daskcluster.data.options import ReadOptions
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -67,6 +69,9 @@ class Source:
     identity: str | None = None
     #: raises an error if a file is no longer as it was listed
     verify: Callable[[], None] | None = None
+    text: bool = False  #: whether the numbers are read from text
+    picked: bool = False  #: whether the caller chose, excluded or weighted by any column
+    options: ReadOptions = field(default_factory=ReadOptions)
 
     @property
     def length(self) -> int | None:

@@ -26,7 +26,7 @@ def patience() -> float:
 
 def completions(client: Client, futures: Sequence[Future]) -> Iterator[Future]:
     """Yield the futures as they finish, and raise the first one's error."""
-    from distributed import as_completed
+    from distributed import KilledWorker, as_completed
 
     finished, last_seen = as_completed(futures).queue, time.monotonic()
     for _ in futures:
@@ -45,6 +45,12 @@ def completions(client: Client, futures: Sequence[Future]) -> Iterator[Future]:
                         f"queue, or raise cluster.timeout (Dask's {TIMEOUT_KEY})."
                     ) from None
         if future.status not in ("finished", "lost", "pending"):
-            future.result()
+            try:
+                future.result()
+            except KilledWorker as error:
+                raise ChildProcessError(
+                    "Every worker that ran one of the tasks died, most likely for lack "
+                    "of memory. Check their logs, and give each more memory or fewer threads."
+                ) from error
         last_seen = time.monotonic()
         yield future

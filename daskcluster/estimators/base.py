@@ -67,6 +67,7 @@ class Clusterer(presentation.Presentable, ABC):
     random_state: Any
     standardize: bool
     missing: str
+    _provenance: dict[str, Any]
     _label_ids: Any  #: (K,) the id of each label that `_positions` gives
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -100,7 +101,7 @@ class Clusterer(presentation.Presentable, ABC):
         self, path: str | os.PathLike[str], *, report: bool = True, storage_options: StorageOptions = None
     ) -> None:
         """Write the model to a folder that `daskcluster.load` opens, and by default its report.html."""
-        folder = write_model(self._record(), path, storage_options)
+        folder = write_model(self._record(), path, storage_options, report)
         if report:
             presentation.write_report(self, folder)
 
@@ -143,7 +144,16 @@ class Clusterer(presentation.Presentable, ABC):
     def _rival(self, grid: Grid) -> Any:
         """The previous model, if it can start this fit and be scored on its rows."""
         previous = grid.previous
-        return previous if isinstance(previous, type(self)) and previous._columns == self._columns else None
+        alike = isinstance(previous, type(self)) and set(previous._columns) == set(self._columns)
+        return previous if alike else None
+
+    def _places_in(self, other: Clusterer) -> np.ndarray:
+        """Where each of this model's columns stands among the other's."""
+        return pd.Index(other._columns).get_indexer(list(self._columns))
+
+    def _carry_over(self, centres: np.ndarray, rival: Clusterer, rows: Rows) -> np.ndarray:
+        """The rival's (K, d) centres in this fit's order, at the present value of each constant column."""
+        return np.where(rows.survey.deviation == 0, rows.survey.mean, centres[:, self._places_in(rival)])
 
     def _check_parameters(self) -> None:
         parameters.check(self.get_params(), {**parameters.SHARED_RULES, **self._rules})
@@ -207,11 +217,11 @@ class Clusterer(presentation.Presentable, ABC):
         sizes = {"cluster": self.cluster_ids_, "weight": best.sizes / best.sizes.sum(), "size": best.sizes}
         self._components = pd.DataFrame(sizes | self._describe_clusters(best))
         self._scores = best.scores | {"criterion": grid.criterion}
-        refit = None
+        self._provenance = provenance(rows, seed) | {"refit": None}
         if grid.previous is not None:
             refit = succeed(self, grid.previous) | compare(self, self._rival(grid), rows, candidates, best)
-        self.n_passes_ = rows.n_passes
-        self._provenance = provenance(rows, seed) | {"refit": refit}
+            self._provenance["refit"] = refit
+        self.n_passes_ = self._provenance["n_passes"] = rows.n_passes
         self._notes += self._remarks(rows)
         if note := edge_note(grid.ks, best.scores["k"], grid.criterion):
             self._notes.append(note)
@@ -247,8 +257,15 @@ class Clusterer(presentation.Presentable, ABC):
             arguments | {"parallelism": scheduler.parallelism},
         )
         source = open_source(data, columns=self._columns if named else None, if_named=True, **arguments)
-        picked = not named and not source.named and self._columns != default_names(self.n_features_in_)
-        if picked and set(self._columns) <= set(source.columns):
+        reading = self._provenance.get("reading", {})
+        marks = source.options.decimal or source.options.thousands
+        if reading.get("thousands") == "." and source.text and not marks:
+            warn(
+                'The model was fitted with thousands=".", but here 1.234 is read as a number near one. '
+                'Give thousands="." again, or decimal="." if that is right.'
+            )
+        picked = reading.get("picked") or self._columns != default_names(self.n_features_in_)
+        if picked and not named and not source.named and set(self._columns) <= set(source.columns):
             return open_source(data, columns=self._columns, **arguments)
         if len(source.columns) != self.n_features_in_:
             raise DaskclusterError(

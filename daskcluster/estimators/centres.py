@@ -82,11 +82,12 @@ class CentreEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partiti
         return partial(_labels, self._centroids())
 
     def _score_rival(self, rival: Any, rows: Rows, best: Candidate) -> float:
-        return rows.ask([Summarize(self._centroids().at(rival.cluster_centers_))])[0].inertia
+        centres = self._carry_over(rival.cluster_centers_, rival, rows)
+        return rows.ask([Summarize(self._centroids().at(centres))])[0].inertia
 
-    def _previous_centres(self, grid: Grid) -> np.ndarray | None:
+    def _previous_centres(self, rows: Rows, grid: Grid) -> np.ndarray | None:
         rival = self._rival(grid)
-        return None if rival is None else rival.cluster_centers_.astype(np.float64)
+        return None if rival is None else self._carry_over(rival.cluster_centers_, rival, rows)
 
     def _centroids(self) -> Centroids:
         check_is_fitted(self)

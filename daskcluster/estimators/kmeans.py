@@ -84,7 +84,7 @@ class KMeans(CentreEstimator):
             tol=None if isinstance(self.tol, str) else float(self.tol),
             max_iter=self.max_iter,
             seed=seed,
-            previous=self._previous_centres(grid),
+            previous=self._previous_centres(rows, grid),
         )
         clusterings = fit_kmeans(rows, grid.ks, settings)
         histories: list[list[dict[str, float]]] = [

@@ -146,7 +146,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partitioner):
 
     def _score_rival(self, rival: Any, rows: Rows, best: Candidate) -> float:
         assert self._metric is not None
-        return rows.ask([Summarize(Medoids(rival.cluster_centers_, restore_metric(self._metric)))])[0].inertia
+        medoids = Medoids(self._carry_over(rival.cluster_centers_, rival, rows), restore_metric(self._metric))
+        return rows.ask([Summarize(medoids)])[0].inertia
 
     def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
         described = super()._describe_clusters(best) | {"medoid_index": self.medoid_indices_}

@@ -12,6 +12,7 @@ from daskcluster.algorithms.linkage.assignment import Assignment
 from daskcluster.algorithms.linkage.fitting import MeasureCuts, Settings, fit_linkage, within_squares
 from daskcluster.algorithms.linkage.memory import check_sample_fits
 from daskcluster.algorithms.linkage.tree import LINKAGES
+from daskcluster.algorithms.loop import Reordered
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.data.source import Source
 from daskcluster.engine.rows import Rows
@@ -157,8 +158,9 @@ class AgglomerativeClustering(Partitioner):
         self.cluster_centers_ = self.cluster_centers_[order]
 
     def _score_rival(self, rival: Any, rows: Rows, best: Candidate) -> float:
-        [measured] = rows.ask([MeasureCuts(rival._assignment(), (rival.n_clusters_,))])
-        return within_squares(measured.cuts[0], self._scale(len(rows.columns)))
+        order = rival._places_in(self)
+        [measured] = rows.ask([Reordered(MeasureCuts(rival._assignment(), (rival.n_clusters_,)), order)])
+        return within_squares(measured.cuts[0], self._scale(len(rows.columns))[order])
 
     def _record(self) -> ModelRecord:
         record = super()._record()

@@ -162,7 +162,7 @@ class MiniBatchKMeans(CentreEstimator):
             None,
             100,
             seed,
-            self._previous_centres(grid),
+            self._previous_centres(rows, grid),
         )
         per_weight = len(samples.large) / samples.large.total_weight
         return [

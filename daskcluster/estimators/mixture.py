@@ -37,7 +37,7 @@ from daskcluster.estimators.parameters import (
 from daskcluster.numerics.criteria import information_criteria
 from daskcluster.numerics.families import FAMILIES
 from daskcluster.numerics.mixture import Mixture, precision_factors
-from daskcluster.numerics.moments import diagonals, outer
+from daskcluster.numerics.moments import Moments, diagonals, outer, per_group
 
 _INIT_PARAMS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 _AUTO_STARTS = ("kmeans", "whitened", "k-means++")
@@ -187,7 +187,7 @@ class GaussianMixture(DensityMixin, Density):
             tol=None if isinstance(self.tol, str) else float(self.tol),
             max_iter=self.max_iter,
             seed=seed,
-            previous={} if rival is None else rival._fits(),
+            previous={} if rival is None else self._inheritance(rival, rows),
         )
         try:
             return fit_mixtures(rows, grid.variants, grid.ks, settings, self._notes)
@@ -248,6 +248,26 @@ class GaussianMixture(DensityMixin, Density):
         """This mixture, then its sweep's other candidates."""
         return {(self.covariance_type, len(self.weights_)): self._mixture()} | mixtures_in(self._others)
 
+    def _inheritance(self, rival: GaussianMixture, rows: Rows) -> dict[tuple[str, int], Moments]:
+        """The moments behind each of the rival's fits, in this fit's columns."""
+        places, varies = self._places_in(rival), rows.survey.deviation > 0
+        ridge = (0.0 if isinstance(rival.reg_covar, str) else rival.reg_covar) * rival._scale(
+            len(places)
+        ) ** 2
+        inherited = {}
+        for (name, k), mixture in rival._fits().items():
+            if FAMILIES[name].diagonal:
+                # A spherical variance is the mean over all columns, the constant ones included.
+                spreads = (mixture.covariances - ridge)[:, places] * (varies | (name == "spherical"))
+            else:
+                spreads = (mixture.covariances - np.diag(ridge))[:, places[:, None], places]
+                spreads = spreads * np.outer(varies, varies)
+            means = self._carry_over(mixture.means, rival, rows)
+            inherited[name, k] = Moments(
+                mixture.weights, means, per_group(mixture.weights, spreads) * spreads
+            )
+        return inherited
+
     def _remarks(self, rows: Rows) -> list[str]:
         if not self.degenerate_.any():
             return []
@@ -265,9 +285,8 @@ class GaussianMixture(DensityMixin, Density):
             setattr(self, name, getattr(self, name)[order])
 
     def _score_rival(self, rival: Any, rows: Rows, best: Candidate) -> float:
-        if best.rival_score is not None:
-            return best.rival_score
-        return rows.ask([Summarize(rival._mixture())])[0].log_likelihood
+        assert best.rival_score is not None
+        return best.rival_score
 
     def _positions(self) -> Callable[[np.ndarray], np.ndarray]:
         return partial(_classified, self._mixture(), 0)

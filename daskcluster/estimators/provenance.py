@@ -10,6 +10,7 @@ import numpy as np
 
 from daskcluster._version import __version__
 from daskcluster.data.columns import abridge
+from daskcluster.data.source import Source
 from daskcluster.engine.rows import Rows
 
 
@@ -59,6 +60,20 @@ def provenance(rows: Rows, seed: int) -> dict[str, Any]:
         "n_passes": rows.n_passes,
         "seed": seed,
         "files": [asdict(stamp) for stamp in rows.source.files],
+        "reading": _reading(rows.source),
         "versions": {"daskcluster": __version__, "dask": dask.__version__, "numpy": np.__version__},
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }
+
+
+def _reading(source: Source) -> dict[str, Any]:
+    """The choices that decided which numbers were fitted, where any was made."""
+    options = source.options
+    choices = {
+        "picked": source.picked,
+        "weights": source.weights_column,
+        "filters": [f"{column} {operator} {value}" for column, operator, value in options.filters],
+        "decimal": options.decimal,
+        "thousands": options.thousands,
+    }
+    return {name: choice for name, choice in choices.items() if choice}

@@ -27,6 +27,12 @@ class _Lineage:
     components: pd.DataFrame
     columns: Sequence[str]
     next_id: int  #: the lowest id that no cluster of this model or of its ancestors has had
+    constant: Sequence[str]  #: columns that tell no clusters apart
+
+    @staticmethod
+    def of(model: Clusterer) -> _Lineage:
+        constant = model._provenance.get("constant_columns", ())
+        return _Lineage(model._components, model._columns, model._next_id, constant)
 
     def profiles(self, columns: Sequence[str]) -> Profiles:
         """Of the clusters, in some of the columns."""
@@ -39,8 +45,7 @@ class _Lineage:
 
 def succeed(model: Clusterer, previous: Clusterer) -> dict[str, Any]:
     """Take over the previous model's ids, and put the clusters in their order."""
-    earlier, later = (_Lineage(item._components, item._columns, item._next_id) for item in (previous, model))
-    model._label_ids, model.drift_ = _inherit(earlier, later)
+    model._label_ids, model.drift_ = _inherit(_Lineage.of(previous), _Lineage.of(model))
     model._next_id = max(previous._next_id, int(model._label_ids.max()) + 1)
     order = np.argsort(model._label_ids)
     model._components = model._components.assign(cluster=model._label_ids).take(order).reset_index(drop=True)
@@ -75,7 +80,8 @@ def compare(
 def _inherit(earlier: _Lineage, later: _Lineage) -> tuple[np.ndarray, pd.DataFrame]:
     """An id for each of the later clusters, and the drift table. Only common columns count."""
     common = [name for name in later.columns if name in earlier.columns]
-    before, after = earlier.profiles(common), later.profiles(common)
+    telling = [name for name in common if name not in (*earlier.constant, *later.constant)] or common
+    before, after = earlier.profiles(telling), later.profiles(telling)
     matched = match(before, after)
     new = np.flatnonzero(matched >= 0)
     old, old_ids = matched[new], earlier.components["cluster"].to_numpy()
@@ -87,7 +93,9 @@ def _inherit(earlier: _Lineage, later: _Lineage) -> tuple[np.ndarray, pd.DataFra
 
     lengths, moved = shifts(before, after, old, new)
     changes = np.full((len(new), len(later.columns)), np.nan)
-    changes[:, [later.columns.index(name) for name in common]] = after.centres[new] - before.centres[old]
+    changes[:, [later.columns.index(name) for name in common]] = (
+        later.profiles(common).centres[new] - earlier.profiles(common).centres[old]
+    )
     weights = {
         "weight": pd.Series(later.components["weight"].to_numpy(), ids),
         "previous_weight": pd.Series(earlier.components["weight"].to_numpy(), old_ids),

@@ -12,7 +12,7 @@ from daskcluster.jobs.job import Job
 
 JobT = TypeVar("JobT", bound=Job)
 
-_PATH_KEYS = ("data", "output", "model", "previous", "checkpoint")
+_DATED_KEYS = ("data", "output", "model", "previous", "checkpoint", "filters")
 # Not str.format, for which a path's other braces would be fields too.
 _PLACEHOLDER = re.compile(r"\{date(?P<days>[+-]\d+)?(?::(?P<format>[^{}]*%[^{}]*))?\}")
 
@@ -30,13 +30,13 @@ def day_at(moment: datetime.datetime, timezone: str) -> datetime.date:
 
 
 def with_date(config: JobT, day: datetime.date) -> JobT:
-    """The config with `day` in place of {date}, {date-1} or {date:%Y/%m/%d} in its paths."""
-    return config.model_copy(update={key: _filled(value, day) for key, value in config if key in _PATH_KEYS})
+    """The config with `day` in place of {date}, {date-1} or {date:%Y/%m/%d} in its paths and filters."""
+    return config.model_copy(update={key: _filled(value, day) for key, value in config if key in _DATED_KEYS})
 
 
 def _filled(value: Any, day: datetime.date) -> Any:
-    if isinstance(value, list):
-        return [_filled(item, day) for item in value]
+    if isinstance(value, list | tuple):
+        return type(value)(_filled(item, day) for item in value)
     return _PLACEHOLDER.sub(lambda found: _spelt(found, day), value) if isinstance(value, str) else value
 
 

@@ -30,7 +30,9 @@ def storage_options(assignments: Sequence[str] | None) -> dict[str, Any] | None:
         if not (name and equals):
             raise DaskclusterError("--storage-option takes NAME=VALUE, such as anon=true.")
         try:
-            parsed[name] = json.loads(value) if re.fullmatch(r'true|false|0|[1-9]\d*|[{"].*', value) else value
+            parsed[name] = (
+                json.loads(value) if re.fullmatch(r'true|false|0|[1-9]\d*|[{"].*', value) else value
+            )
         except ValueError:
             raise DaskclusterError(
                 f"--storage-option {name} starts as JSON but is not valid JSON. Check its quotes."

@@ -17,6 +17,9 @@ from daskcluster.jobs.validation import Section, explain
 
 # A flag changes only the names that it gives in these.
 _MERGED = ("parameters", "storage_options", "labels")
+# What YAML leaves of these when their entries are commented out or deleted.
+_EMPTIED = ("parameters", "storage_options", "cluster", "exclude", "keep")
+_QUOTED = "'[^']*'|\"[^\"]*\""
 
 
 def _path_text(given: Any) -> Any:
@@ -70,8 +73,14 @@ def _condition(given: Any) -> Any:
     if not parts:
         raise ValueError(f"{given!r} is not a condition such as `year >= 2020` or `island in Dream,Biscoe`")
     column, sign, word, value = parts.groups()
+    if re.search(r"[<>=]|&&|\|\||\s(and|or)\s", re.sub(_QUOTED, "q", value), re.IGNORECASE):
+        raise ValueError(
+            f"{given!r} seems to hold several conditions; give each as a filter of its own, list "
+            "alternatives as in `island in Dream,Biscoe`, or put the value in quotes"
+        )
     if word:
-        return column, word, [item.strip(" '\"") for item in value.strip("[]()").split(",")]
+        items = re.findall(rf"\s*({_QUOTED}|[^,]+)\s*(?:,|$)", value.strip("[]()"))
+        return column, word, [item.strip().strip("'\"") for item in items]
     return column, "==" if sign == "=" else sign, value.strip("'\"")
 
 
@@ -101,6 +110,9 @@ class Job(Section):
     def _from_flags(cls, path: str | None, flags: dict[str, Any]) -> Self:
         """Lay the flags that were given over the file, if there is one."""
         settings = {} if path is None else read_settings(path)
+        settings = {
+            key: value for key, value in settings.items() if key not in _EMPTIED or value not in (None, [])
+        }
         given = {key: value for key, value in flags.items() if value is not None}
         for key in _MERGED:
             if isinstance(given.get(key), dict) and isinstance(settings.get(key), dict):

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import os
+import logging
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from daskcluster.data.listing import is_visible
-from daskcluster.data.source import Source
 from daskcluster.engine.scheduling import Scheduler
-from daskcluster.errors import DaskclusterError
+from daskcluster.errors import DaskclusterWarning
 from daskcluster.estimators.base import Clusterer
 from daskcluster.estimators.methods import restore
 from daskcluster.jobs.job import from_environment
 from daskcluster.jobs.labelling import check_options, write_labels
+from daskcluster.jobs.overlap import refuse_input_in_output, refuse_output_in_input
 from daskcluster.store.labels import check_folder
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import open_model
@@ -21,6 +21,8 @@ from daskcluster.store.model_files import open_model
 if TYPE_CHECKING:
     from daskcluster.engine.progress import Listener
     from daskcluster.jobs.predict_config import PredictConfig
+
+logger = logging.getLogger("daskcluster")
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,14 @@ class Prediction:
         """Label the rows on the current Dask cluster, and return what was written."""
         config, options = self.config, from_environment(self.config.storage_options)
         folder = Location.of(config.output, options)
-        source = self.model._open(
-            config.data, Scheduler(), keep=config.keep or (), options=config._read_options()
-        )
-        _refuse_input_files(source, folder)
+        # A fit's warnings are kept in its model. A prediction has only its log.
+        with warnings.catch_warnings(record=True, action="always", category=DaskclusterWarning) as caught:
+            source = self.model._open(
+                config.data, Scheduler(), keep=config.keep or (), options=config._read_options()
+            )
+        for warning in caught:
+            logger.warning("%s", warning.message)
+        refuse_input_in_output(source, folder)
         return write_labels(self.model, self.origin, source, config, folder, listener)
 
 
@@ -49,13 +55,7 @@ def prepare(config: PredictConfig) -> Prediction:
     model = restore(record)
     check_options(config, model, model.cluster_ids_)
     folder = Location.of(config.output, options)
-    for place in config.data:
-        inner, outer = (_resolved(str(location)) for location in (folder, Location.of(place, options)))
-        if inner.startswith(outer) and is_visible(inner.removeprefix(outer).split("/")):
-            raise DaskclusterError(
-                f"The output {folder} is the input or lies inside it, so the labels would be read as data. "
-                "Choose a folder outside the input."
-            )
+    refuse_output_in_input(folder, config.data, options)
     check_folder(folder)
     return Prediction(config, model, origin)
 
@@ -65,18 +65,3 @@ def run_prediction(config: PredictConfig, listener: Listener | None = None) -> d
     prediction = prepare(config)
     with config.cluster.open():
         return prediction.write(listener)
-
-
-def _refuse_input_files(source: Source, folder: Location) -> None:
-    """Earlier labels with kept columns are valid input, and a glob or a link may lead to them."""
-    inside = _resolved(str(folder))
-    for stamp in source.files:
-        if _resolved(stamp.path).startswith(inside):
-            raise DaskclusterError(
-                f"The output {folder} holds the input {stamp.path}, which the labels would replace. "
-                "Choose another output."
-            )
-
-
-def _resolved(name: str) -> str:
-    return (name if "://" in name else os.path.realpath(name)).rstrip("/") + "/"

@@ -30,6 +30,15 @@ def previous_model(config: JobConfig) -> Clusterer | None:
     return None if run is None else restore(open_model(run)[0])
 
 
+def follows(latest: Clusterer, config: JobConfig) -> bool:
+    """Whether the output's latest model has the ids of the previous one: it is that, or a refit of it."""
+    previous = previous_model(config) if config.previous not in (None, "latest") else None
+    if previous is None or previous._provenance == latest._provenance:
+        return True
+    refit = latest._provenance["refit"]
+    return bool(refit) and refit["previous_created"] == previous._provenance["created"]
+
+
 def apply_gate(model: Any, has_latest: bool) -> None:
     """Record on the model why it must not become the latest, if it must not."""
     refit, reason = model._provenance["refit"], None

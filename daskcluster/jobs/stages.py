@@ -15,6 +15,7 @@ from daskcluster.estimators import methods, presentation
 from daskcluster.jobs import refits
 from daskcluster.jobs.job import from_environment
 from daskcluster.jobs.labelling import check_options, write_labels
+from daskcluster.jobs.overlap import refuse_output_in_input
 from daskcluster.store import runs
 from daskcluster.store.checkpoints import Checkpoint
 from daskcluster.store.location import Location
@@ -52,7 +53,9 @@ def plan(config: JobConfig) -> methods.Plan:
 def prepare(config: JobConfig) -> methods.Plan:
     """Find the faults in the settings and the output before a cluster starts or a row is read."""
     checked = _refit_plan(config)
-    runs.check_output(config.output, from_environment(config.storage_options))
+    options = from_environment(config.storage_options)
+    refuse_output_in_input(Location.of(config.output, options), config.data, options)
+    runs.check_output(config.output, options)
     return checked
 
 
@@ -63,6 +66,8 @@ def unchanged_run(config: JobConfig) -> str | None:
     if not (config.previous or config.gate) or (run := latest_run(out)) is None:
         return None
     latest = methods.restore(open_model(out / RUNS / run)[0])
+    if not refits.follows(latest, config):
+        return None
     source = open_source(
         config.data, columns=config.columns, weights=config.weights, options=config._read_options()
     )

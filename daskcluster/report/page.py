@@ -95,12 +95,14 @@ def _pictures(subject: Subject) -> list[dict[str, str]]:
 
 
 def _provenance(record: ModelRecord) -> dict[str, str]:
-    origin = record.provenance
+    origin, reading = record.provenance, record.provenance.get("reading", {})
     facts = {
         "Fitted": origin["created"],
         "Rows": f"{origin['n_rows']:,} used, {origin['n_dropped']:,} dropped for missing values",
         "Total weight": tables.number(origin["total_weight"]) * (origin["total_weight"] != origin["n_rows"]),
         "Columns": abridge(record.columns),
+        "Filters": "; ".join(reading.get("filters", ())),
+        "Weights": reading.get("weights", ""),
         "Passes over all rows": str(origin["n_passes"]),
         "Seed": str(origin["seed"]),
         "Parameters": ", ".join(f"{name}={_setting(value)}" for name, value in record.parameters.items()),

@@ -31,12 +31,28 @@ RUNS = "runs"
 REPORT = "report.html"
 
 
-def write_model(record: ModelRecord, folder: PathLike, storage_options: StorageOptions = None) -> Location:
-    """Save `record` in `folder`, replacing any model that is there and removing that model's report."""
+def write_model(
+    record: ModelRecord, folder: PathLike, storage_options: StorageOptions = None, report: bool = False
+) -> Location:
+    """Save `record` in `folder`, replacing any model that is there and removing that model's report.
+
+    `report` says that the caller will add one.
+    """
     location = Location.of(folder, storage_options)
     if (location / LATEST).is_file():
         raise DaskclusterError(
             f"{location} holds a job's runs, and a model saved there would hide them. Choose another folder."
+        )
+    names = [MODEL, *(f"{name}.parquet" for name in record.tables), *[REPORT] * report]
+    taken = [name for name in names if (location / name).is_file()]
+    # A damaged model is still known by its table.
+    ours = MODEL in taken and (
+        "components.parquet" in taken or b'"format_version"' in ((location / MODEL).read() or b"")
+    )
+    if taken and not ours:
+        raise DaskclusterError(
+            f"{location / taken[0]} is not part of a daskcluster model, and saving would replace it. "
+            "Move it, or choose another folder."
         )
     write_folder(record, location)
     return location

@@ -160,3 +160,11 @@ def test_an_error_names_the_cause(method, frame, arguments, cause, tmp_path):
     frame.to_parquet(tmp_path / "bad.parquet")
     with pytest.raises(dc.DaskclusterError, match=cause):
         dc.fit(tmp_path, 3, method=method, **arguments)
+
+
+@pytest.mark.parametrize("choice", [{"columns": [0, 1]}, {"exclude": [2]}, {"weights": "x2"}])
+def test_a_model_of_an_arrays_first_columns_predicts_that_array(method, choice, tmp_path):
+    wider = np.column_stack([ROWS, np.ones(len(ROWS))])
+    dc.fit(wider, 3, method=method, **choice).save(tmp_path)
+    model = dc.load(tmp_path)
+    assert_array_equal(model.predict(wider), model.predict(ROWS))

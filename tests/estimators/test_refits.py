@@ -118,3 +118,56 @@ def test_a_sweep_starts_from_all_saved_candidates_and_still_finds_a_new_cluster(
         warm, cold = dc.fit(rows, previous=tmp_path, **settings), dc.fit(rows, **settings)
         assert warm.n_components == len(places)
         assert_allclose(warm.sweep_["bic"], cold.sweep_["bic"], rtol=1e-3)
+
+
+def lopsided(seed, share, rise=0.0, n=4000):
+    generator = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {"x": generator.normal(20.0 * (generator.random(n) > share)), "y": generator.normal(rise, 1, n)}
+    )
+
+
+@pytest.mark.filterwarnings("ignore:A constant column")
+@pytest.mark.parametrize("family", ["full", "tied", "diag", "spherical"])
+@pytest.mark.parametrize(
+    ("extra", "before", "after"),
+    [
+        ({"year": 2026}, {}, {}),
+        ({}, {"reg_covar": 1e-6}, {"reg_covar": 0.5}),
+        ({}, {"reg_covar": 0.5}, {"reg_covar": 0.5}),
+        ({}, {"standardize": True}, {"standardize": True}),
+    ],
+)
+def test_a_refit_leaves_a_previous_mixture_that_todays_floor_or_units_rule_out(family, extra, before, after):
+    previous = dc.fit(lopsided(0, 0.8).assign(**extra), 2, covariance_type=family, **before)
+    rows = lopsided(1, 0.7, 0.2).assign(**extra)
+    warm, cold = (dc.fit(rows, 2, covariance_type=family, previous=p, **after) for p in (previous, None))
+    assert_allclose(np.sort(warm.weights_), np.sort(cold.weights_), atol=2e-3)
+    assert warm.score(rows) == pytest.approx(cold.score(rows), abs=1e-3)
+    assert not warm._provenance["refit"]["worse"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_refit_follows_columns_to_their_new_places(method):
+    previous = dc.fit(night([A, B, E], 0) * [1, 3], 3, method=method, standardize=True)
+    rows = night([A, B, E], 1) * [1, 3]
+    straight, swapped = (
+        dc.fit(data, 1, method=method, standardize=True, previous=previous)._provenance["refit"]
+        for data in (rows, rows[["y", "x"]])
+    )
+    assert swapped["previous_score"] == pytest.approx(straight["previous_score"])
+    assert swapped["worse"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.filterwarnings("ignore:A constant column")
+def test_a_constant_column_may_change_from_night_to_night(method):
+    previous = dc.fit(night([A, B, C], 0).assign(day=20260131), 3, method=method)
+    rows = night([A, B, C], 1)
+    same_day, next_day = (
+        dc.fit(rows.assign(day=day), 3, method=method, previous=previous) for day in (20260131, 20260201)
+    )
+    assert named(next_day, "kept") == [0, 1, 2]
+    assert next_day.drift_["centre_change"][0][2] == pytest.approx(70)
+    scores = [model._provenance["refit"]["previous_score"] for model in (same_day, next_day)]
+    assert scores[0] == pytest.approx(scores[1])

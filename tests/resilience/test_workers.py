@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 
 import daskcluster as dc
 from daskcluster.engine.rows import load
+from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimators.methods import build
 
 GENERATOR = np.random.default_rng(0)
@@ -80,3 +81,14 @@ def test_a_cluster_with_no_workers_is_not_waited_for_without_end():
         pytest.raises(TimeoutError, match="no workers for 1 seconds"),
     ):
         dc.fit(ROWS, 2)
+
+
+def test_a_task_that_kills_every_worker_is_an_error_with_a_remedy():
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(n_workers=1, **settings) as started,
+        Client(started),
+        pytest.raises(ChildProcessError, match="more memory"),
+    ):
+        Scheduler().map(os._exit, [(1,)])

@@ -114,10 +114,19 @@ def test_no_model(tmp_path, name, message):
 @given(st.floats(0, 1), st.integers(0, 10**6), st.binary(max_size=3))
 def test_a_cut_or_edited_model_file_loads_unchanged_or_is_refused(make_record, place, length, patch):
     record = make_record(tables={})
-    write_model(record, "memory://edited")
     file = Location.of("memory://edited/model.json")
+    file.remove()
+    write_model(record, "memory://edited")
     content = file.read()
     start = int(place * len(content))
     file.write(content[:start] + patch + content[start + length :])
     with contextlib.suppress(DaskclusterError):
         assert read_model("memory://edited") == record
+
+
+@pytest.mark.parametrize("name", ["model.json", "sweep.parquet", "report.html"])
+def test_a_file_that_is_no_models_is_not_replaced(name, make_record, tmp_path):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(DaskclusterError, match=f"{name} is not part of a daskcluster model"):
+        write_model(make_record(), tmp_path, report=True)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "{}")]

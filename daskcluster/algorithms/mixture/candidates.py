@@ -10,7 +10,7 @@ from daskcluster.algorithms.sweep import Candidate
 from daskcluster.numerics.criteria import information_criteria
 from daskcluster.numerics.maximizer import Maximizer
 from daskcluster.numerics.mixture import Mixture, Statistics
-from daskcluster.numerics.moments import Moments
+from daskcluster.numerics.moments import Moments, diagonals
 
 # A component is at the floor when its width is one, give or take the eigenvalue's rounding.
 _AT_FLOOR = 1.01
@@ -19,8 +19,10 @@ _AT_FLOOR = 1.01
 def flat_axes(estimate: Estimate, maximize: Maximizer) -> int:
     """The number of directions in which the data as a whole has no spread."""
     floored = Maximizer(maximize.family, maximize.unit, maximize.steps, None)
-    whole = floored(estimate.statistics.moments.pooled())
-    return int((maximize.widths(whole) < _AT_FLOOR).sum())
+    pooled = estimate.statistics.moments.pooled()
+    # A spherical variance hides a constant column.
+    n_constant = (diagonals(pooled.scatter) == 0).sum()
+    return int(max(n_constant, (maximize.widths(floored(pooled)) < _AT_FLOOR).sum()))
 
 
 def collapsed(estimate: Estimate, maximize: Maximizer, row_weight: float) -> np.ndarray:

@@ -24,6 +24,7 @@ from daskcluster.engine.sampling import Sample
 from daskcluster.numerics.families import FAMILIES
 from daskcluster.numerics.maximizer import Maximizer
 from daskcluster.numerics.mixture import Mixture, Statistics
+from daskcluster.numerics.moments import Moments
 from daskcluster.numerics.resolution import column_steps
 
 # A previous model that a refit beats by this many nats a row is no guide to the optimum.
@@ -41,7 +42,7 @@ class Settings:
     tol: float | None  #: scikit-learn's; None to stop by the gain that remains
     max_iter: int
     seed: int
-    previous: Mapping[Slot, Mixture]  #: the fits of earlier data, the chosen one first
+    previous: Mapping[Slot, Moments]  #: of the fits of earlier data, the chosen one first
 
 
 def fit_mixtures(
@@ -56,7 +57,10 @@ def fit_mixtures(
     small = samples.small
     notes.extend(filter(None, [singular_note(rows, small)]))
     steps = column_steps(samples.medium.values, samples.medium.weights, rows.survey.deviation)
-    maximizers = {name: Maximizer(FAMILIES[name], settings.unit, steps, settings.ridge) for name in families}
+    allowed = partial(Maximizer, unit=settings.unit, steps=steps, ridge=settings.ridge)
+    maximizers = {name: allowed(FAMILIES[name]) for name in families}
+    # The floor and the units follow the data. A previous mixture outside today's would beat every M-step.
+    previous = {slot: allowed(FAMILIES[slot[0]])(moments) for slot, moments in settings.previous.items()}
     slots = [(name, k) for name in families for k in ks]
     rival_score = None
     if settings.given:
@@ -64,9 +68,11 @@ def fit_mixtures(
         start = settings.given.complete(small, ks[0], maximize, settings.starts[0], generator)
         fits = [textbook(start, maximize, settings.tol, settings.max_iter)]
     else:
-        searched = _SearchedFits(rows, samples, maximizers, slots, settings)
+        searched = _SearchedFits(rows, samples, maximizers, slots, settings, previous)
         fits, rival_score = searched.prepare(), searched.rival_score
     estimates = dict(zip(slots, run_together(rows, fits), strict=True))
+    if previous and rival_score is None:
+        rival_score = rows.ask([Summarize(next(iter(previous.values())))])[0].log_likelihood
     row_weight = min(1.0, rows.total_weight / rows.n_rows)
     return [
         replace(candidate, rival_score=rival_score)
@@ -85,13 +91,14 @@ class _SearchedFits:
         maximizers: dict[str, Maximizer],
         slots: list[Slot],
         settings: Settings,
+        previous: Mapping[Slot, Mixture],
     ) -> None:
         self._rows, self._samples, self._maximizers = rows, samples, maximizers
-        self._slots, self._settings = slots, settings
+        self._slots, self._settings, self._previous = slots, settings, previous
         self._mixtures: dict[Slot, Mixture] = {}
         self._statistics: dict[Slot, Statistics] = {}
         self._standings: dict[Slot, float] = {}
-        self._chosen_before = next(iter(settings.previous), None)
+        self._chosen_before = next(iter(previous), None)
         self.rival_score: float | None = None
 
     def prepare(self) -> list[Fit[Estimate]]:
@@ -116,7 +123,7 @@ class _SearchedFits:
 
         They were fitted to all the earlier rows, so they are better starts than any fit of a sample.
         """
-        previous, judge = self._settings.previous, search.judge
+        previous, judge = self._previous, search.judge
         search.adopt(previous)
         refitted = dict(search.best)
         stale = [
@@ -184,7 +191,7 @@ class _SearchedFits:
         findings = answers[leader]
         self._statistics = answers | {leader: findings.statistics}
         chosen = self._chosen_before
-        if chosen and self._mixtures.get(chosen) is self._settings.previous[chosen]:
+        if chosen and self._mixtures.get(chosen) is self._previous[chosen]:
             self.rival_score = self._statistics[chosen].log_likelihood
         guide = findings.enrich(samples.large, scout)
         problem = Problem(
