@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 INSTALLED = $(if $(filter .venv,$(VENV)),.venv/.installed)
 BENCH_INSTALLED = $(INSTALLED:%=%-bench)
 
-.PHONY: install demo test lint bench validate deployment-test slurm-test
+.PHONY: install demo test system-test lint bench validate deployment-test slurm-test
 
 install: $(INSTALLED)
 
@@ -25,7 +25,10 @@ demo: $(INSTALLED)
 	env -u PREFECT_API_URL -u PREFECT_PROFILE PREFECT_HOME="$(CURDIR)/out/prefect" $(BIN)/daskcluster run configs/quickstart.yaml
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not system"
+
+system-test: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m system
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

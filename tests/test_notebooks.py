@@ -39,6 +39,7 @@ def execute(notebook, folder, kind=NotebookClient):
     return kind(notebook, timeout=200, resources={"metadata": {"path": folder}}).execute()
 
 
+@pytest.mark.system
 def test_the_tour_runs_and_shows_its_pictures(tmp_path):
     shutil.copytree(EXAMPLES / "penguins", tmp_path / "penguins")
     cells = execute(nbformat.read(EXAMPLES / "tour.ipynb", 4), tmp_path).cells
@@ -54,6 +55,7 @@ def test_the_tour_runs_and_shows_its_pictures(tmp_path):
 
 
 @pytest.mark.parametrize("client", ["None", WORKERS], ids=["threads", "workers"])
+@pytest.mark.system
 def test_a_fit_shows_progress_and_an_interrupt_leaves_no_work(client, tmp_path):
     shown = []
 

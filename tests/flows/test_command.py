@@ -4,8 +4,10 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 
+@pytest.mark.system
 def test_sigterm_stops_the_temporary_server(tmp_path):
     job = {
         "data": str(Path(__file__).parents[2] / "examples/penguins"),

@@ -144,6 +144,7 @@ def test_the_quickstart_finds_three_species_on_a_local_cluster(python, tmp_path)
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.system
 def test_the_script_in_flows_runs_a_job(python, settings, tmp_path):
     (tmp_path / "job.yaml").write_text(json.dumps(settings | {"k": 1}))
     done = python(ROOT / "flows/run_job.py", "job.yaml")
@@ -151,6 +152,7 @@ def test_the_script_in_flows_runs_a_job(python, settings, tmp_path):
     assert dc.load(done.stdout.strip()).n_components == 1
 
 
+@pytest.mark.system
 def test_bad_data_ends_run_without_a_traceback(python, settings, tmp_path):
     (tmp_path / "job.yaml").write_text(json.dumps(settings | {"columns": "beak"}))
     done = python("-m", "daskcluster", "run", "job.yaml")
@@ -191,6 +193,7 @@ def test_a_secret_that_names_no_block_is_not_repeated(settings):
     assert "hunter2" not in state.message
 
 
+@pytest.mark.system
 def test_the_own_flow_in_flows_runs_a_job(python, settings, tmp_path):
     (tmp_path / "job.yaml").write_text(json.dumps(settings))
     done = python(ROOT / "flows/own_flow.py", "job.yaml")

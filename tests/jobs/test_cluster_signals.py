@@ -52,6 +52,7 @@ def endless_fit(folder, cluster):
 
 # A terminal sends Ctrl-C to the workers too.
 @pytest.mark.parametrize(("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)])
+@pytest.mark.system
 def test_a_signal_leaves_no_worker(tmp_path, send, number):
     with endless_fit(tmp_path, LOCAL) as driver:
         children = psutil.Process(driver.pid).children(recursive=True)
@@ -63,6 +64,7 @@ def test_a_signal_leaves_no_worker(tmp_path, send, number):
         until(lambda: not any(map(is_alive, children)), 5)
 
 
+@pytest.mark.system
 def test_sigterm_leaves_an_existing_scheduler_running_and_empty(tmp_path, client):
     with endless_fit(tmp_path, {"kind": "scheduler", "address": client.scheduler.address}) as driver:
         assert client.cluster.scheduler.tasks

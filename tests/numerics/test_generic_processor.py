@@ -3,7 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.system
 def test_the_kernels_are_right_without_wide_vectors_or_fused_products(tmp_path):
     folder = Path(__file__).parent
     files = [folder / f"test_{name}.py" for name in ("elementary", "mixture_kernel", "centroid_kernel")]

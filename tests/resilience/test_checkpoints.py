@@ -88,6 +88,7 @@ def test_every_method_resumes_without_repeating_a_pass(method, data, tmp_path, p
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["latest.json", "runs"]
 
 
+@pytest.mark.system
 def test_kill_9_at_several_points_then_a_rerun_gives_the_same_model(data, tmp_path, monkeypatch):
     renames, move_to = [], Location.move_to
     monkeypatch.setattr(Location, "move_to", lambda *arguments: renames.append(move_to(*arguments)))
