@@ -5,21 +5,25 @@ import numpy as np
 import daskcluster as dc
 from benchmarks.harness import against, header, row, timed
 
-#: Each method's rows, and its values of K.
-CASES = {"kmeans": (500_000, (10, 100, 1000, 10_000)), "gmm": (200_000, (10, 100))}
+#: A method, its rows, and its values of K.
+CASES = (
+    ("kmeans", 500_000, (10, 100, 1000, 10_000)),
+    ("gmm", 200_000, (10, 100)),
+    ("gmm", 200_000, (30, 300)),
+)
 _COLUMNS = 16
 
 
 def run():
     header("Ten times K, in 16 columns", "method", "K", "seconds", "growth", "inertia / the truth's")
-    for method, (n, ks) in CASES.items():
+    for method, n, ks in CASES:
         seconds = []
         for k in ks:
             generator = np.random.default_rng(k)
             noise = generator.standard_normal((n, _COLUMNS))
             rows = generator.normal(0, 3, (k, _COLUMNS))[generator.integers(k, size=n)] + noise
             if not seconds:
-                timed(dc.fit, rows[:70_000], 300 if method == "kmeans" else 2, method=method)
+                timed(dc.fit, rows[:70_000], 300 if method == "kmeans" else 40, method=method)
             taken, model = timed(dc.fit, rows, k, method=method)
             growth = taken / seconds[-1] if seconds else None
             centres = model.cluster_centers_ if method == "kmeans" else model.means_

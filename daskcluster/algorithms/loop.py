@@ -69,8 +69,8 @@ def run_together(rows: Rows, fits: Sequence[Fit[Result]], stage: str = "fitting 
         answers = dict(zip(work or requests, replies, strict=True))
 
 
-def run_on(sample: Sample, fit: Fit[Result]) -> Result:
-    """Run one fit to its end, here, with a sample in place of all rows."""
+def run_on(sample: Sample, fit: Fit[Result], summarize: Callable[[Any], Any] | None = None) -> Result:
+    """Run one fit to its end, here, with a sample in place of all rows. `summarize` replaces a pass."""
     answer: Any = None
     while True:
         try:
@@ -80,7 +80,7 @@ def run_on(sample: Sample, fit: Fit[Result]) -> Result:
         if isinstance(request, Work):
             answer = request.function(*request.arguments)
         else:
-            answer = request.summarize(sample.values, sample.weights)
+            answer = summarize(request) if summarize else request.summarize(sample.values, sample.weights)
 
 
 def _perform(function: Callable[..., Any], *arguments: Any) -> Any:

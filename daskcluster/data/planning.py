@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from daskcluster.data.source import BATCH_BYTES, MIN_PART_ROWS, PART_BYTES
 
@@ -23,6 +23,18 @@ def count_parts(rows: int, row_bytes: int, parallelism: int) -> int:
     for_size = max(1, -(-rows * row_bytes // PART_BYTES))
     balanced = -(-for_size // parallelism) * parallelism
     return max(for_size, min(balanced, rows // MIN_PART_ROWS))
+
+
+def runs_to_join(lengths: Sequence[int], row_bytes: int, parallelism: int) -> list[slice]:
+    """Runs of consecutive parts that fill a batch at most, and leave work for every thread."""
+    most = min(BATCH_BYTES // row_bytes, max(MIN_PART_ROWS, sum(lengths) // parallelism))
+    starts, n_rows = [0], 0
+    for index, length in enumerate(lengths):
+        if n_rows and n_rows + length > most:
+            starts.append(index)
+            n_rows = 0
+        n_rows += length
+    return [slice(*ends) for ends in pairwise([*starts, len(lengths)])]
 
 
 def even_bounds(rows: int, n_parts: int) -> list[int]:

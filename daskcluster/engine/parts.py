@@ -1,9 +1,11 @@
 """A part of the input, decoded once and kept where the tasks run: in memory, on disk, or as a recipe."""
 
+import copy
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -83,6 +85,24 @@ class KeptPart:
             if len(chunk.values):
                 yield replace(chunk, start=start + chunk.start)
 
+    @staticmethod
+    def join(*parts: "KeptPart") -> "KeptPart":
+        """Consecutive parts of a Dask collection as one, with one chunk."""
+        if len(parts) == 1:
+            return parts[0]
+        joined, starts = (
+            copy.copy(parts[0]),
+            accumulate((part.statistics.n_input for part in parts), initial=0),
+        )
+        chunks = [chunk for part, start in zip(parts, starts, strict=False) for chunk in part.chunks(start)]
+        joined.statistics, joined._kept = reduce(ColumnStatistics.merge, (p.statistics for p in parts)), []
+        if chunks:
+            numbers = np.concatenate([chunk.row_numbers(np.arange(len(chunk.values))) for chunk in chunks])
+            skipped = np.repeat(np.arange(len(numbers)), np.diff(numbers, prepend=-1) - 1)
+            whole = replace(Chunk.join(chunks), start=0, skipped=skipped if len(skipped) else None)
+            joined._kept = [joined._keep(whole, in_memory=True) or whole]
+        return joined
+
     def _all_chunks(self) -> Iterator[Chunk]:
         if self._kept is not None:
             return (item.chunk() if isinstance(item, _Cached) else item for item in self._kept)
@@ -94,15 +114,15 @@ class KeptPart:
         for chunk, more in self._reading.encode(part):
             statistics = statistics.merge(more)
             if self._kept is not None and len(chunk.values):
-                kept = self._keep(chunk, part)
+                kept = self._keep(chunk, part.in_memory)
                 self._kept = None if kept is None else [*self._kept, kept]
         return statistics
 
-    def _keep(self, chunk: Chunk, part: Part) -> Chunk | _Cached | None:
+    def _keep(self, chunk: Chunk, in_memory: bool) -> Chunk | _Cached | None:
         reading, arrays = self._reading, (chunk.values, chunk.weights, chunk.skipped)
         if reserve(chunk, _size(chunk), reading.budget):
             return chunk
-        if self._part is None or (reading.reused and not part.in_memory):
+        if self._part is None or (reading.reused and not in_memory):
             file = CacheFile.of(reading.fit, reading.folder)
             extents = tuple(None if array is None else file.write(array) for array in arrays)
             if [extent is None for extent in extents] == [array is None for array in arrays]:

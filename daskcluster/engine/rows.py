@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import dask
 import numpy as np
+from dask.delayed import Delayed
 from dask.utils import parse_bytes
 
 from daskcluster.data.columns import abridge
+from daskcluster.data.planning import runs_to_join
 from daskcluster.data.source import Source
 from daskcluster.engine.mapping import on_parts
 from daskcluster.engine.parts import KeptPart, Reading
@@ -20,6 +22,9 @@ from daskcluster.engine.scheduling import Held, Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import Chunk, ColumnStatistics
 from daskcluster.features.schema import Schema
+
+# Parts are joined where that leaves this many times fewer.
+_WORTH_JOINING = 8
 
 
 class Mergeable(Protocol):
@@ -73,6 +78,8 @@ class Rows:
             by_part = scheduler.map(_statistics_of, [(part,) for part in self._parts])
             self.statistics = reduce(ColumnStatistics.merge, by_part)
             self._check()
+            if reused and all(isinstance(part, Delayed) for part in source.parts):
+                by_part = self._join_small(by_part)
         except BaseException:
             self.close()
             raise
@@ -102,7 +109,7 @@ class Rows:
     def aggregate(self, aggregations: Sequence[Aggregation]) -> list[Any]:
         """Make one pass, shared by all `aggregations`, and return the merged result of each."""
         calls = [(self._parts[index], self._places[index], aggregations) for index in self._occupied]
-        results = self._remember(aggregations, partial(self._scheduler.map_reduce, _aggregate, calls, _merge))
+        results = self.remember(aggregations, partial(self._scheduler.map_reduce, _aggregate, calls, _merge))
         self.n_passes += 1
         return results
 
@@ -130,15 +137,29 @@ class Rows:
         del self._shared[held]
         self._scheduler.release([held])
 
-    def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
-        """Spread work on samples over the threads or workers: `function(*call)` for each call."""
-        if not calls:
-            return []
-        step = [[self._shared[item] if isinstance(item, Held) else item for item in call] for call in calls]
-        return self._remember((function, step), partial(self._scheduler.map, function, calls))
+    @property
+    def parallelism(self) -> int:
+        """How many calls `map` can run at once."""
+        return self._scheduler.parallelism
 
-    def _remember(self, step: Any, compute: Callable[[], Any]) -> Any:
-        return self.checkpoint.remember(step, compute) if self.checkpoint else compute()
+    def map(
+        self, function: Callable[..., Any], calls: Sequence[Sequence[Any]], remember: bool = True
+    ) -> list[Any]:
+        """Spread work on samples over the threads or workers: `function(*call)` for each call.
+
+        Unless told to `remember`, the checkpoint does not keep the results.
+        """
+        compute = partial(self._scheduler.map, function, calls) if calls else list
+        return self.remember((function, *calls), compute) if calls and remember else compute()
+
+    def remember(self, step: Sequence[Any], compute: Callable[[], Any]) -> Any:
+        """The checkpoint's result for the `step`, which may name shared values, or else `compute()`."""
+        return self.checkpoint.remember(self._named(step), compute) if self.checkpoint else compute()
+
+    def _named(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._named(item) for item in value]
+        return self._shared[value] if isinstance(value, Held) else value
 
     def report(self, stage: str, done: int, total: int) -> None:
         """Tell the listener, if there is one."""
@@ -170,6 +191,17 @@ class Rows:
         recipes = on_parts(partial(KeptPart, reading), self.source)
         self.report("reading", 0, len(recipes))
         return self._scheduler.hold(recipes, lambda done: self.report("reading", done, len(recipes)))
+
+    def _join_small(self, by_part: list[ColumnStatistics]) -> list[ColumnStatistics]:
+        """Only reading shows a Dask partition's size, and each would cost every pass a task."""
+        lengths = [statistics.n_input for statistics in by_part]
+        runs = runs_to_join(lengths, 8 * len(self.columns), self._scheduler.parallelism)
+        if len(by_part) < _WORTH_JOINING * len(runs):
+            return by_part
+        small = self._parts
+        self._parts = self._scheduler.derive(KeptPart.join, [small[run] for run in runs])
+        self._scheduler.release(small)
+        return [reduce(ColumnStatistics.merge, by_part[run]) for run in runs]
 
     def _check(self) -> None:
         statistics = self.statistics

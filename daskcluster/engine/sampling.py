@@ -1,7 +1,8 @@
 """Bounded samples that depend on the rows' order and weights, and not on how the rows are chunked."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,14 @@ class Sample:
     def take(self, rows: np.ndarray | slice) -> "Sample":
         """Some of the rows."""
         return Sample(self.values[rows], self.weights[rows], self.row_numbers[rows])
+
+    def by_slice(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """`function(rows, *arguments)` for consecutive samples that make up this one."""
+        return [function(self, *arguments)]
+
+    def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
+        """`function(*call)` for each call, wherever this sample's work is done."""
+        return [function(*call) for call in calls]
 
     def times(self, factor: float) -> "Sample":
         """The rows with every weight multiplied by `factor`."""

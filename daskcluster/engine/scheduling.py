@@ -125,6 +125,14 @@ class Scheduler:
             raise
         return list(map(Held, futures))
 
+    def derive(self, function: Callable[..., Any], calls: Sequence[Sequence[Held]]) -> list[Held]:
+        """Keep `function(*call)` for each call, where the held values are."""
+        if self.client is None:
+            return list(map(Held, self.map(function, calls)))
+        return self.hold(
+            [dask.delayed(function, pure=False)(*(item.value for item in call)) for call in calls]
+        )
+
     def share(self, value: Any) -> Held:
         """Send a value that many tasks will read."""
         if self.client is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -16,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskcluster.algorithms.loop import Summarize
 from daskcluster.algorithms.mixture.fitting import Settings, fit_mixtures
-from daskcluster.algorithms.mixture.search import Slot
+from daskcluster.algorithms.mixture.rounds import Slot
 from daskcluster.algorithms.mixture.starts import GivenStart
 from daskcluster.algorithms.samples import most_rows
 from daskcluster.algorithms.sweep import Candidate
@@ -24,6 +25,7 @@ from daskcluster.data.columns import abridge
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
+from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.estimators.base import Clusterer
 from daskcluster.estimators.context import FitContext
@@ -137,6 +139,7 @@ class MixtureEstimator(DensityMixin, Clusterer):
             max_iter=self.max_iter,
             seed=context.seed,
             previous=previous,
+            criterion=context.grid.criterion,
         )
         return fit_mixtures(context.rows, names, context.grid.ks, settings, context.notes)
 
@@ -247,14 +250,15 @@ class MixtureEstimator(DensityMixin, Clusterer):
 
     def _count_labels(self, sample: Sample) -> dict[str, np.ndarray]:
         probabilities, k = self._probabilities().function, len(self.cluster_ids_)
-        sums = np.zeros((2, k + 1))
-        for some in slices(sample.values, k):
+
+        def count(some: slice) -> np.ndarray:
             posteriors = probabilities(sample.values[some])
-            np.add.at(
-                sums,
-                ((posteriors.max(axis=1) < CERTAIN) * 1, posteriors.argmax(axis=1)),
-                sample.weights[some],
-            )
+            labels = posteriors.argmax(axis=1)
+            unsure = posteriors[np.arange(len(labels)), labels] < CERTAIN
+            return np.bincount(labels + unsure * (k + 1), sample.weights[some], 2 * k + 2).reshape(2, -1)
+
+        with ThreadPoolExecutor(Scheduler().local_threads) as pool:
+            sums = sum(pool.map(count, slices(sample.values, k)), np.zeros((2, k + 1)))
         with np.errstate(invalid="ignore"):
             return {"rows": sums.sum(axis=0)[:k], "uncertain": (sums[1] / sums.sum(axis=0))[:k]}
 

@@ -81,6 +81,7 @@ class EStep:
     statistics: Statistics
     log_likelihood: float
     entropy: float  #: of the responsibilities
+    rough: bool = False  #: whether the densities were worked out in float32
 
     def merge(self, other: "EStep") -> "EStep":
         """The E-step over both sets of rows."""
@@ -88,6 +89,7 @@ class EStep:
             self.statistics.merge(other.statistics),
             self.log_likelihood + other.log_likelihood,
             self.entropy + other.entropy,
+            self.rough or other.rough,
         )
 
     def amended(self, **statistics: object) -> "EStep":

@@ -114,6 +114,26 @@ load_quad = _define_width(32)[0]
 
 
 @intrinsic
+def load_double(typing: Any, lines: Any, line: Any, start: Any) -> Any:
+    """A register of float64 from lines of either precision."""
+    wide = Vector(types.float64, REGISTER_BYTES)
+    stored = Vector(lines.dtype, wide.lanes * lines.dtype.bitwidth // 8)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = builder.load(_address(context, builder, signature.args, arguments, stored), align=4)
+        return builder.fpext(value, context.get_value_type(wide))
+
+    return wide(lines, line, start), generate
+
+
+@intrinsic
+def is_double(typing: Any, vector: Any) -> Any:
+    """Whether the lanes are float64. It is a constant, so the other branch of an `if` is compiled away."""
+    double = vector.dtype == types.float64
+    return types.boolean(vector), lambda context, *_: context.get_constant(types.boolean, double)
+
+
+@intrinsic
 def quad(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """Four scalars as a float64 vector, the type that `load_quad` gives from float64 lines."""
     vector = Vector(types.float64, 32)
@@ -175,11 +195,12 @@ def sqrt(typing: Any, vector: Any) -> Any:
 
 
 def _define_bitwise(instruction: str) -> Any:
-    """Define `f(vector, integer)` on the bits of float64 lanes."""
+    """Define `f(vector, integer)` on the bits of the lanes."""
 
     @intrinsic
     def apply(typing: Any, vector: Any, operand: Any) -> Any:
-        bits = Vector(types.int64, vector.lanes * 8)
+        width = vector.dtype.bitwidth
+        bits = Vector(types.Integer.from_bitwidth(width), vector.lanes * width // 8)
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             other = _widen(context, builder, arguments[1], signature.args[1], bits)

@@ -11,7 +11,8 @@ import numpy as np
 from daskcluster.algorithms.auto.contacts import FEW_ROWS, WIDE, contacts, strays
 from daskcluster.algorithms.auto.joining import join
 from daskcluster.algorithms.mixture.problem import Problem
-from daskcluster.algorithms.mixture.search import Search, Slot
+from daskcluster.algorithms.mixture.rounds import Slot
+from daskcluster.algorithms.mixture.search import Search
 from daskcluster.algorithms.mixture.starts import group
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample

@@ -9,7 +9,6 @@ from daskcluster.algorithms.mixture.em import Estimate
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.models.family import Family
 from daskcluster.models.mixture import Mixture
-from daskcluster.models.statistics import EStep
 from daskcluster.numerics.criteria import information_criteria
 
 
@@ -20,6 +19,7 @@ class Fitted:
     family: Family
     mixture: Mixture
     degenerate: np.ndarray  #: (K,) whether a component has collapsed, or has too few rows
+    rough: bool  #: whether its likelihood was worked out in float32
 
 
 def score_family(estimates: Sequence[Estimate], family: Family, row_weight: float) -> list[Candidate]:
@@ -66,7 +66,7 @@ def _score(estimate: Estimate, family: Family, row_weight: float) -> Candidate:
     ]
     spurious = row_weight * family.spurious_likelihood(estimate.mixture, counts / row_weight, across_k=True)
     return Candidate(
-        Fitted(family, estimate.mixture, degenerate),
+        Fitted(family, estimate.mixture, degenerate, estimate.e_step.rough),
         scores,
         counts,
         history,
@@ -82,6 +82,8 @@ def _with_twins(estimate: Estimate, k: int) -> Estimate:
     components = np.r_[np.arange(len(mixture)), np.full(n_twins - 1, heaviest)]
     shares = np.where(components == heaviest, 1 / n_twins, 1.0)
     entropy = estimate.e_step.entropy + statistics.counts[heaviest] * np.log(n_twins)
-    twins = EStep(statistics.take(components, noise=True).times(shares), estimate.log_likelihood, entropy)
+    twins = replace(
+        estimate.e_step, statistics=statistics.take(components, noise=True).times(shares), entropy=entropy
+    )
     shared = replace(mixture.take(components), weights=mixture.weights[components] * shares)
     return replace(estimate, trace=estimate.trace[:-1]).then(shared, twins).finished(estimate.converged)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
@@ -12,13 +14,14 @@ from daskcluster.algorithms.mixture import moves
 from daskcluster.algorithms.mixture.candidates import score_family
 from daskcluster.algorithms.mixture.diagnosis import singular_note
 from daskcluster.algorithms.mixture.em import Estimate, plain_em
-from daskcluster.algorithms.mixture.problem import Problem
+from daskcluster.algorithms.mixture.problem import MANY, Problem, is_costly, spread
+from daskcluster.algorithms.mixture.rounds import Slot
 from daskcluster.algorithms.mixture.scouting import Scout
-from daskcluster.algorithms.mixture.search import Search, Slot
+from daskcluster.algorithms.mixture.search import Search
 from daskcluster.algorithms.mixture.starts import GivenStart
 from daskcluster.algorithms.mixture.surrogate import StepControl, surrogate_em
 from daskcluster.algorithms.samples import Samples, draw_samples
-from daskcluster.algorithms.sweep import Candidate
+from daskcluster.algorithms.sweep import Candidate, choose
 from daskcluster.data.columns import abridge
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -26,6 +29,7 @@ from daskcluster.models.family import Calibration, Family
 from daskcluster.models.mixture import Mixture
 from daskcluster.models.noise import Noise
 from daskcluster.models.statistics import EStep, Statistics
+from daskcluster.models.truncated import truncated
 from daskcluster.numerics.moments import Moments
 
 # A previous model that a refit beats by this many nats a row is no guide to the optimum.
@@ -44,6 +48,7 @@ class Settings:
     max_iter: int
     seed: int
     previous: Mapping[Slot, Statistics]  #: of the fits of earlier data, the chosen one first
+    criterion: str = "bic"
 
 
 def fit_mixtures(
@@ -83,14 +88,35 @@ def fit_mixtures(
         )
     if previous and previous_score is None:
         previous_score = rows.aggregate([Summarize(next(iter(previous.values())))])[0].log_likelihood
-    row_weight = min(1.0, rows.total_weight / rows.n_rows)
     return [
         replace(candidate, previous_score=previous_score)
-        for name in names
-        for candidate in score_family(
-            [estimates[name, k] for k in ks if (name, k) in fits], families[name], row_weight
-        )
+        for candidate in _scored(rows, estimates, families, settings.criterion)
     ]
+
+
+def _scored(
+    rows: Rows, estimates: dict[Slot, Estimate], families: Mapping[str, Family], criterion: str
+) -> list[Candidate]:
+    """The winner's likelihood is exact, at the price of another pass if it was not expected to win."""
+    row_weight = min(1.0, rows.total_weight / rows.n_rows)
+    while True:
+        candidates = [
+            candidate
+            for name, slots in groupby(estimates, itemgetter(0))
+            for candidate in score_family([estimates[slot] for slot in slots], families[name], row_weight)
+        ]
+        best = candidates[choose(candidates, criterion, "bic")]
+        if not best.model.rough:
+            return candidates
+        # It may be a smaller fit with a component halved.
+        name, k = best.scores["covariance_type"], best.scores["k"]
+        slots = [(name, k)] if estimates[name, k].e_step.rough else [s for s in estimates if s[0] == name]
+        steps = rows.aggregate([Summarize(truncated(estimates[slot].mixture, rough=False)) for slot in slots])
+        for slot, step in zip(slots, steps, strict=True):
+            old = estimates[slot]
+            estimates[slot] = (
+                replace(old, trace=old.trace[:-1]).then(old.mixture, step).finished(old.converged)
+            )
 
 
 def calibration(
@@ -124,6 +150,9 @@ class _SearchedFits:
         self._e_steps: dict[Slot, EStep] = {}
         self._penalized: dict[Slot, float] = {}
         self._remote: set[Slot] = set()
+        self._n_parameters = max(families[name].n_parameters(k) for name, k in slots)
+        # A chunk with a gap is never truncated, so the result would follow the cuts between chunks.
+        self._quick = is_costly(rows.n_rows, self._n_parameters) and not rows.statistics.n_incomplete
         self._chosen_before = next(iter(previous), None)
         self.previous_score: float | None = None
 
@@ -142,16 +171,24 @@ class _SearchedFits:
             if len(self._slots) > 1 or not inherited:
                 for slot in self._look_closer(search):
                     inherited.pop(slot, None)
-            self._refine([slot for slot in self._slots if slot not in inherited and slot not in self._remote])
+            # Refining saves passes, which cost no more than a step on a sample of all rows.
+            if not (samples.complete and self._quick):
+                self._refine([s for s in self._slots if s not in inherited and s not in self._remote])
         self._mixtures |= inherited
         guide = self._untrimmed.large
         if not samples.complete:
             guide = self._scout(search)
         elif samples is not self._untrimmed:
             self._search_again(guide, guide)
-        held = self._rows.share(guide) if search.parallel or samples.small is not samples.large else guide
+        held: object = self._spread(guide)
+        if held is guide and (search.parallel or samples.small is not samples.large):
+            held = self._rows.share(guide)
         rough = self._rows.share(samples.small) if self._remote else None
         return {slot: self._finish(slot, rough if slot in self._remote else held) for slot in self._slots}
+
+    def _spread(self, sample: Sample) -> Sample:
+        """The fits of a sweep keep the workers busy, but a single one must share its E-steps."""
+        return spread(self._rows, sample, self._n_parameters) if len(self._slots) == 1 else sample
 
     def _warm_start(self, search: Search) -> dict[Slot, Mixture]:
         """Search from the previous fits. Return those that nothing suggests are outdated.
@@ -170,6 +207,7 @@ class _SearchedFits:
         leaders = {
             name: (name, k) for name, k in sorted(refitted, key=search.penalized) if (name, k) in self._slots
         }
+        search.trade(dict.fromkeys([*leaders.values(), *stale]))
         search.explore(dict.fromkeys([*leaders.values(), *stale]))
         return {
             slot: previous[slot]
@@ -211,11 +249,21 @@ class _SearchedFits:
         ]
 
     def _refine(self, slots: list[Slot]) -> None:
-        if slots:
-            held, max_iter = self._rows.share(self._samples), self._settings.max_iter
-            calls = [(held, self._families[slot[0]], self._mixtures[slot], max_iter) for slot in slots]
-            self._rows.report("refining on a larger sample", 0, 1)
-            self._mixtures.update(zip(slots, self._rows.map(_refit, calls), strict=True))
+        if not slots:
+            return
+        rows, samples = self._rows, self._samples
+        rows.report("refining on a larger sample", 0, 1)
+        held = rows.share((samples.small, samples.large))
+        calls = [
+            (self._families[slot[0]], self._mixtures[slot], self._settings.max_iter, self._quick)
+            for slot in slots
+        ]
+        if (large := self._spread(samples.large)) is samples.large:
+            refined = rows.map(_refit, [(held, *call) for call in calls])
+        else:
+            refit = partial(_refit, (self._spread(samples.small), large), *calls[0])
+            refined = [rows.remember((_refit, held, *calls[0]), refit)]
+        self._mixtures.update(zip(slots, refined, strict=True))
 
     def _penalty(self, slot: Slot, n: float) -> float:
         return self._families[slot[0]].n_parameters(slot[1]) * math.log(n) / 2
@@ -225,15 +273,17 @@ class _SearchedFits:
         rows, samples = self._rows, self._untrimmed
         leader = max(self._slots, key=search.penalized)
         scout = self._mixtures[leader]
+        chosen = self._chosen_before
+        kept = chosen if chosen and self._mixtures.get(chosen) is self._previous[chosen] else None
         aggregations = [
-            (Scout if slot == leader else Summarize)(self._mixtures[slot]) for slot in self._slots
+            (Scout if slot == leader else Summarize)(self._truncated(slot, rough=slot != kept))
+            for slot in self._slots
         ]
         answers = dict(zip(self._slots, rows.aggregate(aggregations), strict=True))
         tail = answers[leader]
         self._e_steps = answers | {leader: tail.e_step}
-        chosen = self._chosen_before
-        if chosen and self._mixtures.get(chosen) is self._previous[chosen]:
-            self.previous_score = self._e_steps[chosen].log_likelihood
+        if kept:
+            self.previous_score = self._e_steps[kept].log_likelihood
         guide = tail.enrich(samples.large, scout)
         problem = Problem(
             tail.enrich(samples.small, scout), self._families[leader[0]], self._settings.max_iter
@@ -243,6 +293,9 @@ class _SearchedFits:
         if gain > self._penalty((leader[0], 1), rows.n_rows):
             self._search_again(problem.sample, tail.enrich(samples.medium, scout))
         return guide
+
+    def _truncated(self, slot: Slot, rough: bool) -> Mixture:
+        return truncated(self._mixtures[slot], rough) if self._quick else self._mixtures[slot]
 
     def _search_again(self, sample: Sample, validation: Sample) -> None:
         """Let the fits meet rows that the first search did not see."""
@@ -272,7 +325,7 @@ class _SearchedFits:
         mixture, family, settings = self._mixtures[slot], self._families[slot[0]], self._settings
         if settings.tol is not None:
             return (yield from plain_em(mixture, family, settings.tol, settings.max_iter))
-        start = Estimate.first(mixture, self._e_steps.get(slot) or (yield mixture))
+        start = Estimate.first(mixture, self._e_steps.get(slot) or (yield self._truncated(slot, rough=True)))
         return (
             yield from surrogate_em(start, guide, family, partial(self._control, slot), settings.max_iter)
         )
@@ -283,8 +336,8 @@ class _SearchedFits:
         self._penalized[slot] = estimate.log_likelihood - self._penalty(slot, self._rows.n_rows)
         behind = max(self._penalized.values()) - self._penalized[slot]
         if slot in self._remote:
-            return StepControl(2e-3 * weight, 0.2)
-        if self._samples.complete:
+            return StepControl(2e-3 * weight, 0.2, self._quick, True)
+        if self._samples.complete and not self._quick:
             # The sample is all rows, so precision costs no passes.
             # But with gaps, a component of few rows can narrow for thousands of steps, to no purpose.
             least = 2e-8 * 10.0 ** min(max(0, len(estimate.trace) - 2), 4)
@@ -296,19 +349,22 @@ class _SearchedFits:
             # Surplus components lie on flat ridges, where the sample's curvature is mostly noise.
             fewest = max(1.0, estimate.mixture.weights.min() * len(self._samples.large))
             damping = float(np.clip(self._families[slot[0]].n_parameters(1) / fewest, 0.2, 1))
-        return StepControl(float(np.clip(behind / 4, 3e-6 * weight, 1e-4 * weight)), damping)
+        # Many components gain for hundreds of steps by fitting noise, which is half a nat a parameter.
+        least = max(3e-6 * weight, 2e-3 * self._families[slot[0]].n_parameters(slot[1]) * (slot[1] > MANY))
+        return StepControl(max(least, min(behind / 4, 1e-4 * weight)), damping, self._quick, behind > 0)
 
 
 def _log_likelihood(mixture: Mixture, sample: Sample) -> float:
     return mixture.summarize(sample.values, sample.weights).log_likelihood
 
 
-def _refit(samples: Samples, family: Family, mixture: Mixture, max_iter: int) -> Mixture:
-    large = samples.large
-    start = Estimate.first(mixture, mixture.summarize(large.values, large.weights))
-    control = StepControl(
-        10 * Problem(large, family, max_iter).tolerance(len(mixture)), 0.05 if family.linear else 1.0
+def _refit(
+    samples: tuple[Sample, Sample], family: Family, mixture: Mixture, max_iter: int, quick: bool
+) -> Mixture:
+    small, large = samples
+    problem = Problem(large, family, max_iter, large=quick)
+    control = StepControl(10 * problem.tolerance(len(mixture)), 0.05 if family.linear else 1.0, quick, quick)
+    fit = surrogate_em(
+        Estimate.first(mixture, problem.expect(mixture)), small, family, lambda _: control, min(max_iter, 8)
     )
-    return run_on(
-        large, surrogate_em(start, samples.small, family, lambda _: control, min(max_iter, 8))
-    ).mixture
+    return run_on(large, fit, problem.expect).mixture

@@ -1,7 +1,5 @@
 """Ways to give a mixture one component more or one fewer, ranked by what they promise."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +8,7 @@ from scipy.special import expit, xlogy
 from daskcluster.algorithms.kmeans.seeding import kmeans_plus_plus
 from daskcluster.algorithms.mixture.em import Estimate
 from daskcluster.algorithms.mixture.problem import Problem
+from daskcluster.algorithms.mixture.splitting import find_splits, members
 from daskcluster.algorithms.mixture.starts import group, whole
 from daskcluster.engine.sampling import Sample
 from daskcluster.models.centroids import Centroids
@@ -19,7 +18,6 @@ from daskcluster.models.statistics import Statistics
 
 #: How many of the worst-explained rows are looked at for a missing cluster.
 N_WORST = 1024
-_SLICE = 8192
 
 
 @dataclass(frozen=True)
@@ -30,55 +28,13 @@ class Move:
     statistics: Statistics
 
 
-def splits(problem: Problem, estimate: Estimate, generator: np.random.Generator) -> list[Move]:
-    """Each component replaced by the best two-component fit to its own rows."""
-    statistics, moves = estimate.statistics, []
-    alone = replace(problem.family, noise=None) if problem.family.noise else problem.family
-    # What a second component gains on pure noise. Scaled up from a thinned sample, it would win.
-    luck = 0.7 * problem.family.n_parameters(1)
-    for k, (own, core) in enumerate(_own_rows(problem.sample, estimate.mixture)):
-        if len(own) < 2:
-            continue
-        rows = (alone.name, core)
-        with contextlib.suppress(np.linalg.LinAlgError):
-            if rows not in problem.halves:
-                thinned = own.thin(1000 + 20 * problem.family.n_parameters(1), generator)
-                component = replace(estimate.mixture.take(slice(k, k + 1)), noise=None)
-                problem.halves[rows] = _halve(Problem(thinned, alone, problem.max_iter), component)
-            gain, pair = problem.halves[rows]
-            factor = statistics.counts[k] / pair.total
-            moves.append(
-                Move((gain - luck) * factor, Statistics.join([statistics.without(k), pair.times(factor)]))
-            )
-    return moves
-
-
-def _own_rows(sample: Sample, mixture: Mixture) -> Iterator[tuple[Sample, bytes]]:
-    """Each component's rows, weighted by responsibility, without the rows that it barely explains.
-
-    With them comes the set of rows that are mostly its own, by which it is known again.
-    """
-    found = []
-    for start in range(0, len(sample), _SLICE):
-        posteriors = mixture.posteriors(sample.values[start : start + _SLICE])
-        rows, components = np.nonzero(posteriors > 0.01)
-        found.append((start + rows, components, posteriors[rows, components]))
-    rows, components, shares = map(np.concatenate, zip(*found, strict=True))
-    for k in range(len(mixture)):
-        own, parts = rows[components == k], shares[components == k]
-        core = own[parts > parts.max(initial=0) / 2].tobytes()
-        yield Sample(sample.values[own], sample.weights[own] * parts, sample.row_numbers[own]), core
-
-
-def _halve(problem: Problem, component: Mixture) -> tuple[float, Statistics]:
-    """Cut the rows in the ways that their shape suggests, and let EM pursue the best cut."""
-    sample, family = problem.sample, problem.family
-    single = problem.evaluate(family.m_step(problem.expect(component).statistics))
-    cuts = single.mixture.components.splits(sample.values, sample.weights)
-    starts = (family.m_step(group(sample, family, cut.astype(np.intp), 2)) for cut in cuts)
-    trials = [problem.improve(problem.evaluate(start), 3) for start in starts]
-    best = problem.improve(problem.best(trials, problem.objective), 9)
-    return problem.objective(best) - problem.objective(single), best.statistics
+def splits(problem: Problem, estimate: Estimate, generator: np.random.Generator, n: int = 4) -> list[Move]:
+    """The `n` best ways to replace a component by two."""
+    found = find_splits(problem, estimate, members(problem.sample, estimate.mixture), generator)
+    return [
+        Move(split.gain, Statistics.join([estimate.statistics.without(split.component), split.pair]))
+        for split in sorted(found, key=lambda split: -split.gain)[:n]
+    ]
 
 
 def births(problem: Problem, mixture: Mixture, generator: np.random.Generator) -> list[Move]:
@@ -128,20 +84,26 @@ def merges(family: Family, estimate: Estimate, n_pairs: int) -> list[Statistics]
     Where there is noise, the component that is spread thinnest may also join that.
     """
     statistics, mixture = estimate.statistics, estimate.mixture
-    pairs, counts = _close_pairs(mixture), mixture.weights * statistics.total
-    losses = family.merge_losses(mixture, statistics, pairs)
-    # The loss is overstated for pairs that lie apart, by up to the entropy of choosing between them.
-    joint = counts[pairs].sum(axis=0)
-    apart = losses - (xlogy(joint, joint) - xlogy(counts, counts)[pairs].sum(axis=0))
-    moves = [statistics.without(int(statistics.counts.argmin()))]
-    best = pairs.T[np.column_stack([np.argsort(losses), np.argsort(apart)])[:n_pairs].ravel()].tolist()
-    for first, second in dict.fromkeys(map(tuple, [*best, sorted(np.argsort(counts)[:2].tolist())])):
+    moves, counts = [statistics.without(int(statistics.counts.argmin()))], mixture.weights * statistics.total
+    for first, second in mergeable(family, estimate, n_pairs):
         merged = family.merged(statistics, np.array([[first], [second]]))
         moves.append(Statistics.join([statistics.without(first, second), merged]))
     if mixture.noise is not None:
         thinnest = int((mixture.log_weights - np.log(mixture.components.variances).sum(axis=1) / 2).argmin())
         moves.append(replace(statistics.without(thinnest), noise=statistics.noise + counts[thinnest]))
     return moves
+
+
+def mergeable(family: Family, estimate: Estimate, n: int) -> list[tuple[int, int]]:
+    """The `n` pairs that lose least by becoming one, by each of two bounds, and the lightest pair."""
+    statistics, mixture = estimate.statistics, estimate.mixture
+    pairs, counts = _close_pairs(mixture), mixture.weights * statistics.total
+    losses = family.merge_losses(mixture, statistics, pairs)
+    # The loss is overstated for pairs that lie apart, by up to the entropy of choosing between them.
+    joint = counts[pairs].sum(axis=0)
+    apart = losses - (xlogy(joint, joint) - xlogy(counts, counts)[pairs].sum(axis=0))
+    best = pairs.T[np.column_stack([np.argsort(losses), np.argsort(apart)])[:n].ravel()].tolist()
+    return list(dict.fromkeys(map(tuple, [*best, sorted(np.argsort(counts)[:2].tolist())])))
 
 
 def _close_pairs(mixture: Mixture, n_neighbours: int = 8) -> np.ndarray:

@@ -1,15 +1,17 @@
-"""One task of the search: propose some mixtures, and let EM pursue the best."""
+"""The tasks of the search: propose some mixtures, race them, and let EM pursue the best."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskcluster.algorithms.mixture import moves
 from daskcluster.algorithms.mixture.em import Estimate
-from daskcluster.algorithms.mixture.problem import Problem
+from daskcluster.algorithms.mixture.problem import Halves, Problem
 from daskcluster.algorithms.mixture.starts import start_statistics
+from daskcluster.algorithms.mixture.trading import trade
 from daskcluster.engine.sampling import Sample
 from daskcluster.models.family import Family
 from daskcluster.models.mixture import Mixture
@@ -17,6 +19,9 @@ from daskcluster.models.statistics import Statistics
 
 #: Suggests mixtures from which EM might reach a better optimum.
 Proposer = Callable[[Problem, np.random.Generator], list[Estimate]]
+#: The sample to search, and the one to validate on.
+Pair = tuple[Sample, Sample]
+_RACE = 6
 
 
 @dataclass(frozen=True)
@@ -27,27 +32,48 @@ class Scored:
     objective: float
 
 
-def attempt(
-    samples: tuple[Sample, Sample],
-    family: Family,
-    max_iter: int,
-    seed: tuple[int, ...],
-    to_beat: float,
-    propose: Proposer,
-    halves: dict | None,
-) -> Scored | None:
-    """Race the proposals for a few steps, and let the leader run on."""
-    problem = Problem(samples[0], family, max_iter, {} if halves is None else halves)
-    judged = problem.objective if samples[1] is samples[0] else replace(problem, sample=samples[1]).validate
-    runners = propose(problem, np.random.default_rng(seed))
-    if not runners:
-        return None
-    leader = runners[0]
-    if len(runners) > 1:
-        leader = problem.best([problem.improve(item, 6) for item in runners], judged)
+@dataclass(frozen=True)
+class Attempt:
+    """What the tasks of one offer have in common, apart from the samples to search and to validate on."""
+
+    family: Family
+    max_iter: int
+    large: bool
+    seed: tuple[int, ...]
+    to_beat: float
+
+    def on(self, samples: Pair, halves: Sequence[Halves] = ()) -> tuple[Problem, Callable[[Estimate], float]]:
+        """The problem, and the judge of its fits."""
+        problem = Problem(samples[0], self.family, self.max_iter, list(halves), self.large)
+        same = samples[1] is samples[0]
+        return problem, problem.objective if same else replace(problem, sample=samples[1]).validate
+
+
+def propose(
+    samples: Pair, attempt: Attempt, proposer: Proposer, halves: list[Halves]
+) -> tuple[list[Estimate], list[Halves]]:
+    """The runners, and the splits that were worked out for them."""
+    problem = attempt.on(samples, halves)[0]
+    return proposer(problem, np.random.default_rng(attempt.seed)), problem.halves[len(halves) :]
+
+
+def race(samples: Pair, attempt: Attempt, runner: Estimate) -> Scored:
+    """A few steps, which show whether a runner is worth more."""
+    problem, judged = attempt.on(samples)
+    runner = problem.improve(runner, _RACE, attempt.to_beat if attempt.large else -math.inf)
+    return Scored(runner, judged(runner))
+
+
+def finish(samples: Pair, attempt: Attempt, leader: Estimate, trading: bool) -> tuple[Scored, list[Halves]]:
+    """The leader's optimum, and the splits that were worked out on the way."""
+    problem, judged = attempt.on(samples)
+    if trading:
+        leader = trade(
+            problem, problem.improve(leader, 2 * _RACE), judged, np.random.default_rng(attempt.seed)
+        )
     if not leader.converged:
-        leader = problem.improve(leader, to_beat=to_beat)
-    return Scored(leader, judged(leader))
+        leader = problem.improve(leader, to_beat=attempt.to_beat)
+    return Scored(leader, judged(leader)), problem.halves
 
 
 def _likeliest(
@@ -83,7 +109,7 @@ def borrow(
 
 def grow(estimate: Estimate, problem: Problem, generator: np.random.Generator) -> list[Estimate]:
     """The best splits and births."""
-    splits = sorted(moves.splits(problem, estimate, generator), key=lambda move: -move.gain)[:4]
+    splits = moves.splits(problem, estimate, generator)
     births = moves.births(problem, estimate.mixture, generator)
     return [
         item for kind in (splits, births) for item in _likeliest(problem, (m.statistics for m in kind), 2)

@@ -5,6 +5,9 @@ a split to K+1 and a merge to K−1. A single K is searched with both its neighb
 back is a split-and-merge move; a sweep is the same search over more K. The fits with the best BIC go first,
 as their offers make most of the others' needless.
 
+In a large search, each start first trades its misplaced components, all at once. With many components that
+takes the place of the neighbours.
+
 Of many families, only a few lead and are searched in that way. The others borrow: each sets out from the
 statistics of the other families' fits of its K. Only those that then have the best BIC offer moves.
 
@@ -19,15 +22,13 @@ from functools import partial
 import numpy as np
 
 from daskcluster.algorithms.mixture import proposals
-from daskcluster.algorithms.mixture.problem import Problem
-from daskcluster.algorithms.mixture.proposals import Proposer, Scored
+from daskcluster.algorithms.mixture.problem import MANY, Problem
+from daskcluster.algorithms.mixture.proposals import Attempt, Proposer, Scored
+from daskcluster.algorithms.mixture.rounds import Offer, Rounds, Slot
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.models.family import Family
 from daskcluster.models.mixture import Mixture
-
-#: A family's name and a number of components.
-Slot = tuple[str, int]
 
 # On average, per slot. Real data needs about three.
 _MAX_OFFERS = 12
@@ -44,6 +45,9 @@ _MOST_AFTER_GROWING = 6
 _N_CONTENDERS = 3
 # A slot that is this many nats a row behind the best, beyond what a sample's noise explains, is no contender.
 _REMOTE = 0.02
+# Fewer components than this are mended as soon one at a time.
+_LEAST_TRADING = 10
+_SETTLED = 0.1
 # Below this many rows × parameters, an EM step is mostly Python, which threads only slow down.
 _WORTH_A_TASK = 300_000
 # On few rows that holds for far larger mixtures, as the splits work on one component's rows at a time.
@@ -70,17 +74,20 @@ class Search:
         self._wanted = list(wanted)
         self._slots = {(name, k + step) for name, k in self._wanted if k > 1 for step in (-1, 0, 1)}
         self._slots.update(self._wanted)
-        size = len(self.sample) * max(families[name].n_parameters(k) for name, k in self._wanted)
+        n_parameters = max(families[name].n_parameters(k) for name, k in self._wanted)
+        size = len(self.sample) * n_parameters
         worth = _WORTH_A_TASK if len(self.sample) > _FEW_ROWS else _WORTH_A_TASK_ON_FEW
         self.parallel = size > worth and not serial  #: whether its work is spread over threads or workers
-        self._held = rows.share(samples) if self.parallel else None
+        self._large = self.parallel and len(self.sample) > _FEW_ROWS
+        self._rounds = Rounds(rows, samples, n_parameters, self.parallel)
         self.price = math.log(len(self.validation)) / 2  #: of a parameter, which is BIC's
         self._n_rounds = 0
-        self._halves: dict = {}
         linear = all(families[name].linear for name, _ in self._wanted)
         self._n_offers = _MAX_OFFERS if linear else int(np.clip(_MOST_WORK / size, 1, _MAX_OFFERS))
         if self._n_offers < _MAX_OFFERS:
             self._max_iter = min(max_iter, 20)
+        if all(map(self._trades_alone, self._wanted)):
+            self._n_offers = 2
         names = list(dict.fromkeys(name for name, _ in self._wanted))
         able = [name for name in names if families[name].linear]
         #: the families that borrow
@@ -102,7 +109,7 @@ class Search:
                 if ((afresh and reach) or (name, k) not in self.best) and (k == 1 or not near):
                     chosen.append((name, k))
             starts = [(slot, partial(proposals.start, slot[1], kind)) for slot in chosen for kind in kinds]
-            self.explore(self._round(starts))
+            self.explore(self._round(starts, trading=True))
             if reach:
                 self.share(list(self.best))
 
@@ -151,6 +158,17 @@ class Search:
             [(slot, partial(proposals.refit, item)) for slot, item in mixtures.items() if slot in self._slots]
         )
 
+    def trade(self, slots: Iterable[Slot]) -> None:
+        """Trade in those of the slots that have no other moves."""
+        chosen = filter(self._trades_alone, slots)
+        self._round([(slot, partial(proposals.refit, self.mixtures[slot])) for slot in chosen], trading=True)
+
+    def _trades(self, slot: Slot) -> bool:
+        return self._large and slot[1] >= _LEAST_TRADING and self._families[slot[0]].linear
+
+    def _trades_alone(self, slot: Slot) -> bool:
+        return self._trades(slot) and slot[1] > MANY
+
     def add_components(self, mixtures: Mapping[Slot, Mixture]) -> None:
         """Offer each mixture, as it is and with one more component, to the next K.
 
@@ -182,9 +200,20 @@ class Search:
                 ((name, k + step), partial(move, self.best[name, k].estimate))
                 for step, move in ((1, proposals.grow), (-1, proposals.shrink))
                 for name, k in offering
-                if (name, k + step) in self._slots
+                if (name, k + step) in (self._wanted if self._trades_alone((name, k)) else self._slots)
+                and not self._settled((name, k), (name, k + step))
             ]
             waiting += [slot for slot in self.offering(self._round(offers)) if slot not in waiting]
+
+    def _settled(self, neighbour: Slot, slot: Slot) -> bool:
+        """Whether one component more gains so little, and one fewer loses so much, that no trade can pay."""
+        name, k = slot
+        if neighbour in self._wanted or not self._trades(slot):
+            return False
+        if not all((name, k + step) in self.best for step in (-1, 0, 1)):
+            return False
+        fewer, own, more = (self.best[name, k + step].objective for step in (-1, 0, 1))
+        return 0 <= more - own < _SETTLED * (own - fewer)
 
     def penalized(self, slot: Slot) -> float:
         """The best fit's objective, less BIC's penalty."""
@@ -243,31 +272,24 @@ class Search:
                 if self.best[slot] is not before.get(slot) and slot not in fresh
             ]
 
-    def _round(self, tasks: Sequence[tuple[Slot, Proposer]]) -> list[Slot]:
-        """Run the tasks side by side, and return the slots that improved by more than noise."""
-        if not tasks:
+    def _round(self, offers: Sequence[tuple[Slot, Proposer]], trading: bool = False) -> list[Slot]:
+        """Run the offers side by side, and return the slots that improved by more than noise."""
+        if not offers:
             return []
         self._rows.report("searching a sample", self._n_rounds, self._n_rounds + 3)
         self._n_rounds += 1
-        calls: list[tuple] = []
+        attempts = []
         repeats: Counter[Slot] = Counter()
-        for slot, propose in tasks:
+        for slot, _ in offers:
             repeats[slot] += 1
-            seed = (self._seed, self._n_rounds, slot[1], repeats[slot])
-            comparable = slot in self.best and not self._families[slot[0]].regularised
+            family, seed = self._families[slot[0]], (self._seed, self._n_rounds, slot[1], repeats[slot])
+            comparable = slot in self.best and not family.regularised
             to_beat = self.best[slot].estimate.log_likelihood if comparable else -math.inf
-            samples = self._held or (self.sample, self.validation)
-            halves = None if self._held else self._halves
-            calls.append((samples, self._families[slot[0]], self._max_iter, seed, to_beat, propose, halves))
-        results = (
-            self._rows.map(proposals.attempt, calls)
-            if self._held
-            else [proposals.attempt(*call) for call in calls]
-        )
+            attempts.append(Attempt(family, self._max_iter, self._large, seed, to_beat))
         fresh: dict[Slot, None] = {}
-        for (slot, _), scored in zip(tasks, results, strict=True):
-            if scored is None:
-                continue
+        for slot, scored in self._rounds.run(
+            [Offer(slot, proposer, trading and self._trades(slot)) for slot, proposer in offers], attempts
+        ):
             gain = scored.objective - self.best[slot].objective if slot in self.best else math.inf
             if gain > self.noise(slot) / 1000:
                 self.best[slot] = scored

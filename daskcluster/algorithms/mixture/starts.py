@@ -9,14 +9,12 @@ from daskcluster.algorithms.kmeans.growing import Points
 from daskcluster.algorithms.kmeans.lloyd import descend
 from daskcluster.algorithms.kmeans.seeding import kmeans_plus_plus, random_rows
 from daskcluster.algorithms.loop import run_on
+from daskcluster.algorithms.mixture.problem import MANY
 from daskcluster.engine.sampling import Sample
 from daskcluster.models.centroids import Centroids
 from daskcluster.models.family import Family
 from daskcluster.models.mixture import Mixture
 from daskcluster.models.statistics import Statistics
-
-# More components than this are many.
-_MANY = 32
 
 
 def group(sample: Sample, family: Family, labels: np.ndarray, k: int) -> Statistics:
@@ -45,8 +43,8 @@ def _whitened(sample: Sample, family: Family) -> tuple[Sample, np.ndarray]:
 
 
 def _kmeans(sample: Sample, k: int, scale: np.ndarray, generator: np.random.Generator) -> Centroids:
-    if k > _MANY and not np.isnan(sample.values).any():
-        # The search mends one misplaced component at a time, so many need a start that has hardly any.
+    if k > MANY and not np.isnan(sample.values).any():
+        # Among many centres, Lloyd's algorithm leaves many misplaced, and here they are cheap to mend.
         points = Points.of(replace(sample, values=sample.values.copy()), scale, sample.values.std(axis=0))
         return Centroids(
             points.search(k, None, 1.0, 20, map, [int(generator.integers(2**31))]).centres, scale

@@ -15,10 +15,12 @@ import numpy as np
 
 from daskcluster.algorithms.loop import Fit, Work
 from daskcluster.algorithms.mixture.em import Estimate, assured_gain, squarem
+from daskcluster.algorithms.mixture.problem import Problem
 from daskcluster.engine.sampling import Sample
 from daskcluster.models.family import Family
 from daskcluster.models.mixture import Mixture
 from daskcluster.models.statistics import EStep
+from daskcluster.models.truncated import truncated
 
 
 class StepControl(NamedTuple):
@@ -26,6 +28,8 @@ class StepControl(NamedTuple):
 
     tolerance: float  #: the gain in log-likelihood that may be left
     damping: float  #: the share of the estimated divergence to ignore; a step is at most 1/damping plain ones
+    quick: bool = False  #: whether E-steps may be truncated
+    rough: bool = False  #: whether even those on all rows may then be rough
 
 
 def surrogate_em(
@@ -37,19 +41,21 @@ def surrogate_em(
 ) -> Fit[Estimate]:
     """Iterate, at least once, until the predicted gain is within `control(estimate)`'s tolerance.
 
-    `sample` is a `Sample` or a held one. A step that fails is discarded and raises the damping, up to
+    `sample` may be spread or held. A step that fails is discarded and raises the damping, up to
     plain EM.
     """
     estimate, caution = start, 0.0
     for attempt in range(max_iter + 1):
-        limit, damping = control(estimate)
+        limit, damping, quick, rough = control(estimate)
         caution = max(caution, damping)
-        mixture, gain = yield Work(surrogate_step, (estimate, sample, family, caution, limit, max_iter))
+        mixture, gain = yield Work(
+            surrogate_step, (estimate, sample, family, caution, limit, max_iter, quick)
+        )
         if attempt and gain < limit:
             return estimate.finished(True)
         if attempt == max_iter:
             break
-        e_step = yield mixture
+        e_step = yield truncated(mixture, rough) if quick else mixture
         achieved = e_step.log_likelihood + mixture.log_prior - estimate.log_posterior
         if achieved >= 0:
             estimate = estimate.then(mixture, e_step)
@@ -60,7 +66,13 @@ def surrogate_em(
 
 
 def surrogate_step(
-    anchor: Estimate, sample: Sample, family: Family, damping: float, tolerance: float, max_iter: int
+    anchor: Estimate,
+    sample: Sample,
+    family: Family,
+    damping: float,
+    tolerance: float,
+    max_iter: int,
+    quick: bool = False,
 ) -> tuple[Mixture, float]:
     """The surrogate's maximum, and the gain that it predicts."""
     whole = anchor.statistics
@@ -68,7 +80,8 @@ def surrogate_step(
         mixture = family.m_step(whole, anchor.mixture)
         return mixture, assured_gain(anchor, mixture)
     factor = (1 - damping) * whole.total / sample.total_weight
-    at_anchor = anchor.mixture.summarize(sample.values, sample.weights)
+    problem = Problem(sample, family, max_iter, large=quick)
+    at_anchor = problem.expect(anchor.mixture)
     retraction = at_anchor.statistics.times(-factor)
 
     def surrogate(mixture: Mixture, on_sample: EStep) -> float:
@@ -78,7 +91,7 @@ def surrogate_step(
     base = surrogate(anchor.mixture, at_anchor)
 
     def expect(mixture: Mixture) -> EStep | None:
-        on_sample = mixture.summarize(sample.values, sample.weights)
+        on_sample = problem.expect(mixture)
         statistics = whole.merge(on_sample.statistics.times(factor)).merge(retraction)
         if damping and np.any(statistics.counts < whole.counts / 4):
             return None

@@ -1,0 +1,47 @@
+"""A sample whose work is shared between all threads or workers, for steps too long for one of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from daskcluster.engine.rows import Rows
+from daskcluster.engine.sampling import Sample
+from daskcluster.engine.scheduling import Held
+
+_MOST_SLICES = 64
+
+
+@dataclass(frozen=True)
+class Spread(Sample):
+    """It stays on the client. Its slices do not follow the number of workers, so neither does any result."""
+
+    rows: Rows
+    held: Held
+    slices: tuple[slice, ...]
+    n_tasks: int
+
+    @staticmethod
+    def over(rows: Rows, sample: Sample, n_slices: float) -> "Spread":
+        """In a power of two of slices, which is at most `n_slices`."""
+        n = min(2 ** int(np.log2(n_slices)), _MOST_SLICES)
+        slices = tuple(slice(*ends) for ends in pairwise(len(sample) * index // n for index in range(n + 1)))
+        fields = sample.values, sample.weights, sample.row_numbers
+        return Spread(*fields, rows, rows.share(sample), slices, min(n, rows.parallelism))
+
+    def by_slice(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        n = len(self.slices)
+        groups = pairwise(n * index // self.n_tasks for index in range(self.n_tasks + 1))
+        calls = [(self.held, self.slices[first:last], function, arguments) for first, last in groups]
+        return list(chain.from_iterable(self.rows.map(_on_slices, calls, remember=False)))
+
+    def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
+        return self.rows.map(function, calls, remember=False)
+
+
+def _on_slices(
+    sample: Sample, slices: Sequence[slice], function: Callable[..., Any], arguments: tuple
+) -> list:
+    return [function(sample.take(rows), *arguments) for rows in slices]
