@@ -29,6 +29,7 @@ NAMES = (
     "labelling",
     "reading",
     "out_of_core",
+    "billion",
     "workers",
     "refit",
     "startup",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from daskcluster.data.files.credentials import redact
@@ -20,7 +21,7 @@ def print_model(path: str, storage_options: StorageOptions, as_json: bool) -> No
     from daskcluster.terminal import print_summary
 
     summary = {"path": redact(path)} | summarize(read_model(path, from_environment(storage_options)))
-    (_print_json if as_json else print_summary)(summary)
+    print_result(summary, as_json, print_summary)
     for warning in summary["warnings"]:
         tell("warning", warning)
 
@@ -31,14 +32,15 @@ def print_run(job: JobConfig, folder: str, as_json: bool) -> None:
     print_model(job.output.rstrip("/") + within, job.storage_options, as_json)
 
 
+def print_result(result: Any, as_json: bool, in_words: Callable[[Any], None]) -> None:
+    (_print_json if as_json else in_words)(result)
+
+
 def print_labels(written: dict[str, Any], as_json: bool) -> None:
     from daskcluster.jobs.summary import label_facts
     from daskcluster.terminal import print_facts
 
-    if as_json:
-        _print_json(written)
-    else:
-        print_facts(label_facts(written))
+    print_result(written, as_json, lambda _: print_facts(label_facts(written)))
 
 
 def tell(level: str, message: str) -> None:
@@ -48,5 +50,5 @@ def tell(level: str, message: str) -> None:
     print(f"{level}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
 
 
-def _print_json(result: dict[str, Any]) -> None:
+def _print_json(result: Any) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))

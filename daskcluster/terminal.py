@@ -54,7 +54,7 @@ def progress_bar() -> Iterator[Listener | None]:
 
 def print_summary(summary: dict[str, Any]) -> None:
     """Print what `jobs.summary.summarize` returns, with the model's `path`."""
-    console = Console(width=None if sys.stdout.isatty() else _WIDTH_OFF_TERMINAL)
+    console = _console()
     scores = summary["scores"]
     criterion = scores["criterion"]
     numeric = len(summary["columns"]) > len(summary["levels"])
@@ -78,8 +78,44 @@ def print_summary(summary: dict[str, Any]) -> None:
     if summary["components"]:
         _print_components(console, summary)
     if summary["drift"]:
-        _print_drift(console, summary["drift"])
+        keys = [("cluster", [str(row["cluster"]) for row in summary["drift"]])]
+        _print_drift(console, summary["drift"], "Drift since the previous model", keys)
     print_facts(facts | (refit_facts(summary["refit"]) if summary["refit"] else {}))
+
+
+def print_runs(rows: list[dict[str, Any]]) -> None:
+    """Print what `store.curation.list_runs` returns."""
+    marks = ("latest", "pinned", "held_back", "rolled_back")
+    columns = [
+        ("method", [printable(row["method"]) for row in rows]),
+        ("k", [str(row["k"]) for row in rows]),
+        ("rows", [f"{row['n_rows']:,}" for row in rows]),
+        ("note", [", ".join(mark.replace("_", " ") for mark in marks if row[mark]) for row in rows]),
+    ]
+    latest = next((index for index, row in enumerate(rows) if row["latest"]), None)
+    _print_table(
+        _console(), "Runs, the oldest first", [("run", [row["run"] for row in rows])], columns, latest
+    )
+
+
+def print_comparison(comparison: dict[str, Any]) -> None:
+    """Print what `jobs.comparison.compare` returns."""
+    rows = comparison["drift"]
+    keys = [
+        (title, [_score(row[key]) for row in rows])
+        for title, key in (("in the first", "previous_cluster"), ("in the second", "cluster"))
+    ]
+    _print_drift(_console(), rows, "Clusters, matched by centre and spread", keys)
+    sides = {
+        name.capitalize(): f"{side['method']}, k={side['k']}, {side['n_rows']:,} rows, from {side['path']}"
+        for name in ("first", "second")
+        for side in [comparison[name]]
+    }
+    print_facts(sides | refit_facts(comparison))
+
+
+def _console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else _WIDTH_OFF_TERMINAL)
 
 
 def print_facts(facts: dict[str, str]) -> None:
@@ -127,15 +163,14 @@ def _print_components(console: Console, summary: dict[str, Any]) -> None:
     _print_table(console, f"Clusters and their {' and '.join(contents)}{units}", [key], columns)
 
 
-def _print_drift(console: Console, rows: list[dict[str, Any]]) -> None:
+def _print_drift(console: Console, rows: list[dict[str, Any]], title: str, keys: list[Column]) -> None:
     columns = [
         ("status", [row["status"] for row in rows]),
         ("weight", [f"{row['weight']:.4f}" for row in rows]),
         ("change", [f"{row['weight_change']:+.4f}" for row in rows]),
         ("shift, in deviations", ["-" if row["shift"] is None else f"{row['shift']:.2f}" for row in rows]),
     ]
-    keys = [("cluster", [str(row["cluster"]) for row in rows])]
-    _print_table(console, "Drift since the previous model", keys, columns)
+    _print_table(console, title, keys, columns)
 
 
 def _print_table(

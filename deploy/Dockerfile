@@ -1,13 +1,15 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag daskcluster .
-FROM python:3.12-slim AS build
-ARG EXTRAS=s3
-WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
-COPY daskcluster daskcluster
-RUN python -m venv /opt/daskcluster && /opt/daskcluster/bin/pip install --no-cache-dir ".[${EXTRAS}]"
-
 FROM python:3.12-slim
-COPY --from=build /opt/daskcluster /opt/daskcluster
+ARG EXTRAS=s3
+# An empty stand-in for the package brings in the dependencies, so this layer lasts until pyproject.toml changes.
+COPY pyproject.toml /source/
+RUN cd /source && mkdir daskcluster && echo '__version__ = "0"' > daskcluster/_version.py \
+    && touch README.md LICENSE \
+    && python -m venv /opt/daskcluster \
+    && /opt/daskcluster/bin/pip install --no-cache-dir ".[${EXTRAS}]"
+COPY README.md LICENSE /source/
+COPY daskcluster /source/daskcluster
+RUN /opt/daskcluster/bin/pip install --no-cache-dir --no-deps --force-reinstall /source && rm -r /source
 RUN useradd --uid 10001 --home-dir /tmp --no-create-home daskcluster \
     && install --directory --owner daskcluster /data
 # numba compiles for the processor that it runs on, so kernels made here would miss on most nodes.

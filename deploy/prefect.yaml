@@ -4,6 +4,7 @@
 #   DASKCLUSTER_ROOT=s3://lake prefect deploy --all --prefect-file deploy/prefect.yaml
 #   prefect worker start --pool daskcluster
 #
+# The rows have the key `id`, which is kept beside the labels and left out of the fits.
 # DASKCLUSTER_ROOT is a URL, or an absolute path on the workers. It is filled in when you deploy.
 # So is a block's template, which would store a secret as plain text: name blocks under `secrets` instead.
 name: daskcluster
@@ -31,6 +32,7 @@ deployments:
       timezone: UTC
       config:
         data: "{{ $DASKCLUSTER_ROOT }}/events/day={date-1}"
+        exclude: id
         k: 3
         output: "{{ $DASKCLUSTER_ROOT }}/segments"
         previous: latest
@@ -48,21 +50,30 @@ deployments:
       timezone: UTC
       config:
         data: "{{ $DASKCLUSTER_ROOT }}/events/day={date-1}"
+        exclude: id
         k: 2..8
         output: "{{ $DASKCLUSTER_ROOT }}/sweeps"
         previous: latest
         keep_runs: 12
 
   - name: nightly-labels
-    description: Label yesterday's rows with the latest segments.
+    description: Label the rows of each nightly fit that succeeds, with their key.
     entrypoint: daskcluster.flows.predict_flow
     work_pool: *pool
     concurrency_limit: *one_at_a_time
-    schedules:
-      - {cron: "0 4 * * *", timezone: UTC}
+    # A night that fails or is held back gets no labels, as its rows are in doubt.
+    triggers:
+      - name: labels-follow-the-nightly-fit
+        expect: [prefect.flow-run.Completed, prefect.flow-run.Unchanged]
+        match_related:
+          prefect.resource.role: deployment
+          prefect.resource.name: nightly
+        parameters:
+          date: "{{ flow_run.parameters.get('date') or flow_run.expected_start_time.strftime('%Y-%m-%d') }}"
     parameters:
       timezone: UTC
       config:
         model: "{{ $DASKCLUSTER_ROOT }}/segments"
         data: "{{ $DASKCLUSTER_ROOT }}/events/day={date-1}"
+        keep: id
         output: "{{ $DASKCLUSTER_ROOT }}/labels/day={date-1}"

@@ -40,7 +40,8 @@ def read(
         missing: What computing the array does with a row that has a missing value: `"drop"` it with a
             warning, which makes chunk sizes unknown, or `"raise"` an error naming the file and column.
         **read_options: `exclude`, columns to leave out; `filters`, a list of (column, operator, value);
-            `storage_options` for fsspec; and for text files `encoding`, `separator`, `decimal`,
+            `table_version`, of a Delta Lake or Iceberg table; `storage_options` for fsspec;
+            and for text files `encoding`, `separator`, `decimal`,
             `thousands`, `header`, `skip_rows` and `comment`.
 
     Returns:

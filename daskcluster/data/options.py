@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -13,7 +13,7 @@ from daskcluster.errors import DaskclusterError, warn
 StorageOptions = Mapping[str, Any] | None
 TEXT_OPTIONS = ("encoding", "separator", "decimal", "thousands", "header", "skip_rows", "comment")
 #: The options that users give, in Python, in a config and as flags.
-NAMES = ("storage_options", "exclude", "filters", *TEXT_OPTIONS)
+NAMES = ("storage_options", "exclude", "filters", "table_version", *TEXT_OPTIONS)
 #: Ignoring one of these would leave in rows that the user meant to leave out.
 LINE_OPTIONS = TEXT_OPTIONS[4:]
 
@@ -26,6 +26,10 @@ class ReadOptions:
     storage_options: StorageOptions = field(default=None, repr=False, hash=False)
     #: The names of the only files to take, so that a second reading leaves out those added since the first.
     only: frozenset[str] | None = field(default=None, repr=False)
+    #: Given the stamps of all files, it returns those to read, each into parts of its own.
+    choose: Callable[[tuple[Any, ...]], Collection[Any]] | None = field(default=None, repr=False)
+    #: A Delta Lake table's version, or an Iceberg table's snapshot id. None is the newest.
+    table_version: int | None = field(default=None, repr=False)
     #: Names or patterns of columns to leave out.
     exclude: tuple[str, ...] = ()
     #: Conditions (column, operator, value) that a row must all meet.
@@ -49,13 +53,19 @@ class ReadOptions:
             )
         if skip is not None and (isinstance(skip, bool) or not isinstance(skip, Integral) or skip < 0):
             raise DaskclusterError(f"`skip_rows` is {skip!r}. It must be a number of lines, 0 or more.")
+        if isinstance(self.table_version, bool) or not isinstance(self.table_version, Integral | None):
+            raise DaskclusterError(f"`table_version` is {self.table_version!r}. It must be a whole number.")
         if comment is not None and not (isinstance(comment, str) and re.fullmatch(r'[^\s"].*', comment)):
             raise DaskclusterError(f"`comment` is {comment!r}. It must be the start of a line, such as '#'.")
         if isinstance(self.filters, list | tuple):
             object.__setattr__(self, "filters", tuple(map(_with_listed_values, self.filters)))
 
     def check_unused(self, used: Collection[str], kind: str) -> None:
-        """Name the text options that were given for a `kind` of input which takes only those in `used`."""
+        """Name the options that were given for a `kind` of input which takes only those in `used`."""
+        if self.table_version is not None and "table_version" not in used:
+            raise DaskclusterError(
+                f"`table_version` applies to a Delta Lake or Iceberg table, not to {kind}. Leave it out."
+            )
         for name in TEXT_OPTIONS:
             if name not in used and getattr(self, name) is not None:
                 message = f"`{name}` does not apply to {kind}. Leave it out."

@@ -66,6 +66,7 @@ class Source:
     dtype: np.dtype  #: float32 when every chosen column is float32 or narrower floats, else float64
     lazy: bool  #: a path or a Dask collection, so results for its rows are Dask arrays
     files: tuple[FileStamp, ...] = ()
+    table: dict[str, Any] | None = None  #: the `path`, `format` and `version` of the table that lists them
     weights_column: str | None = None  #: for messages
     kept: pa.Schema | None = None  #: for files, the types of the columns that the caller asked to keep
     #: equal for two inputs that hold the same rows; None where that cannot be told without reading

@@ -29,7 +29,7 @@ from daskcluster.estimators.components import components_table
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.fitted import Fitted
 from daskcluster.estimators.notebook import notebook_progress
-from daskcluster.estimators.provenance import provenance
+from daskcluster.estimators.provenance import constant_columns, provenance
 from daskcluster.features.schema import Schema
 from daskcluster.report.subject import sample_to_show
 from daskcluster.store.result import FitResult
@@ -228,7 +228,13 @@ class Clusterer(Fitted):
         components = components_table(best.sizes, best.noise, self._describe_clusters(best), context.schema)
         drift, refit, next_id = pd.DataFrame(), None, len(ids)
         if grid.previous is not None:
-            ids, next_id, drift = refits.inherit_ids(grid.previous._record(), context, components)
+            ids, next_id, drift = refits.inherit_ids(
+                grid.previous._record(),
+                context.schema,
+                constant_columns(context.rows),
+                components,
+                grid.least_id,
+            )
             order = np.argsort(ids)
             components = components.assign(cluster=ids).take(order).reset_index(drop=True)
             theirs = None if context.previous is None else self._previous_score(context, best)

@@ -23,6 +23,7 @@ class Grid:
     variants: tuple[str, ...] = ()  #: values of the estimator's `_variant` parameter
     criterion: str = "bic"
     previous: Any = None  #: the fitted estimator that a refit follows
+    least_id: int = 0  #: of a refit's new clusters, where other models have used the lower ones
     original: Any = None  #: the fitted estimator of whose rows these are a resample
 
     @property

@@ -83,7 +83,7 @@ class Plan:
         complete = "stability" in previous._result.tables or not self.stability
         return complete and identity is not None and previous._result.provenance.get("identity") == identity
 
-    def after(self, previous: Any) -> "Plan":
+    def after(self, previous: Any, least_id: int = 0) -> "Plan":
         """The same fit, as the successor of a fitted estimator."""
         if not isinstance(previous, Clusterer) or not hasattr(previous, "_result"):
             raise DaskclusterError(
@@ -97,7 +97,7 @@ class Plan:
             raise DaskclusterError(
                 'metric="precomputed" gives no coordinates to match by. Leave `previous` out.'
             )
-        return replace(self, grid=replace(self.grid, previous=previous))
+        return replace(self, grid=replace(self.grid, previous=previous, least_id=least_id))
 
     def fit(self, rows: Rows) -> Clusterer:
         """Fit every candidate, and return the best."""

@@ -65,15 +65,22 @@ def provenance(rows: Rows, seed: int) -> dict[str, Any]:
         "n_rows": rows.n_rows,
         "n_dropped": rows.n_dropped,
         **({"n_incomplete": rows.statistics.n_incomplete} if rows.schema.missing == "keep" else {}),
+        **({"missing_shares": shares} if (shares := _missing_shares(rows)) else {}),
         "total_weight": rows.total_weight,
         "constant_columns": constant_columns(rows),
         "n_passes": rows.n_passes,
         "seed": seed,
         "files": [asdict(stamp) for stamp in rows.source.files],
+        **({"table": rows.source.table} if rows.source.table else {}),
         "reading": _reading(rows.source),
         "versions": {"daskcluster": __version__, "dask": dask.__version__, "numpy": np.__version__},
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }
+
+
+def _missing_shares(rows: Rows) -> dict[str, float]:
+    gaps = rows.statistics.gaps
+    return {rows.columns[j]: float(gaps[j] / rows.statistics.n_input) for j in np.flatnonzero(gaps)}
 
 
 def _reading(source: Source) -> dict[str, Any]:

@@ -9,7 +9,6 @@ import pandas as pd
 from daskcluster.algorithms.matching import Profiles, match, shifts
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.estimators.context import FitContext
-from daskcluster.estimators.provenance import constant_columns
 from daskcluster.features.schema import Schema
 from daskcluster.store.result import FitResult
 
@@ -20,17 +19,17 @@ _LEAST_LEVEL_VARIANCE = 0.05
 
 
 def inherit_ids(
-    previous: FitResult, context: FitContext, components: pd.DataFrame
+    previous: FitResult, schema: Schema, constants: Sequence[str], components: pd.DataFrame, least_id: int = 0
 ) -> tuple[np.ndarray, int, pd.DataFrame]:
     """An id for each new cluster, the first id never used, and the drift table. Only common columns count."""
-    earlier, schemas = previous.tables["components"], (previous.schema, context.schema)
+    earlier, schemas = previous.tables["components"], (previous.schema, schema)
     transforms = [schema.named_transforms for schema in schemas]
     alike = [name for name, transform in transforms[0].items() if transforms[1].get(name) == transform]
     sides = [
         _features(table, schema, alike) for table, schema in zip((earlier, components), schemas, strict=True)
     ]
     common = sides[1]["centre"].columns.intersection(sides[0]["centre"].columns, sort=False)
-    constant = [*previous.provenance.get("constant_columns", ()), *constant_columns(context.rows)]
+    constant = [*previous.provenance.get("constant_columns", ()), *constants]
     telling = common if common.isin(constant).all() else common.difference(constant, sort=False)
     before, after = (
         Profiles(
@@ -40,7 +39,8 @@ def inherit_ids(
     )
     matched = match(before, after)
     new, newcomers = np.flatnonzero(matched >= 0), np.flatnonzero(matched < 0)
-    old, old_ids, next_id = matched[new], earlier["cluster"].to_numpy(), previous.fitted["next_id"]
+    old, old_ids = matched[new], earlier["cluster"].to_numpy()
+    next_id = max(previous.fitted["next_id"], least_id)
     ids = old_ids[matched]
     ids[newcomers[np.argsort(-after.sizes[newcomers], kind="stable")]] = next_id + np.arange(len(newcomers))
 
@@ -49,7 +49,7 @@ def inherit_ids(
         _by_column(table, "centre", schema.numeric)
         for table, schema in zip((earlier, components), schemas, strict=True)
     ]
-    changes = centres[1].to_numpy()[new] - centres[0].reindex(columns=centres[1].columns).to_numpy()[old]
+    moves = centres[1].to_numpy()[new] - centres[0].reindex(columns=centres[1].columns).to_numpy()[old]
     weights = {
         "weight": pd.Series(components["weight"].to_numpy(), ids),
         "previous_weight": pd.Series(earlier["weight"].to_numpy(), old_ids),
@@ -57,10 +57,15 @@ def inherit_ids(
     drift = pd.DataFrame(weights).sort_index().fillna(0.0)
     drift["weight_change"] = drift["weight"] - drift["previous_weight"]
     drift["shift"] = pd.Series(lengths, ids[new])
-    drift["centre_change"] = list(map(dict(zip(ids[new], changes.tolist(), strict=True)).get, drift.index))
+    drift["centre_change"] = list(map(dict(zip(ids[new], moves.tolist(), strict=True)).get, drift.index))
     drift.insert(0, "status", np.where(drift.index.isin(old_ids), "vanished", "new"))
     drift.loc[ids[new], "status"] = np.where(moved, "moved", "kept")
     return ids, next_id + len(newcomers), drift.rename_axis("cluster").reset_index()
+
+
+def changes(drift: pd.DataFrame) -> dict[str, list[int]]:
+    """The clusters that are new, have vanished and have moved."""
+    return {word: drift["cluster"][drift["status"] == word].tolist() for word in ("new", "vanished", "moved")}
 
 
 def _features(components: pd.DataFrame, schema: Schema, transformed: list[str]) -> dict[str, pd.DataFrame]:
@@ -96,7 +101,7 @@ def compare(
     (name, higher), weight, previous = objective, context.rows.total_weight, context.grid.previous._result
     facts = {
         "previous_created": previous.provenance["created"],
-        **{word: drift["cluster"][drift["status"] == word].tolist() for word in ("new", "vanished", "moved")},
+        **changes(drift),
         "measure": f"{name.replace('_', '-')} per row",
         "score": best.scores[name] / weight,
     }

@@ -26,7 +26,7 @@ def fit_flow(
     """Load the data, fit one model or sweep several, publish the best, and return the run's folder.
 
     The flow run ends in the state "Unchanged" if the latest run already fits this input with these settings,
-    and in "HeldBack" if the gate keeps the previous model. Both count as completed.
+    and in "HeldBack" if the gate or a rollback keeps the previous model. Both count as completed.
 
     Examples:
         >>> import daskcluster as dc

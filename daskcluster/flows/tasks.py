@@ -12,7 +12,7 @@ from prefect.cache_policies import NO_CACHE
 from daskcluster.data.columns import abridge
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
-from daskcluster.flows import artifacts
+from daskcluster.flows import artifacts, events
 from daskcluster.flows.watching import forwarded_logs, progress_bar
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
@@ -51,7 +51,7 @@ def sweep(rows: Rows, config: JobConfig) -> Any:
 
 @task(cache_policy=NO_CACHE, persist_result=False)
 def write(model: Any, config: JobConfig) -> str:
-    """Publish the model as a run of the output, attach a summary, and return the run's folder.
+    """Publish the model as a run of the output, emit its events, and return the run's folder.
 
     Labels, if the config asks for them, are written on the current Dask cluster.
 
@@ -76,6 +76,8 @@ def write(model: Any, config: JobConfig) -> str:
         get_run_logger().warning("Wrote the run %s. %s", run, summary["held_back"])
     else:
         get_run_logger().info("Published the run %s.", run)
+    if drift := events.announce(summary, config.output, run):
+        get_run_logger().warning("%s", drift)
     progress_bar().finish()
     artifacts.attach_summary(summary, run)
     return folder

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from daskcluster.features.transforms import Transform
+from daskcluster.jobs.gate_config import Gate
 from daskcluster.jobs.job import Job, Names, Path, Paths, split_names
 from daskcluster.jobs.predict_config import LabelOptions
 from daskcluster.jobs.validation import Section
@@ -162,12 +163,12 @@ class _Fitting(Section):
         default=None,
         description="Refit from this model and keep its cluster ids: latest, a folder or a URL.",
     )
-    gate: bool = Field(
+    gate: Gate = Field(
         default=False,
-        description="Keep the latest model if the new one did not converge or scores worse.",
+        description="Keep the latest model if the new one or its data is suspect: true, or thresholds.",
     )
     keep_runs: int | None = Field(
-        default=None, ge=1, description="Remove all but this many of the newest runs."
+        default=None, ge=1, description="Remove all but this many of the newest runs, and the pinned ones."
     )
 
 

@@ -63,6 +63,7 @@ Paths = Annotated[
     Field(
         min_length=1,
         description="Parquet, CSV, JSON Lines, .npy or Zarr: a file, folder, glob or URL, or a list. "
+        "Or a Delta Lake or Iceberg table. "
         "{date} is the run's date, and {date-1} the day before.",
     ),
     BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
@@ -105,6 +106,10 @@ class Job(Section):
 
     filters: _Filters = Field(
         default=None, description="Conditions that every row must meet, such as: year >= 2020"
+    )
+    table_version: int | None = Field(
+        default=None,
+        description="A Delta Lake table's version, or an Iceberg table's snapshot id. Default: the newest.",
     )
     encoding: str | None = Field(default=None, description="Text files: the encoding, if it is not UTF-8.")
     separator: str | None = Field(
@@ -154,6 +159,8 @@ class Job(Section):
         }
         given = {key: value for key, value in flags.items() if value is not None}
         settings, given = map(cls._lift_parameters, (settings, given))  # type: ignore[call-overload]
+        if given.get("gate") is True and isinstance(settings.get("gate"), dict):
+            del given["gate"]
         for key in _MERGED:
             if isinstance(given.get(key), dict) and isinstance(settings.get(key), dict):
                 given[key] = settings[key] | given[key]

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from daskcluster.data.files.kept import conform
+from daskcluster.data.options import ReadOptions
 from daskcluster.data.planning import batch_rows
+from daskcluster.data.readers.opening import FilePart
 from daskcluster.data.source import Part, Source
 from daskcluster.engine.mapping import RowFunction, compute_parts
 from daskcluster.engine.progress import Listener, Progress
@@ -20,12 +23,13 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.base import Clusterer
 from daskcluster.estimators.mixture import MixtureEstimator
 from daskcluster.features.schema import Schema
-from daskcluster.store import labels
+from daskcluster.jobs import increments
+from daskcluster.jobs.increments import Group
+from daskcluster.jobs.predict_config import LabelOptions
 from daskcluster.store.label_parts import Staging
-from daskcluster.store.location import Location
+from daskcluster.store.labels import Labels
 
-if TYPE_CHECKING:
-    from daskcluster.jobs.predict_config import LabelOptions
+_OUTLINED = ("model", "columns", "n_rows", "n_unlabelled", "noise", "table", "created")
 
 
 def check_options(options: LabelOptions, estimator: Clusterer, ids: Iterable[int]) -> None:
@@ -51,63 +55,77 @@ def write_labels(
     source: Source,
     encoding: Schema,
     options: LabelOptions,
-    folder: Location,
+    target: Labels,
     listener: Listener | None = None,
+    reused: Sequence[Group] = (),
 ) -> dict[str, Any]:
-    """Replace the labels in `folder`, and return what was written. `origin` identifies the model's file."""
+    """Replace the labels in `target`, and return what was written. `origin` identifies the model's file.
+
+    `reused` are the present labels of the files that the source lists and does not read.
+    """
     functions = [model._labeller()]
     if isinstance(model, MixtureEstimator):
         functions += [model._probabilities()] if options.probabilities else []
         functions += [model._log_density()] if options.log_density else []
-    k = int(model._result.scores["k"])
-    made_by = origin | {"method": model._method, "k": k}
+    made_by = _made_by(model, origin)
     label, *scores = _result_names(
         options, [*model.cluster_ids_, *["noise"] * ("noise_weight" in model._result.fitted)]
     )
-    schema = pa.schema(
-        [
-            *(field for field in source.kept or () if field.name in (options.keep or ())),
-            (label, pa.int64()),
-            *((name, pa.float64()) for name in scores),
-        ],
-        metadata={"daskcluster.model": json.dumps(made_by)},
-    )
+    kept = kept_fields(source, options)
+    results = [(label, pa.int64()), *((name, pa.float64()) for name in scores)]
+    schema = target.stored(pa.schema([*kept, *results], metadata={"daskcluster.model": json.dumps(made_by)}))
 
     def report(done: int) -> None:
         if listener:
             listener(Progress("writing labels", done, len(source.parts), 0))
 
-    with labels.new_run(folder) as staging:
+    with target.new_run() as staging:
         report(0)
-        task = _Labelling(tuple(functions), encoding, schema, staging)
+        task = _Labelling(tuple(functions), encoding, schema, staging, not any(item.parts for item in reused))
         written = compute_parts(task.label_part, source, Scheduler(), report)
         if source.verify:
             source.verify()
-        staged = [name for part in written for name in part.files]
-        facts = {
+        groups = increments.in_order(source.files, [*reused, *written])
+        parts = [name for group in groups for name in group.parts]
+        manifest = {
             "model": made_by,
             "columns": schema.names,
-            "n_rows": sum(part.n_rows for part in written),
-            "n_unlabelled": sum(part.n_unlabelled for part in written),
+            "n_rows": sum(group.n_rows for group in groups),
+            "n_unlabelled": sum(group.n_unlabelled for group in groups),
             **({"noise": True} if "noise_weight" in model._result.fitted else {}),
+            **({"table": source.table} if source.table else {}),
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "files": [vars(stamp) for stamp in source.files],
+            **increments.describe(recipe(model, origin, options, source.options), kept, groups),
         }
-        labels.commit(staging, staged, facts | {"files": [vars(stamp) for stamp in source.files]})
-    return {"path": str(folder), **facts, "n_parts": len(staged)}
+        target.commit(staging, parts, manifest, schema)
+    return outline(target, manifest | {"parts": parts})
+
+
+def outline(target: Labels, manifest: dict[str, Any]) -> dict[str, Any]:
+    """What a prediction returns of its manifest."""
+    facts = {name: manifest[name] for name in _OUTLINED if name in manifest}
+    return {"path": str(target.folder), **facts, "n_parts": len(manifest["parts"])}
+
+
+def kept_fields(source: Source, options: LabelOptions) -> pa.Schema:
+    """The columns that are copied beside the labels."""
+    return pa.schema([field for field in source.kept or () if field.name in (options.keep or ())])
+
+
+def recipe(model: Clusterer, origin: dict[str, str], options: LabelOptions, reading: ReadOptions) -> str:
+    """A digest that two runs share if they give a file the same labels."""
+    wanted = options.model_dump(include=set(LabelOptions.model_fields))
+    return increments.recipe(_made_by(model, origin), wanted, reading)
+
+
+def _made_by(model: Clusterer, origin: dict[str, str]) -> dict[str, Any]:
+    return origin | {"method": model._method, "k": int(model._result.scores["k"])}
 
 
 def _result_names(options: LabelOptions, ids: Iterable[int | str]) -> list[str]:
     probabilities = [f"probability_{cluster}" for cluster in ids if options.probabilities]
     return ["label", *probabilities, *(["log_density"] if options.log_density else [])]
-
-
-@dataclass
-class _Written:
-    """All that a task sends back."""
-
-    files: list[str]
-    n_rows: int = 0
-    n_unlabelled: int = 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,13 +134,15 @@ class _Labelling:
     encoding: Schema
     schema: pa.Schema
     staging: Staging
+    alone: bool  #: whether no earlier part is there to carry the schema
 
-    def label_part(self, part: Part) -> _Written:
-        written = _Written([])
-        written.files = self.staging.write(self._tables(part, written), self.schema)
+    def label_part(self, part: Part) -> Group:
+        written = Group(part.files if isinstance(part, FilePart) else [])
+        if written.files or self.alone:
+            written.parts = self.staging.write(self._tables(part, written), self.schema)
         return written
 
-    def _tables(self, part: Part, written: _Written) -> Iterator[pa.Table]:
+    def _tables(self, part: Part, written: Group) -> Iterator[pa.Table]:
         step = batch_rows(len(self.schema))
         for batch in part.batches():
             chunk, n_rows = self.encoding.encode(batch)[0], len(batch.values)
@@ -139,4 +159,6 @@ class _Labelling:
                     if batch.kept is None
                     else [batch.kept[name].slice(start, step) for name in self.schema.names[: -len(numbers)]]
                 )
-                yield pa.Table.from_arrays([*kept, *map(pa.array, numbers)], schema=self.schema)
+                table = pa.Table.from_arrays([*kept, *map(pa.array, numbers)], self.schema.names)
+                keys = pa.schema(list(self.schema)[: len(kept)])
+                yield conform(table, keys, batch.origin).cast(self.schema)

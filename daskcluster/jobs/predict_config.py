@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from pydantic import Field
 
 from daskcluster.jobs.job import Job, Names, Path, Paths
@@ -22,6 +24,13 @@ class _Places(Section):
     model: Path = Field(description="A job's output folder (its latest run), a run folder or a model.json.")
     data: Paths
     output: Path = Field(description="The folder or URL that receives the labels, in place of earlier ones.")
+    incremental: bool = Field(
+        default=False,
+        description="Label only the files that are new or changed since the output was written.",
+    )
+    format: Literal["parquet", "delta"] = Field(
+        default="parquet", description="A folder of Parquet files, or a Delta Lake table."
+    )
 
 
 class PredictConfig(Job, LabelOptions, _Places):

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import logging
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from daskcluster.data.source import FileStamp, Source
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterWarning
 from daskcluster.estimators.base import Clusterer
 from daskcluster.estimators.methods import restore
+from daskcluster.features.schema import Schema
+from daskcluster.jobs import increments
+from daskcluster.jobs.increments import Group
 from daskcluster.jobs.job import from_environment
-from daskcluster.jobs.labelling import check_options, write_labels
+from daskcluster.jobs.labelling import check_options, kept_fields, outline, recipe, write_labels
 from daskcluster.jobs.overlap import refuse_input_in_output, refuse_output_in_input
-from daskcluster.store.labels import check_folder
+from daskcluster.store.label_table import LabelTable
+from daskcluster.store.labels import LabelFolder, Labels
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import open_model
 
@@ -35,17 +41,57 @@ class Prediction:
 
     def write(self, listener: Listener | None = None) -> dict[str, Any]:
         """Label the rows on the current Dask cluster, and return what was written."""
-        config, options = self.config, from_environment(self.config.storage_options)
-        folder = Location.of(config.output, options)
+        config, target = self.config, _target(self.config)
+        if not config.incremental:
+            return self._write(*self._open(target), target, listener)
+        manifest = target.manifest() or {}
+        held: list[Group] = []
+        if manifest.get("recipe") != recipe(self.model, self.origin, config, config._read_options()):
+            manifest = {}
+
+        def unlabelled(files: tuple[FileStamp, ...]) -> set[FileStamp]:
+            held[:] = increments.holding(manifest, files, target.folder.names()) if manifest else []
+            return set(files).difference(*(group.files for group in held))
+
+        source, schema = self._open(target, unlabelled)
+        if held and not increments.fits(kept_fields(source, config), increments.kept_schema(manifest)):
+            manifest = {}
+            source, schema = self._open(target, unlabelled)
+        counts = {"n_reused": sum(len(group.files) for group in held)}
+        same = [vars(stamp) for stamp in source.files] == manifest.get(
+            "files"
+        ) and source.table == manifest.get("table")
+        if same and counts["n_reused"] == len(source.files) and target.is_tidy():
+            return outline(target, manifest) | counts
+        source = replace(source, kept=increments.kept_schema(manifest)) if held else source
+        return self._write(source, schema, target, listener, held) | counts
+
+    def _open(self, target: Labels, choose: Any = None) -> tuple[Source, Schema]:
+        config, options = self.config, replace(self.config._read_options(), choose=choose)
         # A fit's warnings are kept in its model. A prediction has only its log.
         with warnings.catch_warnings(record=True, action="always", category=DaskclusterWarning) as caught:
             source, schema = self.model._open(
-                config.data, Scheduler(), keep=config.keep or (), options=config._read_options()
+                config.data, Scheduler(), keep=config.keep or (), options=options
             )
         for warning in caught:
             logger.warning("%s", warning.message)
-        refuse_input_in_output(source, folder)
-        return write_labels(self.model, self.origin, source, schema, config, folder, listener)
+        refuse_input_in_output(source, target.folder)
+        return source, schema
+
+    def _write(
+        self,
+        source: Source,
+        schema: Schema,
+        target: Labels,
+        listener: Listener | None,
+        held: Sequence[Group] = (),
+    ) -> dict[str, Any]:
+        return write_labels(self.model, self.origin, source, schema, self.config, target, listener, held)
+
+
+def _target(config: PredictConfig) -> Labels:
+    folder = Location.of(config.output, from_environment(config.storage_options))
+    return LabelTable(folder) if config.format == "delta" else LabelFolder(folder)
 
 
 def prepare(config: PredictConfig) -> Prediction:
@@ -56,7 +102,7 @@ def prepare(config: PredictConfig) -> Prediction:
     check_options(config, model, model.cluster_ids_)
     folder = Location.of(config.output, options)
     refuse_output_in_input(folder, config.data, options)
-    check_folder(folder)
+    _target(config)
     return Prediction(config, model, origin)
 
 

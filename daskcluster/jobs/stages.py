@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from daskcluster.data.opening import open_source
-from daskcluster.data.source import FileStamp
+from daskcluster.data.source import FileStamp, Source
 from daskcluster.engine import loading
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
@@ -18,11 +19,13 @@ from daskcluster.jobs.job import from_environment
 from daskcluster.jobs.labelling import check_options, write_labels
 from daskcluster.jobs.overlap import refuse_output_in_input
 from daskcluster.report import page
-from daskcluster.store import runs
+from daskcluster.store import ledger, runs
 from daskcluster.store.checkpoints import Checkpoint
+from daskcluster.store.curation import prune
+from daskcluster.store.labels import LabelFolder
+from daskcluster.store.ledger import Ledger
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import RUNS, latest_run, open_model
-from daskcluster.store.retention import prune
 
 if TYPE_CHECKING:
     from daskcluster.engine.progress import Listener
@@ -57,29 +60,27 @@ def plan(config: JobConfig) -> methods.Plan:
 
 def prepare(config: JobConfig) -> methods.Plan:
     """Find the faults in the settings and the output before a cluster starts or a row is read."""
-    checked = _refit_plan(config)
+    plan(config)
     options = from_environment(config.storage_options)
     refuse_output_in_input(Location.of(config.output, options), config.data, options)
     runs.check_output(config.output, options)
-    return checked
+    return _refit_plan(config, _state(config))
+
+
+def check(config: JobConfig) -> None:
+    """Find those faults, and the ones that the input's listing and columns show."""
+    _open(config, prepare(config), keep=(config.labels and config.labels.keep) or ())
 
 
 def unchanged_run(config: JobConfig) -> str | None:
     """The folder of the output's latest run, if this job is a refit that would only repeat it."""
-    options = from_environment(config.storage_options)
-    out = Location.of(config.output, options)
+    out = refits.output_of(config)
     if not (config.previous or config.gate) or (run := latest_run(out)) is None:
         return None
     latest = methods.restore(open_model(out / RUNS / run)[0])
-    if not refits.follows(latest, config):
+    if not refits.follows(latest, config, _state(config)):
         return None
-    source = open_source(
-        config.data,
-        columns=config.columns,
-        categorical=plan(config).features.categorical,
-        weights=config.weights,
-        options=config._read_options(),
-    )
+    source = _open(config, plan(config))
     same_labels = not config.labels or latest._result.provenance.get("labels") == config.labels.model_dump(
         mode="json"
     )
@@ -89,11 +90,10 @@ def unchanged_run(config: JobConfig) -> str | None:
 
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
-    options, checked = config._read_options(), _refit_plan(config)
-    choice: dict[str, Any] = {"columns": config.columns, "categorical": checked.features.categorical}
+    options, checked = config._read_options(), _refit_plan(config, _state(config))
     if config.labels and config.labels.keep:
         # A key that cannot be kept should not wait for the end of the fit to say so.
-        open_source(config.data, **choice, keep=config.labels.keep, options=options)
+        _open(config, checked, keep=config.labels.keep)
     return loading.load(
         config.data,
         columns=config.columns,
@@ -107,11 +107,14 @@ def load(config: JobConfig, listener: Listener | None = None) -> Rows:
 
 def fit(rows: Rows, config: JobConfig) -> Any:
     """Fit every candidate, resuming from the job's checkpoint, and return the best estimator."""
-    checked = _refit_plan(config)
+    checked = _refit_plan(config, state := _state(config))
     rows.checkpoint = checkpoint = _checkpoint(config, checked.identity(rows.source))
     if checkpoint and checkpoint.n_steps:
         logger.warning("Resuming from a checkpoint of %s steps.", checkpoint.n_steps)
-    return checked.fit(rows)
+    model = checked.fit(rows)
+    return model._become(
+        model._result.amended(base=runs.base_of(state, bool(config.previous or config.gate)))
+    )
 
 
 def write(model: Any, config: JobConfig, listener: Listener | None = None) -> str:
@@ -119,7 +122,7 @@ def write(model: Any, config: JobConfig, listener: Listener | None = None) -> st
     options = from_environment(config.storage_options)
     out = Location.of(config.output, options)
     result = model._record().amended(labels=config.labels and config.labels.model_dump(mode="json"))
-    model._become(refits.gated(result, has_latest=latest_run(out) is not None) if config.gate else result)
+    model._become(refits.judged(result, config, _state(config)))
 
     def complete(run: Location) -> None:
         if config.report:
@@ -147,9 +150,20 @@ def run_job(config: JobConfig, listener: Listener | None = None) -> str:
         return write(model, config, listener)
 
 
-def _refit_plan(config: JobConfig) -> methods.Plan:
-    checked, previous = plan(config), refits.previous_model(config)
-    return checked if previous is None else checked.after(previous)
+def _state(config: JobConfig) -> Ledger:
+    return ledger.read(refits.output_of(config))
+
+
+def _refit_plan(config: JobConfig, state: Ledger) -> methods.Plan:
+    checked, previous = plan(config), refits.previous_model(config, state)
+    return checked if previous is None else checked.after(previous, state.next_id)
+
+
+def _open(config: JobConfig, checked: methods.Plan, keep: Sequence[str] = ()) -> Source:
+    choice: dict[str, Any] = {"columns": config.columns, "categorical": checked.features.categorical}
+    return open_source(
+        config.data, **choice, weights=config.weights, keep=keep, options=config._read_options()
+    )
 
 
 def _checkpoint(config: JobConfig, identity: str | None) -> Checkpoint | None:
@@ -166,11 +180,16 @@ def _label_input(
 ) -> None:
     record, origin = open_model(run)
     fitted = tuple(FileStamp(**stamp) for stamp in record.provenance["files"])
-    options = replace(config._read_options(), exclude=(), only=frozenset(stamp.path for stamp in fitted))
+    options = replace(
+        config._read_options(),
+        exclude=(),
+        only=frozenset(stamp.path for stamp in fitted),
+        table_version=record.provenance.get("table", {}).get("version"),
+    )
     source, schema = model._open(config.data, Scheduler(), keep=labels.keep or (), options=options)
     if changed := set(fitted) - set(source.files):
         raise DaskclusterError(
             f"{min(stamp.path for stamp in changed)} was changed or removed between the fit and its labels. "
             "Run again once nothing is writing to the input."
         )
-    write_labels(model, origin, source, schema, labels, run / "labels", listener)
+    write_labels(model, origin, source, schema, labels, LabelFolder(run / "labels"), listener)

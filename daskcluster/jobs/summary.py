@@ -37,7 +37,9 @@ def summarize(record: FitResult) -> dict[str, Any]:
         "choices": table_rows(pd.DataFrame(record.fitted.get("choices", {}))),
         "stability": table_rows(record.tables.get("stability", pd.DataFrame())),
         "refit": record.provenance.get("refit"),
-        "drift": _drift(record.tables["drift"]) if "drift" in record.tables else [],
+        "drift": drift_rows(record.tables["drift"]) if "drift" in record.tables else [],
+        "gate": record.provenance.get("gate"),
+        "table": record.provenance.get("table"),
         "held_back": record.provenance.get("held_back"),
         "warnings": record.warnings,
     }
@@ -55,7 +57,12 @@ def input_facts(summary: dict[str, Any]) -> dict[str, str]:
     return {
         "Columns": ", ".join(columns) + (" (standardised)" if summary["standardized"] else ""),
         "Rows": row_counts(summary["n_rows"], summary["n_incomplete"], summary["n_dropped"]),
+        **_table_facts(summary.get("table")),
     }
+
+
+def _table_facts(table: dict[str, Any] | None) -> dict[str, str]:
+    return {"Table": f"{table['path']} ({table['format']}), version {table['version']}"} if table else {}
 
 
 def cluster_cells(summary: dict[str, Any]) -> list[tuple[str, list[str]]]:
@@ -87,6 +94,12 @@ def label_facts(written: dict[str, Any]) -> dict[str, str]:
         "Model": f"{model['method']}, k={model['k']}, from {model['path']}",
         "Columns": abridge(written["columns"]),
         "Rows": f"{written['n_rows']:,} written, {written['n_unlabelled']:,} as -1 for {causes}",
+        **(
+            {"Reused": f"the labels of {count(reused, 'file')}"}
+            if (reused := written.get("n_reused"))
+            else {}
+        ),
+        **_table_facts(written.get("table")),
         "Path": written["path"],
     }
 
@@ -107,7 +120,7 @@ def _components(record: FitResult) -> list[dict[str, Any]]:
     return rows
 
 
-def _drift(table: pd.DataFrame) -> list[dict[str, Any]]:
+def drift_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     changes = [
         None if change is None else [float(value) if math.isfinite(value) else None for value in change]
         for change in table["centre_change"]
@@ -116,12 +129,12 @@ def _drift(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def refit_facts(refit: dict[str, Any]) -> dict[str, str]:
-    """A summary's `refit`, in words."""
+    """A summary's `refit`, or a comparison, in words."""
     changes = [
         f"{word}: {abridge(map(str, refit[word]))}" for word in ("new", "vanished", "moved") if refit[word]
     ]
     facts = {"Drift": "; ".join(changes) or "no cluster is new, has vanished or has moved"}
-    if refit["previous_score"] is not None:
+    if refit.get("previous_score") is not None:
         facts["Refit"] = (
             f"{refit['measure']} {refit['score']:.6g}; the previous model's is {refit['previous_score']:.6g}"
         )

@@ -1,4 +1,4 @@
-"""Streaming one task's labels into hidden Parquet files."""
+"""Streaming one task's labels into Parquet files that no reader sees yet."""
 
 from __future__ import annotations
 
@@ -24,6 +24,15 @@ class Staging:
 
     folder: Location
     run: str
+    pattern: str = ".part-{token}-{run}.staged"
+
+    def check_arrived(self, names: Iterable[str]) -> None:
+        """Raise an error unless the folder has these files."""
+        if not set(names) <= set(self.folder.names()):
+            raise FileNotFoundError(
+                f"Parts that the workers wrote are not in {self.folder}. Choose an output that the workers "
+                "and this process share, such as a network disk or an object store."
+            )
 
     def write(self, tables: Iterable[pa.Table], schema: pa.Schema) -> list[str]:
         """Write the rows, and return the files' names in order.
@@ -36,7 +45,7 @@ class Staging:
         repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
         groups = _row_groups(tables, schema)
         for first in groups:
-            names.append(f".part-{secrets.token_hex(8)}-{self.run}.staged")
+            names.append(self.pattern.format(token=secrets.token_hex(8), run=self.run))
             with (
                 (self.folder / names[-1]).stream() as stream,
                 pq.ParquetWriter(stream, schema, use_dictionary=repeating, write_page_checksum=True) as file,

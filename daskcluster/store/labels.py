@@ -13,8 +13,10 @@ import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Protocol
+
+import pyarrow as pa
 
 from daskcluster.data.columns import abridge
 from daskcluster.errors import DaskclusterError
@@ -32,11 +34,67 @@ _OF_A_RUN = (
     re.compile(rf"part-\d+-{_RUN}\.parquet"),
     re.compile(rf"\.part-[0-9a-f]{{16}}-{_RUN}\.staged"),
 )
-# What `Location.write` leaves if it is killed.
-_DRAFT = re.compile(r"\.[0-9a-f]{16}\.tmp")
 _GUARD_TEXT = b"daskcluster is replacing these labels, or was killed while it did. Predict again.\n"
 # Moving a file mostly waits for the store.
 _THREADS = 16
+
+
+class Labels(Protocol):
+    """A place for labels. Making one refuses a place that holds anything else."""
+
+    folder: Location
+
+    def stored(self, schema: pa.Schema) -> pa.Schema:
+        """The types in which it holds these columns."""
+
+    def manifest(self) -> dict[str, Any] | None:
+        """That of its present labels."""
+
+    def is_tidy(self) -> bool:
+        """Whether readers see just those labels."""
+
+    def new_run(self) -> AbstractContextManager[Staging]:
+        """Begin a run, for `commit` to end. If the block fails first, the run's files are removed."""
+
+    def commit(
+        self, staging: Staging, parts: Sequence[str], facts: dict[str, Any], schema: pa.Schema
+    ) -> None:
+        """Make the `parts`, which are staged or among the present ones, the labels."""
+
+
+class LabelFolder:
+    """`Labels` as plain Parquet files."""
+
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+        check_folder(folder)
+
+    def stored(self, schema: pa.Schema) -> pa.Schema:
+        return schema
+
+    def manifest(self) -> dict[str, Any] | None:
+        run = _newest_complete(self.folder)
+        with suppress(ValueError):
+            return json.loads((self.folder / f"_labels-{run}.json").read() or b"") if run else None
+        return None
+
+    def is_tidy(self) -> bool:
+        names = self.folder.names()
+        others = set(map(_run_of, names)) - {None, _newest_complete(self.folder)}
+        return not others and not any(map(_GUARD.fullmatch, names))
+
+    def new_run(self) -> AbstractContextManager[Staging]:
+        return new_run(self.folder)
+
+    def commit(
+        self, staging: Staging, parts: Sequence[str], facts: dict[str, Any], schema: pa.Schema
+    ) -> None:
+        commit(staging, parts, facts)
+
+
+def is_draft(name: str) -> bool:
+    """Whether it is what `Location.write` leaves if it is killed."""
+    return bool(re.fullmatch(r"\.[0-9a-f]{16}\.tmp", name))
 
 
 def check_folder(folder: Location) -> None:
@@ -45,7 +103,7 @@ def check_folder(folder: Location) -> None:
         raise DaskclusterError(
             f"{folder} is a file, and labels are a folder of parts. Choose another output."
         )
-    if foreign := [name for name in folder.names() if not (_run_of(name) or _DRAFT.fullmatch(name))]:
+    if foreign := [name for name in folder.names() if not (_run_of(name) or is_draft(name))]:
         raise DaskclusterError(
             f"{folder} holds files that are not daskcluster's labels: {abridge(foreign)}. "
             "Choose a new or empty folder."
@@ -73,20 +131,24 @@ def new_run(folder: Location) -> Iterator[Staging]:
 
 
 def commit(staging: Staging, staged: Sequence[str], facts: dict[str, Any]) -> None:
-    """Make the `staged` files, in their order, the folder's labels. `facts` go into the manifest."""
+    """Make the `staged` files, in their order, the folder's labels. `facts` go into the manifest.
+
+    An earlier run's parts may be among them. Those are copied, so that run stays whole until this one is.
+    """
     folder, run = staging.folder, staging.run
-    if not set(staged) <= set(folder.names()):
-        raise FileNotFoundError(
-            f"Parts that the workers wrote are not in {folder}. Choose an output that the workers and this "
-            "process share, such as a network disk or an object store."
-        )
+    staging.check_arrived(staged)
     width = max(5, len(str(len(staged))))
     parts = [f"part-{index:0{width}d}-{run}.parquet" for index in range(len(staged))]
     manifest = {"format_version": FORMAT_VERSION, **facts, "parts": parts}
     guard = folder / f"incomplete-{run}.parquet"
 
+    def place(names: tuple[str, str]) -> None:
+        (Location.move_to if _run_of(names[0]) == run else Location.copy_to)(
+            *(folder / name for name in names)
+        )
+
     guard.write(_GUARD_TEXT)
-    _each(lambda pair: (folder / pair[0]).move_to(folder / pair[1]), zip(staged, parts, strict=True))
+    _each(place, zip(staged, parts, strict=True))
     (folder / f"_labels-{run}.json").write(json.dumps(manifest, indent=2).encode() + b"\n")
     winner = _newest_complete(folder) or run
     _remove(folder, lambda other: _rank(other) < _rank(winner))

@@ -68,8 +68,11 @@ class Location:
             return self.fs.cat_file(self.path)
         return None
 
-    def write(self, content: bytes) -> None:
-        """Create or replace the file in one step: a rename on a disk, a whole object on an object store."""
+    def write(self, content: bytes, durable: bool = False) -> None:
+        """Create or replace the file in one step: a rename on a disk, a whole object on an object store.
+
+        If `durable`, a power cut too leaves the old content or the new.
+        """
         if self._is_object_store():
             with self._errors():
                 self.fs.pipe_file(self.path, content)
@@ -78,11 +81,66 @@ class Location:
         try:
             with self._errors():
                 self.fs.pipe_file(draft.path, content)
+            if durable:
+                draft._sync_alone()
             draft.move_to(self)
         except BaseException:
             with suppress(OSError):
                 draft.remove()
             raise
+        if durable:
+            self.parent._sync_alone()
+
+    def claim(self, name: str, content: bytes) -> bool:
+        """Create this folder with one whole file in it. Of several writers that try, only one gets True."""
+        draft = self.parent / f".{secrets.token_hex(8)}.tmp" if self.is_local else self
+        draft.make_folder()
+        try:
+            with self._errors():
+                self.fs.pipe_file((draft / name).path, content, mode="create")
+                if self.is_local:
+                    draft.sync()
+                    # Unlike a file, a folder with content is never replaced by a rename.
+                    os.rename(draft.path, self.path)
+                    self.parent._sync_alone()
+        except OSError:
+            if self.is_local:
+                shutil.rmtree(draft.path, ignore_errors=True)
+            # Stores report a lost race in many ways, and a request that was repeated may lose to itself.
+            if (found := (self / name).read()) is None:
+                raise
+            return found == content
+        return True
+
+    def sync(self) -> None:
+        """On a disk, make a folder, all that it holds and its own name outlast a power cut."""
+        for folder, _, names in os.walk(self.path, topdown=False) if self.is_local else ():
+            for path in (*(f"{folder}/{name}" for name in names), folder):
+                Location(self.fs, path)._sync_alone()
+        self.parent._sync_alone()
+        self.parent.parent._sync_alone()
+
+    def _sync_alone(self) -> None:
+        if not self.is_local:
+            return
+        with self._errors():
+            descriptor = os.open(self.path or "/", os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                # Some network disks cannot sync a folder.
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                    raise
+            finally:
+                os.close(descriptor)
+
+    def copy_to(self, target: Location) -> None:
+        """Within the store. A disk gives the file a second name instead, if it can."""
+        if self.is_local:
+            with suppress(OSError):
+                return os.link(self.path, target.path)
+        with self._errors():
+            return self.fs.cp_file(self.path, target.path)
 
     @contextmanager
     def stream(self) -> Iterator[IO[bytes]]:

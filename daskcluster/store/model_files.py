@@ -98,8 +98,17 @@ def open_model(location: Location) -> tuple[FitResult, dict[str, str]]:
     return record, {"path": str(file), "checksum": document["checksum"]}
 
 
+def named_run(out: Location) -> str | None:
+    """The id in an output's latest.json, if it has one that can be read."""
+    try:
+        run = json.loads((out / LATEST).read() or b"")["run"]
+    except (KeyError, TypeError, ValueError):
+        return None
+    return run if isinstance(run, str) and re.fullmatch(r"\w[\w.-]*", run) else None
+
+
 def latest_run(out: Location) -> str | None:
-    """The id of the run that a job's output names, if it names one yet."""
+    """The id of the run that a job's output names, if it names one yet. A damaged pointer is an error."""
     return _follow(out / LATEST).parent.path.rpartition("/")[2] if (out / LATEST).is_file() else None
 
 
@@ -117,13 +126,8 @@ def _find_model(location: Location) -> Location:
 
 
 def _follow(latest: Location) -> Location:
-    remedy = f"Give one of the folders in {latest.parent / RUNS} instead."
-    content = latest.read() or b""
-    try:
-        run = json.loads(content)["run"]
-    except (KeyError, TypeError, ValueError):
-        run = None
-    if not isinstance(run, str) or not re.fullmatch(r"\w[\w.-]*", run):
+    remedy = f"Give one of the folders in {latest.parent / RUNS} instead, or promote one."
+    if (run := named_run(latest.parent)) is None:
         raise DaskclusterError(f"{latest} is damaged: it does not name a run. {remedy}")
     file = latest.parent / RUNS / run / MODEL
     if not file.is_file():

@@ -1,21 +1,25 @@
-"""A job's output folder: a folder per run, and latest.json naming the newest complete one."""
+"""A job's output folder: a folder per run, and latest.json naming the published one."""
 
 from __future__ import annotations
 
-import json
+import logging
 import os
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import replace
+from typing import Any
 
 from daskcluster.data.files.credentials import redact
 from daskcluster.data.options import StorageOptions
 from daskcluster.errors import DaskclusterError
+from daskcluster.store import ledger
+from daskcluster.store.ledger import Ledger
 from daskcluster.store.location import Location, PathLike
-from daskcluster.store.model_files import LATEST, MODEL, RUNS, write_folder
+from daskcluster.store.model_files import MODEL, RUNS, write_folder
 from daskcluster.store.result import FitResult
-from daskcluster.store.retention import COMPLETE
+from daskcluster.store.run_folders import COMPLETE, new_id
+
+logger = logging.getLogger("daskcluster")
 
 
 def check_output(out: PathLike, storage_options: StorageOptions = None) -> None:
@@ -31,25 +35,52 @@ def publish(
 ) -> str:
     """Write `record` as a new run of `out`, make it the latest, and return its folder without credentials.
 
-    `complete` adds to the run's folder before anything names it. A record that a gate has held back is
-    written, and does not become the latest.
+    `complete` adds to the run's folder before anything names it. A record that is held back is written,
+    and does not become the latest.
     """
-    root = _open_output(out, storage_options)
-    # The time makes ids sort, and the random part keeps simultaneous runs apart.
-    run = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(4)}"
+    root, run = _open_output(out, storage_options), new_id()
+    if "base" not in record.provenance:
+        record = record.amended(base=base_of(ledger.read(root)))
     folder = root / RUNS / run
     try:
         write_folder(record, folder)
         if complete:
             complete(folder)
-        (folder / COMPLETE).write(b"")
+        folder.sync()
+        (folder / COMPLETE).write(b"", durable=True)
     except BaseException:
         with suppress(OSError):
             folder.remove_folder()
         raise
     if not record.provenance.get("held_back"):
-        (root / LATEST).write(json.dumps({"run": run, "path": f"{RUNS}/{run}"}, indent=2).encode() + b"\n")
+        _make_latest(root, run, record)
     return run_folder(out, run)
+
+
+def base_of(state: Ledger, refits: bool = False) -> dict[str, Any]:
+    """What a fit notes of its output when it starts, to tell whether another writer has come between."""
+    return {"latest": state.latest, "entry": state.number, "refits": refits}
+
+
+def _make_latest(root: Location, run: str, record: FitResult) -> None:
+    base, refit, replaced = record.provenance["base"], record.provenance.get("refit"), None
+
+    def decide(state: Ledger) -> Ledger:
+        nonlocal replaced
+        replaced = state.latest if state.latest != base["latest"] else None
+        # A refit's ids follow from the output as it found it. A fresh fit only yields to a promotion.
+        reused = refit and state.number > base["entry"] and any(one < state.next_id for one in refit["new"])
+        if reused or (replaced and (base["refits"] or state.last_promotion > base["entry"])):
+            return replace(state, overtaken=[*state.overtaken, run])
+        return replace(state, latest=run, next_id=max(state.next_id, record.fitted.get("next_id", 0)))
+
+    if (latest := ledger.change(root, f"publish {run}", decide).latest) != run:
+        raise DaskclusterError(
+            f"Another writer changed {root} during this fit, and its run {latest} stays the latest. This fit "
+            f"is kept as the run {run}. Run the job again to start from the present model, or promote it."
+        )
+    if replaced:
+        logger.warning("This run takes the place of %s, which was published while it was fitted.", replaced)
 
 
 def run_folder(out: PathLike, run: str) -> str:

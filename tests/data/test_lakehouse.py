@@ -17,7 +17,7 @@ def lay_out(root, marker):
     ("marker", "name"),
     [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg"), (".hoodie/1.commit", "Hudi")],
 )
-def test_a_table_is_refused_however_it_is_reached(tmp_path, marker, name):
+def test_a_table_s_bare_files_and_a_broken_table_are_refused(tmp_path, marker, name):
     file = lay_out(root := tmp_path / "table", marker)
     for data in (tmp_path, root, file.parent, root / "**" / "*.parquet", [file]):
         with pytest.raises(DaskclusterError, match=f"table is a table in the {name}"):

@@ -13,6 +13,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from tests import servers
+from tests.deployment.watching import FIT, PREDICT, SWEEP
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -57,9 +60,15 @@ def install_wheel(home):
 
 
 @pytest.fixture(scope="session")
-def deployed(tmp_path_factory):
+def s3_address(tmp_path_factory):
     if not os.environ.get("DASKCLUSTER_DEPLOYMENT"):
         pytest.skip("run by `make deployment-test`")
+    with servers.started(servers.MOTO, tmp_path_factory.mktemp("moto")) as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def deployed(tmp_path_factory, s3_address):
     from prefect.client.orchestration import SyncPrefectClient
 
     home = tmp_path_factory.mktemp("deployment")
@@ -77,18 +86,20 @@ def deployed(tmp_path_factory):
         "PREFECT_RUNNER_POLL_FREQUENCY": "1",
         "PREFECT_WORKER_PREFETCH_SECONDS": "1",
         "PREFECT_LOGGING_TO_API_BATCH_INTERVAL": "0.5",
-        "DASKCLUSTER_ROOT": str(home / "lake"),
+        "AWS_ENDPOINT_URL": s3_address,
+        "AWS_ACCESS_KEY_ID": "key",
+        "AWS_SECRET_ACCESS_KEY": "secret",
     }
     # Each run is a new process, which would otherwise compile Prefect again.
     if environment.pop("PYTHONDONTWRITEBYTECODE", None):
         environment["PYTHONPYCACHEPREFIX"] = str(home / "bytecode")
     prefect = [sys.executable, "-m", "prefect", "--no-prompt"]
 
-    def python(*arguments, cwd=home):
+    def python(*arguments, cwd=home, **variables):
         done = subprocess.run(
             [sys.executable, *arguments],
             cwd=cwd,
-            env=environment,
+            env=environment | variables,
             capture_output=True,
             text=True,
             timeout=120,
@@ -106,12 +117,21 @@ def deployed(tmp_path_factory):
         wait_for(lambda: client.api_healthcheck() is None, "the server")
         worker = start("worker", *prefect, "worker", "start", "--pool", "daskcluster", "--type", "process")
         wait_for(lambda: any(pool.type == "process" for pool in client.read_work_pools()), "the work pool")
-        # The folder that is deployed from is gone before any run starts.
-        laptop = home / "laptop"
-        laptop.mkdir()
-        shutil.copy(ROOT / "deploy/prefect.yaml", laptop)
-        python(*prefect[1:], "deploy", "--all", cwd=laptop)
-        shutil.rmtree(laptop)
+
+        def deploy(root):
+            """The deployments as they were made. Their schedules are removed, so that none fires."""
+            # The folder that is deployed from is gone before any run starts.
+            laptop = home / "laptop"
+            laptop.mkdir()
+            shutil.copy(ROOT / "deploy/prefect.yaml", laptop)
+            python(*prefect[1:], "deploy", "--all", cwd=laptop, DASKCLUSTER_ROOT=str(root))
+            shutil.rmtree(laptop)
+            found = {name: client.read_deployment_by_name(name) for name in (FIT, SWEEP, PREDICT)}
+            for deployment in found.values():
+                for schedule in deployment.schedules:
+                    client.delete_deployment_schedule(deployment.id, schedule.id)
+            return found
+
         yield SimpleNamespace(
             client=client,
             home=home,
@@ -120,5 +140,7 @@ def deployed(tmp_path_factory):
             worker=worker,
             python=python,
             start=start,
+            deploy=deploy,
+            api=api,
             wait_for=wait_for,
         )

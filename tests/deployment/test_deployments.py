@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.schedules import IntervalSchedule
 from prefect.states import Cancelling, Scheduled
 
 import daskcluster as dc
+from tests.deployment.watching import FIT, PREDICT, SWEEP, artifacts_of, ended, logs_of, runs_of
 
-FIT, SWEEP = "daskcluster-fit/nightly", "daskcluster-fit/weekly-sweep"
-PREDICT = "daskcluster-predict/nightly-labels"
 PAST = datetime.datetime(2024, 3, 1, 4, tzinfo=datetime.UTC)
 
 
@@ -22,16 +21,12 @@ def write_day(lake, day, n_rows):
     folder = lake / f"events/day={day}"
     folder.mkdir(parents=True)
     rows = np.random.default_rng(0).normal(size=(n_rows, 2)) + 10 * (np.arange(n_rows) % 3)[:, None]
-    pd.DataFrame(rows, columns=["a", "b"]).to_parquet(folder / "part-0.parquet")
+    pd.DataFrame(rows, columns=["a", "b"]).assign(id=np.arange(n_rows)).to_parquet(folder / "part-0.parquet")
 
 
 @pytest.fixture(scope="module")
 def deployments(deployed):
-    """As they were deployed. Their schedules are then removed, so that the time of day changes no test."""
-    found = {name: deployed.client.read_deployment_by_name(name) for name in (FIT, SWEEP, PREDICT)}
-    for deployment in found.values():
-        for schedule in deployment.schedules:
-            deployed.client.delete_deployment_schedule(deployment.id, schedule.id)
+    found = deployed.deploy(deployed.lake)
     write_day(deployed.lake, "2024-02-29", 600)
     return found
 
@@ -50,43 +45,19 @@ def submit(deployed, deployments):
     return submit
 
 
-def ended(deployed, run):
-    def final():
-        state = deployed.client.read_flow_run(run.id).state
-        return state.is_final() and state
-
-    return deployed.wait_for(final, "the run to end")
-
-
-def artifacts_of(deployed, run):
-    found = deployed.client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id={"any_": [run.id]}))
-    return {artifact.key: artifact for artifact in found}
-
-
-def logs_of(deployed, run):
-    """Logs arrive in batches, so this waits for the last."""
-
-    def complete():
-        logs = deployed.client.read_logs(LogFilter(flow_run_id={"any_": [run.id]}))
-        last = any(log.message.startswith("Finished in state") and not log.task_run_id for log in logs)
-        return last and "\n".join(log.message for log in logs)
-
-    return deployed.wait_for(complete, "the run's last log")
-
-
 def test_the_deployments_need_only_the_wheel(deployed, deployments):
     imported = deployed.python("-c", "import daskcluster; print(daskcluster.__file__)")
     assert Path(imported.strip()) == deployed.site / "daskcluster/__init__.py"
-    for deployment in deployments.values():
+    for name, deployment in deployments.items():
         assert "laptop" not in deployment.model_dump_json()
         assert deployment.global_concurrency_limit.limit == 1
-        assert [schedule.active for schedule in deployment.schedules] == [True]
+        assert [schedule.active for schedule in deployment.schedules] == [True] * (name != PREDICT)
         form = deployment.parameter_openapi_schema
         for section in [form, *form["definitions"].values()]:
             assert all("description" in field or "$ref" in field for field in section["properties"].values())
 
 
-def test_a_schedule_fires_and_a_backfill_labels_its_own_day(deployed, deployments, submit):
+def test_a_schedule_fires_its_labels_follow_and_a_backfill_labels_its_own_day(deployed, deployments, submit):
     client, fit = deployed.client, deployments[FIT]
     soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=8)
     write_day(deployed.lake, soon.date() - datetime.timedelta(days=1), 900)
@@ -103,6 +74,11 @@ def test_a_schedule_fires_and_a_backfill_labels_its_own_day(deployed, deployment
     assert "900 used" in artifacts["daskcluster-model"].data
     centres = np.sort(dc.load(deployed.lake / "segments").means_[:, 0])
     assert centres == pytest.approx([0, 10, 20], abs=0.3)
+
+    [follower] = deployed.wait_for(lambda: runs_of(deployed, deployments[PREDICT]), "the trigger")
+    assert ended(deployed, follower).name == "Completed", logs_of(deployed, follower)
+    yesterday = soon.date() - datetime.timedelta(days=1)
+    assert pd.read_parquet(deployed.lake / f"labels/day={yesterday}")["id"].tolist() == list(range(900))
 
     labelling = submit(PREDICT)
     assert ended(deployed, labelling).name == "Completed", logs_of(deployed, labelling)
@@ -137,7 +113,7 @@ def test_a_bad_config_is_not_retried(deployed, submit):
 
 
 def test_a_served_schedule_needs_no_pool(deployed, deployments):
-    job = {"data": f"{deployed.lake}/events/day={{date}}", "k": 3, "output": "served"}
+    job = {"data": f"{deployed.lake}/events/day={{date}}", "k": 3, "exclude": "id", "output": "served"}
     (deployed.home / "job.yaml").write_text(json.dumps(job))
     script = Path(__file__).parents[2] / "flows/serve_nightly.py"
     deployed.start("served", sys.executable, script, "job.yaml", "--cron", "0 0 29 2 *")

@@ -210,3 +210,29 @@ def test_new_credentials_do_not_make_it_another_job(tmp_path):
         for secret in ("old", "new")
     }
     assert identities == {open_source(tmp_path).identity}
+
+
+def test_a_delta_table_on_s3_is_read_and_labelled_into_another(bucket, options):
+    from deltalake import DeltaTable, write_deltalake
+
+    from daskcluster.jobs.predict_config import PredictConfig
+    from daskcluster.jobs.prediction import run_prediction
+
+    native = {
+        "aws_endpoint_url": options["endpoint_url"],
+        "aws_allow_http": "true",
+        "aws_region": "us-east-1",
+    }
+    native |= {"aws_access_key_id": options["key"], "aws_secret_access_key": SECRET}
+    write_deltalake(f"{bucket}/table", ROWS, storage_options=native)
+    model = dc.fit(f"{bucket}/table", 2, storage_options=options)
+    model.save("model", report=False)
+    job = {"model": "model", "data": f"{bucket}/table", "storage_options": options, "incremental": True}
+    for n_files in (0, 1):
+        for form in ("parquet", "delta"):
+            written = run_prediction(PredictConfig(**job, output=f"{bucket}/{form}", format=form))
+            assert (written["n_reused"], written["table"]["version"]) == (n_files, n_files)
+        write_deltalake(f"{bucket}/table", ROWS, mode="append", storage_options=native)
+    expected = model.predict(ROWS).tolist() * 2
+    assert pd.read_parquet(f"{bucket}/parquet", storage_options=options)["label"].tolist() == expected
+    assert DeltaTable(f"{bucket}/delta", storage_options=native).to_pandas()["label"].tolist() == expected

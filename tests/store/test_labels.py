@@ -1,8 +1,5 @@
 import errno
 import json
-import multiprocessing
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
@@ -10,13 +7,13 @@ from itertools import count
 import pandas as pd
 import pyarrow as pa
 import pytest
-from fsspec.implementations.local import LocalFileSystem
 
 from daskcluster import DaskclusterError
 from daskcluster.store import label_parts, labels
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import read_model
 from daskcluster.store.runs import publish
+from tests.killing import before_step, killed_at
 
 SCHEMA = pa.schema({"label": pa.int64()})
 
@@ -33,36 +30,6 @@ def write(folder, value, n_parts=2):
 
 def read(folder):
     return pd.read_parquet(folder)["label"].tolist()
-
-
-def before_step(patch, step, action):
-    """Run `action` just before the disk's `step`th change."""
-    steps = count()
-
-    def counted(real):
-        def change(*arguments, **keywords):
-            if next(steps) == step:
-                action()
-            return real(*arguments, **keywords)
-
-        return change
-
-    for name in ("pipe_file", "mv", "rm_file"):
-        patch.setattr(LocalFileSystem, name, counted(getattr(LocalFileSystem, name)))
-
-
-def killed_at(step, work):
-    """Do `work` in a process that gets SIGKILL at that step, and say whether it came to that."""
-
-    def child():
-        before_step(pytest.MonkeyPatch(), step, lambda: os.kill(os.getpid(), signal.SIGKILL))
-        work()
-
-    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-    process.start()
-    process.join(30)
-    assert process.exitcode in (0, -signal.SIGKILL)
-    return process.exitcode != 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -1,4 +1,4 @@
-"""Refusing the files of a table format, whose log alone says which of them are current."""
+"""Recognising a table, and refusing its bare files, as its log alone says which of them are current."""
 
 from __future__ import annotations
 
@@ -33,17 +33,22 @@ def refuse_tables(files: Sequence[File]) -> None:
     # A partition is never a table's root, and there may be thousands.
     roots = [folder for folder in folders if "=" not in folder.rpartition("/")[2]]
     with ThreadPoolExecutor(_PROBE_THREADS) as pool:
-        found = list(pool.map(lambda root: _table_format(folders[root], root), roots))
+        found = list(pool.map(lambda root: table_format(folders[root], root), roots))
     for root, name in zip(roots, found, strict=True):
         if name:
+            remedy = (
+                "Load it with a Hudi library and pass the Arrow table, or export it to plain Parquet"
+                if name == "Hudi"
+                else "Give the table's own folder as the only input, and choose its rows with filters"
+            )
             raise DaskclusterError(
                 f"{redact(root)} is a table in the {name} format. Its files include deleted and replaced "
-                f"rows, which only its log tells apart. Load it with a {name} library and pass the Arrow "
-                "table or Dask DataFrame, or export it to plain Parquet in another folder."
+                f"rows, which only its log tells apart. {remedy}."
             )
 
 
-def _table_format(filesystem: fsspec.AbstractFileSystem, root: str) -> str | None:
+def table_format(filesystem: fsspec.AbstractFileSystem, root: str) -> str | None:
+    """The format of the table whose folder is `root`, if it is one."""
     for name, (marker, mark) in _MARKERS.items():
         folder = f"{root}/{marker}"
         try:

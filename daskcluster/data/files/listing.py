@@ -148,9 +148,13 @@ def _natural_key(path: str) -> tuple[list[str | int], str]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], path
 
 
+def shown_name(filesystem: fsspec.AbstractFileSystem, path: str) -> str:
+    """A path as messages and stored models have it, without credentials."""
+    return redact(filesystem.unstrip_protocol(path).removeprefix("file://"))
+
+
 def _file(filesystem: fsspec.AbstractFileSystem, path: str, info: dict[str, Any]) -> File:
-    shown = redact(filesystem.unstrip_protocol(path).removeprefix("file://"))
-    stamp = FileStamp(shown, info["size"] or 0, _version(info))
+    stamp = FileStamp(shown_name(filesystem, path), info["size"] or 0, _version(info))
     return File(filesystem, path, stamp, info["type"] == "directory", tuple(_versions(info)))
 
 

@@ -28,6 +28,7 @@ from daskcluster.data.planning import batch_rows, count_parts, plan_bounds
 from daskcluster.data.readers.formats import choose_reader
 from daskcluster.data.readers.grids import by_rows
 from daskcluster.data.readers.reader import Layout, Reader, Segment
+from daskcluster.data.readers.tables.opening import open_table
 from daskcluster.data.source import Batch, FileStamp, Source
 from daskcluster.errors import DaskclusterError
 
@@ -55,6 +56,11 @@ class FilePart:
     kept: pa.Schema
     row_filter: RowFilter
     in_memory = False
+
+    @property
+    def files(self) -> list[FileStamp]:
+        """Those that it reads from."""
+        return list(dict.fromkeys(segment.file.stamp for segment in self.segments))
 
     def batches(self) -> Iterator[Batch]:
         selection = self.selection
@@ -98,16 +104,15 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     """List the files, read their footers or headers, and plan the parts."""
     origin = redact(locations[0]) + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
     conditions = parse_filters(options.filters)
-    listed = [file for place in locations for file in _list(place, options)]
-    if options.only is not None:
-        # If none of them is left, the caller finds them missing from the result.
-        listed = [file for file in listed if file.name in options.only] or listed
-    refuse_tables(listed)
-    reader, files = choose_reader(listed, origin)
+    table = open_table(locations[0], options, conditions) if len(locations) == 1 and locations[0] else None
+    reader, files = (table.reader, table.files) if table else _plain_files(locations, options, origin)
     options.check_unused(reader.options, f"{reader.name} files, such as {files[0].name}")
     folder_types = _partition_key_types(files)
     files = prune_partitions(files, conditions, folder_types, origin)
     stamps = tuple(file.stamp for file in files)
+    chosen = set(options.choose(stamps) if options.choose else stamps)
+    # Even where there is nothing to read, one file must show the columns.
+    files = [file for file in files if file.stamp in chosen] or files[-1:]
     with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
         inspected = list(zip(files, pool.map(partial(_inspect, reader, options), files), strict=True))
     # Writers often give an empty part a placeholder schema, which must not count against the others.
@@ -131,18 +136,32 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     row_filter = plan_row_filter(conditions, merged, offered, key_types)
     if not named:
         selection = by_rows(selection, inspected)
-    plan = _plan(runs, selection.row_bytes, parallelism)
+    batches = [runs]
+    if options.choose:
+        by_file = groupby((run for run in runs if run[0].file.stamp in chosen), lambda run: run[0].file.stamp)
+        batches = [list(own) for _, own in by_file] or [[]]
+    plan = [segments for batch in batches for segments in _plan(batch, selection.row_bytes, parallelism)]
     return Source.of(
         selection,
         [FilePart(reader, segments, selection, key_types, complete, kept, row_filter) for segments in plan],
         None if row_filter.conditions else [_length(segments) for segments in plan],
         lazy=True,
         files=stamps,
+        table=table.facts if table else None,
         identity=_identity(stamps, selection, options),
         kept=kept,
         verify=partial(_verify, files),
         text=inspected[0][1].groups is None,
     )
+
+
+def _plain_files(locations: Sequence[str], options: ReadOptions, origin: str) -> tuple[Reader, list[File]]:
+    listed = [file for place in locations for file in _list(place, options)]
+    if options.only is not None:
+        # If none of them is left, the caller finds them missing from the result.
+        listed = [file for file in listed if file.name in options.only] or listed
+    refuse_tables(listed)
+    return choose_reader(listed, origin)
 
 
 def _identity(stamps: tuple[FileStamp, ...], selection: Selection, options: ReadOptions) -> str:

@@ -79,6 +79,13 @@ class ParquetReader(Reader):
         )
 
 
+def field_ids(file: File) -> dict[int, str]:
+    """The name of each column that has a table's id for it."""
+    with _open(file) as parquet:
+        ids = {item.name: (item.metadata or {}).get(b"PARQUET:field_id") for item in parquet.schema_arrow}
+    return {int(number): name for name, number in ids.items() if number is not None}
+
+
 def _row_groups(parquet: pq.ParquetFile) -> list[pq.RowGroupMetaData]:
     return [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
 

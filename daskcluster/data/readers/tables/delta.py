@@ -1,0 +1,133 @@
+"""Delta Lake's log, through `deltalake`."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+import fsspec
+import pyarrow as pa
+
+from daskcluster.data.files.credentials import scrub, secrets_of
+from daskcluster.data.files.listing import shown_name
+from daskcluster.data.readers.tables.snapshot import Entry, Snapshot, TableReader, missing_library
+from daskcluster.errors import DaskclusterError
+
+NAME = "Delta Lake"
+# The reader features that change nothing in how a file is read, or that `snapshot` looks into.
+_HARMLESS = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+_HARMLESS |= {"typeWidening", "typeWidening-preview", "variantType", "variantType-preview"}
+#: `deltalake`'s name for each of fsspec's options.
+_OPTIONS = {
+    "s3": {
+        "key": "aws_access_key_id",
+        "secret": "aws_secret_access_key",
+        "token": "aws_session_token",
+        "endpoint_url": "aws_endpoint_url",
+        "region_name": "aws_region",
+        "anon": "aws_skip_signature",
+    },
+    "gs": {"token": "google_service_account"},
+    "abfs": {
+        name: name
+        for name in ("account_name", "account_key", "sas_token", "tenant_id", "client_id", "client_secret")
+    },
+}
+
+
+def address(filesystem: fsspec.AbstractFileSystem, root: str) -> tuple[str, dict[str, str]]:
+    """A table's URL and storage options, as `deltalake` wants them."""
+    protocols = filesystem.protocol if isinstance(filesystem.protocol, tuple) else (filesystem.protocol,)
+    if "file" in protocols:
+        return root, {}
+    if (protocol := next((name for name in _OPTIONS if name in protocols), None)) is None:
+        raise DaskclusterError(
+            f"{shown_name(filesystem, root)} cannot be used as a {NAME} table, as `deltalake` reaches only "
+            "disks, S3, Google Cloud Storage and Azure. Keep the table on one of those."
+        )
+    given = {**filesystem.storage_options, **(filesystem.storage_options.get("client_kwargs") or {})}
+    options = {
+        theirs: str(value).lower() if isinstance(value, bool) else str(value)
+        for ours, theirs in _OPTIONS[protocol].items()
+        if (value := given.get(ours))
+    }
+    if options.get("aws_endpoint_url", "").startswith("http://"):
+        options["aws_allow_http"] = "true"
+    return f"{protocol}://{root}", options
+
+
+@contextmanager
+def library(filesystem: fsspec.AbstractFileSystem, root: str) -> Iterator[Any]:
+    """The `deltalake` module, with its faults reported as ours and without credentials."""
+    name = shown_name(filesystem, root)
+    try:
+        import deltalake
+    except ImportError:
+        raise missing_library(name, NAME, "delta") from None
+    try:
+        yield deltalake
+    except (OSError, deltalake.exceptions.DeltaError) as error:
+        told = " ".join(scrub(str(error), secrets_of(name, filesystem.storage_options)).split()).rstrip(".")
+        if isinstance(error, OSError):
+            raise type(error)(
+                f"Cannot use the {NAME} table {name} ({told}). Check storage_options."
+            ) from None
+        raise DaskclusterError(
+            f"{name} is a table in the {NAME} format, but cannot be used ({told}). Check its log, and any "
+            "table_version."
+        ) from None
+
+
+def snapshot(
+    filesystem: fsspec.AbstractFileSystem, root: str, version: int | None, filtered: Sequence[str]
+) -> Snapshot:
+    """With the bounds of the `filtered` columns."""
+    url, options = address(filesystem, root)
+    if version is not None and version < 0:
+        raise DaskclusterError(f"table_version is {version}, but a {NAME} table's versions count from 0.")
+    with library(filesystem, root) as deltalake:
+        table = deltalake.DeltaTable(url, version, storage_options=options)
+        _refuse_unreadable(table, shown_name(filesystem, root))
+        schema, partitions = pa.schema(table.schema().to_arrow()), table.metadata().partition_columns
+        actions = pa.table(table.get_add_actions(flatten=True))
+    wanted = [f"partition.{name}" for name in partitions]
+    wanted += [f"{end}.{name}" for name in set(filtered) for end in ("min", "max")]
+    columns = ["path", "size_bytes", "modification_time", *set(wanted).intersection(actions.column_names)]
+    entries = []
+    for row in sorted(
+        actions.select(columns).to_pylist(), key=lambda row: (row["modification_time"], row["path"])
+    ):
+        path, constants = unquote(row["path"]), {name: row[f"partition.{name}"] for name in partitions}
+        bounds = {name: _bounds(row, name) for name in filtered} | {
+            name: (value, value) for name, value in constants.items()
+        }
+        place = filesystem._strip_protocol(path) if ":/" in path else f"{root}/{path}"
+        entries.append(Entry(place, row["size_bytes"], constants, bounds))
+    return Snapshot(NAME, table.version(), TableReader(schema, frozenset(partitions)), entries)
+
+
+def _bounds(row: dict[str, Any], name: str) -> tuple[Any, Any]:
+    """The log cuts times to milliseconds, and may round decimals and shorten texts."""
+    low, high = row.get(f"min.{name}"), row.get(f"max.{name}")
+    if isinstance(high, dt.datetime):
+        return low, high + dt.timedelta(milliseconds=1) if high.year < dt.MAXYEAR else None
+    return (low, high) if isinstance(high, int | float | dt.date) else (None, None)
+
+
+def _refuse_unreadable(table: Any, name: str) -> None:
+    features = set(table.protocol().reader_features or ())
+    if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+        fault, remedy = "column mapping", "Copy it to a table without that"
+    elif unknown := features - _HARMLESS:
+        fault, remedy = f"the feature {min(unknown)}", "Copy it to a table without that"
+    elif "deletionVectors" in features and any(batch.num_rows for batch in table.deletion_vectors()):
+        fault, remedy = "deletion vectors", "Apply them with REORG TABLE ... APPLY (PURGE)"
+    else:
+        return
+    raise DaskclusterError(
+        f"The {NAME} table {name} has {fault}, which daskcluster does not read. {remedy}, or pass the Arrow "
+        f"stream of a {NAME} library."
+    )

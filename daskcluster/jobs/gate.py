@@ -1,0 +1,106 @@
+"""Whether a new model may become the latest: checks of its fit, and of its data against the last one's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from daskcluster.jobs.gate_config import GateOptions
+    from daskcluster.store.result import FitResult
+
+
+def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
+    """The figures that the thresholds apply to. One that cannot be told is left out."""
+    figures: dict[str, Any] = {"rows": result.provenance["n_rows"]}
+    if previous is None or not (refit := result.provenance["refit"]):
+        return figures
+    figures["row_ratio"] = figures["rows"] / previous.provenance["n_rows"]
+    figures["missing_rise"] = _missing_rise(result.provenance, previous.provenance)
+    if set(result.schema.columns) & set(previous.schema.columns):
+        drift = result.tables["drift"]
+        figures["vanished_weight"] = float(drift["previous_weight"][drift["status"] == "vanished"].sum())
+        shifts = drift["shift"].fillna(0.0).to_numpy()
+        figures["shift"] = float(_median(shifts[:, None], drift["previous_weight"].to_numpy())[0])
+    if len(ratios := _spread_ratios(result, previous)):
+        figures["spread_ratio"], figures["spread_column"] = float(ratios.max()), ratios.idxmax()
+    if (now := refit["previous_score"]) is not None:
+        weight = previous.provenance["total_weight"]
+        if refit["measure"].startswith("log"):
+            figures["score_drop"] = previous.scores["log_likelihood"] / weight - now
+        elif now > 0 and previous.scores["inertia"] > 0:
+            figures["score_drop"] = float(np.log(now * weight / previous.scores["inertia"]))
+    return figures
+
+
+def objections(result: FitResult, figures: dict[str, Any], gate: GateOptions) -> Iterator[str]:
+    """Each reason to hold the model back, as a clause."""
+    refit = result.provenance["refit"]
+    if not result.scores["converged"]:
+        yield "it did not converge"
+    elif refit and refit["worse"]:
+        yield (
+            f"its {refit['measure']}, {refit['score']:.6g}, is worse than the previous model's on the same "
+            f"data, {refit['previous_score']:.6g}"
+        )
+    for key, wording in _WORDING.items():
+        limit, (side, _, name) = getattr(gate, key), key.partition("_")
+        if limit is None or name not in figures:
+            continue
+        if figures[name] < limit if side == "min" else figures[name] > limit:
+            yield f"{wording.format(**figures)} ({key} is {limit:g})"
+
+
+_WORDING = {
+    "min_rows": "it has only {rows:,} rows",
+    "min_row_ratio": "its {rows:,} rows are only {row_ratio:.1%} of the previous model's",
+    "max_missing_rise": "the share of missing values rose by {missing_rise:.2g}",
+    "max_vanished_weight": "clusters with {vanished_weight:.0%} of the previous weight vanished",
+    "max_shift": "most of the weight shifted by {shift:.3g} deviations or more",
+    "max_spread_ratio": "the spread of {spread_column!r} changed by a factor of {spread_ratio:.3g}",
+    "max_score_drop": "the previous model's score on this data is {score_drop:.3g} worse than on its own",
+}
+
+
+def _missing_rise(now: dict[str, Any], before: dict[str, Any]) -> float:
+    """Among the rows, or in the column where it is greatest."""
+    rows = [
+        (side["n_dropped"] + side.get("n_incomplete", 0)) / (side["n_rows"] + side["n_dropped"])
+        for side in (now, before)
+    ]
+    # A model from before the shares were recorded had no more in a column than in its rows.
+    earlier, otherwise = before.get("missing_shares", {}), 0.0 if "missing_shares" in before else rows[1]
+    rises = [share - earlier.get(name, otherwise) for name, share in now.get("missing_shares", {}).items()]
+    return max([rows[0] - rows[1], *rises])
+
+
+def _spread_ratios(result: FitResult, previous: FitResult) -> pd.Series:
+    """By column, the factor by which both the usual cluster and all rows have widened, or both narrowed.
+
+    Other units change both. Another K changes only the first, and a cluster far away only the second.
+    """
+    (within, whole), (within_before, whole_before) = map(_spreads, (result, previous))
+    logs = pd.DataFrame({"within": within - within_before, "whole": whole - whole_before}).dropna()
+    alike = result.schema.named_transforms, previous.schema.named_transforms
+    logs = logs.loc[[alike[0].get(name) == alike[1].get(name) for name in logs.index]]
+    return np.exp(logs.abs().min(axis=1) * (logs.prod(axis=1) > 0))
+
+
+def _spreads(result: FitResult) -> tuple[pd.Series, pd.Series]:
+    """The logarithms of the standard deviations. A column in which most clusters have none is left out."""
+    table, columns = result.tables["components"], pd.Index(result.schema.numeric, object)
+    prefix = "transformed_" if result.schema.transforms else ""
+    centres, variances = (np.array(table[prefix + name].tolist(), float) for name in ("centre", "variance"))
+    weights = table["weight"].to_numpy() / table["weight"].sum()
+    spreads = _median(variances, weights), weights @ (variances + (centres - weights @ centres) ** 2)
+    varies = (spreads[0] > 0) & ~columns.isin(result.provenance.get("constant_columns", ()))
+    within, whole = (pd.Series(np.log(spread[varies]) / 2, columns[varies]) for spread in spreads)
+    return within, whole
+
+
+def _median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of each column of (K, d) values, by weight."""
+    return np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")

@@ -1,0 +1,105 @@
+"""Which of an earlier run's labels still hold.
+
+A manifest divides the input files and the parts alike into consecutive groups, so that each group's parts
+hold the labels of just its files. A group holds for as long as its files are unchanged and stay together.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from daskcluster.data.filters import plain_filters
+from daskcluster.data.options import TEXT_OPTIONS, ReadOptions
+from daskcluster.data.source import FileStamp
+
+
+@dataclass
+class Group:
+    """Consecutive input files, and the parts that hold their labels."""
+
+    files: list[FileStamp]
+    parts: list[str] = field(default_factory=list)
+    n_rows: int = 0
+    n_unlabelled: int = 0
+
+
+def recipe(made_by: dict[str, Any], wanted: dict[str, Any], options: ReadOptions) -> str:
+    """A digest of all that decides a file's labels, apart from the file."""
+    reading = [plain_filters(options.filters), *(getattr(options, name) for name in TEXT_OPTIONS)]
+    return hashlib.sha256(json.dumps([made_by, wanted, repr(reading)], sort_keys=True).encode()).hexdigest()
+
+
+def in_order(files: Sequence[FileStamp], pieces: Iterable[Group]) -> list[Group]:
+    """The pieces, joined where they share a file, with an empty group for each file that none covers."""
+    if len(set(files)) < len(files):
+        # A file that is listed twice has no one place.
+        places = dict.fromkeys(files, (0, len(files)))
+    else:
+        places = {stamp: (place, place + 1) for place, stamp in enumerate(files)}
+    spans = [
+        (places[piece.files[0]][0], places[piece.files[-1]][1], piece) if piece.files else (0, 0, piece)
+        for piece in pieces
+    ]
+    groups, end = [], 0
+    for start, stop, piece in sorted(spans, key=lambda span: span[0]):
+        groups += [Group([stamp]) for stamp in files[end:start]]
+        if start >= end:
+            groups.append(Group([]))
+        group = groups[-1]
+        group.files += files[max(start, end) : stop]
+        group.parts += piece.parts
+        group.n_rows, group.n_unlabelled = (
+            group.n_rows + piece.n_rows,
+            group.n_unlabelled + piece.n_unlabelled,
+        )
+        end = max(end, stop)
+    return groups + [Group([stamp]) for stamp in files[end:]]
+
+
+def describe(digest: str, kept: pa.Schema, groups: Sequence[Group]) -> dict[str, Any]:
+    """The manifest's entries from which a later run takes the groups."""
+    return {
+        "recipe": digest,
+        "kept": base64.b64encode(kept.serialize().to_pybytes()).decode(),
+        "groups": [
+            [len(group.files), len(group.parts), group.n_rows, group.n_unlabelled] for group in groups
+        ],
+    }
+
+
+def holding(manifest: dict[str, Any], files: Sequence[FileStamp], present: Iterable[str]) -> list[Group]:
+    """The manifest's groups that hold for these `files`, and whose parts are among the `present` names."""
+    stamps, parts = (FileStamp(**stamp) for stamp in manifest["files"]), iter(manifest["parts"])
+    groups = [
+        Group(list(islice(stamps, n_files)), list(islice(parts, n_parts)), *counts)
+        for n_files, n_parts, *counts in manifest["groups"]
+    ]
+    places, names = {stamp: place for place, stamp in enumerate(files)}, set(present)
+    return [
+        group
+        for group in groups
+        if len(places) == len(files) and group.files and group.files[0] in places
+        if list(files[places[group.files[0]] :][: len(group.files)]) == group.files
+        and names.issuperset(group.parts)
+    ]
+
+
+def kept_schema(manifest: dict[str, Any]) -> pa.Schema:
+    """The types of the kept columns."""
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(manifest["kept"])))
+
+
+def fits(kept: pa.Schema, earlier: pa.Schema) -> bool:
+    """Whether a full run would give new files' kept columns the types that the earlier ones have."""
+    try:
+        return pa.unify_schemas([earlier, kept], promote_options="permissive").equals(earlier)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        return False

@@ -1,0 +1,130 @@
+"""Looking after an output's runs: listing, promoting, pinning and removing them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from daskcluster.data.columns import abridge
+from daskcluster.errors import DaskclusterError
+from daskcluster.store import ledger
+from daskcluster.store.ledger import Ledger
+from daskcluster.store.location import Location
+from daskcluster.store.model_files import RUNS, named_run, open_model
+from daskcluster.store.run_folders import COMPLETE, documents
+
+_OVERTAKEN = "Another writer changed the output while this run was fitted."
+
+
+def list_runs(out: Location) -> list[dict[str, Any]]:
+    """The complete runs, the oldest first."""
+    _check_is_output(out)
+    state, latest = ledger.read(out), named_run(out)
+    return [
+        {
+            "run": run,
+            "method": document["method"],
+            "k": document["scores"].get("k"),
+            "n_rows": document["provenance"]["n_rows"],
+            "created": document["provenance"].get("created"),
+            "latest": run == latest,
+            "pinned": run in state.pinned,
+            "held_back": document["provenance"].get("held_back")
+            or (_OVERTAKEN if run in state.overtaken else None),
+            "rolled_back": run in state.rejected,
+        }
+        for run, document in documents(out).items()
+    ]
+
+
+def promote(out: Location, given: str) -> str:
+    """Make a run the latest, and return its id. The runs that were published after it are rejected."""
+    run, document = _find(out, given)
+    # A damaged run must not take a sound one's place.
+    open_model(out / RUNS / run)
+    (out / RUNS / run).sync()
+    started = ledger.read(out)
+
+    def decide(state: Ledger) -> Ledger:
+        _check_remains(out, state, run)
+        if state.latest not in (started.latest, run):
+            raise DaskclusterError(
+                f"The run {state.latest} was published to {out} meanwhile, so nothing was promoted. Look at "
+                "it with `daskcluster runs`, and promote again."
+            )
+        if not state.was_published(run, document):
+            if taken := [str(one) for one in _new_ids(document) if one < state.next_id]:
+                raise DaskclusterError(
+                    f"The run {run} was held back, and other clusters have been published under its new ids "
+                    f"({abridge(taken)}). Fit its data again with --previous latest and --no-gate, which "
+                    "gives them unused ones."
+                )
+            state = replace(state, accepted=[*state.accepted, run])
+        state = replace(state, next_id=max(state.next_id, document["fitted"].get("next_id", 0)))
+        return state.back_to(out, run, document["provenance"].get("identity"))
+
+    ledger.change(out, f"promote {run}", decide)
+    return run
+
+
+def _new_ids(document: dict[str, Any]) -> list[int]:
+    """Those of a run's clusters that it took from no earlier model."""
+    refit = document["provenance"].get("refit")
+    return refit["new"] if refit else list(document["fitted"].get("label_ids", ()))
+
+
+def pin(out: Location, given: str, pinned: bool = True) -> str:
+    """Keep a run from `prune`, or no longer, and return its id."""
+    name = _name(given)
+    run = name if not pinned and name in ledger.read(out).pinned else _find(out, given)[0]
+
+    def decide(state: Ledger) -> Ledger:
+        if pinned:
+            _check_remains(out, state, run)
+        return replace(state, pinned=sorted({*state.pinned, run} if pinned else set(state.pinned) - {run}))
+
+    ledger.change(out, f"{'pin' if pinned else 'unpin'} {run}", decide)
+    return run
+
+
+def prune(out: Location, n_kept: int) -> None:
+    """Remove all but the newest `n_kept` complete runs. The latest, the pinned and other folders stay."""
+    old, present = list(documents(out))[:-n_kept], (out / RUNS).names()
+
+    def decide(state: Ledger) -> Ledger:
+        doomed = {*old, *state.removing}.intersection(present) - {state.latest, named_run(out), *state.pinned}
+        return replace(state, removing=sorted(doomed))
+
+    # The entry comes first, so that a pin or a promotion either saves a run or is refused.
+    if decide(ledger.read(out)).removing:
+        for run in ledger.change(out, "remove old runs", decide).removing:
+            (out / RUNS / run / COMPLETE).remove()
+            (out / RUNS / run).remove_folder()
+
+
+def _check_is_output(out: Location) -> None:
+    if not (out / RUNS).exists():
+        cause = f"it has no folder {RUNS}/" if out.exists() else "no such path"
+        raise DaskclusterError(f"No runs at {out}: {cause}. Give a job's output folder.")
+
+
+def _name(given: str) -> str:
+    return given.rstrip("/").rpartition("/")[2]
+
+
+def _find(out: Location, given: str) -> tuple[str, dict[str, Any]]:
+    """By its id, its folder, or a start of its id that no other run has."""
+    _check_is_output(out)
+    name = _name(given)
+    found = {run: document for run, document in documents(out).items() if name and run.startswith(name)}
+    if len(found) != 1:
+        fault = f"{len(found)} runs whose ids start with" if found else "no complete run"
+        raise DaskclusterError(
+            f"{out} has {fault} {name!r}. Give one of the ids that `daskcluster runs` lists."
+        )
+    return found.popitem()
+
+
+def _check_remains(out: Location, state: Ledger, run: str) -> None:
+    if run in state.removing or not (out / RUNS / run / COMPLETE).is_file():
+        raise DaskclusterError(f"The run {run} is being removed by keep_runs. Choose another.")

@@ -1,0 +1,145 @@
+"""Labels as a Delta Lake table, which one commit changes from one run's rows to the next's.
+
+Each commit names a manifest in `_daskcluster/`, like that of a folder of labels. Files that a commit has
+dropped stay for readers of earlier versions, until the table is vacuumed.
+"""
+
+from __future__ import annotations
+
+import json
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pyarrow as pa
+
+from daskcluster.data.columns import abridge
+from daskcluster.data.readers.tables import delta
+from daskcluster.errors import DaskclusterError
+from daskcluster.store.label_parts import Staging
+from daskcluster.store.labels import FORMAT_VERSION, is_draft
+from daskcluster.store.location import Location
+
+_OURS, _LOG, _KEY = "_daskcluster", "_delta_log", "daskcluster.run"
+
+
+class LabelTable:
+    """A `Labels` in one commit. It fails if the table has had another since it was opened."""
+
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+        self._url, self._options = delta.address(folder.fs, folder.path)
+        names = [name for name in ([] if folder.is_file() else folder.names()) if not is_draft(name)]
+        if folder.is_file() or (names and _OURS not in names):
+            raise DaskclusterError(
+                f"{folder} is not a Delta table of daskcluster's labels, and holds "
+                f"{abridge(names) or 'a file'}. Choose a new or empty folder."
+            )
+        with self._library() as deltalake:
+            logged = any(name.endswith(".json") for name in (folder / _LOG).names())
+            self._table = deltalake.DeltaTable(self._url, storage_options=self._options) if logged else None
+            self._run = self._table and next(iter(self._table.history(1))).get(_KEY)
+        folder.check_writable()
+
+    def stored(self, schema: pa.Schema) -> pa.Schema:
+        """In the types that Delta Lake has."""
+        schema = pa.schema(
+            [item.with_type(_stored(item.type)).with_nullable(True) for item in schema], schema.metadata
+        )
+        with self._library() as deltalake:
+            for item in schema:
+                try:
+                    deltalake.Schema.from_arrow(pa.schema([item]))
+                except Exception:
+                    raise DaskclusterError(
+                        f"Column {item.name!r} cannot be kept in a Delta table, which has no type for "
+                        f"{item.type}. Keep another key, or write Parquet."
+                    ) from None
+        return schema
+
+    def manifest(self) -> dict[str, Any] | None:
+        """There is none if another program made the last commit, as its files may be others."""
+        content = self._run and self._manifest(self._run).read()
+        return json.loads(content) if content else None
+
+    def is_tidy(self) -> bool:
+        return True
+
+    @contextmanager
+    def new_run(self) -> Iterator[Staging]:
+        run = secrets.token_hex(8)
+        (self.folder / _OURS).make_folder()
+        # From now on the folder is known as ours, even if this run is killed.
+        self._manifest(run).write(b"")
+        self._committing = False
+        try:
+            yield Staging(self.folder, run, "part-{token}-{run}.parquet")
+        except BaseException:
+            # A commit that seemed to fail may have arrived.
+            with suppress(OSError):
+                for name in () if self._committing else self.folder.names():
+                    if name.endswith(f"{run}.parquet"):
+                        (self.folder / name).remove()
+            raise
+
+    def commit(
+        self, staging: Staging, parts: Sequence[str], facts: dict[str, Any], schema: pa.Schema
+    ) -> None:
+        staging.check_arrived(parts)
+        earlier = set((self.manifest() or {}).get("parts", ()))
+        document = {"format_version": FORMAT_VERSION, **facts, "parts": list(parts)}
+        self._manifest(staging.run).write(json.dumps(document, indent=2).encode() + b"\n")
+        sizes = {name: (self.folder / name).size() for name in parts if name not in earlier}
+        self._committing = True
+        with self._library() as deltalake:
+            from deltalake import transaction
+
+            now = int(1000 * time.time())
+            # Readers that go by the time of a file then meet the rows in order.
+            actions = [
+                transaction.AddAction(name, size, {}, now + index, True, "{}")
+                for index, (name, size) in enumerate(sizes.items())
+            ]
+            keeps = len(sizes) < len(parts)
+            actions += [
+                transaction.RemoveAction(name, True, now) for name in earlier.difference(parts) if keeps
+            ]
+            properties = deltalake.CommitProperties({_KEY: staging.run}, max_commit_retries=0)
+            columns = deltalake.Schema.from_arrow(schema.remove_metadata())
+            try:
+                if self._table is None:
+                    transaction.create_table_with_add_actions(
+                        self._url,
+                        columns,
+                        actions,
+                        storage_options=self._options,
+                        commit_properties=properties,
+                    )
+                else:
+                    mode = "append" if keeps else "overwrite"
+                    self._table.create_write_transaction(actions, mode, columns, commit_properties=properties)
+            except deltalake.exceptions.CommitFailedError:
+                raise DaskclusterError(
+                    f"Another writer changed the table {self.folder} meanwhile, and its rows were kept. "
+                    "Predict again."
+                ) from None
+        if self._run:
+            self._manifest(self._run).remove()
+
+    def _manifest(self, run: str) -> Location:
+        return self.folder / _OURS / f"labels-{run}.json"
+
+    def _library(self) -> Any:
+        return delta.library(self.folder.fs, self.folder.path)
+
+
+def _stored(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _stored(kind.value_type)
+    if pa.types.is_unsigned_integer(kind):
+        return pa.int64() if kind.bit_width < 64 else pa.decimal128(20, 0)
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz and "UTC")
+    return pa.string() if pa.types.is_null(kind) else kind

@@ -1,0 +1,122 @@
+"""What an output remembers beyond latest.json, and the one way in which either changes.
+
+Each change is a numbered entry that holds the whole state, and only one writer can create a number. So a
+writer that has missed a change finds its number taken, and decides again. latest.json follows the entry, and
+a mark follows that. An entry without the mark counts, and latest.json catches up with the next one. If
+latest.json differs from a marked entry, a person or an earlier release has changed it, and that stands.
+"""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.store.location import Location
+from daskcluster.store.model_files import LATEST, RUNS, named_run
+from daskcluster.store.run_folders import documents
+
+FORMAT_VERSION = 1
+LEDGER = "ledger"
+_STATE, _APPLIED = "state.json", "applied"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """An output's state after entry `number`."""
+
+    number: int = 0
+    latest: str | None = None
+    next_id: int = 0  #: the first cluster id that no published run has used
+    counted: str = ""  #: the newest run that `next_id` is known to cover
+    last_promotion: int = 0  #: the number of that entry
+    pinned: list[str] = field(default_factory=list)
+    #: the runs that were rolled back, each with the digest of its input and settings
+    rejected: dict[str, str | None] = field(default_factory=dict)
+    overtaken: list[str] = field(default_factory=list)  #: the runs that another writer kept from publishing
+    accepted: list[str] = field(default_factory=list)  #: those and the gate's, once promoted
+    removing: list[str] = field(default_factory=list)
+
+    def was_published(self, run: str, document: dict[str, Any]) -> bool:
+        """Whether the run, with this model.json, has ever been the latest."""
+        return run in self.accepted or not (document["provenance"].get("held_back") or run in self.overtaken)
+
+    def back_to(self, out: Location, run: str, identity: str | None = None) -> Ledger:
+        """With `run`, of this `identity`, as the latest, and the runs published after it rejected."""
+        later = {
+            name: document["provenance"].get("identity")
+            for name, document in documents(out, after=run).items()
+            if self.was_published(name, document)
+        }
+        rejected = {
+            name: digest if digest != identity else None
+            for name, digest in (self.rejected | later).items()
+            if name != run
+        }
+        return replace(self, latest=run, rejected=rejected, last_promotion=self.number + 1)
+
+
+def read(out: Location) -> Ledger:
+    """The present state."""
+    ledger = _last(out)
+    if not ledger.number or (_entry(out, ledger.number) / _APPLIED).is_file():
+        if (named := named_run(out)) and ledger.latest and named < ledger.latest:
+            ledger = ledger.back_to(out, named)
+        ledger = replace(ledger, latest=named)
+    # A run that names no `base` is an earlier release's, which made no entry.
+    newer = documents(out, after=ledger.counted)
+    used = [
+        document["fitted"].get("next_id", 0)
+        for run, document in newer.items()
+        if "base" not in document["provenance"] and ledger.was_published(run, document)
+    ]
+    return replace(ledger, next_id=max([ledger.next_id, *used]), counted=max([ledger.counted, *newer]))
+
+
+def change(out: Location, action: str, decide: Callable[[Ledger], Ledger]) -> Ledger:
+    """Enter what `decide` makes of the present state. It is asked again if another writer comes first."""
+    while True:
+        before = read(out)
+        after = replace(decide(before), number=before.number + 1)
+        # The token tells this entry from an equal one of another writer.
+        facts = {"action": action, "time": datetime.now(UTC).isoformat(), "token": secrets.token_hex(4)}
+        content = json.dumps({"format_version": FORMAT_VERSION, **facts, "state": asdict(after)}, indent=2)
+        if _entry(out, after.number).claim(_STATE, content.encode() + b"\n"):
+            _apply(out, after)
+            return after
+
+
+def _apply(out: Location, ledger: Ledger) -> None:
+    """A slow writer may put an outdated run in latest.json, so each goes on until its entry is the last."""
+    while True:
+        if ledger.latest and ledger.latest != named_run(out):
+            pointer = {"run": ledger.latest, "path": f"{RUNS}/{ledger.latest}"}
+            (out / LATEST).write(json.dumps(pointer, indent=2).encode() + b"\n", durable=True)
+        if (last := _last(out)).number == ledger.number:
+            with (_entry(out, ledger.number) / _APPLIED).stream():
+                return
+        ledger = last
+
+
+def _entry(out: Location, number: int) -> Location:
+    return out / LEDGER / f"{number:06d}"
+
+
+def _last(out: Location) -> Ledger:
+    numbers = [int(name) for name in (out / LEDGER).names() if name.isdecimal()]
+    if not numbers:
+        return Ledger()
+    file = _entry(out, max(numbers)) / _STATE
+    try:
+        document = json.loads(file.read() or b"")
+        if document["format_version"] <= FORMAT_VERSION:
+            return Ledger(**document["state"])
+    except (KeyError, TypeError, ValueError):
+        raise DaskclusterError(
+            f"{file} is damaged. Restore it, or remove its folder to go back to the entry before it."
+        ) from None
+    raise DaskclusterError(f"{file} was written by a newer daskcluster. Upgrade it.")
