@@ -64,12 +64,14 @@ deployments:
     # A night that fails or is held back gets no labels, as its rows are in doubt.
     triggers:
       - name: labels-follow-the-nightly-fit
-        expect: [prefect.flow-run.Completed, prefect.flow-run.Unchanged]
+        expect: [daskcluster.run.published, prefect.flow-run.Unchanged]
         match_related:
           prefect.resource.role: deployment
           prefect.resource.name: nightly
         parameters:
-          date: "{{ flow_run.parameters.get('date') or flow_run.expected_start_time.strftime('%Y-%m-%d') }}"
+          date:
+            __prefect_kind: jinja
+            template: "{{ flow_run.parameters.get('date') or flow_run.expected_start_time.strftime('%Y-%m-%d') }}"
     parameters:
       timezone: UTC
       config:

@@ -190,7 +190,7 @@ class Gaussians(Components):
     def _packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each component's −½ ln |Σ|, and its parameters in the kernel's layout."""
         (k, d), factors = self.means.shape, as_lines(self.covariances.factors)
-        height, width = (d + -d % 4,) * 2 if factors.shape[1] > 1 else (1, d)
+        height, width = (d + -d % 4,) * 2 if factors.shape[1] > 1 else (1, d + d % 2)
         packed = np.zeros(k), np.zeros((k, width)), np.zeros((k, height, width))
         layout_kernel.pack(self.means, factors, *packed)
         return packed

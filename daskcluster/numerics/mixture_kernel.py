@@ -6,7 +6,7 @@ component's own centre, so no precision is lost to offsets or to distant cluster
 product of one array with itself.
 
 Columns come in fours, padded with zeros. `factors[k]` is the lower-triangular inverse of the covariance's
-Cholesky factor, or a single line of inverse standard deviations when the covariance is diagonal.
+Cholesky factor. A diagonal one is a single line of inverse standard deviations, and its columns come in twos.
 
 A model is (log_scales, means, factors, degrees), and Gaussians have no `degrees` of freedom. In Student's t,
 a row at the squared distance δ weighs u = (ν + d) / (ν + δ) in the mean and the scatter.
@@ -87,11 +87,14 @@ def _full_distance(tile: Any, t: int, means: Any, factors: Any, k: int) -> Any:
 
 @inlined
 def _diagonal_distance(tile: Any, t: int, means: Any, factors: Any, k: int) -> Any:
-    distance = fill_panel(tile, 0.0)
-    for j in range(means.shape[1]):
-        z = (load_panel(tile, j, t) - means[k, j]) * factors[k, 0, j]
-        distance += z * z
-    return distance
+    """Columns go in twos, so that one sum need not wait for the other."""
+    even = odd = fill_panel(tile, 0.0)
+    for pair in range(means.shape[1] // 2):
+        j = 2 * pair
+        y = (load_panel(tile, j, t) - means[k, j]) * factors[k, 0, j]
+        z = (load_panel(tile, j + 1, t) - means[k, j + 1]) * factors[k, 0, j + 1]
+        even, odd = even + y * y, odd + z * z
+    return even + odd
 
 
 @inlined
@@ -145,15 +148,19 @@ def expect(tile: Any, n_rows: int, model: Any, roots: Any, rows: Any, given: boo
 @routine
 def _add_diagonal(tile: Any, n_rows: int, roots: Any, k: int, sums: Any) -> None:
     centres, first, second = sums
-    for j in range(centres.shape[1]):
-        linear = square = fill_panel(tile, 0.0)
+    for pair in range(centres.shape[1] // 2):
+        i, j = 2 * pair, 2 * pair + 1
+        centre_i, centre_j = centres[k, i], centres[k, j]
+        linear_i = square_i = linear_j = square_j = fill_panel(tile, 0.0)
         for t in range(0, n_rows, panel_lanes(tile)):
             root = load_panel(roots, k, t)
-            u = (load_panel(tile, j, t) - centres[k, j]) * root
-            linear += u * root
-            square += u * u
-        first[k, j] += total(linear)
-        second[k, 0, j] += total(square)
+            u, v = (load_panel(tile, i, t) - centre_i) * root, (load_panel(tile, j, t) - centre_j) * root
+            linear_i, square_i = linear_i + u * root, square_i + u * u
+            linear_j, square_j = linear_j + v * root, square_j + v * v
+        first[k, i] += total(linear_i)
+        first[k, j] += total(linear_j)
+        second[k, 0, i] += total(square_i)
+        second[k, 0, j] += total(square_j)
 
 
 @inlined

@@ -117,7 +117,7 @@ def _add_totals(shares: Any, n_rows: int, k: int, work: Any, copies: Any, totals
 
 
 @routine
-def _centre_own(shares: Any, n_rows: int, k: int, student: bool, room: Any, sums: Any, kept: Any) -> int:
+def _centre_own(shares: Any, n_rows: int, k: int, student: bool, room: Any, sums: Any, kept: Any) -> Any:
     """List component `k`'s rows, centred and scaled by the roots of their weights, and return how many."""
     (work, rows, own, places, copies), (centres, first, _) = room, sums
     n_own = np.uintp(0)

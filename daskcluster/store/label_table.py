@@ -98,7 +98,7 @@ class LabelTable:
 
             now = int(1000 * time.time())
             # Readers that go by the time of a file then meet the rows in order.
-            actions = [
+            actions: list[Any] = [
                 transaction.AddAction(name, size, {}, now + index, True, "{}")
                 for index, (name, size) in enumerate(sizes.items())
             ]

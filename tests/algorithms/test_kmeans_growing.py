@@ -104,3 +104,16 @@ def test_a_handful_of_far_rows_among_many_get_a_centre():
     rows[1:4] = generator.normal(rows[0], size=(3, 16))
     labels = dc.KMeans(111).fit(rows).labels_
     assert list(np.flatnonzero(labels == labels[0])) == [0, 1, 2, 3]
+
+
+def test_the_searches_of_a_sweep_give_the_same_centres_on_workers(client):
+    rows = np.random.default_rng(0).normal(size=(20_000, 48)).astype(np.float32)
+    fits = []
+    for scheduler in (client, "threads"):
+        # With one thread here, the two workers take the searches.
+        with (
+            dask.config.set(scheduler=scheduler, num_workers=1),
+            pytest.warns(dc.DaskclusterWarning, match="edge"),
+        ):
+            fits.append(dc.fit(rows, [200, 210], method="minibatch", criterion="inertia", effort=0.3))
+    np.testing.assert_allclose(fits[0].cluster_centers_, fits[1].cluster_centers_, atol=1e-5)

@@ -45,7 +45,8 @@ def test_a_truncated_e_step_is_nearly_the_exact_one_however_the_rows_are_cut(d, 
     )
     precision = 1e-5 if rough else 1e-11
     assert found.rough == rough
-    assert_allclose(densities[1], densities[0], rtol=precision)
+    # A single row's density is promised to four decimals.
+    assert_allclose(densities[1], densities[0], rtol=precision, atol=1e-4 * rough)
     assert_allclose(
         [found.log_likelihood, found.entropy], [exact.log_likelihood, exact.entropy], rtol=precision
     )

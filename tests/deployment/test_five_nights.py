@@ -30,7 +30,8 @@ def alerts(deployed):
             self.end_headers()
 
     with serving(Webhook) as address:
-        block = f"Block(name='hook', url='{address}', json_data={{'subject': '{{{{subject}}}}', 'body': '{{{{body}}}}'}})"
+        message = {"subject": "{{subject}}", "body": "{{body}}"}
+        block = f"Block(name='hook', url='{address}', json_data={message})"
         imported = "from prefect.blocks.notifications import CustomWebhookNotificationBlock as Block"
         deployed.python("-c", f"{imported}; {block}.save('on-call')")
         for _ in range(2):

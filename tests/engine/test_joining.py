@@ -18,9 +18,9 @@ def test_joined_parts_keep_every_row_s_values_weight_and_number(where, request):
     usable = frame.dropna()
     if where == "workers":
         request.getfixturevalue("client")
-    with dask.config.set({"daskcluster.memory": "1B" if where == "disk" else None}):
-        with load(dd.from_pandas(frame, npartitions=60), weights="w") as rows:
-            sample = rows.sample(600, generator)
-            assert len(rows._parts) == 1
+    budget = dask.config.set({"daskcluster.memory": "1B" if where == "disk" else None})
+    with budget, load(dd.from_pandas(frame, npartitions=60), weights="w") as rows:
+        sample = rows.sample(600, generator)
+        assert len(rows._parts) == 1
     assert_array_equal(sample.row_numbers, usable.index)
     assert_allclose(np.column_stack([sample.values, sample.weights]), usable)

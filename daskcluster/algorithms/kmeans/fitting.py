@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskcluster.algorithms.kmeans.breathing import breathe
-from daskcluster.algorithms.kmeans.growing import Grown, Points
+from daskcluster.algorithms.kmeans.growing import Grown, Points, Spread
 from daskcluster.algorithms.kmeans.lloyd import Clustering, descend, plain_lloyd
 from daskcluster.algorithms.kmeans.seeding import SEEDINGS
 from daskcluster.algorithms.loop import Fit, run_together
 from daskcluster.algorithms.partitions import Outcome, score_partitions
-from daskcluster.algorithms.samples import Samples, draw_samples, most_rows
+from daskcluster.algorithms.samples import SAMPLE_BYTES, Samples, draw_samples, most_rows
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -80,26 +80,32 @@ def grow_centres(
     size = max(4 * large[-1], min(size, _MOST_BYTES // (len(rows.columns) * rows.source.dtype.itemsize)))
     drawn = rows.sample(size, np.random.default_rng(settings.seed), None)
     sample = Points.of(drawn, settings.frame.scale, rows.statistics.deviation)
-    found = {}
-    with ThreadPoolExecutor(Scheduler().local_threads) as pool:
-        for done, k in enumerate(large):
-            rows.report("searching a sample", done, len(large))
-            previous = (
-                settings.previous if settings.previous is not None and len(settings.previous) == k else None
-            )
-            attempts = (
-                sample.search(
-                    k,
-                    None if attempt else previous,
-                    haste * settings.effort,
-                    settings.max_iter,
-                    pool.map,
-                    [settings.seed, k, attempt],
-                )
-                for attempt in range(settings.n_init or 1)
-            )
-            found[k] = min(attempts, key=lambda item: item.inertia)
-    return found
+    n_init, n_threads = settings.n_init or 1, Scheduler().local_threads
+    calls = [(k, attempt, settings, haste) for k in large for attempt in range(n_init)]
+    # One search's steps are too short for a cluster's tasks, but its workers can each take a whole search.
+    if min(len(calls), rows.parallelism) > n_threads and sample.values.nbytes <= 2 * SAMPLE_BYTES:
+        rows.report("searching a sample", 0, 1)
+        held = rows.share(sample)
+        found = rows.map(_grow, [(held, *call) for call in calls], remember=False)
+        rows.unshare(held)
+    else:
+        found = []
+        with ThreadPoolExecutor(n_threads) as pool:
+            for call in calls:
+                rows.report("searching a sample", len(found), len(calls))
+                found.append(_grow(sample, *call, pool.map))
+    return {
+        k: min(found[index * n_init :][:n_init], key=lambda item: item.inertia)
+        for index, k in enumerate(large)
+    }
+
+
+def _grow(
+    sample: Points, k: int, attempt: int, settings: Settings, haste: float, spread: Spread = map
+) -> Grown:
+    warm = not attempt and settings.previous is not None and len(settings.previous) == k
+    start, seed = settings.previous if warm else None, [settings.seed, k, attempt]
+    return sample.search(k, start, haste * settings.effort, settings.max_iter, spread, seed)
 
 
 def is_costly(rows: Rows, k: int) -> bool:

@@ -122,7 +122,7 @@ def _identities(spec: Any, schema: Any) -> list[tuple[int, str]]:
 
 
 def _bounds(data: Any, column: Any) -> tuple[Any, Any]:
-    ends = [(side or {}).get(column.field_id) for side in (data.lower_bounds, data.upper_bounds)]
+    ends: list[Any] = [(side or {}).get(column.field_id) for side in (data.lower_bounds, data.upper_bounds)]
     # A column that was widened has shorter bounds in its old files.
     widened = str(column.field_type) in ("long", "double", "timestamp") and any(
         len(end or b"") < 8 for end in ends

@@ -61,7 +61,9 @@ class TableReader(Reader):
         stored = {name: name for name in self.schema.names}
         if self.ids and (by_id := field_ids(file)):
             stored = {name: by_id[self.ids[name]] for name in stored if self.ids[name] in by_id}
-        filters = tuple((stored[name], *rest) for name, *rest in options.filters if name in stored)
+        filters = tuple(
+            (stored[name], sign, value) for name, sign, value in options.filters if name in stored
+        )
         layout = _PARQUET.inspect(file, replace(options, filters=filters))
         present = {item.name: item for item in layout.fields}
         stored = {name: own for name, own in stored.items() if own in present}
