@@ -18,8 +18,9 @@ from daskcluster.numerics.moments import Moments, as_lines, per_group
 
 # float32 keeps four digits of a distance while a centre lies within this many of its widths of the others.
 _SINGLE_REACH = 500
-# The lists of rows pay from this many components, and numbers in all covariances: in float32, and in float64.
-_LEAST_K, _LEAST_VALUES = 6, {True: 200, False: 2000}
+# The lists of rows pay from this many components, and from this many numbers in all their covariances. In
+# float64 they pay only for dense covariances of this many columns.
+_LEAST_K, _LEAST_VALUES, _LEAST_COLUMNS = 6, 200, 12
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,9 @@ def truncated(mixture: Mixture, rough: bool) -> Mixture:
     if type(own) not in (Gaussians, Truncated):
         return mixture
     assert isinstance(own, Gaussians)
-    if len(mixture) < _LEAST_K or own.covariances.values.size < _LEAST_VALUES[rough]:
+    values = own.covariances.values
+    if len(mixture) < _LEAST_K or values.size < _LEAST_VALUES:
+        return mixture
+    if not rough and (values.ndim < 3 or values.shape[1] < _LEAST_COLUMNS):
         return mixture
     return replace(mixture, components=Truncated(own.means, own.covariances, own.degrees, rough))

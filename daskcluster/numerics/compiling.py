@@ -36,12 +36,21 @@ _IMPORTED_SOURCES = _present_sources()
 
 
 def routine(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call. It is cached as part of them."""
-    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+    """Compile a function that only kernels call. It is cached as part of them.
+
+    It borrows its arrays, as counting references to them costs a kernel up to a fifth of its time. So it can
+    neither make an array nor return one.
+    """
+    return numba.njit(function, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a routine of an inner loop into its callers, so that its vectors stay in registers."""
+    return numba.njit(function, no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)
+
+
+def slicing(function: Callable[..., Any]) -> Any:
+    """Compile a function that returns views of its arrays into the kernels that call it."""
     return numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from daskcluster.numerics.compiling import inlined, kernel, reads, routine, writes
+from daskcluster.numerics.compiling import inlined, kernel, reads, routine, slicing, writes
 from daskcluster.numerics.elementary import exp, log
 from daskcluster.numerics.simd import (
     fill_panel,
@@ -54,7 +54,7 @@ def scratch(model: tuple, n_rows: int) -> np.ndarray:
     return workspace(N_ROW_LINES + k + width * min(height, 2) + 2 * len(model[3]), length, np.float64)
 
 
-@inlined
+@slicing
 def split_lines(work: Any, model: Any) -> Any:
     """The workspace's responsibilities, tile and scaled tile."""
     k, width = model[1].shape

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg  # noqa: F401 (numba multiplies with its BLAS, whose threads can be limited only once it is loaded)
 from numba import types
 
-from daskcluster.numerics.compiling import kernel, reads, routine, writes
+from daskcluster.numerics.compiling import kernel, reads, slicing, writes
 
 _TILE_ROWS, _CUT_ROWS, _CUT_STEPS = 64, 192, 3
 _ROWS = types.Tuple((reads(2, types.float32), reads(1)))
@@ -19,7 +19,7 @@ _GROUPS = types.UniTuple(reads(1, types.int64), 2)
 _CLUSTERS = types.UniTuple(types.int64, 2)
 
 
-@routine
+@slicing
 def _offsets(source: Any, places: Any, origin: Any, target: Any) -> Any:
     """The lines of `source` at `places`, less `origin`, in the first lines of `target`."""
     for t in range(len(places)):
