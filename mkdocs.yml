@@ -19,6 +19,7 @@ nav:
       - choosing.md
       - inputs.md
       - text-files.md
+      - tables.md
       - real-tables.md
       - shapes.md
       - pictures.md
@@ -30,6 +31,8 @@ nav:
       - scale.md
       - prefect.md
       - refits.md
+      - publishing.md
+      - serving.md
   - Algorithms:
       - mixtures.md
       - kmeans.md

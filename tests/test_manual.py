@@ -21,7 +21,7 @@ def examples(page):
             yield code
         elif language == "sh":
             lines = code.replace("\\\n", " ").splitlines()
-            pattern = r"daskcluster ((fit|predict) .*examples/|show out/)"
+            pattern = r"daskcluster ((fit|predict) .*examples/|(show|runs) out/)"
             yield from (shlex.split(line, comments=True)[1:] for line in lines if re.match(pattern, line))
 
 

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from daskcluster.jobs.predict_config import LabelOptions
 
 logger = logging.getLogger("daskcluster")
+# Only the estimator passes from the fit to its writing, so it carries what the fit found in the output.
+_BASE = "_base"
 
 
 def plan(config: JobConfig) -> methods.Plan:
@@ -112,9 +114,8 @@ def fit(rows: Rows, config: JobConfig) -> Any:
     if checkpoint and checkpoint.n_steps:
         logger.warning("Resuming from a checkpoint of %s steps.", checkpoint.n_steps)
     model = checked.fit(rows)
-    return model._become(
-        model._result.amended(base=runs.base_of(state, bool(config.previous or config.gate)))
-    )
+    vars(model)[_BASE] = runs.Base(str(refits.output_of(config)), state, bool(config.previous or config.gate))
+    return model
 
 
 def write(model: Any, config: JobConfig, listener: Listener | None = None) -> str:
@@ -130,7 +131,7 @@ def write(model: Any, config: JobConfig, listener: Listener | None = None) -> st
         if config.labels:
             _label_input(model, config, config.labels, listener, run)
 
-    folder = runs.publish(model._record(), config.output, options, complete)
+    folder = runs.publish(model._record(), config.output, options, complete, vars(model).pop(_BASE, None))
     if checkpoint := _checkpoint(config, model._result.provenance.get("identity")):
         checkpoint.discard()
     if config.keep_runs:

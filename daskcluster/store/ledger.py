@@ -67,12 +67,12 @@ def read(out: Location) -> Ledger:
         if (named := named_run(out)) and ledger.latest and named < ledger.latest:
             ledger = ledger.back_to(out, named)
         ledger = replace(ledger, latest=named)
-    # A run that names no `base` is an earlier release's, which made no entry.
+    # An earlier release's runs made no entries.
     newer = documents(out, after=ledger.counted)
     used = [
         document["fitted"].get("next_id", 0)
         for run, document in newer.items()
-        if "base" not in document["provenance"] and ledger.was_published(run, document)
+        if not document["provenance"].get("in_ledger") and ledger.was_published(run, document)
     ]
     return replace(ledger, next_id=max([ledger.next_id, *used]), counted=max([ledger.counted, *newer]))
 

@@ -6,8 +6,7 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from daskcluster.data.files.credentials import redact
 from daskcluster.data.options import StorageOptions
@@ -22,6 +21,15 @@ from daskcluster.store.run_folders import COMPLETE, new_id
 logger = logging.getLogger("daskcluster")
 
 
+@dataclass(frozen=True)
+class Base:
+    """An output as a fit found it, which shows whether another writer has come between."""
+
+    out: str
+    state: Ledger
+    refits: bool = False  #: whether the fit follows the output's earlier models
+
+
 def check_output(out: PathLike, storage_options: StorageOptions = None) -> None:
     """Fail now, rather than after a long fit, if `out` cannot take a run."""
     _open_output(out, storage_options).check_writable()
@@ -32,6 +40,7 @@ def publish(
     out: PathLike,
     storage_options: StorageOptions = None,
     complete: Callable[[Location], None] | None = None,
+    base: Base | None = None,
 ) -> str:
     """Write `record` as a new run of `out`, make it the latest, and return its folder without credentials.
 
@@ -39,11 +48,11 @@ def publish(
     and does not become the latest.
     """
     root, run = _open_output(out, storage_options), new_id()
-    if "base" not in record.provenance:
-        record = record.amended(base=base_of(ledger.read(root)))
+    if base is None or base.out != str(root):
+        base = Base(str(root), ledger.read(root))
     folder = root / RUNS / run
     try:
-        write_folder(record, folder)
+        write_folder(record.amended(in_ledger=True), folder)
         if complete:
             complete(folder)
         folder.sync()
@@ -53,24 +62,21 @@ def publish(
             folder.remove_folder()
         raise
     if not record.provenance.get("held_back"):
-        _make_latest(root, run, record)
+        _make_latest(root, run, record, base)
     return run_folder(out, run)
 
 
-def base_of(state: Ledger, refits: bool = False) -> dict[str, Any]:
-    """What a fit notes of its output when it starts, to tell whether another writer has come between."""
-    return {"latest": state.latest, "entry": state.number, "refits": refits}
-
-
-def _make_latest(root: Location, run: str, record: FitResult) -> None:
-    base, refit, replaced = record.provenance["base"], record.provenance.get("refit"), None
+def _make_latest(root: Location, run: str, record: FitResult, base: Base) -> None:
+    refit, replaced = record.provenance.get("refit"), None
 
     def decide(state: Ledger) -> Ledger:
         nonlocal replaced
-        replaced = state.latest if state.latest != base["latest"] else None
+        replaced = state.latest if state.latest != base.state.latest else None
         # A refit's ids follow from the output as it found it. A fresh fit only yields to a promotion.
-        reused = refit and state.number > base["entry"] and any(one < state.next_id for one in refit["new"])
-        if reused or (replaced and (base["refits"] or state.last_promotion > base["entry"])):
+        reused = (
+            refit and state.number > base.state.number and any(one < state.next_id for one in refit["new"])
+        )
+        if reused or (replaced and (base.refits or state.last_promotion > base.state.number)):
             return replace(state, overtaken=[*state.overtaken, run])
         return replace(state, latest=run, next_id=max(state.next_id, record.fitted.get("next_id", 0)))
 
