@@ -149,7 +149,7 @@ class Rows:
 
         Unless told to `remember`, the checkpoint does not keep the results.
         """
-        compute = partial(self._scheduler.map, function, calls) if calls else list
+        compute = partial(self._scheduler.map, function, calls, apart=True) if calls else list
         return self.remember((function, *calls), compute) if calls and remember else compute()
 
     def remember(self, step: Sequence[Any], compute: Callable[[], Any]) -> Any:

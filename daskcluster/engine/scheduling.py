@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -146,10 +147,16 @@ class Scheduler:
             for item in held:
                 item.value.release()
 
-    def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
-        """Return `function(*call)` for each call. `Held` arguments arrive as their values."""
+    def map(
+        self, function: Callable[..., Any], calls: Sequence[Sequence[Any]], apart: bool = False
+    ) -> list[Any]:
+        """Return `function(*call)` for each call. `Held` arguments arrive as their values.
+
+        Dask runs a few calls where their arguments are, one after another. Those that run `apart` go to
+        different workers instead.
+        """
         graph = self._tasks(function, calls)
-        return self._run(graph, list(graph))
+        return self._run(graph, list(graph), apart)
 
     def map_reduce(
         self, function: Callable[..., Any], calls: Sequence[Sequence[Any]], merge: Callable[..., Any]
@@ -216,12 +223,12 @@ class Scheduler:
             return DataNode(None, argument)
         return DataNode(None, argument.value) if self.client is None else argument.value
 
-    def _run(self, graph: dict[Any, Task], keys: list[Any]) -> list[Any]:
+    def _run(self, graph: dict[Any, Task], keys: list[Any], apart: bool = False) -> list[Any]:
         if self.client is None:
             with one_blas_thread(), self._threads() as pool:
                 return [graph[keys[0]]()] if len(graph) == 1 else list(self._get(graph, keys, **pool))
         with _process_lock, dask.config.set(_QUIET):
-            futures: list[Future] = self.client.get(graph, keys, sync=False)
+            futures = self._deal(graph) if apart else self.client.get(graph, keys, sync=False)
         try:
             with self._blaming_new_workers():
                 for _ in completions(self.client, futures):
@@ -230,6 +237,18 @@ class Scheduler:
         finally:
             for future in futures:
                 future.release()
+
+    def _deal(self, graph: dict[Any, Task]) -> "list[Future]":
+        """Offer the workers a task each, in turn. Dask shares out more than two for each thread by itself."""
+        assert self.client is not None
+        threads = self.client.nthreads()
+        if not 1 < len(graph) <= 2 * sum(threads.values()):
+            return self.client.get(graph, list(graph), sync=False)
+        turns = sorted((turn, worker) for worker, n in threads.items() for turn in range(n))
+        return [
+            self.client.get({key: task}, [key], workers=[worker], allow_other_workers=True, sync=False)[0]
+            for (key, task), (_, worker) in zip(graph.items(), cycle(turns))
+        ]
 
 
 def _identity(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Where the tasks run does not change the model."""
 
+import os
 from dataclasses import replace
 
 import dask
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
 from benchmarks.mixtures import generate
+from daskcluster.engine.loading import load
 from daskcluster.models.mixture import Mixture
 
 MATRIX = generate(2, 3, seed=3).rows(170_000, seed=0)
@@ -76,3 +78,9 @@ def test_rounding_does_not_reorder_the_components(seed, monkeypatch):
     monkeypatch.setattr(Mixture, "summarize", jittered)
     for _ in range(3):
         assert_same(dc.fit(rows, [2, 3, 4]), reference)
+
+
+def test_a_few_calls_on_a_shared_value_go_to_different_workers(client):
+    with load(np.arange(20.0)) as rows:
+        held = rows.share(np.zeros(10**6))
+        assert len(set(rows.map(lambda _: os.getpid(), [(held,)] * 2))) == 2
