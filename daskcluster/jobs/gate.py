@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from daskcluster.data.columns import abridge
+
 if TYPE_CHECKING:
     from daskcluster.jobs.gate_config import GateOptions
     from daskcluster.store.result import FitResult
@@ -20,6 +22,7 @@ def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
         return figures
     figures["row_ratio"] = figures["rows"] / previous.provenance["n_rows"]
     figures["missing_rise"] = _missing_rise(result.provenance, previous.provenance)
+    figures |= {name: found for name, found in _failed_columns(result, previous).items() if found}
     if set(result.schema.columns) & set(previous.schema.columns):
         drift = result.tables["drift"]
         figures["vanished_weight"] = float(drift["previous_weight"][drift["status"] == "vanished"].sum())
@@ -46,6 +49,9 @@ def objections(result: FitResult, figures: dict[str, Any], gate: GateOptions) ->
             f"its {refit['measure']}, {refit['score']:.6g}, is worse than the previous model's on the same "
             f"data, {refit['previous_score']:.6g}"
         )
+    for name, (key, wording) in _FAILURES.items():
+        if name in figures and getattr(gate, key) is not None:
+            yield f"{wording}: {abridge(figures[name])} ({key} is on)"
     for key, wording in _WORDING.items():
         limit, (side, _, name) = getattr(gate, key), key.partition("_")
         if limit is None or name not in figures:
@@ -63,6 +69,29 @@ _WORDING = {
     "max_spread_ratio": "the spread of {spread_column!r} changed by a factor of {spread_ratio:.3g}",
     "max_score_drop": "the previous model's score on this data is {score_drop:.3g} worse than on its own",
 }
+#: Columns that are beyond any value of a threshold.
+_FAILURES = {
+    "lost_columns": (
+        "max_missing_rise",
+        "columns of the previous model are absent, empty or of another kind",
+    ),
+    "stuck_columns": ("max_spread_ratio", "columns that varied are now constant"),
+}
+
+
+def _failed_columns(result: FitResult, previous: FitResult) -> dict[str, list[str]]:
+    """Those that are lost, unless the job has been told to choose others, and those that are stuck."""
+    now, before = (
+        {name: name in side.schema.numeric for name in side.schema.columns} for side in (result, previous)
+    )
+    chose_alike = result.provenance.get("column_choice") == previous.provenance.get("column_choice")
+    varied = before.keys() - previous.provenance.get("constant_columns", ())
+    return {
+        "lost_columns": [
+            name for name in before if chose_alike and name in varied and now.get(name) != before[name]
+        ],
+        "stuck_columns": [name for name in result.provenance["constant_columns"] if name in varied],
+    }
 
 
 def _missing_rise(now: dict[str, Any], before: dict[str, Any]) -> float:
@@ -84,16 +113,16 @@ def _spread_ratios(result: FitResult, previous: FitResult) -> pd.Series:
     """
     (within, whole), (within_before, whole_before) = map(_spreads, (result, previous))
     logs = pd.DataFrame({"within": within - within_before, "whole": whole - whole_before}).dropna()
-    alike = result.schema.named_transforms, previous.schema.named_transforms
-    logs = logs.loc[[alike[0].get(name) == alike[1].get(name) for name in logs.index]]
     return np.exp(logs.abs().min(axis=1) * (logs.prod(axis=1) > 0))
 
 
 def _spreads(result: FitResult) -> tuple[pd.Series, pd.Series]:
-    """The logarithms of the standard deviations. A column in which most clusters have none is left out."""
+    """The logarithms of the standard deviations. A column in which most clusters have none is left out.
+
+    They are in the input's units, as a logarithmic transform would turn a change of units into a shift.
+    """
     table, columns = result.tables["components"], pd.Index(result.schema.numeric, object)
-    prefix = "transformed_" if result.schema.transforms else ""
-    centres, variances = (np.array(table[prefix + name].tolist(), float) for name in ("centre", "variance"))
+    centres, variances = (np.array(table[name].tolist(), float) for name in ("centre", "variance"))
     weights = table["weight"].to_numpy() / table["weight"].sum()
     spreads = _median(variances, weights), weights @ (variances + (centres - weights @ centres) ** 2)
     varies = (spreads[0] > 0) & ~columns.isin(result.provenance.get("constant_columns", ()))

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("daskcluster")
 # Only the estimator passes from the fit to its writing, so it carries what the fit found in the output.
 _BASE = "_base"
+_CHOICE = {"columns", "exclude", "categorical", "weights"}
 
 
 def plan(config: JobConfig) -> methods.Plan:
@@ -113,8 +114,8 @@ def fit(rows: Rows, config: JobConfig) -> Any:
     rows.checkpoint = checkpoint = _checkpoint(config, checked.identity(rows.source))
     if checkpoint and checkpoint.n_steps:
         logger.warning("Resuming from a checkpoint of %s steps.", checkpoint.n_steps)
-    model = checked.fit(rows)
-    vars(model)[_BASE] = runs.Base(str(refits.output_of(config)), state, bool(config.previous or config.gate))
+    model, refitted = checked.fit(rows), bool(config.previous or config.gate)
+    setattr(model, _BASE, runs.Base(str(refits.output_of(config)), state, refitted))
     return model
 
 
@@ -123,6 +124,8 @@ def write(model: Any, config: JobConfig, listener: Listener | None = None) -> st
     options = from_environment(config.storage_options)
     out = Location.of(config.output, options)
     result = model._record().amended(labels=config.labels and config.labels.model_dump(mode="json"))
+    if choice := config.model_dump(mode="json", include=_CHOICE, exclude_defaults=True):
+        result = result.amended(column_choice=choice)
     model._become(refits.judged(result, config, _state(config)))
 
     def complete(run: Location) -> None:

@@ -52,16 +52,14 @@ def promote(out: Location, given: str) -> str:
                 f"The run {state.latest} was published to {out} meanwhile, so nothing was promoted. Look at "
                 "it with `daskcluster runs`, and promote again."
             )
-        if not state.was_published(run, document):
-            if taken := [str(one) for one in _new_ids(document) if one < state.next_id]:
-                raise DaskclusterError(
-                    f"The run {run} was held back, and other clusters have been published under its new ids "
-                    f"({abridge(taken)}). Fit its data again with --previous latest and --no-gate, which "
-                    "gives them unused ones."
-                )
-            state = replace(state, accepted=[*state.accepted, run])
-        state = replace(state, next_id=max(state.next_id, document["fitted"].get("next_id", 0)))
-        return state.back_to(out, run, document["provenance"].get("identity"))
+        taken = [str(one) for one in _new_ids(document) if one < state.next_id]
+        if taken and not state.was_published(run, document):
+            raise DaskclusterError(
+                f"The run {run} was held back, and other clusters have been published under its new ids "
+                f"({abridge(taken)}). Fit its data again with --previous latest and --no-gate, which gives "
+                "them unused ones."
+            )
+        return state.promoted(out, run, document)
 
     ledger.change(out, f"promote {run}", decide)
     return run

@@ -11,14 +11,17 @@ from __future__ import annotations
 import json
 import secrets
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import LATEST, RUNS, named_run
-from daskcluster.store.run_folders import documents
+from daskcluster.store.run_folders import THREADS, document_of, documents
 
 FORMAT_VERSION = 1
 LEDGER = "ledger"
@@ -31,6 +34,7 @@ class Ledger:
 
     number: int = 0
     latest: str | None = None
+    identity: str | None = None  #: the digest of its input and settings, which outlasts the run
     next_id: int = 0  #: the first cluster id that no published run has used
     counted: str = ""  #: the newest run that `next_id` is known to cover
     last_promotion: int = 0  #: the number of that entry
@@ -45,28 +49,37 @@ class Ledger:
         """Whether the run, with this model.json, has ever been the latest."""
         return run in self.accepted or not (document["provenance"].get("held_back") or run in self.overtaken)
 
-    def back_to(self, out: Location, run: str, identity: str | None = None) -> Ledger:
-        """With `run`, of this `identity`, as the latest, and the runs published after it rejected."""
-        later = {
-            name: document["provenance"].get("identity")
-            for name, document in documents(out, after=run).items()
-            if self.was_published(name, document)
+    def with_latest(self, run: str, document: dict[str, Any]) -> Ledger:
+        """With the run that has this model.json as the latest, and its ids used."""
+        next_id = max(self.next_id, document["fitted"].get("next_id", 0))
+        return replace(self, latest=run, identity=document["provenance"].get("identity"), next_id=next_id)
+
+    def promoted(self, out: Location, run: str, document: dict[str, Any]) -> Ledger:
+        """With that run as the latest by someone's choice, and those published after it rejected."""
+        entered = _publications(out, self.number)
+        unentered = {
+            name: other["provenance"].get("identity")
+            for name, other in documents(out, after=run).items()
+            if not other["provenance"].get("in_ledger") and self.was_published(name, other)
         }
+        # Runs are published in the order of their ids, but for those that were accepted later.
+        late = set(dropwhile(run.__ne__, entered)).intersection(self.accepted)
+        later = {name: digest for name, digest in (entered | unentered).items() if name > run or name in late}
+        chosen = self.with_latest(run, document)
         rejected = {
-            name: digest if digest != identity else None
+            name: digest if digest != chosen.identity else None
             for name, digest in (self.rejected | later).items()
             if name != run
         }
-        return replace(self, latest=run, rejected=rejected, last_promotion=self.number + 1)
+        accepted = self.accepted + [run] * (not self.was_published(run, document))
+        return replace(chosen, rejected=rejected, accepted=accepted, last_promotion=self.number + 1)
 
 
 def read(out: Location) -> Ledger:
     """The present state."""
     ledger = _last(out)
     if not ledger.number or (_entry(out, ledger.number) / _APPLIED).is_file():
-        if (named := named_run(out)) and ledger.latest and named < ledger.latest:
-            ledger = ledger.back_to(out, named)
-        ledger = replace(ledger, latest=named)
+        ledger = _following_pointer(out, ledger)
     # An earlier release's runs made no entries.
     newer = documents(out, after=ledger.counted)
     used = [
@@ -75,6 +88,20 @@ def read(out: Location) -> Ledger:
         if not document["provenance"].get("in_ledger") and ledger.was_published(run, document)
     ]
     return replace(ledger, next_id=max([ledger.next_id, *used]), counted=max([ledger.counted, *newer]))
+
+
+def _following_pointer(out: Location, ledger: Ledger) -> Ledger:
+    """With what others have made of latest.json. If that is lost and its run is not, the run stands."""
+    if (named := named_run(out)) is None:
+        remains = ledger.latest and (out / RUNS / ledger.latest).exists()
+        return ledger if remains else replace(ledger, latest=None, identity=None)
+    if named == ledger.latest:
+        return ledger
+    if (document := document_of(out / RUNS / named)) is None:
+        return replace(ledger, latest=named, identity=None)
+    if not ledger.latest or (named > ledger.latest and not document["provenance"].get("in_ledger")):
+        return ledger.with_latest(named, document)
+    return ledger.promoted(out, named, document)
 
 
 def change(out: Location, action: str, decide: Callable[[Ledger], Ledger]) -> Ledger:
@@ -106,17 +133,29 @@ def _entry(out: Location, number: int) -> Location:
     return out / LEDGER / f"{number:06d}"
 
 
+def _numbers(out: Location) -> list[int]:
+    return sorted(int(name) for name in (out / LEDGER).names() if name.isdecimal())
+
+
 def _last(out: Location) -> Ledger:
-    numbers = [int(name) for name in (out / LEDGER).names() if name.isdecimal()]
-    if not numbers:
-        return Ledger()
-    file = _entry(out, max(numbers)) / _STATE
+    return _state(out, numbers[-1]) if (numbers := _numbers(out)) else Ledger()
+
+
+def _publications(out: Location, last: int) -> dict[str, str | None]:
+    """Each run that has been the latest up to that entry, in the order in which they first were."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        states = pool.map(partial(_state, out), [number for number in _numbers(out) if number <= last])
+        return {state.latest: state.identity for state in states if state.latest}
+
+
+def _state(out: Location, number: int) -> Ledger:
+    file = _entry(out, number) / _STATE
     try:
         document = json.loads(file.read() or b"")
         if document["format_version"] <= FORMAT_VERSION:
             return Ledger(**document["state"])
     except (KeyError, TypeError, ValueError):
         raise DaskclusterError(
-            f"{file} is damaged. Restore it, or remove its folder to go back to the entry before it."
+            f"{file} is damaged. Restore it, or remove its folder to forget that change."
         ) from None
     raise DaskclusterError(f"{file} was written by a newer daskcluster. Upgrade it.")

@@ -17,7 +17,7 @@ from daskcluster.store.model_files import MODEL, RUNS
 COMPLETE = "_SUCCESS"
 _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{8}")
 # Reading a small file mostly waits for the store.
-_THREADS = 16
+THREADS = 16
 
 
 def new_id() -> str:
@@ -28,13 +28,13 @@ def new_id() -> str:
 def documents(out: Location, after: str = "") -> dict[str, dict[str, Any]]:
     """The model.json of each complete run that is newer than the id `after`, the oldest first."""
     runs = [name for name in (out / RUNS).names() if _RUN_ID.fullmatch(name) and name > after]
-    with ThreadPoolExecutor(_THREADS) as pool:
-        found = pool.map(lambda run: _document(out / RUNS / run), runs)
+    with ThreadPoolExecutor(THREADS) as pool:
+        found = pool.map(lambda run: document_of(out / RUNS / run), runs)
     return {run: document for run, document in zip(runs, found, strict=True) if document}
 
 
-def _document(folder: Location) -> dict[str, Any] | None:
-    """Less its bulk, as there may be thousands."""
+def document_of(folder: Location) -> dict[str, Any] | None:
+    """The model.json of a complete run, less its bulk, as there may be thousands."""
     if folder.is_link() or not (folder / COMPLETE).is_file():
         return None
     try:

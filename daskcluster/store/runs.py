@@ -78,7 +78,7 @@ def _make_latest(root: Location, run: str, record: FitResult, base: Base) -> Non
         )
         if reused or (replaced and (base.refits or state.last_promotion > base.state.number)):
             return replace(state, overtaken=[*state.overtaken, run])
-        return replace(state, latest=run, next_id=max(state.next_id, record.fitted.get("next_id", 0)))
+        return state.with_latest(run, {"fitted": record.fitted, "provenance": record.provenance})
 
     if (latest := ledger.change(root, f"publish {run}", decide).latest) != run:
         raise DaskclusterError(

@@ -74,6 +74,38 @@ def test_suspect_nights_are_held_back_with_the_reason_and_change_no_later_id(out
     assert out.ids(REPLACED) == [*ids[:2], 3]
 
 
+@pytest.mark.parametrize("method", ["gmm", "auto"])
+def test_a_lost_or_stuck_column_is_held_back(out, method):
+    good = out.run(out.write(), method=method)
+    changes = [
+        lambda frame: frame[["x"]],
+        lambda frame: frame.assign(y=None),
+        lambda frame: frame.assign(y=np.where(frame["y"] > 9, "high", "low")),
+        lambda frame: frame.assign(y=0.0),
+        lambda frame: frame.rename(columns=str.upper),
+    ]
+    for change in changes:
+        run = out.run(out.write(change=change), method=method)
+        assert " y (max_" in out.runs()[run]["held_back"]
+        assert out.marked("latest") == [good]
+
+
+def test_a_column_can_be_left_out_on_purpose(out):
+    out.run(out.write(change=lambda frame: frame.assign(z=frame["x"].to_numpy() % 1)))
+    night = out.write(change=lambda frame: frame.assign(z=frame["x"].to_numpy() % 1))
+    assert [out.run(night, exclude="z")] == out.marked("latest")
+
+
+def test_other_units_are_noticed_under_a_logarithm(out):
+    def night(unit):
+        written = out.write([[0, 0]], 3000, lambda frame: unit * np.exp(1.5 * frame))
+        return out.run(written, k=1, parameters={"transforms": {"x": "log", "y": "log"}})
+
+    assert [night(1), night(1)][-1:] == out.marked("latest")
+    run = night(100)
+    assert "the spread of" in out.runs()[run]["held_back"]
+
+
 def test_other_units_are_noticed_in_one_cloud_about_zero(out):
     out.run(out.write([[0, 0]]), k=1)
     run = out.run(out.write([[0, 0]], change=lambda frame: frame.assign(y=frame["y"] * 100)), k=1)
@@ -130,9 +162,43 @@ def test_a_rollback_holds_and_no_id_is_reused(out, by_hand):
         assert f"{bad} had the same input" in out.runs()[again]["held_back"]
         assert out.marked("latest") == [good]
     out.run(out.write(REPLACED_AGAIN), keep_runs=1)
+    assert out.marked("rolled_back") == []
     assert out.ids(REPLACED_AGAIN) == [*ids[:2], 4]
     assert len(out.runs()) == 1
     assert out.run(night) not in out.marked("latest")
+
+
+def test_a_rollback_rejects_runs_that_are_already_removed(out):
+    out.command("pin", out.path, good := out.run(out.write()))
+    nights = [out.write(REPLACED), out.write(REPLACED)]
+    for night in nights:
+        out.run(night, keep_runs=1)
+    out.command("promote", out.path, good)
+    assert [out.run(night) for night in nights] == out.marked("held_back")
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_run_that_was_accepted_late_keeps_its_ids_and_can_be_rolled_back(out, by_hand):
+    out.run(out.write())
+    held, good = out.run(out.write(np.multiply(PLACES, 7) + 100)), out.run(out.write())
+    pointer = json.dumps({"run": held, "path": f"runs/{held}"})
+    (out.folder / "out/latest.json").write_text(pointer) if by_hand else out.command(
+        "promote", out.path, held
+    )
+    out.command("pin", out.path, held)
+    out.command("promote", out.path, good)
+    assert out.marked("rolled_back") == [held]
+    out.run(out.write(REPLACED))
+    assert out.ids(REPLACED)[2] == 6
+
+
+def test_a_lost_pointer_costs_no_id(out):
+    out.run(out.write())
+    out.run(out.write(REPLACED))
+    ids = out.ids(REPLACED)
+    (out.folder / "out/latest.json").unlink()
+    out.run(out.write(REPLACED))
+    assert out.ids(REPLACED) == ids
 
 
 def test_a_rollback_can_be_undone(out):
