@@ -69,6 +69,7 @@ class Source:
     table: dict[str, Any] | None = None  #: the `path`, `format` and `version` of the table that lists them
     weights_column: str | None = None  #: for messages
     kept: pa.Schema | None = None  #: for files, the types of the columns that the caller asked to keep
+    widened: frozenset[str] = frozenset()  #: the files that alone would not give the kept columns those types
     #: equal for two inputs that hold the same rows; None where that cannot be told without reading
     identity: str | None = None
     #: raises an error if a file is no longer as it was listed

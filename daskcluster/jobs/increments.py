@@ -10,7 +10,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from daskcluster.data.filters import plain_filters
 from daskcluster.data.options import TEXT_OPTIONS, ReadOptions
-from daskcluster.data.source import FileStamp
+from daskcluster.data.source import FileStamp, Source
 
 
 @dataclass
@@ -64,11 +64,12 @@ def in_order(files: Sequence[FileStamp], pieces: Iterable[Group]) -> list[Group]
     return groups + [Group([stamp]) for stamp in files[end:]]
 
 
-def describe(digest: str, kept: pa.Schema, groups: Sequence[Group]) -> dict[str, Any]:
+def describe(digest: str, kept: pa.Schema, widened: Iterable[str], groups: Sequence[Group]) -> dict[str, Any]:
     """The manifest's entries from which a later run takes the groups."""
     return {
         "recipe": digest,
         "kept": base64.b64encode(kept.serialize().to_pybytes()).decode(),
+        "widened": sorted(widened),
         "groups": [
             [len(group.files), len(group.parts), group.n_rows, group.n_unlabelled] for group in groups
         ],
@@ -92,14 +93,24 @@ def holding(manifest: dict[str, Any], files: Sequence[FileStamp], present: Itera
     ]
 
 
-def kept_schema(manifest: dict[str, Any]) -> pa.Schema:
-    """The types of the kept columns."""
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(manifest["kept"])))
+def in_earlier_types(
+    source: Source, kept: pa.Schema, manifest: dict[str, Any], held: Sequence[Group]
+) -> Source | None:
+    """The source of the new files, whose own types are `kept`, with the types of the labels that hold.
 
-
-def fits(kept: pa.Schema, earlier: pa.Schema) -> bool:
-    """Whether a full run would give new files' kept columns the types that the earlier ones have."""
+    There is none unless a full run would give the kept columns those types too.
+    """
+    earlier = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(manifest["kept"])))
     try:
-        return pa.unify_schemas([earlier, kept], promote_options="permissive").equals(earlier)
+        if not pa.unify_schemas([earlier, kept], promote_options="permissive").equals(earlier):
+            return None
     except (pa.ArrowInvalid, pa.ArrowTypeError):
-        return False
+        return None
+    old = {stamp.path for group in held for stamp in group.files}
+    widened, new = old.intersection(manifest["widened"]), {stamp.path for stamp in source.files} - old
+    if kept.equals(earlier):
+        return replace(source, kept=earlier, widened=source.widened | widened)
+    # The file that made a type so wide may be gone.
+    if widened == old and len(old) < len(manifest["files"]):
+        return None
+    return replace(source, kept=earlier, widened=frozenset(widened | new))

@@ -96,7 +96,9 @@ def write_labels(
             **({"table": source.table} if source.table else {}),
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "files": [vars(stamp) for stamp in source.files],
-            **increments.describe(recipe(model, origin, options, source.options), kept, groups),
+            **increments.describe(
+                recipe(model, origin, options, source.options), kept, source.widened, groups
+            ),
         }
         target.commit(staging, parts, manifest, schema)
     return outline(target, manifest | {"parts": parts})
@@ -161,4 +163,4 @@ class _Labelling:
                 )
                 table = pa.Table.from_arrays([*kept, *map(pa.array, numbers)], self.schema.names)
                 keys = pa.schema(list(self.schema)[: len(kept)])
-                yield conform(table, keys, batch.origin).cast(self.schema)
+                yield conform(table, keys, batch.origin, by_output=True).cast(self.schema)

@@ -54,16 +54,18 @@ class Prediction:
             return set(files).difference(*(group.files for group in held))
 
         source, schema = self._open(target, unlabelled)
-        if held and not increments.fits(kept_fields(source, config), increments.kept_schema(manifest)):
+        if held and (
+            joined := increments.in_earlier_types(source, kept_fields(source, config), manifest, held)
+        ):
+            source = joined
+        elif held:
             manifest = {}
             source, schema = self._open(target, unlabelled)
         counts = {"n_reused": sum(len(group.files) for group in held)}
-        same = [vars(stamp) for stamp in source.files] == manifest.get(
-            "files"
-        ) and source.table == manifest.get("table")
+        listing = [vars(stamp) for stamp in source.files], source.table
+        same = listing == (manifest.get("files"), manifest.get("table"))
         if same and counts["n_reused"] == len(source.files) and target.is_tidy():
             return outline(target, manifest) | counts
-        source = replace(source, kept=increments.kept_schema(manifest)) if held else source
         return self._write(source, schema, target, listener, held) | counts
 
     def _open(self, target: Labels, choose: Any = None) -> tuple[Source, Schema]:

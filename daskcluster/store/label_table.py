@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from daskcluster.data.columns import abridge
 from daskcluster.data.readers.tables import delta
@@ -40,7 +41,7 @@ class LabelTable:
         with self._library() as deltalake:
             logged = any(name.endswith(".json") for name in (folder / _LOG).names())
             self._table = deltalake.DeltaTable(self._url, storage_options=self._options) if logged else None
-            self._run = self._table and next(iter(self._table.history(1))).get(_KEY)
+        self._run = self._table and self._run_of(self._table.version())
         folder.check_writable()
 
     def stored(self, schema: pa.Schema) -> pa.Schema:
@@ -48,6 +49,11 @@ class LabelTable:
         schema = pa.schema(
             [item.with_type(_stored(item.type)).with_nullable(True) for item in schema], schema.metadata
         )
+        if len({name.lower() for name in schema.names}) < len(schema):
+            raise DaskclusterError(
+                f"A Delta table ignores case, so it cannot tell some of {abridge(schema.names)} apart. Keep "
+                "only one of each name, or write Parquet."
+            )
         with self._library() as deltalake:
             for item in schema:
                 try:
@@ -91,7 +97,7 @@ class LabelTable:
         earlier = set((self.manifest() or {}).get("parts", ()))
         document = {"format_version": FORMAT_VERSION, **facts, "parts": list(parts)}
         self._manifest(staging.run).write(json.dumps(document, indent=2).encode() + b"\n")
-        sizes = {name: (self.folder / name).size() for name in parts if name not in earlier}
+        added = {name: self._measure(name) for name in parts if name not in earlier}
         self._committing = True
         with self._library() as deltalake:
             from deltalake import transaction
@@ -99,10 +105,10 @@ class LabelTable:
             now = int(1000 * time.time())
             # Readers that go by the time of a file then meet the rows in order.
             actions: list[Any] = [
-                transaction.AddAction(name, size, {}, now + index, True, "{}")
-                for index, (name, size) in enumerate(sizes.items())
+                transaction.AddAction(name, size, {}, now + index, True, json.dumps({"numRecords": n_rows}))
+                for index, (name, (size, n_rows)) in enumerate(added.items())
             ]
-            keeps = len(sizes) < len(parts)
+            keeps = len(added) < len(parts)
             actions += [
                 transaction.RemoveAction(name, True, now) for name in earlier.difference(parts) if keeps
             ]
@@ -118,6 +124,7 @@ class LabelTable:
                         commit_properties=properties,
                     )
                 else:
+                    self._allow_local_times(deltalake, columns)
                     mode = "append" if keeps else "overwrite"
                     self._table.create_write_transaction(actions, mode, columns, commit_properties=properties)
             except deltalake.exceptions.CommitFailedError:
@@ -127,6 +134,27 @@ class LabelTable:
                 ) from None
         if self._run:
             self._manifest(self._run).remove()
+
+    def _run_of(self, version: int) -> str | None:
+        """The run that made a commit. `deltalake`'s history is empty where the path has a `#` or a `?`."""
+        actions = map(json.loads, ((self.folder / _LOG / f"{version:020d}.json").read() or b"").splitlines())
+        return next((action["commitInfo"].get(_KEY) for action in actions if "commitInfo" in action), None)
+
+    def _measure(self, part: str) -> tuple[int, int]:
+        """Its bytes and its rows."""
+        file = self.folder / part
+        return file.size(), pq.read_metadata(file.path, filesystem=file.fs).num_rows
+
+    def _allow_local_times(self, deltalake: Any, columns: Any) -> None:
+        """A time without a zone needs a feature, which replacing a table's schema does not add."""
+        assert self._table
+        if '"timestamp_ntz"' in columns.to_json() and "timestampNtz" not in (
+            self._table.protocol().reader_features or ()
+        ):
+            # The rows stay those of the run before.
+            same_run = deltalake.CommitProperties({_KEY: self._run or ""}, max_commit_retries=0)
+            feature = deltalake.TableFeatures.TimestampWithoutTimezone
+            self._table.alter.add_feature(feature, True, commit_properties=same_run)
 
     def _manifest(self, run: str) -> Location:
         return self.folder / _OURS / f"labels-{run}.json"
@@ -138,6 +166,12 @@ class LabelTable:
 def _stored(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
         return _stored(kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct([(item.name, _stored(item.type)) for item in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_stored(kind.key_type), _stored(kind.item_type))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(_stored(kind.value_type))
     if pa.types.is_unsigned_integer(kind):
         return pa.int64() if kind.bit_width < 64 else pa.decimal128(20, 0)
     if pa.types.is_timestamp(kind):

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
@@ -174,6 +175,50 @@ def test_iceberg_s_columns_are_found_by_id(tmp_path):
         == day(1)["x"].to_pylist()[1::2]
     )
     assert dc.read(first, "y").compute()[:, 0].tolist() == day(1)["y"].to_pylist()
+
+
+def test_iceberg_s_imported_files_are_read_by_its_name_mapping(tmp_path):
+    table = Iceberg(tmp_path)
+    pq.write_table(day(1), tmp_path / "plain.parquet")
+    table.table.add_files([f"file://{tmp_path}/plain.parquet"])
+    with table.table.update_schema() as schema:
+        schema.rename_column("x", "renamed")
+    assert dc.read(table.path, "renamed").compute()[:, 0].tolist() == day(1)["x"].to_pylist()
+
+
+def test_a_renamed_member_of_a_record_is_refused_and_a_new_one_is_missing(tmp_path):
+    table, rows = Iceberg(tmp_path), day(1).append_column("key", pa.array([{"a": 1}] * 40))
+    with table.table.update_schema() as schema:
+        schema.union_by_name(rows.schema)
+    table.append(rows)
+
+    def keys():
+        return (
+            next(open_source(table.path, columns="x", keep=["key"]).parts[0].batches()).kept["key"][0].as_py()
+        )
+
+    with table.table.update_schema() as schema:
+        schema.add_column(("key", "b"), DoubleType())
+    assert keys() == {"a": 1, "b": None}
+    with table.table.update_schema() as schema:
+        schema.rename_column("key.a", "c")
+    with pytest.raises(dc.DaskclusterError, match="member a has been renamed"):
+        keys()
+
+
+def test_a_damaged_manifest_is_named(tmp_path):
+    table = Iceberg(tmp_path)
+    table.append(day(1))
+    for manifest in tmp_path.glob("**/*-m0.avro"):
+        manifest.write_bytes(manifest.read_bytes()[:200])
+    with pytest.raises(dc.DaskclusterError, match="manifest of its snapshot is damaged"):
+        ids(table.path)
+
+
+@pytest.mark.parametrize("version", [-1, 7, 2**70])
+def test_an_unknown_version_is_named(table, version):
+    with pytest.raises(dc.DaskclusterError, match="table_version"):
+        ids(table.path, table_version=version)
 
 
 def test_iceberg_s_delete_files_and_rival_metadata_are_refused(tmp_path, monkeypatch):

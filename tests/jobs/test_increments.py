@@ -115,6 +115,29 @@ def test_all_is_labelled_again_when_the_old_labels_no_longer_hold(form, change):
     check(form, written, **settings)
 
 
+@each_format
+@pytest.mark.parametrize("day", [3, 9])
+def test_an_empty_file_with_a_placeholder_schema_is_no_fault(form, day):
+    predict(form)
+    os.mkdir(f"in/day={day}")
+    pd.DataFrame().to_parquet(f"in/day={day}/rows.parquet")
+    for _ in range(2):
+        check(form, predict(form))
+
+
+@pytest.mark.parametrize("wide_first", [False, True])
+def test_a_kept_type_narrows_when_the_wide_file_goes(wide_first):
+    write_day(1, key=np.float64)
+    for day in (2, 4, 6) if wide_first else ():
+        os.remove(f"in/day={day}/rows.parquet")
+    predict()
+    write_day(7)
+    check("parquet", predict())
+    os.remove("in/day=1/rows.parquet")
+    check("parquet", predict())
+    assert read("parquet")["id"].dtype == np.int64
+
+
 def test_a_file_of_several_parts_is_reused_whole(opened):
     write_day(4, n=200_000)
     assert predict()["n_parts"] >= 3
@@ -165,9 +188,34 @@ def test_keys_take_the_types_that_delta_has():
         "n": np.uint8([200]),
         "c": pd.Categorical(["x"]),
     }
-    pd.DataFrame({"a": [1.0], "b": [1.0], **keys}).to_parquet("keys.parquet")
-    predict("delta", data="keys.parquet", keep="at,n,c")
-    assert DeltaTable("labels").to_pandas().iloc[0].tolist()[:3] == [pd.Timestamp("2026-01-01"), 200, "x"]
+    nested = {"list": [np.uint8([200])], "record": [{"at": pd.Timestamp("2026-01-01"), "n": np.uint8(200)}]}
+    pd.DataFrame({"a": [1.0], "b": [1.0], **keys, **nested}).to_parquet("keys.parquet")
+    # The table is there before it has a time without a zone.
+    for keep in ("n", "at,n,c,list,record"):
+        predict("delta", data="keys.parquet", keep=keep)
+    (row,) = DeltaTable("labels").to_pyarrow_table().drop_columns("label").to_pylist()
+    assert list(row.values()) == [keys["at"][0], 200, "x", [200], nested["record"][0]]
+    assert DeltaTable("labels").count() == 1
+
+
+def test_what_a_delta_table_cannot_take_is_named():
+    at = pd.to_datetime(["2026-01-01 00:00:00.000000001"])
+    pd.DataFrame({"a": [1.0], "b": [1.0], "id": [1], "ID": [2], "at": at}).to_parquet("keys.parquet")
+    faults = [
+        ("labels", "id,ID", "ignores case"),
+        ("labels", "at", "write Parquet"),
+        ("a%20b", "id", "Rename"),
+    ]
+    for output, keep, message in faults:
+        with pytest.raises(dc.DaskclusterError, match=message):
+            predict("delta", output, data="keys.parquet", keep=keep)
+
+
+def test_a_delta_table_s_path_is_no_url():
+    for day in (7, 8):
+        write_day(day)
+        written = predict("delta", "what? #1 at 5%")
+    assert len(read("delta", "what? #1 at 5%")) == written["n_rows"] == 150
 
 
 @pytest.mark.parametrize("incremental", [False, True])

@@ -21,7 +21,19 @@ def kept_schema(names: Sequence[str], offered: Mapping[str, Sequence[Field]]) ->
     return pa.schema({name: _common_type(name, types) for name, types in seen.items()})
 
 
-def conform(kept: pa.Table, schema: pa.Schema, origin: str) -> pa.Table:
+def widened_files(
+    kept: pa.Schema, files: Sequence[str], offered: Mapping[str, Sequence[Field]]
+) -> frozenset[str]:
+    """Those of the `files` that lack the type of some kept column, or any value in it."""
+    wanted = {(field.name, field.type) for field in kept}
+    return frozenset(
+        file
+        for file in (files if wanted else ())
+        if wanted - {(field.name, field.kept_type) for field in offered.get(file, ()) if not field.blank}
+    )
+
+
+def conform(kept: pa.Table, schema: pa.Schema, origin: str, by_output: bool = False) -> pa.Table:
     """Give the schema's columns its types. A key that would change its value is an error."""
     for field in schema:
         cells = kept[field.name]
@@ -30,9 +42,12 @@ def conform(kept: pa.Table, schema: pa.Schema, origin: str) -> pa.Table:
                 pa.nulls(len(cells), field.type) if cells.null_count == len(cells) else cells.cast(field.type)
             )
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            why, remedy = "the type of its other values", "Give it one type on all lines and in all files"
+            if by_output:
+                why, remedy = "the nearest type that the output has", "Keep another key, or write Parquet"
             raise DaskclusterError(
-                f"Column {field.name!r} of {origin} cannot be kept as {field.type}, the type of its other "
-                f"values ({error}). Give it one type on all lines and in all files."
+                f"Column {field.name!r} of {origin} cannot be kept as {field.type}, {why} ({error}). "
+                f"{remedy}."
             ) from error
         kept = kept.set_column(kept.schema.get_field_index(field.name), field, cells)
     return kept

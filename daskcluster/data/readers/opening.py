@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby, islice, pairwise
 
 import pyarrow as pa
 
@@ -18,7 +18,7 @@ from daskcluster.data.choice import select
 from daskcluster.data.columns import PADDED, VECTORS, Field, Request, Selection, check_fields
 from daskcluster.data.files.credentials import redact
 from daskcluster.data.files.filtering import RowFilter, plan_row_filter, prune_partitions
-from daskcluster.data.files.kept import conform, kept_schema
+from daskcluster.data.files.kept import conform, kept_schema, widened_files
 from daskcluster.data.files.lakehouse import refuse_tables
 from daskcluster.data.files.listing import File, list_files
 from daskcluster.data.files.stores import store_errors
@@ -111,12 +111,15 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     files = prune_partitions(files, conditions, folder_types, origin)
     stamps = tuple(file.stamp for file in files)
     chosen = set(options.choose(stamps) if options.choose else stamps)
-    # Even where there is nothing to read, one file must show the columns.
-    files = [file for file in files if file.stamp in chosen] or files[-1:]
+    listed, files = files, [file for file in files if file.stamp in chosen]
     with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
-        inspected = list(zip(files, pool.map(partial(_inspect, reader, options), files), strict=True))
+        footers = list(zip(files, pool.map(partial(_inspect, reader, options), files), strict=True))
     # Writers often give an empty part a placeholder schema, which must not count against the others.
-    inspected = [pair for pair in inspected if pair[1].groups is None or any(pair[1].groups)] or inspected[:1]
+    inspected = list(filter(_may_have_rows, footers))
+    # Even where there is nothing to read, one file must show the columns.
+    others = ((file, _inspect(reader, options, file)) for file in listed[::-1] if file.stamp not in chosen)
+    inspected = inspected or list(islice(filter(_may_have_rows, others), 1))
+    inspected = inspected or [(listed[0], _inspect(reader, options, listed[0]))]
 
     stored = {field.name for _, layout in inspected for field in layout.fields}
     key_types = {name: data_type for name, data_type in folder_types.items() if name not in stored}
@@ -150,6 +153,7 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
         table=table.facts if table else None,
         identity=_identity(stamps, selection, options),
         kept=kept,
+        widened=widened_files(kept, [file.name for file in files], offered),
         verify=partial(_verify, files),
         text=inspected[0][1].groups is None,
     )
@@ -176,6 +180,10 @@ def _identity(stamps: tuple[FileStamp, ...], selection: Selection, options: Read
 def _inspect(reader: Reader, options: ReadOptions, file: File) -> Layout:
     with store_errors(file.filesystem, file.path):
         return reader.inspect(file, options)
+
+
+def _may_have_rows(inspected: tuple[File, Layout]) -> bool:
+    return inspected[1].groups is None or any(inspected[1].groups)
 
 
 def _scan(reader: Reader, runs: Sequence[_Run], names: Sequence[str]) -> Iterator[pa.Table]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -79,11 +79,12 @@ class ParquetReader(Reader):
         )
 
 
-def field_ids(file: File) -> dict[int, str]:
-    """The name of each column that has a table's id for it."""
+def field_ids(file: File, unmarked: Mapping[str, int]) -> dict[int, str]:
+    """The name of each column that has a table's id for it. `unmarked` is for a file that has no ids."""
     with _open(file) as parquet:
         ids = {item.name: (item.metadata or {}).get(b"PARQUET:field_id") for item in parquet.schema_arrow}
-    return {int(number): name for name, number in ids.items() if number is not None}
+    marked = {int(number): name for name, number in ids.items() if number is not None}
+    return marked or {unmarked[name]: name for name in ids if name in unmarked}
 
 
 def _row_groups(parquet: pq.ParquetFile) -> list[pq.RowGroupMetaData]:

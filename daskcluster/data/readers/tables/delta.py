@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import datetime as dt
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import fsspec
 import pyarrow as pa
@@ -20,6 +22,7 @@ NAME = "Delta Lake"
 # The reader features that change nothing in how a file is read, or that `snapshot` looks into.
 _HARMLESS = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 _HARMLESS |= {"typeWidening", "typeWidening-preview", "variantType", "variantType-preview"}
+_MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|[][|\\]")
 #: `deltalake`'s name for each of fsspec's options.
 _OPTIONS = {
     "s3": {
@@ -41,8 +44,13 @@ _OPTIONS = {
 def address(filesystem: fsspec.AbstractFileSystem, root: str) -> tuple[str, dict[str, str]]:
     """A table's URL and storage options, as `deltalake` wants them."""
     protocols = filesystem.protocol if isinstance(filesystem.protocol, tuple) else (filesystem.protocol,)
+    if misread := _MISREAD.search(root):
+        raise DaskclusterError(
+            f"{shown_name(filesystem, root)} cannot be used as a {NAME} table, as `deltalake` misreads the "
+            f"{misread[0]!r} in its path. Rename the folder."
+        )
     if "file" in protocols:
-        return root, {}
+        return Path(root).as_uri(), {}
     if (protocol := next((name for name in _OPTIONS if name in protocols), None)) is None:
         raise DaskclusterError(
             f"{shown_name(filesystem, root)} cannot be used as a {NAME} table, as `deltalake` reaches only "
@@ -56,7 +64,7 @@ def address(filesystem: fsspec.AbstractFileSystem, root: str) -> tuple[str, dict
     }
     if options.get("aws_endpoint_url", "").startswith("http://"):
         options["aws_allow_http"] = "true"
-    return f"{protocol}://{root}", options
+    return f"{protocol}://{quote(root, safe='/@=')}", options
 
 
 @contextmanager
@@ -86,8 +94,8 @@ def snapshot(
 ) -> Snapshot:
     """With the bounds of the `filtered` columns."""
     url, options = address(filesystem, root)
-    if version is not None and version < 0:
-        raise DaskclusterError(f"table_version is {version}, but a {NAME} table's versions count from 0.")
+    if version is not None and not 0 <= version < 2**63:
+        raise DaskclusterError(f"table_version is {version}, which no {NAME} table has. They count from 0.")
     with library(filesystem, root) as deltalake:
         table = deltalake.DeltaTable(url, version, storage_options=options)
         _refuse_unreadable(table, shown_name(filesystem, root))

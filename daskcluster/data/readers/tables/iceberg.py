@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import fsspec
@@ -54,15 +55,9 @@ def snapshot(
     """Of a table's folder or of one of its metadata files, with the bounds of the `filtered` columns."""
     name = shown_name(filesystem, path)
     file = path if path.endswith(METADATA) else _newest_metadata(filesystem, f"{path}/metadata", name)
-    try:
+    with _decoding(name, f"{file.rpartition('/')[2]} is not valid metadata"):
         metadata = FromInputFile.table_metadata(FsspecInputFile(file, filesystem))
-    except OSError:
-        raise
-    except Exception as error:
-        raise DaskclusterError(
-            f"{name} is a table in the {NAME} format, but {file.rpartition('/')[2]} is not valid metadata "
-            f"({type(error).__name__}). Give the path of a sound {METADATA} file."
-        ) from None
+        mapping = metadata.name_mapping() or ()
     chosen = metadata.current_snapshot() if version is None else metadata.snapshot_by_id(version)
     if chosen is None and version is not None:
         known = ", ".join(str(item.snapshot_id) for item in metadata.snapshots[-5:]) or "none"
@@ -73,8 +68,9 @@ def snapshot(
     if chosen is not None and chosen.snapshot_id != metadata.current_snapshot_id:
         schema = next((item for item in metadata.schemas if item.schema_id == chosen.schema_id), schema)
     files = _Files(filesystem, file.rsplit("/", 2)[0], metadata.location)
-    manifests = chosen.manifests(files) if chosen else []
-    listed = [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(files)]
+    with _decoding(name, "a manifest of its snapshot is damaged"):
+        manifests = chosen.manifests(files) if chosen else []
+        listed = [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(files)]
     entries = []
     for entry in sorted(listed, key=lambda entry: (entry.sequence_number or 0, entry.data_file.file_path)):
         _refuse_unreadable(data := entry.data_file, name)
@@ -91,8 +87,23 @@ def snapshot(
         schema_to_pyarrow(schema, include_field_ids=False),
         frozenset(column for _, column in _identities(metadata.spec(), schema)),
         {item.name: item.field_id for item in schema.fields},
+        {name: item.field_id for item in mapping for name in item.names if item.field_id is not None},
     )
     return Snapshot(NAME, chosen.snapshot_id if chosen else None, reader, entries)
+
+
+@contextmanager
+def _decoding(name: str, fault: str) -> Iterator[None]:
+    """`pyiceberg` raises whatever its decoders meet."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        raise DaskclusterError(
+            f"{name} is a table in the {NAME} format, but {fault} ({type(error).__name__}). Give the path of "
+            f"a sound {METADATA} file."
+        ) from None
 
 
 def _newest_metadata(filesystem: fsspec.AbstractFileSystem, folder: str, name: str) -> str:

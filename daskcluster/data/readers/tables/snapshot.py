@@ -52,6 +52,7 @@ class TableReader(Reader):
     schema: pa.Schema
     partitions: frozenset[str]
     ids: Mapping[str, int] = field(default_factory=dict)  #: by which a renamed column is found
+    unmarked: Mapping[str, int] = field(default_factory=dict)  #: the id of each name in files without ids
     name = "a table's"
     options = ("table_version",)
 
@@ -59,7 +60,7 @@ class TableReader(Reader):
         """The dialect is each column's name in the file."""
         assert isinstance(file, TableFile)
         stored = {name: name for name in self.schema.names}
-        if self.ids and (by_id := field_ids(file)):
+        if self.ids and (by_id := field_ids(file, self.unmarked)):
             stored = {name: by_id[self.ids[name]] for name in stored if self.ids[name] in by_id}
         filters = tuple(
             (stored[name], sign, value) for name, sign, value in options.filters if name in stored
@@ -89,7 +90,7 @@ class TableReader(Reader):
                 kind = self.schema.field(name).type
                 try:
                     columns[name] = (
-                        rows[stored[name]].cast(kind)
+                        _cast(rows[stored[name]], kind)
                         if name in stored
                         else pa.repeat(pa.scalar(file.constants.get(name), kind), len(rows))
                     )
@@ -99,6 +100,20 @@ class TableReader(Reader):
                         "Rewrite the table's files, or leave the column out."
                     ) from error
             yield (table := table_of(len(rows), columns)), table
+
+
+def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """Arrow matches the members of records by name, and would empty one that has been renamed."""
+    if unknown := set(_members(cells.type)) - set(_members(kind)):
+        raise pa.ArrowTypeError(f"its member {min(unknown)} has been renamed or dropped")
+    return cells.cast(kind)
+
+
+def _members(kind: pa.DataType) -> Iterator[str]:
+    for index in range(kind.num_fields):
+        member = kind.field(index)
+        yield from [member.name] * pa.types.is_struct(kind)
+        yield from _members(member.type)
 
 
 @dataclass(frozen=True)
