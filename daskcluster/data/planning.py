@@ -26,8 +26,8 @@ def count_parts(rows: int, row_bytes: int, parallelism: int) -> int:
 
 
 def runs_to_join(lengths: Sequence[int], row_bytes: int, parallelism: int) -> list[slice]:
-    """Runs of consecutive parts that fill a batch at most, and leave work for every thread."""
-    most = min(BATCH_BYTES // row_bytes, max(MIN_PART_ROWS, sum(lengths) // parallelism))
+    """Runs of consecutive parts that fill a quarter of a batch at most, and leave work for every thread."""
+    most = min(BATCH_BYTES // 4 // row_bytes, max(MIN_PART_ROWS, sum(lengths) // parallelism))
     starts, n_rows = [0], 0
     for index, length in enumerate(lengths):
         if n_rows and n_rows + length > most:

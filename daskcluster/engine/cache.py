@@ -18,11 +18,12 @@ logger = logging.getLogger("daskcluster")
 
 # Dask's own spilling and the job's output may need the same disk.
 _SPARE_BYTES = 256 * 2**20
+_LAZY: dict[str, Any] = {"access": mmap.ACCESS_READ}
 # Linux can map all pages at once, which is several times faster than a fault for every few.
 _MAPPING: dict[str, Any] = (
     {"flags": mmap.MAP_SHARED | mmap.MAP_POPULATE, "prot": mmap.PROT_READ}
     if hasattr(mmap, "MAP_POPULATE")
-    else {"access": mmap.ACCESS_READ}
+    else _LAZY
 )
 
 _lock = threading.Lock()
@@ -79,10 +80,13 @@ class CacheFile:
             self._end = offset + array.nbytes
         return Extent(offset, array.shape, array.dtype, order)
 
-    def read(self, extent: Extent) -> np.ndarray:
-        """A read-only view, which is unmapped when it is dropped."""
+    def read(self, extent: Extent, sparsely: bool = False) -> np.ndarray:
+        """A read-only view, which is unmapped when it is dropped. `sparsely` reads only the pages touched."""
         size = int(np.prod(extent.shape)) * extent.dtype.itemsize
-        pages = mmap.mmap(self._file.fileno(), size, offset=extent.offset, **_MAPPING)
+        sparsely = sparsely and hasattr(mmap, "MADV_RANDOM")
+        pages = mmap.mmap(self._file.fileno(), size, offset=extent.offset, **_LAZY if sparsely else _MAPPING)
+        if sparsely:
+            pages.madvise(mmap.MADV_RANDOM)
         return np.frombuffer(pages, extent.dtype).reshape(extent.shape, order=extent.order)
 
     def _append(self, offset: int, content: memoryview) -> None:

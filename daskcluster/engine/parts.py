@@ -58,8 +58,11 @@ class _Cached:
     extents: tuple[Extent | None, ...]  #: of the values, the weights and the skipped rows
     start: int
 
-    def chunk(self) -> Chunk:
-        arrays: list[Any] = [extent and self.file.read(extent) for extent in self.extents]
+    def chunk(self, sparsely: bool) -> Chunk:
+        arrays: list[Any] = [
+            extent and self.file.read(extent, sparsely and extent is self.extents[0])
+            for extent in self.extents
+        ]
         return Chunk(arrays[0], arrays[1], self.start, arrays[2])
 
 
@@ -75,13 +78,16 @@ class KeptPart:
         self._moved = False
         self.statistics = self._fill(part)
 
-    def chunks(self, start: int) -> Iterator[Chunk]:
-        """Yield the chunks, numbered for a part that begins at the input's row `start`."""
+    def chunks(self, start: int, sparsely: bool = False) -> Iterator[Chunk]:
+        """Yield the chunks, numbered for a part that begins at the input's row `start`.
+
+        `sparsely` says that only a few of their values will be read.
+        """
         with self._lock:
             if self._moved and self._part is not None:
                 self._fill(self._part)
                 self._moved = False
-        for chunk in self._all_chunks():
+        for chunk in self._all_chunks(sparsely):
             if len(chunk.values):
                 yield replace(chunk, start=start + chunk.start)
 
@@ -103,9 +109,9 @@ class KeptPart:
             joined._kept = [joined._keep(whole, in_memory=True) or whole]
         return joined
 
-    def _all_chunks(self) -> Iterator[Chunk]:
+    def _all_chunks(self, sparsely: bool = False) -> Iterator[Chunk]:
         if self._kept is not None:
-            return (item.chunk() if isinstance(item, _Cached) else item for item in self._kept)
+            return (item.chunk(sparsely) if isinstance(item, _Cached) else item for item in self._kept)
         assert self._part is not None
         return (chunk for chunk, _ in self._reading.encode(self._part))
 

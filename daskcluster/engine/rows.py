@@ -25,6 +25,8 @@ from daskcluster.features.schema import Schema
 
 # Parts are joined where that leaves this many times fewer.
 _WORTH_JOINING = 8
+# Where a sample takes less than one row in this many, seeking each on a disk beats reading all.
+_SPARSE = 50_000
 
 
 class Mergeable(Protocol):
@@ -255,7 +257,7 @@ class _Place(NamedTuple):
     mean: float
     deviation: float
 
-    def chunks(self, part: KeptPart) -> Iterator[Chunk]:
+    def chunks(self, part: KeptPart, sparsely: bool = False) -> Iterator[Chunk]:
         """Dask computes a lost part again, and a collection may then give other rows."""
         statistics, margin = part.statistics, 1e-9 * (self.deviation + abs(self.mean))
         if statistics.n_rows != self.n_rows or abs(statistics.mean[0] - self.mean) > margin:
@@ -263,7 +265,7 @@ class _Place(NamedTuple):
                 "The input changed during the fit: part of it had to be computed again, and gave other "
                 "rows. Write it to files that stay as they are, and fit those."
             )
-        return part.chunks(self.start)
+        return part.chunks(self.start, sparsely)
 
 
 def _aggregate(part: KeptPart, place: _Place, aggregations: Sequence[Aggregation]) -> list[Any]:
@@ -275,4 +277,5 @@ def _merge(*results: list[Any]) -> list[Any]:
 
 
 def _gather(part: KeptPart, place: _Place, marks: np.ndarray | None, dtype: type | None) -> list[Sample]:
-    return gather(place.chunks(part), marks, dtype)
+    sparsely = marks is not None and len(marks) * _SPARSE < place.n_rows
+    return gather(place.chunks(part, sparsely), marks, dtype)

@@ -52,8 +52,8 @@ def test_what_reaches_the_client_does_not_grow_with_the_rows(monkeypatch):
     sizes, map_, ask = [], Scheduler.map, Rows.aggregate
 
     def measured(method):
-        def call(*arguments):
-            result = method(*arguments)
+        def call(*arguments, **keywords):
+            result = method(*arguments, **keywords)
             sizes[-1] += len(pickle.dumps(result))
             return result
 

@@ -71,5 +71,5 @@ def test_the_deployed_configs_are_valid():
         item["kind"]: item for item in yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
     }
     config = JobConfig(**yaml.safe_load(manifests["ConfigMap"]["data"]["job.yaml"]))
-    spec = manifests["Job"]["spec"]
+    spec = manifests["CronJob"]["spec"]["jobTemplate"]["spec"]
     assert spec["parallelism"] == spec["completions"] == config.cluster.workers + 1

@@ -87,7 +87,7 @@ def test_every_method_resumes_without_repeating_a_pass(method, data, tmp_path, p
     assert len(passes) == 1
     assert "Resuming from a checkpoint" in caplog.text
     assert result(tmp_path / "out") == result(tmp_path / "calm")
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["latest.json", "runs"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["latest.json", "ledger", "runs"]
 
 
 @pytest.mark.system
