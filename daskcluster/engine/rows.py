@@ -120,13 +120,23 @@ class Rows:
 
         With no `dtype`, the values keep their own.
         """
+        return Sample.join(self.on_sample(size, generator, None, dtype))
+
+    def on_sample(
+        self,
+        size: int,
+        generator: np.random.Generator,
+        function: Callable[[Sample], Any] | None,
+        dtype: type | None = np.float64,
+    ) -> list[Any]:
+        """What `function` makes of each piece of such a sample where that piece lies, or else the pieces."""
         shares: Sequence[np.ndarray | None] = [None] * len(self._parts)
         if self.n_rows > size:
             marks = draw_marks(self.total_weight, size, generator)
             pieces = np.split(marks, np.searchsorted(marks, self._weight_edges[1:-1]))
             shares = [piece - edge for piece, edge in zip(pieces, self._weight_edges, strict=False)]
-        calls = [(self._parts[index], self._places[index], shares[index], dtype) for index in self._occupied]
-        return Sample.join(chain.from_iterable(self._scheduler.map(_gather, calls)))
+        calls = [(self._parts[i], self._places[i], shares[i], dtype, function) for i in self._occupied]
+        return list(chain.from_iterable(self._scheduler.map(_gather, calls)))
 
     def share(self, value: Any) -> Held:
         """Send a value once, to be an argument of many `map` calls."""
@@ -276,6 +286,13 @@ def _merge(*results: list[Any]) -> list[Any]:
     return [reduce(lambda left, right: left.merge(right), same) for same in zip(*results, strict=True)]
 
 
-def _gather(part: KeptPart, place: _Place, marks: np.ndarray | None, dtype: type | None) -> list[Sample]:
+def _gather(
+    part: KeptPart,
+    place: _Place,
+    marks: np.ndarray | None,
+    dtype: type | None,
+    function: Callable[[Sample], Any] | None,
+) -> list[Any]:
     sparsely = marks is not None and len(marks) * _SPARSE < place.n_rows
-    return gather(place.chunks(part, sparsely), marks, dtype)
+    pieces = gather(place.chunks(part, sparsely), marks, dtype)
+    return [function(piece) for piece in pieces] if function else pieces

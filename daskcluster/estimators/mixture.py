@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -25,14 +24,12 @@ from daskcluster.data.columns import abridge
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
-from daskcluster.engine.scheduling import Scheduler
-from daskcluster.engine.threads import one_blas_thread
+from daskcluster.estimators import label_counts
 from daskcluster.estimators.base import Clusterer
 from daskcluster.estimators.context import FitContext
 from daskcluster.estimators.parameters import AMOUNT, AUTO, COUNT, Rule, one_of, whole
 from daskcluster.estimators.partitioning import labels_of
 from daskcluster.features.schema import Schema
-from daskcluster.models.components import slices
 from daskcluster.models.family import Carryover, Family
 from daskcluster.models.mixture import Mixture
 from daskcluster.models.noise import Noise
@@ -40,7 +37,7 @@ from daskcluster.models.statistics import Statistics
 from daskcluster.numerics.criteria import information_criteria
 from daskcluster.numerics.moments import Moments
 from daskcluster.numerics.validity import nan_euclidean
-from daskcluster.report.subject import CERTAIN, Subject, size_to_show
+from daskcluster.report.subject import Subject, sample_to_show
 from daskcluster.store.result import FitResult
 
 _AUTO_STARTS = ("kmeans", "whitened", "k-means++")
@@ -234,33 +231,20 @@ class MixtureEstimator(DensityMixin, Clusterer):
 
     def _with_sample(self, result: FitResult, rows: Rows) -> FitResult:
         """Labels are counted on a sample too, since the E-step only sums probabilities."""
-        generator = np.random.default_rng(result.provenance["seed"])
-        sample = rows.sample(min(_MOST_COUNTED, most_rows(rows)), generator)
-        with one_blas_thread():
-            counts = (
-                clone(self)
-                ._become(result)
-                ._count_labels(sample.times(rows.total_weight / sample.total_weight))
-            )
+        seed, size = result.provenance["seed"], min(_MOST_COUNTED, most_rows(rows))
+        tallies = rows.on_sample(size, np.random.default_rng(seed), clone(self)._become(result)._tally())
+        counts = label_counts.columns(np.sum(tallies, axis=0), rows.total_weight)
         return replace(
-            result.amended(counted_all=rows.n_rows == len(sample)),
+            result.amended(counted_all=rows.n_rows <= size),
             tables=result.tables | {"components": result.tables["components"].assign(**counts)},
-            sample=sample.thin(size_to_show(rows), generator),
+            sample=sample_to_show(rows, seed),
         )
 
     def _count_labels(self, sample: Sample) -> dict[str, np.ndarray]:
-        probabilities, k = self._probabilities().function, len(self.cluster_ids_)
+        return label_counts.columns(self._tally()(sample), sample.total_weight)
 
-        def count(some: slice) -> np.ndarray:
-            posteriors = probabilities(sample.values[some])
-            labels = posteriors.argmax(axis=1)
-            unsure = posteriors[np.arange(len(labels)), labels] < CERTAIN
-            return np.bincount(labels + unsure * (k + 1), sample.weights[some], 2 * k + 2).reshape(2, -1)
-
-        with ThreadPoolExecutor(Scheduler().local_threads) as pool:
-            sums = sum(pool.map(count, slices(sample.values, k)), np.zeros((2, k + 1)))
-        with np.errstate(invalid="ignore"):
-            return {"rows": sums.sum(axis=0)[:k], "uncertain": (sums[1] / sums.sum(axis=0))[:k]}
+    def _tally(self) -> Callable[[Sample], np.ndarray]:
+        return partial(label_counts.tally, self._probabilities().function, len(self.cluster_ids_))
 
     def _distances(self, sample: Sample) -> Callable[[slice], np.ndarray]:
         """Units must not matter, so the numbers are standardised."""

@@ -3,6 +3,7 @@
 import gc
 import pickle
 import shutil
+import sys
 import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
@@ -76,6 +77,15 @@ def test_cached_rows_are_decoded_once_and_give_the_same_model(method, folder, sc
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="reads /proc")
+def test_a_few_rows_that_are_sought_in_the_cache_are_the_right_ones(scratch):
+    values = np.arange(600_000.0).reshape(-1, 2)
+    with load(da.from_array(values, (300_000, 2))) as rows:
+        sample = rows.sample(3, np.random.default_rng(0))
+        assert sys.getsizeof(rows._parts[0].value) < values.nbytes / 10
+    assert_array_equal(sample.values, values[sample.row_numbers])
+    assert len(sample) == 3
+
+
 def test_the_cache_has_no_name_and_goes_with_the_rows(folder, scratch):
     with load(folder):
         assert len(open_caches(scratch)) == 1

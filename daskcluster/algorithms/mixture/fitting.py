@@ -183,6 +183,11 @@ class _SearchedFits:
         held: object = self._spread(guide)
         if held is guide and (search.parallel or samples.small is not samples.large):
             held = self._rows.share(guide)
+        # Each fit must know from its first step how far behind it is.
+        self._penalized = {
+            slot: e_step.log_likelihood - self._penalty(slot, self._rows.n_rows)
+            for slot, e_step in self._e_steps.items()
+        }
         rough = self._rows.share(samples.small) if self._remote else None
         return {slot: self._finish(slot, rough if slot in self._remote else held) for slot in self._slots}
 
