@@ -76,7 +76,8 @@ def grow_centres(
         return {}
     # Narrow rows are cheap, and more of them show rarer clusters.
     usual = max(_ROWS_EACH * large[-1], min(most_rows(rows), 2**18))
-    size = max(size or math.ceil(max(settings.effort, 1 / 8) * usual), _LEAST_ROWS)
+    # A smaller share would save little beside the pass over all rows.
+    size = max(size or math.ceil(max(settings.effort, 1 / 4) * usual), _LEAST_ROWS)
     size = max(4 * large[-1], min(size, _MOST_BYTES // (len(rows.columns) * rows.source.dtype.itemsize)))
     drawn = rows.sample(size, np.random.default_rng(settings.seed), None)
     sample = Points.of(drawn, settings.frame.scale, rows.statistics.deviation)
