@@ -11,6 +11,8 @@ SMALL_BYTES = 32 * 2**20
 USABLE_SHARE = 0.75
 # The interpreter with its libraries, the samples, and what a task decodes at once.
 _OVERHEAD_BYTES = 450 * 10**6
+# A collection's own blocks and temporaries. Without room for them, Dask would spill even the cached parts.
+_COLLECTION_BYTES = 250 * 10**6
 # A Dask worker starts to spill at 60% of its limit.
 _ROWS_SHARE = 0.55
 
@@ -27,14 +29,18 @@ def process_limit() -> int:
     return (worker and worker.memory_manager.memory_limit) or MEMORY_LIMIT
 
 
-def reserve(owner: object, n_bytes: int, budget: int | None) -> bool:
-    """Count `n_bytes` against this process's budget for rows while `owner` lives, if they fit."""
+def reserve(owner: object, n_bytes: int, budget: int | None, computed: bool = False) -> bool:
+    """Count `n_bytes` against this process's budget for rows while `owner` lives, if they fit.
+
+    `computed` says that the rows come from a Dask collection.
+    """
     with _lock:
         wanted = _reserved + n_bytes
         if budget is None:
             budget = SMALL_BYTES
             if wanted > budget:
-                budget = max(budget, int(_ROWS_SHARE * process_limit()) - _OVERHEAD_BYTES)
+                overhead = _OVERHEAD_BYTES + computed * _COLLECTION_BYTES
+                budget = max(budget, int(_ROWS_SHARE * process_limit()) - overhead)
         if wanted > budget:
             return False
         _count(n_bytes)

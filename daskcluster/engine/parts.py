@@ -83,13 +83,22 @@ class KeptPart:
 
         `sparsely` says that only a few of their values will be read.
         """
-        with self._lock:
-            if self._moved and self._part is not None:
-                self._fill(self._part)
-                self._moved = False
+        self.settle()
         for chunk in self._all_chunks(sparsely):
             if len(chunk.values):
                 yield replace(chunk, start=start + chunk.start)
+
+    def settle(self) -> None:
+        """After a move, keep the rows as those of a part that was read here.
+
+        Rows that came along, as from Dask's spilling, would otherwise fill the memory and be spilled again.
+        """
+        with self._lock:
+            if self._moved and self._part is not None:
+                self._fill(self._part)
+            elif self._moved:
+                self._kept = [self._keep(chunk, in_memory=True) or chunk for chunk in self._all_chunks()]
+            self._moved = False
 
     @staticmethod
     def join(*parts: "KeptPart") -> "KeptPart":
@@ -126,7 +135,7 @@ class KeptPart:
 
     def _keep(self, chunk: Chunk, in_memory: bool) -> Chunk | _Cached | None:
         reading, arrays = self._reading, (chunk.values, chunk.weights, chunk.skipped)
-        if reserve(chunk, _size(chunk), reading.budget):
+        if reserve(chunk, _size(chunk), reading.budget, computed=self._part is None):
             return chunk
         if self._part is None or (reading.reused and not in_memory):
             file = CacheFile.of(reading.fit, reading.folder)

@@ -256,6 +256,7 @@ class Rows:
 
 
 def _statistics_of(part: KeptPart) -> ColumnStatistics:
+    part.settle()
     return part.statistics
 
 

@@ -111,6 +111,15 @@ def test_a_block_that_moves_is_rebuilt_from_its_source(folder, scratch):
             assert_array_equal(after.row_numbers(np.arange(9)), before.row_numbers(np.arange(9)))
 
 
+def test_rows_that_dask_has_spilled_return_to_the_cache(scratch):
+    values = np.arange(600_000.0).reshape(-1, 2)
+    with load(da.from_array(values, (300_000, 2))) as rows:
+        returned = [pickle.loads(pickle.dumps(part.value)) for part in rows._parts]
+        chunks = [chunk.values for part in returned for chunk in part.chunks(0)]
+        assert_array_equal(np.concatenate(chunks), values)
+        assert sum(map(sys.getsizeof, returned)) < values.nbytes / 10
+
+
 def test_many_tiny_files_become_one_chunk_that_keeps_row_numbers(tmp_path):
     for index in range(100):
         FRAME[15 * index : 15 * (index + 1)].to_parquet(tmp_path / f"part-{index}.parquet", index=False)
