@@ -18,6 +18,8 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
     AWS_EC2_METADATA_DISABLED="true",
+    # Google's drivers have no such switch, so they are given a port on which nothing can listen.
+    **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"), "127.0.0.1:0"),
     NO_GCE_CHECK="true",
     # Otherwise gcsfs may ask Google itself for a bucket's type, whatever its endpoint.
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskcluster.data.columns import abridge
-from daskcluster.data.readers.tables import delta
+from daskcluster.data.readers.tables import delta, delta_stores
 from daskcluster.errors import DaskclusterError
 from daskcluster.store.label_parts import Staging
 from daskcluster.store.labels import FORMAT_VERSION, is_draft
@@ -31,7 +31,7 @@ class LabelTable:
 
     def __init__(self, folder: Location) -> None:
         self.folder = folder
-        self._url, self._options = delta.address(folder.fs, folder.path)
+        self._url, self._options = delta_stores.address(folder.fs, folder.path)
         names = [name for name in ([] if folder.is_file() else folder.names()) if not is_draft(name)]
         if folder.is_file() or (names and _OURS not in names):
             raise DaskclusterError(

@@ -3,6 +3,7 @@ import os
 import sys
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 
 import fsspec
@@ -14,16 +15,7 @@ from tests.servers import MOTO, started
 collect_ignore_glob = [] if "DASKCLUSTER_AZURITE" in os.environ else ["test_*.py"]
 
 SECRET = "aHVudGVyMmh1bnRlcjI="
-GCS = """
-from gcp_storage_emulator.server import create_server
-import socket, threading
-with socket.socket() as free:
-    free.bind(("127.0.0.1", 0))
-    port = free.getsockname()[1]
-create_server("127.0.0.1", port, in_memory=True).start()
-print(f"http://127.0.0.1:{port}", flush=True)
-threading.Event().wait()
-"""
+GCS = [sys.executable, str(Path(__file__).with_name("gcs_server.py"))]
 AZURITE = "--blobHost 127.0.0.1 --blobPort 0 --inMemoryPersistence --disableTelemetry --skipApiVersionCheck"
 
 
@@ -54,7 +46,7 @@ class Store:
 def store(request, tmp_path_factory):
     command = {
         "s3": MOTO,
-        "gs": [sys.executable, "-c", GCS],
+        "gs": GCS,
         "az": [os.environ["DASKCLUSTER_AZURITE"], "--silent", *AZURITE.split()],
     }[request.param]
     with pytest.MonkeyPatch.context() as patch:

@@ -6,15 +6,15 @@ import datetime as dt
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
 
 from daskcluster.data.files.credentials import scrub, secrets_of
 from daskcluster.data.files.listing import shown_name
+from daskcluster.data.readers.tables.delta_stores import address
 from daskcluster.data.readers.tables.snapshot import Entry, Snapshot, TableReader, missing_library
 from daskcluster.errors import DaskclusterError
 
@@ -22,49 +22,7 @@ NAME = "Delta Lake"
 # The reader features that change nothing in how a file is read, or that `snapshot` looks into.
 _HARMLESS = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 _HARMLESS |= {"typeWidening", "typeWidening-preview", "variantType", "variantType-preview"}
-_MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|[][|\\]")
-#: `deltalake`'s name for each of fsspec's options.
-_OPTIONS = {
-    "s3": {
-        "key": "aws_access_key_id",
-        "secret": "aws_secret_access_key",
-        "token": "aws_session_token",
-        "endpoint_url": "aws_endpoint_url",
-        "region_name": "aws_region",
-        "anon": "aws_skip_signature",
-    },
-    "gs": {"token": "google_service_account"},
-    "abfs": {
-        name: name
-        for name in ("account_name", "account_key", "sas_token", "tenant_id", "client_id", "client_secret")
-    },
-}
-
-
-def address(filesystem: fsspec.AbstractFileSystem, root: str) -> tuple[str, dict[str, str]]:
-    """A table's URL and storage options, as `deltalake` wants them."""
-    protocols = filesystem.protocol if isinstance(filesystem.protocol, tuple) else (filesystem.protocol,)
-    if misread := _MISREAD.search(root):
-        raise DaskclusterError(
-            f"{shown_name(filesystem, root)} cannot be used as a {NAME} table, as `deltalake` misreads the "
-            f"{misread[0]!r} in its path. Rename the folder."
-        )
-    if "file" in protocols:
-        return Path(root).as_uri(), {}
-    if (protocol := next((name for name in _OPTIONS if name in protocols), None)) is None:
-        raise DaskclusterError(
-            f"{shown_name(filesystem, root)} cannot be used as a {NAME} table, as `deltalake` reaches only "
-            "disks, S3, Google Cloud Storage and Azure. Keep the table on one of those."
-        )
-    given = {**filesystem.storage_options, **(filesystem.storage_options.get("client_kwargs") or {})}
-    options = {
-        theirs: str(value).lower() if isinstance(value, bool) else str(value)
-        for ours, theirs in _OPTIONS[protocol].items()
-        if (value := given.get(ours))
-    }
-    if options.get("aws_endpoint_url", "").startswith("http://"):
-        options["aws_allow_http"] = "true"
-    return f"{protocol}://{quote(root, safe='/@=')}", options
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 @contextmanager
@@ -78,7 +36,8 @@ def library(filesystem: fsspec.AbstractFileSystem, root: str) -> Iterator[Any]:
     try:
         yield deltalake
     except (OSError, deltalake.exceptions.DeltaError) as error:
-        told = " ".join(scrub(str(error), secrets_of(name, filesystem.storage_options)).split()).rstrip(".")
+        told = scrub(_COLOURS.sub("", str(error)), secrets_of(name, filesystem.storage_options))
+        told = " ".join(told.split()).rstrip(".")
         if isinstance(error, OSError):
             raise type(error)(
                 f"Cannot use the {NAME} table {name} ({told}). Check storage_options."
