@@ -213,6 +213,8 @@ def check_fields(fields: Sequence[Field], selection: Selection, origin: str) -> 
 
 def no_such_column(name: str, names: Collection[str], origin: str) -> str:
     """Say that a name or pattern matches none of `names`, and what may have been meant."""
+    if not names:
+        return f"There is no column {name!r} in {origin}, which is empty. Check the input and `columns`."
     folded = {other.casefold(): other for other in names}
     wanted = name.casefold()
     # difflib takes seconds on the widest inputs, so shared pairs of letters make a shortlist for it.

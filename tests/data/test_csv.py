@@ -103,6 +103,11 @@ def test_names_and_paths_are_taken_literally(csv, load):
     assert_array_equal(result.values, [[1, 2]])
 
 
+def test_a_column_of_an_empty_file_is_refused_for_that_reason(csv, load):
+    with pytest.raises(DaskclusterError, match="which is empty"):
+        load(csv(""), columns=["a"])
+
+
 def test_partitions_and_empty_files(csv, load, tmp_path):
     csv("a,id\n1,007\n2,NA\n", "k=1/0.csv")
     csv("a,id\n", "k=2/0.csv")
