@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from daskcluster.data.source import BATCH_BYTES, MIN_PART_ROWS, PART_BYTES
+from daskcluster.data.source import BATCH_BYTES, JOINED_BYTES, MIN_PART_ROWS, PART_BYTES
 
 # A cut may move by this share of a part to reach a group's edge, which saves decoding the group twice.
 _SLACK = 1 / 8
@@ -26,8 +26,8 @@ def count_parts(rows: int, row_bytes: int, parallelism: int) -> int:
 
 
 def runs_to_join(lengths: Sequence[int], row_bytes: int, parallelism: int) -> list[slice]:
-    """Runs of consecutive parts that fill a quarter of a batch at most, and leave work for every thread."""
-    most = min(BATCH_BYTES // 4 // row_bytes, max(MIN_PART_ROWS, sum(lengths) // parallelism))
+    """Runs of consecutive parts that fill `JOINED_BYTES` at most, and leave work for every thread."""
+    most = min(JOINED_BYTES // row_bytes, max(MIN_PART_ROWS, sum(lengths) // parallelism))
     starts, n_rows = [0], 0
     for index, length in enumerate(lengths):
         if n_rows and n_rows + length > most:

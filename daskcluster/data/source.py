@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 PART_BYTES = 64 * 2**20
 #: A batch is what is decoded at once, so it bounds the memory of reading.
 BATCH_BYTES = 16 * 2**20
+#: Smaller pieces are joined up to this size, as every chunk costs each pass a few calls.
+JOINED_BYTES = BATCH_BYTES // 4
 #: Work on fewer rows than this costs less than handing it to another thread.
 MIN_PART_ROWS = 32_768
 

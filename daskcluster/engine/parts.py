@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.data.source import BATCH_BYTES, Part
+from daskcluster.data.source import JOINED_BYTES, Part
 from daskcluster.engine.cache import CacheFile, Extent
 from daskcluster.engine.memory import reserve
 from daskcluster.features.chunk import Chunk, ColumnStatistics
@@ -30,17 +30,17 @@ class Reading:
     folder: str | None  #: for the cache; None for the worker's own
 
     def encode(self, part: Part) -> Iterator[tuple[Chunk, ColumnStatistics]]:
-        """Read a part. Small batches are joined, as every chunk costs each pass a few calls."""
+        """Read a part. Small batches are joined."""
         pending: list[tuple[Chunk, ColumnStatistics]] = []
         start = n_bytes = 0
         for batch in part.batches():
-            if pending and n_bytes + batch.values.nbytes > BATCH_BYTES // 4:
+            if pending and n_bytes + batch.values.nbytes > JOINED_BYTES:
                 yield _join(pending)
                 pending, n_bytes = [], 0
             chunk, statistics = self.schema.encode(batch, self.weights_column)
             pending.append((replace(chunk, start=start), statistics))
             start, n_bytes = start + statistics.n_input, n_bytes + batch.values.nbytes
-            if n_bytes > BATCH_BYTES // 4:
+            if n_bytes > JOINED_BYTES:
                 yield _join(pending)
                 pending, n_bytes = [], 0
         if pending:

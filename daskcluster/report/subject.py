@@ -24,13 +24,10 @@ CERTAIN = 0.8
 _MOST_ROWS, _MOST_BYTES = 4000, 4 * 2**20
 
 
-def size_to_show(rows: Rows) -> int:
-    """Enough rows for a picture, and fewer where they are wide."""
-    return max(1, min(_MOST_ROWS, _MOST_BYTES // (8 * len(rows.columns))))
-
-
 def sample_to_show(rows: Rows, seed: int) -> Sample:
-    return rows.sample(size_to_show(rows), np.random.default_rng(seed))
+    """Enough rows for a picture, and fewer where they are wide."""
+    size = max(1, min(_MOST_ROWS, _MOST_BYTES // (8 * len(rows.columns))))
+    return rows.sample(size, np.random.default_rng(seed))
 
 
 @dataclass(frozen=True)

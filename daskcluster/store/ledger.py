@@ -71,7 +71,7 @@ class Ledger:
             for name, digest in (self.rejected | later).items()
             if name != run
         }
-        accepted = self.accepted + [run] * (not self.was_published(run, document))
+        accepted = self.accepted if self.was_published(run, document) else [*self.accepted, run]
         return replace(chosen, rejected=rejected, accepted=accepted, last_promotion=self.number + 1)
 
 

@@ -76,7 +76,6 @@ def test_cached_rows_are_decoded_once_and_give_the_same_model(method, folder, sc
     assert_allclose(cached, fit(FRAME, method), rtol=1e-9)
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="reads /proc")
 def test_a_few_rows_that_are_sought_in_the_cache_are_the_right_ones(scratch):
     values = np.arange(600_000.0).reshape(-1, 2)
     with load(da.from_array(values, (300_000, 2))) as rows:
@@ -86,6 +85,7 @@ def test_a_few_rows_that_are_sought_in_the_cache_are_the_right_ones(scratch):
     assert len(sample) == 3
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="reads /proc")
 def test_the_cache_has_no_name_and_goes_with_the_rows(folder, scratch):
     with load(folder):
         assert len(open_caches(scratch)) == 1

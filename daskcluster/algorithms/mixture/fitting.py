@@ -184,10 +184,8 @@ class _SearchedFits:
         if held is guide and (search.parallel or samples.small is not samples.large):
             held = self._rows.share(guide)
         # Each fit must know from its first step how far behind it is.
-        self._penalized = {
-            slot: e_step.log_likelihood - self._penalty(slot, self._rows.n_rows)
-            for slot, e_step in self._e_steps.items()
-        }
+        for slot, e_step in self._e_steps.items():
+            self._rank(slot, e_step.log_likelihood)
         rough = self._rows.share(samples.small) if self._remote else None
         return {slot: self._finish(slot, rough if slot in self._remote else held) for slot in self._slots}
 
@@ -270,6 +268,9 @@ class _SearchedFits:
             refined = [rows.remember((_refit, held, *calls[0]), refit)]
         self._mixtures.update(zip(slots, refined, strict=True))
 
+    def _rank(self, slot: Slot, log_likelihood: float) -> None:
+        self._penalized[slot] = log_likelihood - self._penalty(slot, self._rows.n_rows)
+
     def _penalty(self, slot: Slot, n: float) -> float:
         return self._families[slot[0]].n_parameters(slot[1]) * math.log(n) / 2
 
@@ -338,7 +339,7 @@ class _SearchedFits:
     def _control(self, slot: Slot, estimate: Estimate) -> StepControl:
         """A candidate that is behind the leader by BIC may leave part of that gap unclimbed."""
         weight = self._rows.total_weight
-        self._penalized[slot] = estimate.log_likelihood - self._penalty(slot, self._rows.n_rows)
+        self._rank(slot, estimate.log_likelihood)
         behind = max(self._penalized.values()) - self._penalized[slot]
         if slot in self._remote:
             return StepControl(2e-3 * weight, 0.2, self._quick, True)

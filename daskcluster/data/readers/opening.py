@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, groupby, islice, pairwise
+from itertools import accumulate, groupby, pairwise
 
 import pyarrow as pa
 
@@ -111,15 +111,8 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     files = prune_partitions(files, conditions, folder_types, origin)
     stamps = tuple(file.stamp for file in files)
     chosen = set(options.choose(stamps) if options.choose else stamps)
-    listed, files = files, [file for file in files if file.stamp in chosen]
-    with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
-        footers = list(zip(files, pool.map(partial(_inspect, reader, options), files), strict=True))
-    # Writers often give an empty part a placeholder schema, which must not count against the others.
-    inspected = list(filter(_may_have_rows, footers))
-    # Even where there is nothing to read, one file must show the columns.
-    others = ((file, _inspect(reader, options, file)) for file in listed[::-1] if file.stamp not in chosen)
-    inspected = inspected or list(islice(filter(_may_have_rows, others), 1))
-    inspected = inspected or [(listed[0], _inspect(reader, options, listed[0]))]
+    inspected = _layouts(reader, options, files, chosen)
+    files = [file for file in files if file.stamp in chosen]
 
     stored = {field.name for _, layout in inspected for field in layout.fields}
     key_types = {name: data_type for name, data_type in folder_types.items() if name not in stored}
@@ -182,7 +175,24 @@ def _inspect(reader: Reader, options: ReadOptions, file: File) -> Layout:
         return reader.inspect(file, options)
 
 
+def _layouts(
+    reader: Reader, options: ReadOptions, files: Sequence[File], chosen: set[FileStamp]
+) -> list[tuple[File, Layout]]:
+    """Those of the chosen files that may have rows. If there are none, one must show the columns."""
+
+    def inspect(file: File) -> tuple[File, Layout]:
+        return file, _inspect(reader, options, file)
+
+    with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
+        footers = list(pool.map(inspect, [file for file in files if file.stamp in chosen]))
+    if with_rows := list(filter(_may_have_rows, footers)):
+        return with_rows
+    others = (inspect(file) for file in reversed(files) if file.stamp not in chosen)
+    return [next(filter(_may_have_rows, others), None) or inspect(files[0])]
+
+
 def _may_have_rows(inspected: tuple[File, Layout]) -> bool:
+    """Writers often give an empty part a placeholder schema, which must not count against the others."""
     return inspected[1].groups is None or any(inspected[1].groups)
 
 

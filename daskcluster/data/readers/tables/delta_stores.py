@@ -40,28 +40,28 @@ def address(filesystem: fsspec.AbstractFileSystem, root: str) -> tuple[str, dict
     if "file" in protocols:
         return Path(root).as_uri(), {}
     if "s3" in protocols:
-        protocol, (endpoint, given) = "s3", _s3(filesystem)
+        protocol, given = "s3", _s3(filesystem)
     elif "gs" in protocols:
-        protocol, (endpoint, given) = "gs", _google(filesystem, refusal)
+        protocol, given = "gs", _google(filesystem, refusal)
     elif "abfs" in protocols:
-        protocol, (endpoint, given) = "abfs", _azure(filesystem)
+        protocol, given = "abfs", _azure(filesystem)
     else:
         raise DaskclusterError(
             f"{refusal} reaches only disks, S3, Google Cloud Storage and Azure. Move it to one of those."
         )
-    given["allow_http"] = endpoint.startswith("http://")
+    given["allow_http"] = any(str(value).startswith("http://") for value in given.values())
     options = {name: "true" if value is True else str(value) for name, value in given.items() if value}
     return f"{protocol}://{quote(root, safe='/@=')}", options
 
 
-def _s3(filesystem: Any) -> tuple[str, dict[str, Any]]:
+def _s3(filesystem: Any) -> dict[str, Any]:
     given = {**filesystem.storage_options, **(filesystem.storage_options.get("client_kwargs") or {})}
-    return given.get("endpoint_url") or "", {theirs: given.get(ours) for ours, theirs in _S3_NAMES.items()}
+    return {theirs: given.get(ours) for ours, theirs in _S3_NAMES.items()}
 
 
-def _google(filesystem: Any, refusal: str) -> tuple[str, dict[str, Any]]:
-    endpoint, token = filesystem.base.removesuffix("/storage/v1/"), filesystem.storage_options.get("token")
-    options: dict[str, Any] = {"google_base_url": endpoint}
+def _google(filesystem: Any, refusal: str) -> dict[str, Any]:
+    token = filesystem.storage_options.get("token")
+    options: dict[str, Any] = {"google_base_url": filesystem.base.removesuffix("/storage/v1/")}
     if filesystem.credentials.credentials is None:
         options |= {"google_skip_signature": True, "google_service_account_key": json.dumps(_NOBODY)}
     elif isinstance(token, dict):
@@ -70,19 +70,18 @@ def _google(filesystem: Any, refusal: str) -> tuple[str, dict[str, Any]]:
         options["google_application_credentials"] = token
     elif token not in _FOUND_TOKENS:
         raise DaskclusterError(f"{refusal} cannot use this kind of token. Give a service account's file.")
-    return endpoint, options
+    return options
 
 
-def _azure(filesystem: Any) -> tuple[str, dict[str, Any]]:
+def _azure(filesystem: Any) -> dict[str, Any]:
     from azure.core.utils import parse_connection_string
 
     client, options = filesystem.service_client, {name: getattr(filesystem, name) for name in _AZURE_NAMES}
     if filesystem.connection_string:
         login = parse_connection_string(filesystem.connection_string)
         options = {"account_key": login.get("accountkey"), "sas_token": login.get("sharedaccesssignature")}
-    endpoint = f"{client.scheme}://{client.primary_hostname}"
-    return endpoint, options | {
+    return options | {
         "account_name": client.account_name or filesystem.account_name,
-        "azure_storage_endpoint": endpoint,
+        "azure_storage_endpoint": f"{client.scheme}://{client.primary_hostname}",
         "azure_skip_signature": filesystem.storage_options.get("anon"),
     }

@@ -112,7 +112,8 @@ def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
 def _members(kind: pa.DataType) -> Iterator[str]:
     for index in range(kind.num_fields):
         member = kind.field(index)
-        yield from [member.name] * pa.types.is_struct(kind)
+        if pa.types.is_struct(kind):
+            yield member.name
         yield from _members(member.type)
 
 
