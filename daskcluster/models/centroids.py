@@ -14,6 +14,11 @@ from daskcluster.numerics.validity import nan_euclidean
 
 _NO_WEIGHTS = np.empty(0)
 _NO_OUTPUTS = (np.empty(0, np.int64), np.empty(0))
+# So many centres stand for all, in their median and in their distances to their neighbours.
+_N_PROBES = 64
+# float64 rows are ranked in float32 beyond so many centres and products, if that ranking's error is at most
+# this share of the squared distance between neighbouring centres.
+_FEW, _MANY_PRODUCTS, _DOUBT = 4, 1e7, 2e-3
 
 
 @dataclass(frozen=True)
@@ -105,24 +110,44 @@ class Centroids:
         return np.where(np.isnan(block), self.centres[self.labels(block)], block)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_prepared"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     @cached_property
-    def _prepared(self) -> dict[np.dtype, tuple]:
-        """The kernel's forms of the centres, which all chunks of a pass share."""
+    def _prepared(self) -> dict[type, tuple]:
+        """The kernel's forms of the centres, by their precision. All chunks of a pass share them."""
         return {}
 
+    @cached_property
+    def _framed(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centres' median, where rounding harms a ranking least, and the scaled centres about it."""
+        some = self.centres[:: 1 + len(self) // _N_PROBES]
+        origin = np.sort(some, axis=0)[len(some) // 2].astype(np.float64)
+        return origin, (self.centres - origin) / self.scale
+
+    @cached_property
+    def _is_coarse(self) -> bool:
+        """Whether the centres lie so far apart that float32 leaves few rows in doubt."""
+        framed, step = self._framed[1], 1 + len(self) // _N_PROBES
+        norms = (framed * framed).sum(axis=1)
+        squares = norms[::step, None] + norms - 2 * framed[::step] @ framed.T
+        np.fill_diagonal(squares[:, ::step], np.inf)
+        doubts = _rounding(np.float32, len(self.scale)) * norms[::step] > _DOUBT * squares.min(axis=1)
+        sizes = np.r_[norms.max(), self.scale]
+        return not doubts.any() and sizes.min() > 1e-20 and sizes.max() < 1e20
+
     def _assign(self, block: np.ndarray, weights: np.ndarray | None, outputs: tuple) -> Partition:
-        if (prepared := self._prepared.get(block.dtype)) is None:
+        large = len(self) > _FEW and block.size * len(self) > _MANY_PRODUCTS
+        real = np.float32 if large and block.dtype != np.float32 and self._is_coarse else block.dtype.type
+        if (prepared := self._prepared.get(real)) is None:
             exact = padded(self.centres), padded(1 / self.scale[None])
-            prepared = self._prepared[block.dtype] = exact, self._ranking(block.dtype)
+            prepared = self._prepared[real] = exact, self._ranking(real)
         exact, ranking = prepared
         (k, width), d = exact[0].shape, len(self.scale)
         weights = _NO_WEIGHTS if weights is None else weights
         sums = np.zeros((k, 2 * width + 4))
-        work = workspace(centroid_kernel.N_ROW_LINES + d, TILE_ROWS, block.dtype)
+        work = workspace(centroid_kernel.N_ROW_LINES + d, TILE_ROWS, real)
         # The faster kernel meets any gap anyway, so complete rows need no scan for one.
-        if centroid_kernel.assign(block, weights, ranking, exact, work, sums, outputs):
+        if centroid_kernel.ASSIGN[real](block, weights, ranking, exact, work, sums, outputs):
             counts = sums[:, -4]
         else:
             sums = np.zeros((k, 3 * width + 4))
@@ -134,20 +159,23 @@ class Centroids:
         moments = Moments.about(self.centres, counts, first, second)
         return Partition(sums[:, -4], moments, second @ self.scale**-2.0, sums[:, -3])
 
-    def _ranking(self, dtype: np.dtype) -> tuple:
-        """The centres about their median, where rounding harms the ranking least."""
+    def _ranking(self, real: type) -> tuple:
         k, d = self.centres.shape
-        some = self.centres[:: 1 + k // 64]
-        origin = np.sort(some, axis=0)[len(some) // 2].astype(dtype)
         framed = np.zeros((k + -k % 4, d))
-        framed[:k] = (self.centres - origin) / self.scale
+        origin, framed[:k] = self._framed
         half_norms = 0.5 * (framed * framed).sum(axis=1)
         half_norms[k:] = np.inf
         # Data whose squares leave float32's range gives no usable ranking, and is settled exactly.
         with np.errstate(over="ignore"):
             return (
-                np.array([origin, 1 / self.scale], dtype),
-                np.ascontiguousarray(framed.reshape(-1, 4, d).swapaxes(1, 2), dtype),
-                half_norms.reshape(-1, 4).astype(dtype),
-                4 * (2 + d**0.5) * float(np.finfo(dtype).eps),
+                origin,
+                (1 / self.scale).astype(real),
+                np.ascontiguousarray(framed.reshape(-1, 4, d).swapaxes(1, 2), real),
+                half_norms.reshape(-1, 4).astype(real),
+                _rounding(real, d),
             )
+
+
+def _rounding(real: type, d: int) -> float:
+    """The relative error of a ranking in `d` columns."""
+    return 4 * (2 + d**0.5) * float(np.finfo(real).eps)

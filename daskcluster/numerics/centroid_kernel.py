@@ -1,6 +1,6 @@
 """The fused assignment and accumulation of K-means, a tile of rows at a time.
 
-Centres are ranked by ‖c‖²/2 − x·c in the block's own precision, about an origin among the data. A row
+Centres are ranked by ‖c‖²/2 − x·c in the precision of the workspace, about an origin among the data. A row
 whose two best centres are closer than that sum's rounding error is decided again from exact differences,
 and all statistics are exact differences in float64.
 
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from daskcluster.numerics.compiling import inlined, kernel, reads, routine, writes
+from daskcluster.numerics.compiling import Kernel, inlined, reads, routine, writes
 from daskcluster.numerics.simd import (
     fill_panel,
     if_less,
@@ -55,11 +55,11 @@ def challenge(leaders: Any, score: Any, index: Any) -> Any:
 @routine
 def _rank(tile: Any, n_rows: int, ranking: Any, rows: Any) -> None:
     """Fill each row's best centre, and by how much the second best is farther in squared distance."""
-    frame, centres, half_norms, rounding = ranking
+    _, stretch, centres, half_norms, rounding = ranking
     for t in range(0, n_rows, panel_lanes(tile)):
         norm = fill_panel(tile, _LEAST_NORM)
         for j in range(len(tile)):
-            x = (load_panel(tile, j, t) - frame[0, j]) * frame[1, j]
+            x = load_panel(tile, j, t) * stretch[j]
             store(tile, j, t, x)
             norm += x * x
         leaders = (fill_panel(tile, np.inf), fill_panel(tile, np.inf), fill_panel(tile, 0.0))
@@ -83,6 +83,8 @@ def _rank(tile: Any, n_rows: int, ranking: Any, rows: Any) -> None:
 @inlined
 def subtract(block: Any, row: Any, centres: Any, k: Any, j: int) -> Any:
     """Columns j..j+3 of the row minus those of centre k. Padding repeats the last column."""
+    if block.strides[1] == block.itemsize and j + 4 <= block.shape[1]:
+        return load_quad(block, row, j) - load_quad(centres, k, j)
     last = np.uintp(block.shape[1] - 1)
     a, b, c, d = np.uintp(j), np.uintp(j + 1), np.uintp(j + 2), np.uintp(j + 3)
     values = quad(block[row, a], block[row, min(b, last)], block[row, min(c, last)], block[row, min(d, last)])
@@ -112,18 +114,11 @@ def _settle(block: Any, row: Any, exact: Any) -> tuple[Any, float]:
     return np.uintp(label), second - best
 
 
-def _signature(element: types.Type) -> tuple:
-    ranking = types.Tuple((reads(2, element), reads(3, element), reads(2, element), types.float64))
-    outputs = types.Tuple((writes(1, types.int64), writes(1)))
-    return reads(1), ranking, types.UniTuple(reads(2), 2), writes(2, element), writes(2), outputs
-
-
-@kernel(_signature)
-def assign(block: Any, weights: Any, ranking: Any, exact: Any, work: Any, sums: Any, outputs: Any) -> bool:
+def _assign(block: Any, weights: Any, ranking: Any, exact: Any, work: Any, sums: Any, outputs: Any) -> bool:
     """Add each row to its nearest centre's line of `sums`, or give up and return False at a row with a gap.
 
     A line is the weighted differences from the centre, their squares, the weight and the weighted margin.
-    `ranking` is (origin and stretch, centres in that frame, their half norms, relative rounding error);
+    `ranking` is (origin, stretch, centres in that frame, their half norms, relative rounding error);
     `exact` is (centres, stretch). Empty `weights` are all one; `outputs` = (labels, squared distances)
     are filled unless empty, and then in place of `sums`.
     """
@@ -131,7 +126,7 @@ def assign(block: Any, weights: Any, ranking: Any, exact: Any, work: Any, sums: 
     tile, width = work[N_ROW_LINES:], centres.shape[1]
     for start in range(0, len(block), TILE_ROWS):
         n_rows = min(TILE_ROWS, len(block) - start)
-        load_tile(block, start, n_rows, tile)
+        load_tile(block, start, n_rows, tile, ranking[0])
         _rank(tile, n_rows, ranking, work)
         for t in range(n_rows):
             row, k, margin = np.uintp(start + t), np.uintp(np.int32(work[_LABEL, t])), float(work[_MARGIN, t])
@@ -150,6 +145,16 @@ def assign(block: Any, weights: Any, ranking: Any, exact: Any, work: Any, sums: 
                 difference = subtract(block, row, centres, k, j)
                 store(sums, k, j, load_quad(sums, k, j) + weight * difference)
                 store(sums, k, width + j, load_quad(sums, k, width + j) + weight * difference * difference)
-            sums[k, np.uintp(2 * width)] += weight
-            sums[k, np.uintp(2 * width + 1)] += weight * margin
+            store(sums, k, 2 * width, load_quad(sums, k, 2 * width) + weight * quad(1.0, margin, 0.0, 0.0))
     return True
+
+
+def _in_precision(real: types.Type) -> Kernel:
+    ranking = types.Tuple((reads(1), reads(1, real), reads(3, real), reads(2, real), types.float64))
+    outputs = types.Tuple((writes(1, types.int64), writes(1)))
+    exact = types.UniTuple(reads(2), 2)
+    return Kernel(_assign, lambda _: (reads(1), ranking, exact, writes(2, real), writes(2), outputs))
+
+
+#: The kernel, by the type in which it ranks.
+ASSIGN = {np.float32: _in_precision(types.float32), np.float64: _in_precision(types.float64)}

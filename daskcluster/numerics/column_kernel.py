@@ -6,9 +6,10 @@ import numpy as np
 
 from daskcluster.numerics.compiling import kernel, reads, writes
 from daskcluster.numerics.moments import Moments
-from daskcluster.numerics.simd import load_quad, quad, total
+from daskcluster.numerics.simd import fill_panel, load_panel, panel_lanes, total
+from daskcluster.numerics.tiles import load_tile, workspace
 
-_TILE_ROWS = 256
+_TILE_ROWS, _TILE_COLUMNS = 256, 8
 
 
 def column_moments(block: np.ndarray, weights: np.ndarray | None) -> Moments:
@@ -20,31 +21,30 @@ def column_moments(block: np.ndarray, weights: np.ndarray | None) -> Moments:
     few = np.sort(block[:: max(1, len(block) // 15)], axis=0)
     centre, sums = few[None, len(few) // 2].astype(np.float64), np.zeros((2, d))
     weights = np.empty(0) if weights is None else np.ascontiguousarray(weights)
-    _sum_columns(block, weights, centre, np.ones((1, _TILE_ROWS)), sums)
+    _sum_columns(block, weights, centre, workspace(1 + _TILE_COLUMNS, _TILE_ROWS, np.float64), sums)
     with np.errstate(over="ignore", invalid="ignore"):
         count = weights.sum() if len(weights) else float(len(block))
         return Moments.about(centre, np.array([count]), sums[:1], sums[1:])
 
 
 @kernel(lambda element: (reads(1), reads(2), writes(2), writes(2)))
-def _sum_columns(block: Any, weights: Any, centre: Any, tile_weights: Any, sums: Any) -> None:
-    """Rows go in fours. Past the end, the last row stands in with no weight."""
-    last = np.uintp(len(block) - 1)
+def _sum_columns(block: Any, weights: Any, centre: Any, work: Any, sums: Any) -> None:
+    """`work` has a line of weights, and then one for each of a few columns."""
+    tile, step = work[1:], panel_lanes(work)
     for start in range(0, len(block), _TILE_ROWS):
         n_rows = min(_TILE_ROWS, len(block) - start)
-        for t in range(n_rows if len(weights) else 0):
-            tile_weights[0, t] = weights[start + t]
-        for t in range(n_rows, _TILE_ROWS):
-            tile_weights[0, t] = 0.0
-        for j in range(block.shape[1]):
-            first = second = quad(0.0, 0.0, 0.0, 0.0)
-            middle = centre[0, j]
-            for four in range((n_rows + 3) // 4):
-                a = start + 4 * four
-                b, c, d = min(np.uintp(a + 1), last), min(np.uintp(a + 2), last), min(np.uintp(a + 3), last)
-                offsets = quad(block[np.uintp(a), j], block[b, j], block[c, j], block[d, j]) - middle
-                weighted = offsets * load_quad(tile_weights, 0, 4 * four)
-                first += weighted
-                second += weighted * offsets
-            sums[0, j] += total(first)
-            sums[1, j] += total(second)
+        for t in range(n_rows if len(weights) or not start else 0):
+            work[0, t] = weights[np.uintp(start + t)] if len(weights) else 1.0
+        work[0, n_rows:] = 0.0
+        for base in range(0, block.shape[1], len(tile)):
+            columns = block[:, base : base + len(tile)]
+            load_tile(columns, start, n_rows, tile, centre[0, base:])
+            for j in range(columns.shape[1]):
+                tile[j, n_rows:] = 0.0
+                first = second = fill_panel(work, 0.0)
+                for t in range(0, n_rows, step):
+                    offsets = load_panel(tile, j, t)
+                    weighted = offsets * load_panel(work, 0, t)
+                    first, second = first + weighted, second + weighted * offsets
+                sums[0, base + j] += total(first)
+                sums[1, base + j] += total(second)

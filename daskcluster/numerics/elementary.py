@@ -31,10 +31,13 @@ _DOUBLE, _SINGLE = _layout(np.float64, np.int64), _layout(np.float32, np.int32)
 
 @inlined
 def _polynomial(coefficients: Any, x: Any) -> Any:
-    value = x * coefficients[0] + coefficients[1]
-    for i in range(2, len(coefficients)):
-        value = value * x + coefficients[i]
-    return value
+    """The highest power first. Even and odd powers have a chain each, so that neither waits for the other."""
+    square = x * x
+    first, second = square * coefficients[0] + coefficients[2], square * coefficients[1] + coefficients[3]
+    for pair in range(2, len(coefficients) // 2):
+        first, second = first * square + coefficients[2 * pair], second * square + coefficients[2 * pair + 1]
+    value = first * x + second
+    return value * x + coefficients[-1] if len(coefficients) % 2 else value
 
 
 @inlined

@@ -148,15 +148,17 @@ def expect(tile: Any, n_rows: int, model: Any, roots: Any, rows: Any, given: boo
 @routine
 def _add_diagonal(tile: Any, n_rows: int, roots: Any, k: int, sums: Any) -> None:
     centres, first, second = sums
+    for t in range(0, n_rows, panel_lanes(tile)):
+        store(roots, k, t, load_panel(roots, k, t) * load_panel(roots, k, t))
     for pair in range(centres.shape[1] // 2):
         i, j = 2 * pair, 2 * pair + 1
         centre_i, centre_j = centres[k, i], centres[k, j]
         linear_i = square_i = linear_j = square_j = fill_panel(tile, 0.0)
         for t in range(0, n_rows, panel_lanes(tile)):
-            root = load_panel(roots, k, t)
-            u, v = (load_panel(tile, i, t) - centre_i) * root, (load_panel(tile, j, t) - centre_j) * root
-            linear_i, square_i = linear_i + u * root, square_i + u * u
-            linear_j, square_j = linear_j + v * root, square_j + v * v
+            u, v = load_panel(tile, i, t) - centre_i, load_panel(tile, j, t) - centre_j
+            weighted_u, weighted_v = u * load_panel(roots, k, t), v * load_panel(roots, k, t)
+            linear_i, square_i = linear_i + weighted_u, square_i + weighted_u * u
+            linear_j, square_j = linear_j + weighted_v, square_j + weighted_v * v
         first[k, i] += total(linear_i)
         first[k, j] += total(linear_j)
         second[k, 0, i] += total(square_i)
@@ -241,7 +243,7 @@ def normalise(roots: Any, n_rows: int, k: int, work: Any) -> float:
 
 @inlined
 def add_moments(lines: Any, n_rows: int, k: int, work: Any, totals: Any, sums: Any) -> None:
-    """Add the tile's rows to component `k`'s sums."""
+    """Add the tile's rows to component `k`'s sums. Its line of roots is overwritten."""
     roots, tile, scaled = lines
     if len(totals) > WEIGHTED:
         weighted = logarithms = fill_panel(roots, 0.0)

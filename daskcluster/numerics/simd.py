@@ -110,20 +110,44 @@ def _define_width(n_bytes: int) -> tuple[Any, Any, Any]:
 
 load_register, fill_register, register_lanes = _define_width(REGISTER_BYTES)
 load_panel, fill_panel, panel_lanes = _define_width(PANEL_BYTES)
-load_quad = _define_width(32)[0]
 
 
-@intrinsic
-def load_double(typing: Any, lines: Any, line: Any, start: Any) -> Any:
-    """A register of float64 from lines of either precision."""
-    wide = Vector(types.float64, REGISTER_BYTES)
-    stored = Vector(lines.dtype, wide.lanes * lines.dtype.bitwidth // 8)
+def _define_widening(n_bytes: int) -> Any:
+    """Define `load(lines, line, start)` of float64 from lines of either precision.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value = builder.load(_address(context, builder, signature.args, arguments, stored), align=4)
-        return builder.fpext(value, context.get_value_type(wide))
+    It takes the values that follow `lines[line, start]` in memory, whatever the array's order.
+    """
 
-    return wide(lines, line, start), generate
+    @intrinsic
+    def load(typing: Any, lines: Any, line: Any, start: Any) -> Any:
+        wide = Vector(types.float64, n_bytes)
+        stored = Vector(lines.dtype, wide.lanes * lines.dtype.bitwidth // 8)
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value = builder.load(_address(context, builder, signature.args, arguments, stored), align=1)
+            return builder.fpext(value, context.get_value_type(wide))
+
+        return wide(lines, line, start), generate
+
+    return load
+
+
+load_double, load_quad = _define_widening(REGISTER_BYTES), _define_widening(32)
+
+
+def _define_shuffle(*picks: int) -> Any:
+    """Define `f(a, b)`, whose lanes are the `picks` from those of `a` followed by those of `b`."""
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), list(picks))
+
+    @intrinsic
+    def shuffle(typing: Any, a: Any, b: Any) -> Any:
+        return a(a, b), _lanewise(lambda builder, left, right: builder.shuffle_vector(left, right, mask))
+
+    return shuffle
+
+
+evens, odds = _define_shuffle(0, 4, 2, 6), _define_shuffle(1, 5, 3, 7)
+low_halves, high_halves = _define_shuffle(0, 1, 4, 5), _define_shuffle(2, 3, 6, 7)
 
 
 @intrinsic
@@ -149,10 +173,12 @@ def quad(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, lines: Any, line: Any, start: Any, vector: Any) -> Any:
-    """Write a vector to `lines[line, start:]`."""
+    """Write a vector to `lines[line, start:]`, rounded to their precision."""
+    stored = Vector(lines.dtype, vector.lanes * lines.dtype.bitwidth // 8)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[3], _address(context, builder, signature.args, arguments, vector), align=4)
+        value = builder.fptrunc(arguments[3], context.get_value_type(stored))
+        builder.store(value, _address(context, builder, signature.args, arguments, stored), align=1)
 
     return types.void(lines, line, start, vector), generate
 
@@ -178,6 +204,23 @@ def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """Lane by lane, `then if a < b else otherwise`. Minima and maxima become single instructions."""
     generate = _lanewise(lambda builder, a, b, x, y: builder.select(builder.fcmp_ordered("<", a, b), x, y))
     return _first_vector(a, b, then, otherwise)(a, b, then, otherwise), generate  # type: ignore[misc]
+
+
+@intrinsic
+def lanes_above(typing: Any, vector: Any, least: Any) -> Any:
+    """A bit for each lane, from the lowest on, which is set if the lane exceeds `least`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flags = builder.fcmp_ordered(">", arguments[0], _widen(context, builder, arguments[1], least, vector))
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), ir.IntType(64))
+
+    return types.uint64(vector, least), generate
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return bits(bits), lambda context, builder, _, arguments: builder.cttz(arguments[0], cgutils.true_bit)
 
 
 @intrinsic

@@ -30,15 +30,18 @@ from daskcluster.numerics.simd import (
     fill_panel,
     fill_register,
     if_less,
+    lanes_above,
     load_double,
     load_panel,
+    load_quad,
     load_register,
+    lowest_bit,
     panel_lanes,
     register_lanes,
     store,
     total,
 )
-from daskcluster.numerics.tiles import tile_rows, workspace
+from daskcluster.numerics.tiles import load_tile, tile_rows, workspace
 
 #: A smaller responsibility adds nothing to the moments.
 LEAST_RESPONSIBILITY = 2e-5
@@ -56,17 +59,20 @@ def scratch(model: tuple, width: int) -> tuple[np.ndarray, ...]:
     (k, d), dtype = model[1].shape, model[1].dtype
     work = workspace(N_ROW_LINES + k + d + 2 * len(model[3]), _TILE_ROWS, dtype)
     rows, own = (workspace(_TILE_ROWS, width, np.float64) for _ in range(2))
-    return work, rows, own, np.zeros(_TILE_ROWS + 1, np.uint32), np.zeros((1, _TILE_ROWS))
+    return work, rows, own, np.zeros(_TILE_ROWS, np.uint32), np.zeros((1, _TILE_ROWS))
 
 
 @routine
 def _load(block: Any, weights: Any, start: int, n_rows: int, origin: Any, tile: Any, room: Any) -> None:
     """The lanes past the last row keep what they held, and weigh nothing."""
     work, rows, _, _, copies = room
+    load_tile(block, start, n_rows, tile, origin)
+    n_adjacent = block.shape[1] & -4 if block.strides[1] == block.itemsize else 0
     for t in range(n_rows):
-        for j in range(block.shape[1]):
-            rows[t, j] = value = block[np.uintp(start + t), j]
-            tile[j, t] = value - origin[j]
+        for four in range(n_adjacent // 4):
+            store(rows, t, 4 * four, load_quad(block, start + t, 4 * four))
+        for j in range(n_adjacent, block.shape[1]):
+            rows[t, np.uintp(j)] = block[np.uintp(start + t), np.uintp(j)]
         copies[0, t] = weights[np.uintp(start + t)] if len(weights) else 1.0
     copies[0, n_rows:] = 0.0
     work[N_VALUES] = block.shape[1]
@@ -121,9 +127,15 @@ def _centre_own(shares: Any, n_rows: int, k: int, student: bool, room: Any, sums
     """List component `k`'s rows, centred and scaled by the roots of their weights, and return how many."""
     (work, rows, own, places, copies), (centres, first, _) = room, sums
     n_own = np.uintp(0)
-    for t in range(n_rows):
-        places[n_own] = t
-        n_own += np.uintp(shares[k, t] > LEAST_RESPONSIBILITY)
+    for base in range(0, n_rows, 64):
+        listed = np.uint64(0)
+        for panel in range(64 // panel_lanes(shares)):
+            t = panel * panel_lanes(shares)
+            listed |= lanes_above(load_panel(shares, k, base + t), LEAST_RESPONSIBILITY) << np.uint64(t)
+        listed &= ~np.uint64(0) >> np.uint64(max(0, base + 64 - n_rows))
+        while listed:
+            places[n_own] = np.uint64(base) + lowest_bit(listed)
+            listed, n_own = listed & (listed - np.uint64(1)), n_own + np.uintp(1)
     for i in range(n_own):
         t = places[i]
         share = shares[k, t] * copies[0, t]

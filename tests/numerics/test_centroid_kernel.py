@@ -89,6 +89,25 @@ def test_near_ties_far_from_the_other_centres(d, dtype, distance):
     assert_follows_formula(centroids, block, None)
 
 
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1e9, 1), (0, 1e-60), (0, 1e60)])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_large_float64_block_with_ties_too_close_for_float32(layout, offset, unit):
+    centroids, block, weights = case(8001, 21, 64, offset=offset, unit=unit)
+    middles = (centroids.centres[:32] + centroids.centres[32:]) / 2
+    block[:3200] = middles.repeat(100, axis=0) + (block[:3200] - offset) * 1e-6
+    assert_follows_formula(centroids, LAYOUTS[layout](block), weights)
+
+
+def test_float32_does_not_rank_close_centres_that_lie_far_from_the_others():
+    centroids, block, weights = case(8000, 21, 64)
+    centroids.centres[:20] += 1e4
+    block[:3000] += 1e4
+    table = np.sort(squared_distances(centroids, block), axis=1)
+    # The sums of margins show the precision of the ranking.
+    utility = centroids.summarize(block, weights).utilities.sum()
+    assert utility == pytest.approx(weights @ (table[:, 1] - table[:, 0]), rel=1e-7)
+
+
 @both_dtypes
 def test_an_exact_tie_goes_to_the_first_centre(dtype):
     centroids = Centroids(np.array([[2.0], [0], [4], [9], [0], [2]]), np.ones(1))
