@@ -164,6 +164,10 @@ class Rows:
         compute = partial(self._scheduler.map, function, calls, apart=True) if calls else list
         return self.remember((function, *calls), compute) if calls and remember else compute()
 
+    def derive(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Held]:
+        """As `map`, but the results stay where they are made, for as long as anything refers to them."""
+        return self._scheduler.derive(function, calls, apart=True)
+
     def remember(self, step: Sequence[Any], compute: Callable[[], Any]) -> Any:
         """The checkpoint's result for the `step`, which may name shared values, or else `compute()`."""
         return self.checkpoint.remember(self._named(step), compute) if self.checkpoint else compute()

@@ -60,6 +60,11 @@ class Sample:
         """`function(rows, *arguments)` for consecutive samples that make up this one."""
         return [function(self, *arguments)]
 
+    def prepared(self, prepare: Callable[..., Any], *arguments: Any) -> Callable[..., list[Any]]:
+        """Keep `prepare(rows, *arguments)` of each slice, and return a `by_slice` over those results."""
+        kept = prepare(self, *arguments)
+        return lambda function, *others: [function(kept, *others)]
+
     def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
         """`function(*call)` for each call, wherever this sample's work is done."""
         return [function(*call) for call in calls]

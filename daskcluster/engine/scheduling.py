@@ -126,13 +126,14 @@ class Scheduler:
             raise
         return list(map(Held, futures))
 
-    def derive(self, function: Callable[..., Any], calls: Sequence[Sequence[Held]]) -> list[Held]:
-        """Keep `function(*call)` for each call, where the held values are."""
+    def derive(
+        self, function: Callable[..., Any], calls: Sequence[Sequence[Any]], apart: bool = False
+    ) -> list[Held]:
+        """Keep what `map` would return, where it is made."""
         if self.client is None:
             return list(map(Held, self.map(function, calls)))
-        return self.hold(
-            [dask.delayed(function, pure=False)(*(item.value for item in call)) for call in calls]
-        )
+        graph = self._tasks(function, calls)
+        return list(map(Held, self._submit(graph, list(graph), apart)))
 
     def share(self, value: Any) -> Held:
         """Send a value that many tasks will read."""
@@ -227,8 +228,7 @@ class Scheduler:
         if self.client is None:
             with one_blas_thread(), self._threads() as pool:
                 return [graph[keys[0]]()] if len(graph) == 1 else list(self._get(graph, keys, **pool))
-        with _process_lock, dask.config.set(_QUIET):
-            futures = self._deal(graph) if apart else self.client.get(graph, keys, sync=False)
+        futures = self._submit(graph, keys, apart)
         try:
             with self._blaming_new_workers():
                 for _ in completions(self.client, futures):
@@ -237,6 +237,11 @@ class Scheduler:
         finally:
             for future in futures:
                 future.release()
+
+    def _submit(self, graph: dict[Any, Task], keys: list[Any], apart: bool) -> "list[Future]":
+        assert self.client is not None
+        with _process_lock, dask.config.set(_QUIET):
+            return self._deal(graph) if apart else self.client.get(graph, keys, sync=False)
 
     def _deal(self, graph: dict[Any, Task]) -> "list[Future]":
         """Offer the workers a task each, in turn. Dask shares out more than two for each thread by itself."""

@@ -32,10 +32,18 @@ class Spread(Sample):
         return Spread(*fields, rows, rows.share(sample), slices, min(n, rows.parallelism))
 
     def by_slice(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return list(chain.from_iterable(self.map(_on_slices, self._calls(function, arguments))))
+
+    def prepared(self, prepare: Callable[..., Any], *arguments: Any) -> Callable[..., list[Any]]:
+        kept = self.rows.derive(_on_slices, self._calls(prepare, arguments))
+        return lambda function, *others: list(
+            chain.from_iterable(self.map(_on_each, [(group, function, others) for group in kept]))
+        )
+
+    def _calls(self, function: Callable[..., Any], arguments: tuple) -> list[tuple]:
         n = len(self.slices)
         groups = pairwise(n * index // self.n_tasks for index in range(self.n_tasks + 1))
-        calls = [(self.held, self.slices[first:last], function, arguments) for first, last in groups]
-        return list(chain.from_iterable(self.rows.map(_on_slices, calls, remember=False)))
+        return [(self.held, self.slices[first:last], function, arguments) for first, last in groups]
 
     def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
         return self.rows.map(function, calls, remember=False)
@@ -45,3 +53,7 @@ def _on_slices(
     sample: Sample, slices: Sequence[slice], function: Callable[..., Any], arguments: tuple
 ) -> list:
     return [function(sample.take(rows), *arguments) for rows in slices]
+
+
+def _on_each(items: list, function: Callable[..., Any], arguments: tuple) -> list:
+    return [function(item, *arguments) for item in items]

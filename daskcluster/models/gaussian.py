@@ -178,10 +178,10 @@ class Gaussians(Components):
         gap_kernel.run(*rows, self._by_entry, offsets, NO_LINES, no_sums, (NO_LINES, NO_LINES), outputs)
 
     def _model(self, log_weights: np.ndarray, n_rows: int) -> tuple[tuple, np.ndarray]:
-        model = self._kernel_model(log_weights)
+        model = self.kernel_model(log_weights)
         return model, mixture_kernel.scratch(model, n_rows)
 
-    def _kernel_model(self, log_weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    def kernel_model(self, log_weights: np.ndarray) -> tuple[np.ndarray, ...]:
         log_roots, means, factors = self._packed
         log_scales = log_weights + log_roots + tails.log_normalisers(self.degrees, self.means.shape[1])
         return log_scales, means, factors, self.degrees

@@ -38,7 +38,7 @@ class Truncated(Gaussians):
         others: tuple[np.ndarray, np.ndarray] = (NO_LINES, NO_LINES),
     ) -> EStep:
         (k, d), values, stride = self.means.shape, self.covariances.values, truncated_kernel.STRIDE
-        origin, peak, model = self._centred(log_weights)
+        origin, peak, model = self.centred(log_weights)
         centres = np.zeros((k, d + -d % stride))
         centres[:, :d] = self.means
         sums = centres, np.zeros(centres.shape), np.zeros((k, model[2].shape[1], centres.shape[1]))
@@ -66,12 +66,14 @@ class Truncated(Gaussians):
         weight = len(block) if weights is None else float(weights.sum())
         return EStep(statistics, likelihood + peak * weight, entropy, model[0].dtype == np.float32)
 
-    def _centred(self, log_weights: np.ndarray) -> tuple[np.ndarray, float, tuple]:
+    def centred(
+        self, log_weights: np.ndarray, reach: float = _SINGLE_REACH
+    ) -> tuple[np.ndarray, float, tuple]:
         """The kernel's model, after what was taken from its means and from its log-densities."""
-        log_scales, means, factors, degrees = model = self._kernel_model(log_weights)
+        log_scales, means, factors, degrees = model = self.kernel_model(log_weights)
         if self.rough:
             origin, peak = np.exp(log_weights) @ means / np.exp(log_weights).sum(), float(log_scales.max())
-            if (np.abs(factors).max(axis=1) * np.abs(means - origin)).max() < _SINGLE_REACH:
+            if (np.abs(factors).max(axis=1) * np.abs(means - origin)).max() < reach:
                 arrays = log_scales - peak, means - origin, factors, degrees
                 with np.errstate(over="ignore", under="ignore"):
                     return origin, peak, tuple(array.astype(np.float32) for array in arrays)

@@ -215,6 +215,15 @@ def _add_full(tile: Any, n_rows: int, roots: Any, k: int, sums: Any, scaled: Any
             _add_rectangle(scaled, n_rows, i, 2 * pair, second, k)
 
 
+@inlined
+def add_about(tile: Any, n_rows: int, roots: Any, k: int, sums: Any, scaled: Any) -> None:
+    """Add to line `k` of `sums` = (centres, first, second), from that line of the weights' `roots`."""
+    if sums[2].shape[1] == 1:
+        _add_diagonal(tile, n_rows, roots, k, sums)
+    else:
+        _add_full(tile, n_rows, roots, k, sums, scaled)
+
+
 @routine
 def load_rows(block: Any, weights: Any, start: int, n_rows: int, tile: Any, work: Any) -> None:
     """Fill the tile and its weights. Empty `weights` are all one."""
@@ -255,10 +264,7 @@ def add_moments(lines: Any, n_rows: int, k: int, work: Any, totals: Any, sums: A
             store(roots, k, t, root)
         totals[WEIGHTED, k] += total(weighted)
         totals[LOGARITHM, k] += total(logarithms)
-    if sums[2].shape[1] == 1:
-        _add_diagonal(tile, n_rows, roots, k, sums)
-    else:
-        _add_full(tile, n_rows, roots, k, sums, scaled)
+    add_about(tile, n_rows, roots, k, sums, scaled)
 
 
 @inlined

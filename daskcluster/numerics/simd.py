@@ -218,6 +218,12 @@ def lanes_above(typing: Any, vector: Any, least: Any) -> Any:
 
 
 @intrinsic
+def count_bits(typing: Any, bits: Any) -> Any:
+    """How many of 64 are set."""
+    return types.int64(bits), lambda context, builder, _, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """The place of the lowest bit that is set."""
     return bits(bits), lambda context, builder, _, arguments: builder.cttz(arguments[0], cgutils.true_bit)

@@ -48,18 +48,22 @@ LEAST_RESPONSIBILITY = 2e-5
 #: Lines of moments are a multiple of this long.
 STRIDE = 2 * REGISTER_BYTES // 8
 _TILE_ROWS = 256
-# Well within the range of float32.
-_LOG_FLOOR = -60.0
+#: Well within the range of float32.
+LOG_FLOOR = -60.0
 # The first line of the workspace holds each row's entropy, as its weight is kept apart in float64.
 _ENTROPY = WEIGHT
 
 
+def density_scratch(model: tuple) -> np.ndarray:
+    """`mixture_kernel`'s workspace, in the model's precision."""
+    k, d = model[1].shape
+    return workspace(N_ROW_LINES + k + d + 2 * len(model[3]), _TILE_ROWS, model[1].dtype)
+
+
 def scratch(model: tuple, width: int) -> tuple[np.ndarray, ...]:
-    """`mixture_kernel`'s workspace, and room for a tile's rows, a component's, their list and weights."""
-    (k, d), dtype = model[1].shape, model[1].dtype
-    work = workspace(N_ROW_LINES + k + d + 2 * len(model[3]), _TILE_ROWS, dtype)
+    """That workspace, and room for a tile's rows, a component's, their list and weights."""
     rows, own = (workspace(_TILE_ROWS, width, np.float64) for _ in range(2))
-    return work, rows, own, np.zeros(_TILE_ROWS, np.uint32), np.zeros((1, _TILE_ROWS))
+    return density_scratch(model), rows, own, np.zeros(_TILE_ROWS, np.uint32), np.zeros((1, _TILE_ROWS))
 
 
 @routine
@@ -79,7 +83,7 @@ def _load(block: Any, weights: Any, start: int, n_rows: int, origin: Any, tile: 
 
 
 @routine
-def _expect(tile: Any, n_rows: int, model: Any, shares: Any, work: Any) -> None:
+def expect(tile: Any, n_rows: int, model: Any, shares: Any, work: Any) -> None:
     """Fill the log-densities and entropies, and `shares` so that share × normaliser = responsibility."""
     work[DENSITY] = -np.inf
     for k in range(len(shares)):
@@ -92,7 +96,7 @@ def _expect(tile: Any, n_rows: int, model: Any, shares: Any, work: Any) -> None:
         mass = surprise = fill_panel(tile, 0.0)
         for k in range(len(shares)):
             below = load_panel(shares, k, t) - peak
-            below = if_less(_LOG_FLOOR, below, below, _LOG_FLOOR)
+            below = if_less(LOG_FLOOR, below, below, LOG_FLOOR)
             share = exp(below)
             store(shares, k, t, share)
             mass += share
@@ -194,7 +198,7 @@ def _accumulate(
     for start in range(0, len(block), length):
         n_rows = min(length, len(block) - start)
         _load(block, weights, start, n_rows, origin, tile, room)
-        _expect(tile, n_rows, model, shares, work)
+        expect(tile, n_rows, model, shares, work)
         heights = entropies = fill_register(copies, 0.0)
         for t in range(0, n_rows, register_lanes(copies)):
             heights += load_register(copies, 0, t) * load_double(work, DENSITY, t)

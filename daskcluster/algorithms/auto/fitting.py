@@ -114,9 +114,7 @@ class _Fit:
         ):
             choice = self._replicated(choice)
         tail, *scores = rows.aggregate([Scout(choice.mixture), *map(Summarize, earlier)])
-        small, medium, large = (
-            tail.enrich(item, choice.mixture) for item in (samples.small, samples.medium, samples.large)
-        )
+        small, medium, large = (tail.enrich(item) for item in (samples.small, samples.medium, samples.large))
         choice = gaussians = self._chooser.with_outliers(choice, _bounded(small))
         # Rows on a spike would pass for the narrow core of heavy tails.
         if len(self._steps) and not (

@@ -290,14 +290,12 @@ class _SearchedFits:
         self._e_steps = answers | {leader: tail.e_step}
         if kept:
             self.previous_score = self._e_steps[kept].log_likelihood
-        guide = tail.enrich(samples.large, scout)
-        problem = Problem(
-            tail.enrich(samples.small, scout), self._families[leader[0]], self._settings.max_iter
-        )
+        guide = tail.enrich(samples.large)
+        problem = Problem(tail.enrich(samples.small), self._families[leader[0]], self._settings.max_iter)
         births = moves.births(problem, scout, np.random.default_rng(self._settings.seed))
         gain = max(move.gain for move in births) * rows.total_weight / problem.sample.total_weight
         if gain > self._penalty((leader[0], 1), rows.n_rows):
-            self._search_again(problem.sample, tail.enrich(samples.medium, scout))
+            self._search_again(problem.sample, tail.enrich(samples.medium))
         return guide
 
     def _truncated(self, slot: Slot, rough: bool) -> Mixture:
@@ -370,7 +368,8 @@ def _refit(
     small, large = samples
     problem = Problem(large, family, max_iter, large=quick)
     control = StepControl(10 * problem.tolerance(len(mixture)), 0.05 if family.linear else 1.0, quick, quick)
+    step = problem.stepper()
     fit = surrogate_em(
-        Estimate.first(mixture, problem.expect(mixture)), small, family, lambda _: control, min(max_iter, 8)
+        Estimate.first(mixture, step(mixture)), small, family, lambda _: control, min(max_iter, 8)
     )
-    return run_on(large, fit, problem.expect).mixture
+    return run_on(large, fit, step).mixture

@@ -9,18 +9,25 @@ from functools import reduce
 import numpy as np
 
 from daskcluster.algorithms.mixture.em import Estimate, assured_gain, squarem
+from daskcluster.algorithms.samples import SAMPLE_BYTES
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.engine.spreading import Spread
 from daskcluster.models.family import Family
 from daskcluster.models.mixture import Mixture
 from daskcluster.models.statistics import EStep, Statistics
+from daskcluster.models.supports import Anchor, Supports
 from daskcluster.models.truncated import truncated
 
 #: More components than this are many.
 MANY = 32
 # Rows × parameters of an E-step that takes about 10 ms, which is several times the cost of a task.
 _WORTH_A_SLICE = 1.2e8
+# The supports of a mixture serve so many steps, and take at most so much memory.
+_SUPPORT_STEPS, _SUPPORT_BYTES = 15, 2 * SAMPLE_BYTES
+# The least responsibility in a support, among few and among many components. Few have births, which must
+# find rows that they hardly explain at first.
+_LEAST_SUPPORTED = (1e-6, 1e-3)
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,10 @@ class Problem:
         """The E-step."""
         return expect(self.sample, truncated(mixture, rough=True) if self.large else mixture)
 
+    def stepper(self) -> Callable[[Mixture], EStep]:
+        """The E-step for one run of EM, whose mixtures differ little from each to the next."""
+        return _Stepper(self) if self.large else self.expect
+
     def evaluate(self, mixture: Mixture) -> Estimate:
         """The mixture as it is."""
         return Estimate(mixture, self.expect(mixture))
@@ -54,7 +65,7 @@ class Problem:
     def improve(self, start: Estimate, max_iter: int = 60, to_beat: float = -math.inf) -> Estimate:
         """Run EM for as long as it can matter to a comparison between optima."""
         tolerance = self.tolerance(len(start.mixture))
-        return squarem(start, self.expect, self.family, tolerance, min(max_iter, self.max_iter), to_beat)
+        return squarem(start, self.stepper(), self.family, tolerance, min(max_iter, self.max_iter), to_beat)
 
     def tolerance(self, k: int) -> float:
         """A small share of the noise in a log-likelihood with this many parameters."""
@@ -87,6 +98,30 @@ class Problem:
             spurious = self.family.spurious_likelihood(stepped, statistics.counts)
             return estimate.log_likelihood + assured_gain(estimate, stepped) - spurious
         return self.objective(estimate)
+
+
+class _Stepper:
+    """E-steps on the supports of a recent mixture, where its components allow."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._n_left = problem, 0
+        self._anchor: Anchor | None = None
+        self._by_slice: Callable[..., list[EStep]] | None = None
+
+    def __call__(self, mixture: Mixture) -> EStep:
+        if not (self._anchor and self._n_left and self._anchor.reaches(mixture)):
+            # The old supports go before the new ones are made.
+            self._anchor, self._by_slice, self._n_left = Anchor.of(mixture), None, _SUPPORT_STEPS
+        if not self._anchor:
+            return self._problem.expect(mixture)
+        sample, self._n_left = self._problem.sample, self._n_left - 1
+        self._by_slice = self._by_slice or sample.prepared(_supports, self._anchor, len(sample))
+        return reduce(EStep.merge, self._by_slice(Supports.e_step, mixture))
+
+
+def _supports(rows: Sample, anchor: Anchor, n_rows: int) -> Supports:
+    least = _LEAST_SUPPORTED[len(anchor.mixture) > MANY]
+    return Supports.of(anchor, rows.values, rows.weights, least, _SUPPORT_BYTES / n_rows)
 
 
 def expect(sample: Sample, mixture: Mixture) -> EStep:

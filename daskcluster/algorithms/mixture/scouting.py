@@ -26,11 +26,10 @@ class Tail:
         worst = Sample.join([self.worst, other.worst]).take(kept)
         return Tail(self.e_step.merge(other.e_step), worst, densities[kept])
 
-    def enrich(self, sample: Sample, mixture: Mixture) -> Sample:
+    def enrich(self, sample: Sample) -> Sample:
         """Replace the sample's own tail with the true one, at its true share of the weight."""
-        cutoff = self.densities.max()
-        tail = self.worst.take(self.densities < cutoff)
-        body = sample.take(mixture.log_density(sample.values) >= cutoff)
+        tail = self.worst.take(self.densities < self.densities.max())
+        body = sample.take(~np.isin(sample.row_numbers, tail.row_numbers))
         share = sample.total_weight / self.e_step.statistics.total
         return Sample.join([body, tail.times(share)])
 

@@ -105,7 +105,9 @@ class Search:
             for name, k in reversed(self._wanted):
                 if reach and name in self.followers:
                     continue
-                near = any((name, k + step) in chosen for step in range(1, reach + 1))
+                # A start that trades is costly, and good enough to serve more neighbours.
+                steps = range(1, reach * (1 + self._trades((name, k))) + 1)
+                near = any((name, k + step) in chosen for step in steps)
                 if ((afresh and reach) or (name, k) not in self.best) and (k == 1 or not near):
                     chosen.append((name, k))
             starts = [(slot, partial(proposals.start, slot[1], kind)) for slot in chosen for kind in kinds]

@@ -1,6 +1,7 @@
 """The best two-component fit to each component's own rows."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,8 @@ from daskcluster.models.statistics import Statistics
 
 # In a large search, two components that share this much of their rows are split alike.
 _ALIKE = 0.93
+# What a second component's parameter gains on pure noise. Scaled up from a thinned sample, that would win.
+_LUCK = 0.7
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,10 @@ def find_splits(
         own = problem.sample.take(owners[k].rows)
         own = replace(own, weights=own.weights * owners[k].shares).thin(1000 + 20 * size, generator)
         component = replace(estimate.mixture.take(slice(k, k + 1)), noise=None)
-        calls[k] = Problem(own, alone, problem.max_iter), component, owners[k].core
+        calls[k] = Problem(own, alone, problem.max_iter, large=problem.large), component, owners[k].core
     found = dict(zip(calls, problem.sample.map(_halve, list(calls.values())), strict=True))
     problem.halves.extend(filter(None, found.values()))
-    # What a second component gains on pure noise. Scaled up from a thinned sample, it would win.
-    luck, splits = 0.7 * problem.family.n_parameters(1), []
+    luck, splits = _LUCK * problem.family.n_parameters(1), []
     for k, halves in (known | found).items():
         if halves:
             factor = estimate.statistics.counts[k] / halves.pair.total
@@ -102,7 +104,8 @@ def _halve(problem: Problem, component: Mixture, core: np.ndarray) -> Halves | N
         single = problem.evaluate(family.m_step(problem.expect(component).statistics))
         cuts = single.mixture.components.splits(sample.values, sample.weights)
         starts = (family.m_step(group(sample, family, cut.astype(np.intp), 2)) for cut in cuts)
-        trials = [problem.improve(problem.evaluate(start), 3) for start in starts]
-        best = problem.improve(problem.best(trials, problem.objective), 9)
+        trials = [problem.improve(problem.evaluate(start), 1 if problem.large else 3) for start in starts]
+        to_beat = single.log_likelihood + _LUCK * family.n_parameters(1) if problem.large else -math.inf
+        best = problem.improve(problem.best(trials, problem.objective), 9, to_beat)
         return Halves(core, problem.objective(best) - problem.objective(single), best.statistics)
     return None

@@ -47,7 +47,7 @@ def _kmeans(sample: Sample, k: int, scale: np.ndarray, generator: np.random.Gene
         # Among many centres, Lloyd's algorithm leaves many misplaced, and here they are cheap to mend.
         points = Points.of(replace(sample, values=sample.values.copy()), scale, sample.values.std(axis=0))
         return Centroids(
-            points.search(k, None, 1.0, 20, map, [int(generator.integers(2**31))]).centres, scale
+            points.search(k, None, 0.5, 20, map, [int(generator.integers(2**31))]).centres, scale
         )
     return run_on(sample, descend(kmeans_plus_plus(sample, k, scale, generator), 1e-3, 20)).centroids
 

@@ -7,6 +7,8 @@ and gradient at θ₀ and nearly the true curvature, so its maximum is close to 
 that it predicts says how far the optimum still is.
 """
 
+import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -48,6 +50,8 @@ def surrogate_em(
     for attempt in range(max_iter + 1):
         limit, damping, quick, rough = control(estimate)
         caution = max(caution, damping)
+        if attempt and 0 < caution < 1 and 2 * _plain_gain(estimate, family) < caution * limit:
+            return estimate.finished(True)
         mixture, gain = yield Work(
             surrogate_step, (estimate, sample, family, caution, limit, max_iter, quick)
         )
@@ -65,6 +69,13 @@ def surrogate_em(
     return estimate
 
 
+def _plain_gain(estimate: Estimate, family: Family) -> float:
+    """Of one M-step. The surrogate gains at most that over its damping, so it need not always be asked."""
+    with contextlib.suppress(np.linalg.LinAlgError):
+        return assured_gain(estimate, family.m_step(estimate.statistics, estimate.mixture))
+    return math.inf
+
+
 def surrogate_step(
     anchor: Estimate,
     sample: Sample,
@@ -80,8 +91,8 @@ def surrogate_step(
         mixture = family.m_step(whole, anchor.mixture)
         return mixture, assured_gain(anchor, mixture)
     factor = (1 - damping) * whole.total / sample.total_weight
-    problem = Problem(sample, family, max_iter, large=quick)
-    at_anchor = problem.expect(anchor.mixture)
+    step = Problem(sample, family, max_iter, large=quick).stepper()
+    at_anchor = step(anchor.mixture)
     retraction = at_anchor.statistics.times(-factor)
 
     def surrogate(mixture: Mixture, on_sample: EStep) -> float:
@@ -91,7 +102,7 @@ def surrogate_step(
     base = surrogate(anchor.mixture, at_anchor)
 
     def expect(mixture: Mixture) -> EStep | None:
-        on_sample = problem.expect(mixture)
+        on_sample = step(mixture)
         statistics = whole.merge(on_sample.statistics.times(factor)).merge(retraction)
         if damping and np.any(statistics.counts < whole.counts / 4):
             return None
