@@ -4,6 +4,7 @@ import numpy as np
 
 import daskcluster as dc
 from benchmarks.harness import against, header, row, timed
+from benchmarks.mixtures import SEPARATIONS, generate
 
 #: A method, its rows, and its values of K.
 CASES = (
@@ -31,3 +32,18 @@ def run():
             verdict = f"{growth:.1f}, {against(12, growth <= 12)}" if growth else ""
             row(method, f"{k:,}", taken, verdict, f"{excess:.3f}")
             seconds.append(taken)
+    _overlapping()
+
+
+def _overlapping():
+    """The seeds run from separate clusters to heavy overlap."""
+    columns = ("nearest centre", "K=10, s", "K=100, s", "growth", "nats a row above the truth, K=100")
+    header("Ten times K, in generated mixtures of 200,000 × 16", *columns)
+    for seed in reversed(range(len(SEPARATIONS))):
+        seconds = []
+        for k in (10, 100):
+            truth = generate(_COLUMNS, k, seed)
+            taken, model = timed(dc.fit, rows := truth.rows(200_000, seed), k)
+            seconds.append(taken)
+        growth, gain = seconds[1] / seconds[0], model.lower_bound_ - truth.mixture().log_density(rows).mean()
+        row(SEPARATIONS[seed], *seconds, f"{growth:.1f}, {against(12, growth <= 12)}", gain)

@@ -13,6 +13,8 @@ from daskcluster.models.mixture import Mixture
 
 #: Columns and K.
 SHAPES = ((2, 6), (4, 8), (8, 12), (16, 16))
+#: How far a typical centre lies from its nearest neighbour, by the seed.
+SEPARATIONS = (2, 3, 4.5, 6, 8)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def generate(d, k, seed):
     deviations = np.exp(generator.uniform(-0.7, 0.7, (k, 1, d)) + generator.uniform(-0.4, 0.4, (k, 1, 1)))
     means = generator.standard_normal((k, d))
     gaps = np.linalg.norm(means[:, None] - means, axis=2) + np.diag(np.full(k, np.inf))
-    means *= (2, 3, 4.5, 6, 8)[seed % 5] / np.median(gaps.min(axis=1))
+    means *= SEPARATIONS[seed % 5] / np.median(gaps.min(axis=1))
     return Truth(weights / weights.sum(), means, (rotations * deviations**2) @ rotations.swapaxes(1, 2))
 
 

@@ -133,7 +133,9 @@ class Scheduler:
         if self.client is None:
             return list(map(Held, self.map(function, calls)))
         graph = self._tasks(function, calls)
-        return list(map(Held, self._submit(graph, list(graph), apart)))
+        futures = self._submit(graph, list(graph), apart)
+        self._wait(futures)
+        return list(map(Held, futures))
 
     def share(self, value: Any) -> Held:
         """Send a value that many tasks will read."""
@@ -230,9 +232,7 @@ class Scheduler:
                 return [graph[keys[0]]()] if len(graph) == 1 else list(self._get(graph, keys, **pool))
         futures = self._submit(graph, keys, apart)
         try:
-            with self._blaming_new_workers():
-                for _ in completions(self.client, futures):
-                    pass
+            self._wait(futures)
             return self.client.gather(futures)
         finally:
             for future in futures:
@@ -242,6 +242,12 @@ class Scheduler:
         assert self.client is not None
         with _process_lock, dask.config.set(_QUIET):
             return self._deal(graph) if apart else self.client.get(graph, keys, sync=False)
+
+    def _wait(self, futures: "list[Future]") -> None:
+        assert self.client is not None
+        with self._blaming_new_workers():
+            for _ in completions(self.client, futures):
+                pass
 
     def _deal(self, graph: dict[Any, Task]) -> "list[Future]":
         """Offer the workers a task each, in turn. Dask shares out more than two for each thread by itself."""

@@ -16,6 +16,7 @@ from daskcluster.numerics.compiling import Kernel, inlined, reads, routine, writ
 from daskcluster.numerics.simd import (
     fill_panel,
     if_less,
+    lanes_above,
     load_panel,
     load_quad,
     panel_lanes,
@@ -114,6 +115,35 @@ def _settle(block: Any, row: Any, exact: Any) -> tuple[Any, float]:
     return np.uintp(label), second - best
 
 
+@inlined
+def _label(work: Any, t: int) -> Any:
+    return np.uintp(np.int32(work[_LABEL, np.uintp(t)]))
+
+
+@inlined
+def _weight(weights: Any, row: int) -> float:
+    return weights[np.uintp(row)] if len(weights) else 1.0
+
+
+@routine
+def _add_rows(block: Any, weights: Any, start: int, n_rows: int, centres: Any, work: Any, sums: Any) -> None:
+    """Labels are read two rows ahead, so that no row waits to learn where the one before it is added."""
+    width, following, next_but_one = centres.shape[1], _label(work, 0), _label(work, 1)
+    for t in range(n_rows):
+        k, following, next_but_one = following, next_but_one, _label(work, t + 2)
+        row, weight, margin = (
+            np.uintp(start + t),
+            _weight(weights, start + t),
+            float(work[_MARGIN, np.uintp(t)]),
+        )
+        for four in range(width // 4):
+            j = 4 * four
+            difference = subtract(block, row, centres, k, j)
+            store(sums, k, j, load_quad(sums, k, j) + weight * difference)
+            store(sums, k, width + j, load_quad(sums, k, width + j) + weight * difference * difference)
+        store(sums, k, 2 * width, load_quad(sums, k, 2 * width) + weight * quad(1.0, margin, 0.0, 0.0))
+
+
 def _assign(block: Any, weights: Any, ranking: Any, exact: Any, work: Any, sums: Any, outputs: Any) -> bool:
     """Add each row to its nearest centre's line of `sums`, or give up and return False at a row with a gap.
 
@@ -122,30 +152,27 @@ def _assign(block: Any, weights: Any, ranking: Any, exact: Any, work: Any, sums:
     `exact` is (centres, stretch). Empty `weights` are all one; `outputs` = (labels, squared distances)
     are filled unless empty, and then in place of `sums`.
     """
-    centres, (labels, distances) = exact[0], outputs
-    tile, width = work[N_ROW_LINES:], centres.shape[1]
+    (labels, distances), tile, step = outputs, work[N_ROW_LINES:], panel_lanes(work)
     for start in range(0, len(block), TILE_ROWS):
         n_rows = min(TILE_ROWS, len(block) - start)
         load_tile(block, start, n_rows, tile, ranking[0])
         _rank(tile, n_rows, ranking, work)
-        for t in range(n_rows):
-            row, k, margin = np.uintp(start + t), np.uintp(np.int32(work[_LABEL, t])), float(work[_MARGIN, t])
-            if margin < 0:
-                k, margin = _settle(block, row, exact)
-                if margin != margin:
-                    return False
-            if len(labels):
-                labels[row] = k
-                if len(distances):
-                    distances[row] = _distance(block, row, exact, k)
-                continue
-            weight = weights[row] if len(weights) else 1.0
-            for four in range(width // 4):
-                j = 4 * four
-                difference = subtract(block, row, centres, k, j)
-                store(sums, k, j, load_quad(sums, k, j) + weight * difference)
-                store(sums, k, width + j, load_quad(sums, k, width + j) + weight * difference * difference)
-            store(sums, k, 2 * width, load_quad(sums, k, 2 * width) + weight * quad(1.0, margin, 0.0, 0.0))
+        for first in range(0, n_rows, step):
+            doubts = lanes_above(0.0 - load_panel(work, _MARGIN, first), 0.0)
+            for t in range(first, min(first + step, n_rows) if doubts else 0):
+                if work[_MARGIN, t] < 0:
+                    work[_LABEL, t], margin = _settle(block, np.uintp(start + t), exact)
+                    if margin != margin:
+                        return False
+                    # It may lie beyond the workspace's range.
+                    sums[_label(work, t), 2 * exact[0].shape[1] + 1] += _weight(weights, start + t) * margin
+                    work[_MARGIN, t] = 0.0
+        if not len(labels):
+            _add_rows(block, weights, start, n_rows, exact[0], work, sums)
+        for t in range(n_rows if len(labels) else 0):
+            labels[start + t] = k = _label(work, t)
+            if len(distances):
+                distances[start + t] = _distance(block, np.uintp(start + t), exact, k)
     return True
 
 

@@ -120,7 +120,8 @@ class _Stepper:
 
 
 def _supports(rows: Sample, anchor: Anchor, n_rows: int) -> Supports:
-    least = _LEAST_SUPPORTED[len(anchor.mixture) > MANY]
+    # Every row must be in some support.
+    least = min(_LEAST_SUPPORTED[len(anchor.mixture) > MANY], 0.5 / len(anchor.mixture))
     return Supports.of(anchor, rows.values, rows.weights, least, _SUPPORT_BYTES / n_rows)
 
 

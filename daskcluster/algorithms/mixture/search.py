@@ -1,6 +1,6 @@
 """The search for each K's best optimum on a sample.
 
-Every third K starts from a few partitions. Then, for as long as some K's best fit improves, that fit offers
+Every third or fifth K starts from a few partitions. Then, while some K's best fit improves, that fit offers
 a split to K+1 and a merge to K−1. A single K is searched with both its neighbours, so that going there and
 back is a split-and-merge move; a sweep is the same search over more K. The fits with the best BIC go first,
 as their offers make most of the others' needless.
