@@ -11,7 +11,12 @@ def test_the_kernels_are_right_without_wide_vectors_or_fused_products(tmp_path):
     folder = Path(__file__).parent
     files = [
         folder / name
-        for name in ("test_elementary.py", "../models/test_gaussian.py", "test_centroid_kernel.py")
+        for name in (
+            "test_elementary.py",
+            "../models/test_gaussian.py",
+            "test_centroid_kernel.py",
+            "test_tiles.py",
+        )
     ]
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     result = subprocess.run(
