@@ -31,3 +31,15 @@ def test_one_sweep_of_all_families_is_as_likely(case):
     sweep = dc.fit(rows, range(2, 5), covariance_type="all", reg_covar=0).sweep_
     both = fits.merge(sweep, left_on=["family", "k"], right_on=["covariance_type", "k"], validate="1:1")
     assert (both["log_likelihood_y"] >= both["log_likelihood_x"] - 0.01).sum() >= 0.95 * len(fits)
+
+
+@pytest.mark.parametrize("case", ["athletes"], indirect=True)
+def test_most_seeds_are_as_likely_with_fewer_rows_than_parameters(case):
+    rows, fits = case
+    reached = [
+        dc.fit(rows, fit.k, covariance_type=fit.family, reg_covar=0, random_state=seed).lower_bound_
+        >= (fit.log_likelihood - 0.01) / len(rows)
+        for fit in fits.query("n_parameters > 300").itertuples()
+        for seed in range(100, 120)
+    ]
+    assert sum(reached) >= 0.8 * len(reached)

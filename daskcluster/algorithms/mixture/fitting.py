@@ -34,6 +34,8 @@ from daskcluster.numerics.moments import Moments
 
 # A previous model that a refit beats by this many nats a row is no guide to the optimum.
 _STALE = 0.05
+# Under so many rows × parameters × candidates, there is time for so many searches.
+_TINY, _N_SEARCHES = 200_000, 3
 
 
 @dataclass(frozen=True)
@@ -162,6 +164,8 @@ class _SearchedFits:
         search = self._search(samples.small, samples.held_out, self._slots)
         inherited = self._warm_start(search)
         search.start(self._settings.starts, afresh=self._chosen_before not in inherited)
+        if not inherited:
+            self._restart(search)
         self._slots = [slot for slot in self._slots if slot in search.best]
         if not self._slots:
             raise np.linalg.LinAlgError("every start had a singular covariance")
@@ -220,11 +224,18 @@ class _SearchedFits:
             and search.best[slot].objective <= refit.objective + search.noise(slot)
         }
 
-    def _search(self, sample: Sample, validation: Sample, slots: list[Slot]) -> Search:
-        settings = self._settings
-        return Search(
-            self._rows, (sample, validation), self._families, slots, settings.max_iter, settings.seed
-        )
+    def _restart(self, search: Search) -> None:
+        """Fewer rows than parameters have many optima, and a search follows only its best start."""
+        n_rows = len(search.sample)
+        if n_rows < self._n_parameters and n_rows * self._n_parameters * len(self._slots) < _TINY:
+            for attempt in range(1, _N_SEARCHES):
+                other = self._search(search.sample, search.validation, self._slots, attempt)
+                other.start(self._settings.starts, afresh=True)
+                search.adopt(other.mixtures)
+
+    def _search(self, sample: Sample, validation: Sample, slots: list[Slot], attempt: int = 0) -> Search:
+        max_iter, seed = self._settings.max_iter, self._settings.seed + (attempt << 32)
+        return Search(self._rows, (sample, validation), self._families, slots, max_iter, seed)
 
     def _look_closer(self, search: Search) -> list[Slot]:
         """Search the larger sample at the first K whose last component the smaller cannot tell from noise.
