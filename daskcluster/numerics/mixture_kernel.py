@@ -198,7 +198,8 @@ def _add_rectangle(scaled: Any, n_rows: int, i: int, j: int, second: Any, k: int
 
 
 @routine
-def _add_full(tile: Any, n_rows: int, roots: Any, k: int, sums: Any, scaled: Any) -> None:
+def add_full(tile: Any, n_rows: int, roots: Any, k: int, sums: Any, scaled: Any) -> None:
+    """Add to line `k` of `sums` = (centres, first, second), from that line of the weights' `roots`."""
     centres, first, second = sums
     for four in range(centres.shape[1] // 4):
         i = 4 * four
@@ -213,15 +214,6 @@ def _add_full(tile: Any, n_rows: int, roots: Any, k: int, sums: Any, scaled: Any
         _add_triangle(scaled, n_rows, i, second, k)
         for pair in range(2 * four):
             _add_rectangle(scaled, n_rows, i, 2 * pair, second, k)
-
-
-@inlined
-def add_about(tile: Any, n_rows: int, roots: Any, k: int, sums: Any, scaled: Any) -> None:
-    """Add to line `k` of `sums` = (centres, first, second), from that line of the weights' `roots`."""
-    if sums[2].shape[1] == 1:
-        _add_diagonal(tile, n_rows, roots, k, sums)
-    else:
-        _add_full(tile, n_rows, roots, k, sums, scaled)
 
 
 @routine
@@ -264,7 +256,10 @@ def add_moments(lines: Any, n_rows: int, k: int, work: Any, totals: Any, sums: A
             store(roots, k, t, root)
         totals[WEIGHTED, k] += total(weighted)
         totals[LOGARITHM, k] += total(logarithms)
-    add_about(tile, n_rows, roots, k, sums, scaled)
+    if sums[2].shape[1] == 1:
+        _add_diagonal(tile, n_rows, roots, k, sums)
+    else:
+        add_full(tile, n_rows, roots, k, sums, scaled)
 
 
 @inlined

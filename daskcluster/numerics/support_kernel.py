@@ -18,7 +18,7 @@ from daskcluster.numerics.mixture_kernel import (
     DENSITY,
     NORMALISER,
     TILE_ROWS,
-    add_about,
+    add_full,
     log_joint,
     split_lines,
 )
@@ -192,5 +192,5 @@ def accumulate(
                 store(by_place, SHARE, t, sqrt(share))
             counts[k] += total(count)
             entropy += total(surprise)
-            add_about(offsets[:, start:], stop - start, by_place[:, start:], SHARE, own, scaled)
+            add_full(offsets[:, start:], stop - start, by_place[:, start:], SHARE, own, scaled)
     return likelihood, entropy
