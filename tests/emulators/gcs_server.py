@@ -32,7 +32,21 @@ def stamped(handler):
     return handle
 
 
+def with_standard_ending(decode):
+    """gcsfs frames an upload with LF alone, and the emulator would take a file's last CR for the frame's."""
+
+    def decoded(data, handler):
+        data, boundary = decode(data, handler), handler.headers.get_boundary()
+        if boundary and data.startswith(f"--{boundary}\n".encode()):
+            content, *ending = data.rpartition(f"\n--{boundary}--".encode())
+            return b"".join([content, b"\r", *ending])
+        return data
+
+    return decoded
+
+
 if __name__ == "__main__":
+    server._decode_raw_data = with_standard_ending(server._decode_raw_data)
     *others, (object_path, _) = server.HANDLERS
     server.HANDLERS = (
         *others,

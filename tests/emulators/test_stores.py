@@ -147,3 +147,10 @@ def test_only_a_refusal_that_lasts_ends_the_search_for_a_tables_log(store, bucke
     ):
         read(f"{bucket}/in", options)
     check(caught.value, 503)
+
+
+@pytest.mark.parametrize("ending", [b"\r", b"\n", b"\r\n", b"--"])
+def test_the_emulator_keeps_the_last_bytes_of_a_file(store, bucket, ending):
+    """Avro files end in random bytes, so an emulator that drops some would fail a test now and then."""
+    store.fs.pipe_file(f"{bucket}/file", content := bytes(range(256)) + ending)
+    assert store.fs.cat_file(f"{bucket}/file") == content
