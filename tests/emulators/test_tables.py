@@ -11,7 +11,7 @@ from daskcluster.jobs.predict_config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
 from tests.data.test_snapshots import Iceberg, day
 from tests.emulators.conftest import SECRET
-from tests.emulators.test_stores import ROWS, read
+from tests.emulators.test_stores import ROWS, check, failing, read
 
 KEPT = ROWS[ROWS["a"] < 9]
 
@@ -29,13 +29,26 @@ def table(store, bucket, tmp_path):
     return upload(store, folder, f"{bucket}/table")
 
 
-def test_an_iceberg_table_is_read_without_its_deleted_rows(store, bucket, tmp_path):
+@pytest.fixture
+def iceberg(store, bucket, tmp_path):
     table = Iceberg(tmp_path)
     table.append(day(1))
     table.delete("id >= 110")
-    url = upload(store, Path(table.path), f"{bucket}/table")
-    ids = dc.read(url, columns=["id"], storage_options=store.options()).compute(scheduler="sync")
+    return upload(store, Path(table.path), f"{bucket}/table")
+
+
+def test_an_iceberg_table_is_read_without_its_deleted_rows(store, iceberg):
+    ids = dc.read(iceberg, columns=["id"], storage_options=store.options()).compute(scheduler="sync")
     assert ids[:, 0].tolist() == list(range(100, 110))
+
+
+@pytest.mark.parametrize("status", [403, 503])
+@pytest.mark.parametrize("file", [".avro", ".metadata.json"])
+def test_a_store_that_fails_is_not_taken_for_a_damaged_iceberg_table(store, iceberg, file, status):
+    refusing = failing(store, status, lambda _, path: file in path)
+    with refusing as options, pytest.raises(OSError, match="/table") as caught:
+        read(iceberg, options)
+    check(caught.value, status)
 
 
 def test_each_version_of_a_delta_table_is_read(store, table):
@@ -60,3 +73,11 @@ def test_a_broken_log_is_reported_in_plain_text(store, table):
         read(table, store.options())
     assert str(caught.value).isprintable()
     assert SECRET not in str(caught.value)
+
+
+@pytest.mark.parametrize(("file", "status"), [("_delta_log", 403), ("1.json", 401), ("1.json", 403)])
+def test_a_delta_log_that_may_not_be_read_is_reported_and_not_retried(store, table, file, status):
+    refusing = failing(store, status, lambda _, path: file in path)
+    with refusing as options, pytest.raises(PermissionError, match="/table") as caught:
+        read(table, options)
+    check(caught.value, status)

@@ -50,15 +50,24 @@ def refuse_tables(files: Sequence[File]) -> None:
 def table_format(filesystem: fsspec.AbstractFileSystem, root: str) -> str | None:
     """The format of the table whose folder is `root`, if it is one."""
     for name, (marker, mark) in _MARKERS.items():
-        folder = f"{root}/{marker}"
-        try:
-            with store_errors(filesystem, folder):
-                entries = filesystem.ls(folder, detail=False)
-        except OSError as error:
-            # It is absent, or above the folders that the credentials may list. A busy store has not answered.
-            if is_lasting(error):
-                continue
-            raise
-        if any(mark in entry.rpartition("/")[2] for entry in entries):
+        entries = _names(filesystem, f"{root}/{marker}")
+        if any(mark in entry for entry in entries or ()):
+            return name
+        # A log that may not be listed still shows in the folder above, if its name is a format's own.
+        if entries is None and not mark and marker in (_names(filesystem, root) or ()):
             return name
     return None
+
+
+def _names(filesystem: fsspec.AbstractFileSystem, folder: str) -> list[str] | None:
+    """The names in a folder, or None if the credentials may not list it."""
+    try:
+        with store_errors(filesystem, folder):
+            return [entry.rstrip("/").rpartition("/")[2] for entry in filesystem.ls(folder, detail=False)]
+    except PermissionError:
+        return None
+    except OSError as error:
+        # A busy store has not answered.
+        if is_lasting(error):
+            return []
+        raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -86,12 +86,15 @@ def _reported(url: str, options: Mapping[str, Any]) -> Iterator[None]:
     except (ImportError, MemoryError):
         raise
     except Exception as error:
-        reported = _translate(origin(error), url, options)
-        try:
-            raise reported from None
-        finally:
-            # Dask would pickle even a hidden context, with its secrets, and fail on Azure's.
-            reported.__context__ = None
+        raise_unchained(_translate(origin(error), url, options))
+
+
+def raise_unchained(error: Exception) -> NoReturn:
+    """Dask would pickle even a hidden context, with its secrets, and fail on Azure's."""
+    try:
+        raise error from None
+    finally:
+        error.__context__ = None
 
 
 def _translate(error: BaseException, url: str, options: Mapping[str, Any]) -> Exception:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from daskcluster.data.files.credentials import scrub, secrets_of
 from daskcluster.data.files.listing import shown_name
+from daskcluster.data.files.stores import raise_unchained
 from daskcluster.data.readers.tables.delta_stores import address
 from daskcluster.data.readers.tables.snapshot import Entry, Snapshot, TableReader, missing_library
 from daskcluster.errors import DaskclusterError
@@ -22,6 +23,8 @@ NAME = "Delta Lake"
 # The reader features that change nothing in how a file is read, or that `snapshot` looks into.
 _HARMLESS = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 _HARMLESS |= {"typeWidening", "typeWidening-preview", "variantType", "variantType-preview"}
+# These words are all that tells refused credentials from a busy store.
+_REFUSED = "The operation lacked"
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -39,13 +42,10 @@ def library(filesystem: fsspec.AbstractFileSystem, root: str) -> Iterator[Any]:
         told = scrub(_COLOURS.sub("", str(error)), secrets_of(name, filesystem.storage_options))
         told = " ".join(told.split()).rstrip(".")
         if isinstance(error, OSError):
-            raise type(error)(
-                f"Cannot use the {NAME} table {name} ({told}). Check storage_options."
-            ) from None
-        raise DaskclusterError(
-            f"{name} is a table in the {NAME} format, but cannot be used ({told}). Check its log, and any "
-            "table_version."
-        ) from None
+            kind = PermissionError if _REFUSED in told else type(error)
+            raise_unchained(kind(f"Cannot use the {NAME} table {name} ({told}). Check storage_options."))
+        fault = f"{name} is a table in the {NAME} format, but cannot be used ({told})."
+        raise_unchained(DaskclusterError(f"{fault} Check its log, and any table_version."))
 
 
 def snapshot(

@@ -16,6 +16,7 @@ from pyiceberg.manifest import DataFileContent, FileFormat
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.transforms import IdentityTransform
 
+from daskcluster.data.files.faults import is_from_driver
 from daskcluster.data.files.listing import shown_name
 from daskcluster.data.readers.tables.snapshot import Entry, Snapshot, TableReader
 from daskcluster.errors import DaskclusterError
@@ -94,12 +95,12 @@ def snapshot(
 
 @contextmanager
 def _decoding(name: str, fault: str) -> Iterator[None]:
-    """`pyiceberg` raises whatever its decoders meet."""
+    """`pyiceberg` raises whatever its decoders meet, and whatever the store does."""
     try:
         yield
-    except OSError:
-        raise
     except Exception as error:
+        if isinstance(error, OSError) or is_from_driver(error):
+            raise
         raise DaskclusterError(
             f"{name} is a table in the {NAME} format, but {fault} ({type(error).__name__}). Give the path of "
             f"a sound {METADATA} file."
