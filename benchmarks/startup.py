@@ -9,17 +9,22 @@ import daskcluster as dc
 from benchmarks.harness import against, fastest, header, row, timed
 from benchmarks.mixtures import SHAPES, generate
 
-FIT = "import numpy as np, daskcluster as dc; dc.fit(np.random.rand(1000, 4), 3, method={!r})"
+METHODS = ("gmm", "kmeans", "kmedoids", "linkage")
+#: The arguments of each first fit. A large mixture compiles the kernels of truncated EM as well.
+FITS = {method: f"np.random.rand(1000, 4), 3, method={method!r}" for method in METHODS} | {
+    "large gmm": "np.random.randn(200_000, 16) + 9 * np.eye(16).repeat(12_500, axis=0), 16"
+}
 
 
 def run():
     header("Starting, in a new process", "what", "seconds", "target")
     seconds = fastest(5, _python, "import daskcluster")
     row("import daskcluster", seconds, against(0.3, seconds < 0.3))
-    for method in ("gmm", "kmeans", "kmedoids", "linkage"):
+    for name, arguments in FITS.items():
+        code = f"import numpy as np, daskcluster as dc; dc.fit({arguments})"
         with tempfile.TemporaryDirectory() as empty:
-            first, later = (timed(_python, FIT.format(method), NUMBA_CACHE_DIR=empty)[0] for _ in range(2))
-        row(f"the first {method} fit (later ones: {later:.1f})", first, against(20, first <= 20))
+            first, later = (timed(_python, code, NUMBA_CACHE_DIR=empty)[0] for _ in range(2))
+        row(f"the first {name} fit (later ones: {later:.1f})", first, against(20, first <= 20))
 
     header("A default fit of 1,000 rows, once compiled", "columns, K", "seconds", "target")
     for d, k in SHAPES:
