@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,9 @@ class Kernel:
 
     def __call__(self, block: np.ndarray, *arguments: Any) -> Any:
         if block.dtype not in self._compiled:
-            self._compile(block.dtype)
+            # Signals are handled on the main thread, where a callback of LLVM would swallow what they raise.
+            with ThreadPoolExecutor(1) as aside:
+                aside.submit(self._compile, block.dtype).result()
         return self._compiled[block.dtype](block, *arguments)
 
     def _compile(self, dtype: np.dtype) -> None:
