@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import fsspec
 
@@ -49,12 +50,13 @@ def refuse_tables(files: Sequence[File]) -> None:
 
 def table_format(filesystem: fsspec.AbstractFileSystem, root: str) -> str | None:
     """The format of the table whose folder is `root`, if it is one."""
+    names = cache(partial(_names, filesystem))
     for name, (marker, mark) in _MARKERS.items():
-        entries = _names(filesystem, f"{root}/{marker}")
+        entries = names(f"{root}/{marker}")
         if any(mark in entry for entry in entries or ()):
             return name
         # A log that may not be listed still shows in the folder above, if its name is a format's own.
-        if entries is None and not mark and marker in (_names(filesystem, root) or ()):
+        if entries is None and not mark and marker in (names(root) or ()):
             return name
     return None
 

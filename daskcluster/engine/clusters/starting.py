@@ -8,6 +8,7 @@ from typing import Any
 
 from distributed import Client, LocalCluster, SpecCluster
 
+from daskcluster.data.files.stores import raise_unchained
 from daskcluster.engine.clusters.classes import find_class, with_defaults
 from daskcluster.engine.clusters.masking import Mask
 from daskcluster.engine.clusters.replacing import replacing_lost_jobs, submit_workers
@@ -47,7 +48,7 @@ def _started(
                 unfinished.pop_all()
         except Exception as error:
             # The original's text, in a traceback, could show the arguments.
-            raise _start_error(cls, error, mask) from None
+            raise_unchained(_start_error(cls, error, mask))
         stack.callback(_close, cluster, mask, logging.WARNING)
         stack.enter_context(client)
         if isinstance(cluster, LocalCluster):
