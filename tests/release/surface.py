@@ -1,4 +1,6 @@
-"""The public surface as JSON. `python -m tests.release.surface` prints the snapshot of a new release."""
+"""The names and calls that the manual shows, as JSON. Defaults are no part of them, as a safer one may
+replace one. `python -m tests.release.surface` prints the snapshot of a new release.
+"""
 
 import contextlib
 import inspect
@@ -16,11 +18,11 @@ from daskcluster import flows
 from daskcluster.cli import app, main
 
 PENGUINS = str(Path(__file__).parents[2] / "examples" / "penguins")
-METHODS = ("gmm", "kmeans", "minibatch", "kmedoids", "linkage")
+METHODS = ("auto", "gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage")
 
 
 def signatures():
-    """The parameters of each public function, class and method, as [name, kind, default]."""
+    """The parameters of each public function, class and method, as [name, kind, whether it may be left out]."""
     found = {}
     for module in (dc, flows):
         for name in module.__all__:
@@ -39,7 +41,7 @@ def signatures():
 
 def _parameters(function):
     return [
-        [name, item.kind.name, None if item.default is item.empty else repr(item.default)]
+        [name, item.kind.name, item.default is not item.empty]
         for name, item in inspect.signature(function).parameters.items()
     ]
 
@@ -69,21 +71,16 @@ def flags():
 
 
 def config_keys():
-    """Each section's keys, as "key=default"."""
+    """Each section's keys, of which those that must be given end in "=required"."""
     found = {}
     for config in (flows.JobConfig, flows.PredictConfig):
         schema = config.model_json_schema()
         for name, section in {config.__name__: schema, **schema["$defs"]}.items():
             found[name] = [
-                f"{key}={_default(key, entry, section)}" for key, entry in section["properties"].items()
+                f"{key}=required" if key in section.get("required", ()) else key
+                for key in section["properties"]
             ]
     return found
-
-
-def _default(key, entry, section):
-    if key in section.get("required", ()):
-        return "required"
-    return "a section" if isinstance(entry.get("default"), dict) else json.dumps(entry.get("default"))
 
 
 def json_keys():

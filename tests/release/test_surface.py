@@ -1,6 +1,10 @@
-"""A program written against a release keeps working. The snapshots under surfaces/ are never regenerated."""
+"""The names and calls that a release's manual shows keep working, though their defaults may change.
+
+The snapshots under surfaces/ are never regenerated.
+"""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,25 +17,35 @@ each_release = pytest.mark.parametrize(
 )
 
 
+@cache
+def listed(part):
+    return surface.LISTS[part]()
+
+
+def bare(entries):
+    """Return the names, without what a snapshot says of a config key after its "="."""
+    return {entry.partition("=")[0] for entry in entries}
+
+
 def broken_calls(released, present):
     """The released parameters that a call could no longer pass, and the new ones that it would lack."""
-    places = {name: (place, kind, default) for place, (name, kind, default) in enumerate(present)}
+    places = {name: (place, kind, optional) for place, (name, kind, optional) in enumerate(present)}
     kinds, faults = {kind for _, kind, _ in present}, []
-    for place, (name, kind, default) in enumerate(released):
+    for place, (name, kind, optional) in enumerate(released):
         if kind.startswith("VAR_"):
             kept = kind in kinds
         elif kept := name in places:
             by_position = kind == "KEYWORD_ONLY" or places[name][:2] == (place, kind)
-            kept = by_position and default in (None, places[name][2])
+            kept = by_position and (places[name][2] or not optional)
         faults += [name] * (not kept)
     known = {name for name, _, _ in released}
     return faults + [
-        name for name, kind, default in present if name not in known and not default and "VAR_" not in kind
+        name for name, kind, optional in present if name not in known and not optional and "VAR_" not in kind
     ]
 
 
 @each_release
-def test_every_released_call_still_binds_with_its_defaults(release):
+def test_every_released_call_still_binds(release):
     released, present = json.loads(release.read_text())["signatures"], surface.signatures()
     assert released.keys() - present.keys() == set()
     faults = {name: broken_calls(parameters, present[name]) for name, parameters in released.items()}
@@ -41,20 +55,31 @@ def test_every_released_call_still_binds_with_its_defaults(release):
 @each_release
 @pytest.mark.parametrize("part", surface.LISTS)
 def test_every_released_name_is_kept(release, part):
-    released, present = json.loads(release.read_text())[part], surface.LISTS[part]()
-    lost = {name: set(entries) - set(present.get(name, ())) for name, entries in released.items()}
+    released, present = json.loads(release.read_text())[part], listed(part)
+    lost = {name: bare(entries) - bare(present.get(name, ())) for name, entries in released.items()}
     assert {name: entries for name, entries in lost.items() if entries} == {}
+
+
+@each_release
+def test_no_config_key_has_become_required(release):
+    released = json.loads(release.read_text())["config_keys"]
+    for section, keys in listed("config_keys").items():
+        assert {key for key in keys if key.endswith("=required")} <= set(released.get(section, keys))
 
 
 @pytest.mark.parametrize(
     ("present", "fault"),
     [
         ([["b", "POSITIONAL_OR_KEYWORD", "1"]], "a"),
-        ([["a", "POSITIONAL_OR_KEYWORD", "2"]], "a"),
+        ([["a", "POSITIONAL_OR_KEYWORD", False]], "a"),
         ([["a", "KEYWORD_ONLY", "1"]], "a"),
         ([["a", "POSITIONAL_OR_KEYWORD", "1"], ["b", "KEYWORD_ONLY", None]], "b"),
     ],
-    ids=["renamed", "other default", "no longer positional", "newly required"],
+    ids=["renamed", "no longer optional", "no longer positional", "newly required"],
 )
 def test_the_comparison_notices_a_break(present, fault):
     assert broken_calls([["a", "POSITIONAL_OR_KEYWORD", "1"]], present) == [fault]
+
+
+def test_another_default_is_no_break():
+    assert broken_calls([["a", "KEYWORD_ONLY", "'drop'"]], [["a", "KEYWORD_ONLY", "None"]]) == []
