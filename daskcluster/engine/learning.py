@@ -1,13 +1,15 @@
-"""What a new schema learns from the rows: levels and transforms."""
+"""What a new schema learns from the rows: which columns to leave out, levels and transforms."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from daskcluster.data.columns import abridge
+from daskcluster.data.columns import NO_VALUES, TIMES, abridge, logger, split_element
+from daskcluster.data.narrowing import narrowed
 from daskcluster.data.source import Part, Source
 from daskcluster.engine.mapping import reduce_parts
 from daskcluster.engine.progress import Listener, Progress
@@ -18,6 +20,7 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.features import transforms
 from daskcluster.features.levels import IDS, MAX_LEVELS, LevelCounts, Levels, distinct
 from daskcluster.features.schema import Schema
+from daskcluster.features.screening import CONSTANT, ID, is_named_as_id, screen
 
 # The rows from which columns and transforms are chosen.
 _SAMPLE_ROWS = 2000
@@ -30,10 +33,11 @@ class Features:
     missing: str = "drop"
     categorical: Any = None
     transforms: Any = None
+    screens: bool = False  #: whether ids, constants and times are left out of the columns that nobody named
     #: An earlier schema whose transforms "auto" chose. A refit keeps them, so that the two models compare.
     previous: Schema | None = None
-    #: Where everything is wanted, the columns that the earlier model left out, and why.
-    left_out: tuple[tuple[str, str], ...] = ()
+    used: Schema | None = None  #: that of an earlier model whose columns passed screening, and so stay
+    left_out: tuple[tuple[str, str], ...] = ()  #: the columns that it left out, and why
     unit: bool = False
 
 
@@ -48,12 +52,92 @@ class Learner:
     n_passes: int = 0
     notes: list[str] = field(default_factory=list)
 
-    def learn(self, schema: Schema) -> Schema:
-        """From the schema of the numeric columns."""
-        schema = self.with_levels(schema) if self.source.categorical else schema
-        if self.features.transforms == "auto":
-            return self.with_transforms(schema, partial(self.sample, schema))
-        return schema
+    def read(self, numeric: Schema) -> Rows:
+        """Complete the schema of the numeric columns, and encode the rows with it.
+
+        The pass that finds columns to leave out is also the reading of the rows, unless it finds any.
+        """
+        schema = self.with_levels(numeric) if self.source.categorical else numeric
+        chooses_transforms = self.features.transforms == "auto"
+        if not (optional := self.optional(schema)):
+            return self.rows(self.with_transforms(schema) if chooses_transforms else schema)
+        whole = replace(schema, missing="keep", unit=False)
+        final = not (chooses_transforms or schema.unit)
+        with ExitStack() as stack:
+            rows = stack.enter_context(self.rows(whole, reused=final))
+            sample = _sample_of(rows)
+            reasons = self._misleading(rows, sample, optional)
+            complete = not (rows.statistics.gaps.any() or rows.n_dropped)
+            if final and not reasons and (complete or schema.missing == "keep"):
+                stack.pop_all()
+                rows.schema = schema
+                return rows
+        self.source = narrowed(self.source, reasons)
+        schema = schema.select(
+            [whole.columns.index(name) for name in schema.input_columns if name not in reasons]
+        )
+        if chooses_transforms:
+            schema = self.with_transforms(
+                schema, replace(sample, values=sample.values[:, whole.places_of(schema)])
+            )
+        return self.rows(schema)
+
+    def rows(self, schema: Schema, reused: bool = True) -> Rows:
+        """Read the rows, which takes a pass."""
+        rows = Rows(self.source, self.scheduler, schema, self.listener, reused, self.n_passes)
+        rows.notes, self.n_passes = self.notes, rows.n_passes
+        return rows
+
+    def optional(self, schema: Schema) -> list[str]:
+        """Return the numeric columns that may be left out, since nobody named them.
+
+        An array or a vector is one thing, and its centres are expected to be as wide as it is.
+        """
+        if not (self.features.screens and (self.source.named or self.source.text)):
+            return []
+        chosen = set(self.source.optional) - set(schema.named_transforms)
+        return [name for name in schema.numeric if name in chosen and not split_element(name)]
+
+    def lasting(self, found: dict[str, str]) -> dict[str, str]:
+        """Return the reasons that hold for a refit, given those that screening `found` in its own rows.
+
+        A column that the earlier model used stays while it has values, so that the gate sees what became of
+        it. An id or a time stays out, as one night's rows may not show what it is. All else is judged anew.
+        """
+        used = self.features.used.columns if self.features.used else ()
+        reasons = {name: why for name, why in found.items() if name not in used or why == NO_VALUES}
+        return reasons | {name: why for name, why in self.features.left_out if why in (ID, TIMES)}
+
+    def check_remaining(self, reasons: dict[str, str], n_columns: int) -> dict[str, str]:
+        """Return the reasons, or refuse the table if they leave none of its columns."""
+        if len(reasons) == n_columns:
+            # Rows that are all the same are one cluster.
+            reasons = {name: why for name, why in reasons.items() if why != CONSTANT}
+        if len(reasons) == n_columns:
+            causes = abridge(f"{name} ({why})" for name, why in reasons.items())
+            raise DaskclusterError(
+                f"There is no column to cluster, as all are left out: {causes}. To use some of them even so, "
+                "name them in `columns`."
+            )
+        return reasons
+
+    def _misleading(self, rows: Rows, sample: Sample, optional: list[str]) -> dict[str, str]:
+        """Return the reason to leave out each of the `optional` columns that has one."""
+        if len(rows.columns) == 1 and not is_named_as_id(rows.columns[0]):
+            return {}
+        places, statistics = {name: j for j, name in enumerate(rows.columns)}, rows.statistics
+        values = sample.values[:, [places[name] for name in optional]]
+        found = screen(values, optional, len(optional), statistics.n_input, self.source.named)
+        # Values too rare for the sample may be one of the K clusters that were asked for.
+        varies = dict(zip(rows.columns, statistics.deviation > 0, strict=True))
+        found = {name: why for name, why in found.items() if why in (ID, TIMES) or not varies[name]}
+        reasons = self.lasting(found)
+        reasons = self.check_remaining(
+            {name: reasons[name] for name in optional if name in reasons}, len(places)
+        )
+        if reasons:
+            logger.info("Left out: %s.", abridge(f"{name} ({why})" for name, why in reasons.items()))
+        return reasons
 
     def with_levels(self, schema: Schema) -> Schema:
         """With the categorical columns."""
@@ -81,13 +165,11 @@ class Learner:
         return replace(schema, columns=(*schema.columns, *levels), levels=tuple(levels.values()), order=order)
 
     def sample(self, schema: Schema) -> tuple[Sample, int]:
-        """Rows in the input's order, weighted as copies, and the number of the input's. It takes a pass."""
-        with Rows(self.source, self.scheduler, schema, self.listener, False, self.n_passes) as rows:
-            sample, self.n_passes = rows.sample(_SAMPLE_ROWS, np.random.default_rng(0)), rows.n_passes
-        n = min(_SAMPLE_ROWS, max(rows.n_rows, rows.total_weight))
-        return sample.times(n / sample.total_weight), rows.statistics.n_input
+        """Return the rows that choices are made on, and the number of the input's. It takes a pass."""
+        with self.rows(schema, reused=False) as rows:
+            return _sample_of(rows), rows.statistics.n_input
 
-    def with_transforms(self, schema: Schema, draw: Callable[[], tuple[Sample, int]]) -> Schema:
+    def with_transforms(self, schema: Schema, sample: Sample | None = None) -> Schema:
         """Choose for the columns that have no transform, and that the previous model did not have."""
         previous = self.features.previous
         known = {*(previous.numeric if previous else ()), *schema.named_transforms}
@@ -98,7 +180,7 @@ class Learner:
         }
         chosen = transforms.resolve(kept, schema.numeric, named=True) | dict(schema.transforms)
         if places := [place for place, name in enumerate(schema.numeric) if name not in known]:
-            sample = draw()[0].collapse()
+            sample = (sample or self.sample(schema)[0]).collapse()
             found = {place: transforms.choose(sample.values[:, place], sample.weights) for place in places}
             chosen |= {place: transform for place, transform in found.items() if transform}
         return replace(schema, transforms=dict(sorted(chosen.items())))
@@ -136,6 +218,12 @@ class Learner:
         counts = reduce_parts(count, self.source, self.scheduler, _merge, report)
         self.n_passes += 1
         return counts
+
+
+def _sample_of(rows: Rows) -> Sample:
+    """Return rows in the input's order, weighted as copies."""
+    sample = rows.sample(_SAMPLE_ROWS, np.random.default_rng(0))
+    return sample.times(min(_SAMPLE_ROWS, max(rows.n_rows, rows.total_weight)) / sample.total_weight)
 
 
 def _count_part(

@@ -38,11 +38,19 @@ def load(
     source = open_source(data, options=options or ReadOptions(), parallelism=scheduler.parallelism, **choice)
     if admit:
         admit(source, scheduler)
-    return read(source, scheduler, features, listener)
+    return read(source, scheduler, features, listener, columns)
 
 
-def read(source: Source, scheduler: Scheduler, features: Features, listener: Listener | None) -> Rows:
-    """Learn the schema, and encode the rows with it."""
+def read(
+    source: Source,
+    scheduler: Scheduler,
+    features: Features,
+    listener: Listener | None,
+    columns: Columns | None,
+) -> Rows:
+    """Learn the schema, and encode the rows with it. `columns` are those that the caller named."""
+    if columns is None and not source.optional:
+        source = replace(source, optional=source.columns)
     everything = isinstance(features.categorical, Everything)
     learner = (UsableLearner if everything else Learner)(source, scheduler, features, listener)
     schema = Schema(source.columns, source.named, features.missing, unit=features.unit)
@@ -50,7 +58,4 @@ def read(source: Source, scheduler: Scheduler, features: Features, listener: Lis
         schema = replace(
             schema, transforms=transforms.resolve(features.transforms, source.columns, source.named)
         )
-    schema = learner.learn(schema)
-    rows = Rows(learner.source, scheduler, schema, listener, n_passes=learner.n_passes)
-    rows.notes = learner.notes
-    return rows
+    return learner.read(schema)

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskcluster.data.columns import NO_VALUES, abridge, split_element
+from daskcluster.data.columns import abridge, split_element
 from daskcluster.data.narrowing import narrowed
 from daskcluster.engine.learning import Learner
+from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
-from daskcluster.errors import DaskclusterError
 from daskcluster.features import transforms
 from daskcluster.features.levels import IDS, MAX_LEVELS, MEASUREMENTS, Levels
 from daskcluster.features.schema import Schema
-from daskcluster.features.screening import CONSTANT, is_flag, screen
+from daskcluster.features.screening import is_flag, redundant, screen
 
 # Each level costs every component a parameter, so a column that nobody asked for has its rarer ones pooled.
 _MOST_UNASKED_LEVELS = 32
@@ -21,7 +21,10 @@ _MOST_UNASKED_LEVELS = 32
 class UsableLearner(Learner):
     """It takes two passes, or one where there is no text."""
 
-    def learn(self, schema: Schema) -> Schema:
+    def read(self, numeric: Schema) -> Rows:
+        return self.rows(self._learn(numeric))
+
+    def _learn(self, schema: Schema) -> Schema:
         """Leave out what would mislead, and take flags for levels. The source loses those columns too."""
         source, previous = self.source, self.features.previous
         used = set(previous.columns) if previous else set()
@@ -32,12 +35,10 @@ class UsableLearner(Learner):
         )
         sample, n_input = self.sample(whole) if whole.columns else (Sample(*np.empty((3, 0, 0))), 0)
         found = screen(sample.values, whole.columns, len(whole.numeric), n_input, source.named)
-        reasons |= {name: why for name, why in found.items() if name not in used or why == NO_VALUES}
-        reasons |= {name: why for name, why in self.features.left_out if why not in (CONSTANT, NO_VALUES)}
+        found |= redundant(sample.values, whole.columns, len(whole.numeric), found)
+        reasons |= self.lasting(found)
         reasons = {name: reasons[name] for name in source.order if name in reasons and name in optional}
-        if len(reasons) == len(source.order):
-            # Rows that are all the same are one cluster.
-            reasons = {name: why for name, why in reasons.items() if why != CONSTANT}
+        reasons = self.check_remaining(reasons, len(source.order))
         self._note_unusable(reasons)
         cells = dict(zip(whole.columns, sample.values.T, strict=True))
         for name in set(whole.numeric) - {*reasons, *schema.named_transforms}:
@@ -56,9 +57,7 @@ class UsableLearner(Learner):
             order=source.order if source.categorical else (),
         )
         numbers = replace(sample, values=sample.values[:, whole.places_of(schema)])
-        return (
-            self.with_transforms(schema, lambda: (numbers, n_input)) if self.features.transforms else schema
-        )
+        return self.with_transforms(schema, numbers) if self.features.transforms else schema
 
     def _usable_levels(
         self, schema: Schema, optional: set[str], used: set[str]
@@ -75,12 +74,6 @@ class UsableLearner(Learner):
         return levels, reasons
 
     def _note_unusable(self, reasons: dict[str, str]) -> None:
-        if len(reasons) == len(self.source.order):
-            causes = abridge(f"{name} ({why})" for name, why in reasons.items())
-            raise DaskclusterError(
-                f"There is no column to cluster, as all are left out: {causes}. To use some of them even so, "
-                "name them in `columns`."
-            )
         if misspelt := [name for name, why in reasons.items() if why == MEASUREMENTS]:
             self.notes.append(
                 f"Left out {MEASUREMENTS}: {abridge(misspelt)}. Convert them to numbers, or `exclude` them."

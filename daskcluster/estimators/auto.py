@@ -174,7 +174,7 @@ class AutoMixture(Density):
                 parameters=record.parameters | {"n_clusters": k},
                 fitted=record.fitted
                 | _by_cluster(parts, groups, np.arange(k), record.fitted["mixture"])
-                | {"label_ids": np.arange(k), "next_id": k, "choices": chosen.to_dict("list")},
+                | {"label_ids": np.arange(k), "next_id": k, "retired": [], "choices": chosen.to_dict("list")},
                 scores=record.scores | {"k": k},
                 warnings=[note for note in record.warnings if note != NO_CLUSTERS],
                 tables=made
@@ -191,19 +191,15 @@ class AutoMixture(Density):
         GaussianMixture(rank=self.rank)._check_grid(grid)
 
     def _features(self, grid: Grid) -> Features:
-        earlier = grid.previous._result if isinstance(grid.previous, AutoMixture) else None
         stated = (
             None if isinstance(self.categorical, str) and self.categorical == "auto" else self.categorical
         )
-        if earlier is None:
-            return Features(self.missing, Everything(stated), self.transforms)
-        return Features(
-            self.missing,
-            Everything(stated),
-            self.transforms,
-            earlier.schema,
-            tuple(earlier.fitted["left_out"].items()),
-        )
+        earlier = grid.previous if isinstance(grid.previous, AutoMixture) else None
+        features = super()._features(replace(grid, previous=earlier))
+        return replace(features, categorical=Everything(stated), previous=features.used)
+
+    def _left_out(self) -> dict[str, str]:
+        return self._result.fitted["left_out"]
 
     def _n_statistics(self, grid: Grid, n_columns: int) -> int:
         return max(grid.ks, default=1) * n_columns * min(n_columns, 100)

@@ -30,6 +30,7 @@ from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.fitted import Fitted
 from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.provenance import constant_columns, provenance
+from daskcluster.features.baseline import Baseline, Cells
 from daskcluster.features.schema import Schema
 from daskcluster.report.subject import sample_to_show
 from daskcluster.store.result import FitResult
@@ -199,8 +200,26 @@ class Clusterer(Fitted):
     def _features(self, grid: Grid) -> Features:
         warm = getattr(self, "warm_start", False) and hasattr(self, "_result")
         earlier = self if warm else grid.previous
-        previous = earlier._result.schema if earlier and earlier.transforms == "auto" else None
-        return Features(self.missing, self.categorical, self.transforms, previous)
+        features = Features(self._missing, self.categorical, self.transforms, not self._fixes_columns())
+        if earlier is None:
+            return features
+        schema, left_out = earlier._result.schema, earlier._left_out()
+        # Columns that an earlier model was given by name, or took unseen, have yet to be screened.
+        return replace(
+            features,
+            previous=schema if earlier.transforms == "auto" else None,
+            used=schema if left_out is not None else None,
+            left_out=tuple((left_out or {}).items()),
+        )
+
+    def _left_out(self) -> dict[str, str] | None:
+        """Return the reason for each column that the fit left out, or None if it did not screen them."""
+        return self._result.provenance.get("left_out")
+
+    def _fixes_columns(self) -> bool:
+        """Return whether a parameter has a value for each column, so that none may be left out."""
+        starts = (getattr(self, name, None) for name in ("init", "means_init", "precisions_init"))
+        return any(map(parameters.ARRAY.accepts, starts))
 
     def _load(self, data: Any, weights: Any, options: dict[str, Any], grid: Grid, listener: Any) -> Rows:
         settings: dict[str, Any] = {"features": self._features(grid), "admit": partial(self._admit, grid)}
@@ -214,7 +233,13 @@ class Clusterer(Fitted):
         result = self._with_sample(self._result_of(context, candidates), rows)
         if rows.source.verify:
             rows.source.verify()
-        return result
+        # Refits that measure stability are thrown away, and distances are no columns to watch.
+        if grid.original is not None or getattr(self, "metric", None) == "precomputed":
+            return result
+        assert result.sample is not None
+        with one_blas_thread():
+            baseline = Baseline.of(Cells.of(result.schema, result.sample.values, result.sample.weights))
+        return result.amended(baseline=baseline.stored())
 
     def _with_sample(self, result: FitResult, rows: Rows) -> FitResult:
         """With the rows that pictures show."""
@@ -226,9 +251,9 @@ class Clusterer(Fitted):
         best = candidates[choose(candidates, grid.criterion, self._knee_of)]
         ids, order = np.arange(len(best.sizes)), np.arange(len(best.sizes))
         components = components_table(best.sizes, best.noise, self._describe_clusters(best), context.schema)
-        drift, refit, next_id = pd.DataFrame(), None, len(ids)
+        drift, refit, lineage = pd.DataFrame(), None, {"next_id": len(ids)}
         if grid.previous is not None:
-            ids, next_id, drift = refits.inherit_ids(
+            ids, lineage, drift = refits.inherit_ids(
                 grid.previous._record(),
                 context.schema,
                 constant_columns(context.rows),
@@ -256,12 +281,17 @@ class Clusterer(Fitted):
         return FitResult(
             method=self._method,
             schema=context.schema,
-            parameters=self.get_params() | (self._winner(best.scores) if grid.is_sweep else {}),
-            fitted={"label_ids": ids[order] if self._reorders_labels else ids, "next_id": next_id}
+            parameters=self.get_params()
+            | {"missing": context.schema.missing}
+            | (self._winner(best.scores) if grid.is_sweep else {}),
+            fitted={"label_ids": ids[order] if self._reorders_labels else ids}
+            | lineage
             | context.learnt
             | self._fitted(context, best, order),
             scores=best.scores | {"criterion": grid.criterion},
-            provenance=provenance(context.rows, context.seed) | {"refit": refit},
+            provenance=provenance(context.rows, context.seed)
+            | {"k": list(grid.ks), "refit": refit}
+            | ({"left_out": dict(context.rows.source.left_out)} if context.rows.source.optional else {}),
             warnings=[*context.rows.source.notes, *notes],
             tables=made,
         )

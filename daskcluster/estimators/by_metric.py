@@ -44,6 +44,12 @@ class MetricPartitioner(Partitioner):
                 'metric="gower", or missing="drop".'
             )
 
+    def _takes_gaps(self) -> bool:
+        return self.metric == "gower"
+
+    def _fixes_columns(self) -> bool:
+        return super()._fixes_columns() or self.metric == "precomputed" or "VI" in (self.metric_params or ())
+
     def _fit(self, rows: Rows, grid: Grid) -> FitResult:
         if grid.is_sweep and not rows.schema.numeric and grid.criterion in self._numeric_criteria:
             raise DaskclusterError(

@@ -66,7 +66,8 @@ class CentreEstimator(DistanceTransformer):
     def to_sklearn(self) -> Any:
         """scikit-learn's `KMeans` with these centres, after a `StandardScaler` or `Normalizer` if need be.
 
-        Its labels are places in `cluster_ids_`. A model with transforms or `missing="keep"` is refused.
+        Its labels are places in `cluster_ids_`. It takes only complete rows, and a model with transforms
+        is refused.
         """
         return sklearn_kmeans(self, self._centroids())
 
@@ -87,6 +88,9 @@ class CentreEstimator(DistanceTransformer):
                 f'metric="cosine" compares whole rows as they are, so it takes no {given[0]}. '
                 'Leave that out, or use metric="euclidean".'
             )
+
+    def _takes_gaps(self) -> bool:
+        return self.metric != "cosine"
 
     def _features(self, grid: Grid) -> Features:
         return replace(super()._features(grid), unit=self.metric == "cosine")

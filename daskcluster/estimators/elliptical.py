@@ -66,7 +66,7 @@ class EllipticalMixture(Density):
     random_state: Any = 0
     warm_start: bool = False
     standardize: bool = False
-    missing: str = "drop"
+    missing: str | None = None
     categorical: Any = None
     transforms: Any = None
     rank: int | None = None

@@ -37,11 +37,6 @@ def sklearn_kmeans(model: Any, centroids: Centroids) -> Any:
             f"scikit-learn's KMeans cannot apply the `transforms` of {abridge(model.transforms_)}. "
             "Predict with this model, or transform those columns yourself and fit without `transforms`."
         )
-    if model.missing == "keep":
-        raise DaskclusterError(
-            'scikit-learn\'s KMeans cannot label rows with gaps, as missing="keep" does. Predict with this '
-            'model, or call set_params(missing="drop") first to export its centres for complete rows.'
-        )
     scaling = model._result.schema.scaling
     offset = np.array(scaling["offset"]) if scaling else 0.0
     centres = ((centroids.centres - offset) / (centroids.scale if scaling else 1)).astype(centroids.dtype)

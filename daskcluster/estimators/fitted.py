@@ -50,7 +50,7 @@ class Fitted(BaseEstimator, ABC):
     _stored: ClassVar[tuple[str, ...]]
 
     random_state: Any
-    missing: str
+    missing: str | None
     sweep_: pd.DataFrame
     history_: pd.DataFrame
     drift_: pd.DataFrame
@@ -178,6 +178,15 @@ class Fitted(BaseEstimator, ABC):
         html = {"text/html": self._repr_html_inner()} if get_config()["display"] == "diagram" else {}
         return {"text/plain": repr(self)} | html
 
+    @property
+    def _missing(self) -> str:
+        """What a missing value does. Unless that is stated, its row is kept wherever the method can."""
+        return self.missing or ("keep" if self._takes_gaps() else "drop")
+
+    def _takes_gaps(self) -> bool:
+        """Return whether the method can fit and label a row from some of its values."""
+        return True
+
     @abstractmethod
     def _positions(self) -> Callable[[np.ndarray], np.ndarray]:
         """The picklable function that gives encoded rows their places in `_label_ids`."""
@@ -233,7 +242,7 @@ class Fitted(BaseEstimator, ABC):
         source = open_matching(
             self._result, type(self).__name__, data, parallelism=scheduler.parallelism, **arguments
         )
-        return source, replace(self._result.schema, columns=source.encoded, missing=self.missing)
+        return source, replace(self._result.schema, columns=source.encoded, missing=self._missing)
 
     def _map(self, data: Any, function: RowFunction, read_options: dict[str, Any]) -> Any:
         scheduler = Scheduler()

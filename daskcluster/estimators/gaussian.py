@@ -39,8 +39,8 @@ class GaussianMixture(EllipticalMixture):
         standardize: Measure `reg_covar`, and the families that compare columns, in each column's standard
             deviations. Those are "spherical", EII, VII, EVE, VVE, EEV and VEV. No other result depends on
             units.
-        missing: What a row with a missing value does: "drop", "raise", or "keep", which uses
-            the values that it has.
+        missing: What a row with a missing value does: "keep" (the default) uses the values that it has,
+            "drop" leaves it out, and "raise" stops.
         categorical: The columns that hold levels, by name or pattern, or "auto" for all text, boolean and
             dictionary columns. Within a component they are independent (latent classes).
         transforms: {column or pattern: "log", "asinh" or ("asinh", cofactor)}, or "auto". Fitted arrays are

@@ -37,8 +37,8 @@ class KMeans(CentreEstimator):
         effort: From 0.1 to 10. Less is sooner, and more gives a lower inertia.
         random_state: The seed of samples and starts.
         standardize: Measure distances, and so `inertia_`, in each column's standard deviations.
-        missing: What a row with a missing value does: "drop", "raise", or "keep", which uses
-            the values that it has.
+        missing: What a row with a missing value does: "keep" uses the values that it has, "drop" leaves it
+            out, and "raise" stops. The default is "keep", but "drop" under the cosine.
         categorical: Refused, as levels have no mean. Mixtures, K-medoids and linkage take them.
         transforms: {column or pattern: "log", "asinh" or ("asinh", cofactor)}, or "auto". Fitted arrays are
             in the transformed units, and `summary` in the input's.
@@ -96,7 +96,7 @@ class KMeans(CentreEstimator):
     effort: float = 1.0
     random_state: Any = 0
     standardize: bool = False
-    missing: str = "drop"
+    missing: str | None = None
     categorical: Any = None
     transforms: Any = None
 

@@ -51,8 +51,8 @@ class KMedoids(MetricPartitioner, DistanceTransformer):
         random_state: The seed of samples and starts.
         standardize: Measure distances, and so `inertia_`, between standardised rows. Gower's distance
             is the same either way.
-        missing: What a row with a missing value does: "drop", "raise", or "keep" (with metric="gower"), which
-            uses the values that it has.
+        missing: What a row with a missing value does: "keep" uses the values that it has, "drop" leaves it
+            out, and "raise" stops. Only metric="gower" can keep it, and by default does.
         categorical: The columns that hold levels, by name or pattern, or "auto". They need metric="gower".
         transforms: {column or pattern: "log", "asinh" or ("asinh", cofactor)}, or "auto". Fitted arrays are
             in the transformed units, and `summary` in the input's.
@@ -109,7 +109,7 @@ class KMedoids(MetricPartitioner, DistanceTransformer):
     max_iter: int = 50
     random_state: Any = 0
     standardize: bool = False
-    missing: str = "drop"
+    missing: str | None = None
     categorical: Any = None
     transforms: Any = None
 

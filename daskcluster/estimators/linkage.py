@@ -47,8 +47,8 @@ class AgglomerativeClustering(MetricPartitioner):
         sample_size: The most leaves of the tree. Its time and memory grow with the square.
         random_state: The seed of the sample.
         standardize: Measure distances between standardised rows. Gower's distance is the same either way.
-        missing: What a row with a missing value does: "drop", "raise", or "keep" (with metric="gower"), which
-            uses the values that it has.
+        missing: What a row with a missing value does: "keep" uses the values that it has, "drop" leaves it
+            out, and "raise" stops. Only metric="gower" can keep it, and by default does.
         categorical: The columns that hold levels, by name or pattern, or "auto". They need metric="gower".
         transforms: {column or pattern: "log", "asinh" or ("asinh", cofactor)}, or "auto". Fitted arrays are
             in the transformed units, and `summary` in the input's.
@@ -113,7 +113,7 @@ class AgglomerativeClustering(MetricPartitioner):
     sample_size: int = _SAMPLE_SIZE
     random_state: Any = 0
     standardize: bool = False
-    missing: str = "drop"
+    missing: str | None = None
     categorical: Any = None
     transforms: Any = None
 

@@ -56,8 +56,8 @@ class MiniBatchKMeans(CentreEstimator):
         effort: From 0.1 to 10. Less is sooner, and more gives a lower inertia.
         random_state: The seed of samples and batches.
         standardize: Measure distances, and so `inertia_`, in each column's standard deviations.
-        missing: What a row with a missing value does: "drop", "raise", or "keep", which uses
-            the values that it has.
+        missing: What a row with a missing value does: "keep" uses the values that it has, "drop" leaves it
+            out, and "raise" stops. The default is "keep", but "drop" under the cosine.
         categorical: Refused, as levels have no mean. Mixtures, K-medoids and linkage take them.
         transforms: {column or pattern: "log", "asinh" or ("asinh", cofactor)}, or "auto". Fitted arrays are
             in the transformed units, and `summary` in the input's.
@@ -132,7 +132,7 @@ class MiniBatchKMeans(CentreEstimator):
     effort: float = 1.0
     random_state: Any = 0
     standardize: bool = False
-    missing: str = "drop"
+    missing: str | None = None
     categorical: Any = None
     transforms: Any = None
 

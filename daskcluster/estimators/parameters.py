@@ -66,7 +66,7 @@ GENERATOR = Rule(
 SHARED_RULES = {
     "random_state": whole(0) | NONE | GENERATOR,
     "standardize": FLAG,
-    "missing": one_of(["drop", "raise", "keep"]),
+    "missing": one_of(["drop", "raise", "keep"]) | NONE,
     "categorical": NONE
     | Rule(
         '"auto", or names, patterns or positions of columns',

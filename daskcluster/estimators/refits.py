@@ -20,7 +20,7 @@ _LEAST_LEVEL_VARIANCE = 0.05
 
 def inherit_ids(
     previous: FitResult, schema: Schema, constants: Sequence[str], components: pd.DataFrame, least_id: int = 0
-) -> tuple[np.ndarray, int, pd.DataFrame]:
+) -> tuple[np.ndarray, dict[str, Any], pd.DataFrame]:
     """An id for each new cluster, the first id never used, and the drift table. Only common columns count."""
     earlier, schemas = previous.tables["components"], (previous.schema, schema)
     transforms = [schema.named_transforms for schema in schemas]
@@ -60,7 +60,7 @@ def inherit_ids(
     drift["centre_change"] = list(map(dict(zip(ids[new], moves.tolist(), strict=True)).get, drift.index))
     drift.insert(0, "status", np.where(drift.index.isin(old_ids), "vanished", "new"))
     drift.loc[ids[new], "status"] = np.where(moved, "moved", "kept")
-    return ids, next_id + len(newcomers), drift.rename_axis("cluster").reset_index()
+    return ids, {"next_id": next_id + len(newcomers)}, drift.rename_axis("cluster").reset_index()
 
 
 def changes(drift: pd.DataFrame) -> dict[str, list[int]]:

@@ -37,7 +37,7 @@ class StudentMixture(EllipticalMixture):
         random_state: The seed of samples and starts.
         warm_start: Start each later `fit` from the fitted parameters.
         standardize: Measure each column in its standard deviations, where units matter.
-        missing: "drop", "raise" or "keep".
+        missing: "keep" (the default), "drop" or "raise".
         categorical: The columns that hold levels, or "auto".
         transforms: Those of skewed columns, or "auto".
         rank: The number of factors under "lowrank".

@@ -49,7 +49,7 @@ class Schema:
         return Schema(
             columns,
             document["named"],
-            document["parameters"].get("missing", "drop"),
+            document.get("missing") or document["parameters"].get("missing") or "drop",
             document["scaling"],
             tuple(Levels(tuple(entry["values"]), entry["pooled"]) for entry in levels),
             {j: item for j, name in enumerate(columns) if (item := Transform.parse(transforms.get(name)))},
@@ -58,7 +58,7 @@ class Schema:
         )
 
     def stored(self) -> dict[str, Any]:
-        """The schema's keys of model.json. Format 1 has no `levels` or `transforms`."""
+        """The schema's keys of model.json. Format 1 has no `levels`, `transforms` or `missing`."""
         stored = {"columns": list(self.input_columns), "named": self.named, "scaling": self.scaling}
         if not (self.levels or self.transforms or self.missing == "keep" or self.unit):
             return stored
@@ -68,7 +68,7 @@ class Schema:
         ]
         return (
             stored
-            | {"levels": levels, "transforms": self.named_transforms}
+            | {"levels": levels, "transforms": self.named_transforms, "missing": self.missing}
             | ({"unit": True} if self.unit else {})
         )
 

@@ -1,7 +1,7 @@
 """Which columns are no measurements, to judge by a sample of their values."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ def looks_like_id(name: str, values: np.ndarray, n_input: int, named: bool) -> b
         abs(np.ptp(values) / n_input - 1) < 0.01 + 5 / len(values)
         and abs(values.std() * 12**0.5 / n_input - 1) < 0.08
     )
-    return bool(rising or counting or _ID_NAME.search(name))
+    return bool(rising or counting or is_named_as_id(name))
 
 
 def is_flag(values: np.ndarray) -> bool:
@@ -40,8 +40,16 @@ def is_flag(values: np.ndarray) -> bool:
     return len(distinct) == 2 and distinct <= {-1, 0, 1, 2}
 
 
+def is_named_as_id(name: str) -> bool:
+    """Return whether a column's name ends in id, key or index."""
+    return bool(_ID_NAME.search(name))
+
+
 def screen(values: np.ndarray, columns: Sequence[str], d: int, n_input: int, named: bool) -> dict[str, str]:
-    """The reason to leave out each column that has one. The first `d` are numbers, and the others codes."""
+    """Return the reason for each column that is empty, constant, an id or a time.
+
+    The first `d` columns are numbers, and the others codes.
+    """
     reasons = {}
     for j, name in enumerate(columns):
         seen = values[~np.isnan(values[:, j]), j]
@@ -51,11 +59,17 @@ def screen(values: np.ndarray, columns: Sequence[str], d: int, n_input: int, nam
             reasons[name] = TIMES
         elif j < d and (_refers(name, seen) or looks_like_id(name, seen, n_input, named)):
             reasons[name] = ID
+    return reasons
+
+
+def redundant(values: np.ndarray, columns: Sequence[str], d: int, skipped: Collection[str]) -> dict[str, str]:
+    """Return the reason for each column that is a copy or a sum of earlier ones that are not `skipped`."""
     originals: dict[bytes, str] = {}
+    reasons = {}
     for j, name in enumerate(columns):
-        if name not in reasons and (first := originals.setdefault(_pattern(values[:, j]), name)) != name:
+        if name not in skipped and (first := originals.setdefault(_pattern(values[:, j]), name)) != name:
             reasons[name] = f"a duplicate of {first}"
-    rest = [j for j in range(d) if columns[j] not in reasons]
+    rest = [j for j in range(d) if columns[j] not in reasons and columns[j] not in skipped]
     return reasons | _derived(values[:, rest], [columns[j] for j in rest])
 
 

@@ -103,7 +103,9 @@ class _Fitting(Section):
         "With no k, the default is auto.",
     )
     columns: Names | None = Field(
-        default=None, description="The columns to cluster, by name or pattern. By default, the numeric ones."
+        default=None,
+        description="The columns to cluster, by name or pattern. By default, the numeric ones, "
+        "less ids, constants and timestamps.",
     )
     exclude: Names | None = Field(default=None, description="Columns to leave out, by name or pattern.")
     weights: str | None = Field(
@@ -115,10 +117,10 @@ class _Fitting(Section):
         "calinski_harabasz, davies_bouldin or inertia for the other methods.",
     )
     standardize: bool = Field(default=False, description="Scale each column to unit variance for the fit.")
-    missing: Literal["drop", "raise", "keep"] = Field(
-        default="drop",
-        description="Drop and count the rows that have a missing value, stop at the first, or keep each "
-        "row with the values that it has.",
+    missing: Literal["drop", "raise", "keep"] | None = Field(
+        default=None,
+        description="Keep each row with the values that it has, drop and count the rows that have a missing "
+        "value, or stop at the first. By default they are kept wherever the method can.",
     )
     categorical: _Categorical | None = Field(
         default=None,
@@ -191,12 +193,10 @@ class JobConfig(Job, _Fitting):
     @model_validator(mode="before")
     @classmethod
     def _automatic_defaults(cls, given: Any) -> Any:
-        """With no k and no method, the method is auto, which keeps gaps unless told otherwise."""
+        """With no k and no method, the method is auto."""
         if not isinstance(given, dict):
             return given
-        given = cls._lift_parameters(given)  # type: ignore[operator]
-        method = given.get("method", "auto" if given.get("k") is None else None)
-        return {"method": method, "missing": "keep"} | given if method == "auto" else given
+        return {"method": "auto"} | given if given.get("k") is None else given
 
     @field_validator("parameters")
     @classmethod

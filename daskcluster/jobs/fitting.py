@@ -22,13 +22,6 @@ from daskcluster.estimators.student import StudentMixture
 _K = int | Iterable[int] | None
 
 
-class _Unstated(str):
-    """A default that the method "auto" replaces with its own."""
-
-
-_GMM, _DROP = _Unstated("gmm"), _Unstated("drop")
-
-
 @overload
 def fit(data: Any, k: None = None, *, method: Literal["auto"] = ..., **settings: Any) -> AutoMixture: ...
 @overload
@@ -55,12 +48,12 @@ def fit(
     data: Any,
     k: _K = None,
     *,
-    method: str = _GMM,
+    method: str | None = None,
     columns: Columns | None = None,
     weights: Any = None,
     criterion: str = "bic",
     standardize: bool = False,
-    missing: str = _DROP,
+    missing: str | None = None,
     categorical: Columns | None = None,
     transforms: str | dict[Any, Any] | None = None,
     random_state: Any = 0,
@@ -75,15 +68,17 @@ def fit(
             DataFrame or Series; an Arrow table.
         k: The number of clusters, or several for a sweep. The model's `sweep_` has a row for each.
             Leave it out to have it found, or where linkage is cut at a `distance_threshold`.
-        method: "auto", "gmm", "student", "kmeans", "minibatch", "kmedoids" or "linkage". With no `k` the
-            default is "auto", which takes every usable column, keeps gaps and chooses transforms.
-        columns: The columns to cluster. By default, the numeric ones.
+        method: "auto", "gmm", "student", "kmeans", "minibatch", "kmedoids" or "linkage". The default is
+            "gmm" with a `k`, and without one "auto", which takes categories too and chooses transforms.
+        columns: The columns to cluster. By default, the numeric ones, less a table's ids, constants and
+            timestamps.
         weights: A column's name or an array. Weight 3 means three copies of the row.
         criterion: What picks a sweep's best model: "bic", "aic" or "knee"; for mixtures also "icl"; for
             the other methods also "silhouette", "calinski_harabasz", "davies_bouldin" or "inertia".
         standardize: Give every column unit variance. Centres are still reported in the input's units.
-        missing: "drop" counts and leaves out rows with a missing value; "raise" stops at the first; "keep"
-            fits and labels each row from the values that it has.
+        missing: "keep" fits and labels each row from the values that it has; "drop" counts and leaves out
+            rows with a missing value; "raise" stops at the first. The default is "keep", but "drop" under
+            a metric that cannot measure such rows.
         categorical: The columns that hold levels, by name or pattern, which join `columns`. "auto" takes the
             text, boolean and dictionary columns, less ids, free text and dates. K-means takes none.
         transforms: A dict from names or patterns to "log", "asinh" or ("asinh", cofactor). "auto" gives an
@@ -114,13 +109,9 @@ def fit(
         (344,)
     """
     options = ReadOptions.of({name: estimator_parameters.pop(name, None) for name in NAMES})
-    if method is _GMM:
+    if method is None:
         method = "auto" if k is None else "gmm"
-    settings = {
-        "standardize": standardize,
-        "missing": None if missing is _DROP else missing,
-        "random_state": random_state,
-    }
+    settings = {"standardize": standardize, "missing": missing, "random_state": random_state}
     settings |= {"categorical": categorical, "transforms": transforms}
     plan = methods.build(
         method, k, criterion=criterion, stability=stability, **settings, **estimator_parameters
@@ -143,6 +134,6 @@ def fit(
     plan.admit(source, scheduler)
     with (
         notebook_progress() as listener,
-        read(source, scheduler, plan.features, listener) as rows,
+        read(source, scheduler, plan.features, listener, columns) as rows,
     ):
         return cast(Estimator, plan.fit(rows))

@@ -1,0 +1,231 @@
+"""What a fit saw in its columns, as a few figures against which later data is checked.
+
+Every figure is a share or a mean over several rows, so that none of them gives a row away.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.stats import siegelslopes
+
+from daskcluster.data.columns import split_element
+from daskcluster.features.schema import Schema
+
+#: The shares of a column's values that lie below each of its stored quantiles.
+SHARES = np.r_[0.005, np.arange(1, 20) / 20, 0.995]
+#: Fewer values than this say too little about a column.
+LEAST_ROWS = 20
+# Comparing every pair of columns takes time with the square of their number.
+_MOST_COLUMNS = 128
+# A quantile is the mean of this many neighbouring values, and never includes the two most extreme.
+_WINDOW, _EXTREME = 6, 2
+_N_BINS = 4
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Sampled rows by column, with numbers in the input's units, levels as codes, and NaN in the gaps."""
+
+    schema: Schema
+    table: pd.DataFrame
+    weights: np.ndarray  #: (n,), with a sum of one
+
+    @staticmethod
+    def of(schema: Schema, values: np.ndarray, weights: np.ndarray) -> Cells:
+        """Decode rows that `schema` has encoded."""
+        table = pd.DataFrame(schema.decode(values), columns=pd.Index(schema.columns, object))
+        return Cells(schema, table, weights / weights.sum())
+
+    @property
+    def n_rows(self) -> float:
+        """The number of equally weighted rows that would say as much as these."""
+        return float(1 / (self.weights @ self.weights))
+
+    def column(self, name: str) -> Values:
+        """Return the values that a column has."""
+        values = self.table[name].to_numpy()
+        order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
+        return Values(values[order], self.weights[order])
+
+
+@dataclass(frozen=True)
+class Values:
+    """One column's sampled values in ascending order, with their weights."""
+
+    values: np.ndarray
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def share(self, chosen: np.ndarray) -> float:
+        """Return the weighted share of the values for which `chosen` is true."""
+        return float(self.weights @ chosen / self.weights.sum()) if len(self) else 0.0
+
+    def quantiles(self, shares: np.ndarray = SHARES) -> np.ndarray:
+        """Return smoothed quantiles. There must be at least `LEAST_ROWS` values."""
+        middles = np.searchsorted(self.weights.cumsum(), shares * self.weights.sum())
+        starts = np.clip(middles - _WINDOW // 2, _EXTREME, len(self) - _EXTREME - _WINDOW)
+        windows = self.values[starts[:, None] + np.arange(_WINDOW)]
+        # Adding offsets keeps a value that fills its window exactly as it is.
+        return windows[:, 0] + (windows - windows[:, :1]).mean(axis=1)
+
+    def magnitudes(self) -> Values:
+        """Return the absolute values, without the zeros."""
+        order = np.argsort(np.abs(self.values))[np.count_nonzero(self.values == 0) :]
+        return Values(np.abs(self.values[order]), self.weights[order])
+
+    def commonest(self) -> float:
+        """Return the share of the most frequent value."""
+        return _commonest(np.unique(self.values, return_inverse=True)[1], self.weights)
+
+    def distance(self, quantiles: np.ndarray) -> float:
+        """Return the Kolmogorov–Smirnov distance to the distribution that has these quantiles."""
+        # Without this slack, rounding would move a repeated value to the other side of its own quantile.
+        slack = (quantiles[-2] - quantiles[1]) / 200 + 1e-9 * np.abs(quantiles)
+        passed = np.r_[0, self.weights.cumsum()] / self.weights.sum()
+        below = passed[np.searchsorted(self.values, quantiles - slack, side="left")]
+        up_to = passed[np.searchsorted(self.values, quantiles + slack, side="right")]
+        return float(np.maximum(below - SHARES, SHARES - up_to).max(initial=0))
+
+    def stretch(self, quantiles: np.ndarray) -> float:
+        """Return the factor by which these are the earlier values in other units, or one if they are not.
+
+        Other units stretch every part of a distribution alike. A cluster that moves leaves the spacing of
+        most quantiles as it was, and one that comes or goes changes the distribution's shape.
+        """
+        before, now = quantiles[1:-1], self.quantiles()[1:-1]
+        if not (apart := (np.diff(before) > 0) & (np.diff(now) > 0)).any():
+            return 1.0
+        slope, offset = siegelslopes(now, before)
+        if slope <= 0 or self.distance(slope * quantiles + offset) > min(0.1, self.distance(quantiles) / 2):
+            return 1.0
+        spacing = np.median(np.diff(now)[apart] / np.diff(before)[apart])
+        return float(slope) if abs(np.log(spacing / slope)) < abs(np.log(slope)) / 2 else 1.0
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """The distribution of one numeric column."""
+
+    quantiles: list[float]  #: at `SHARES`
+    magnitudes: list[float]  #: those that 5% and 95% of the values other than zero are below, or none
+    commonest: float  #: the share of the most frequent value
+
+    @staticmethod
+    def of(column: Values) -> Marginal:
+        """Summarise at least `LEAST_ROWS` values."""
+        sizes = column.magnitudes()
+        usual = sizes.quantiles(np.array([0.05, 0.95])).tolist() if len(sizes) >= LEAST_ROWS else []
+        return Marginal(column.quantiles().tolist(), usual, round(column.commonest(), 4))
+
+
+@dataclass(frozen=True)
+class Link:
+    """How two columns go together."""
+
+    columns: list[str]
+    dependence: float  #: Pearson's φ between their quartiles or commonest levels, less what chance gives
+    equal: float  #: the share of rows in which they are equal, of those in which either is unusual
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The `baseline` of a model's provenance. It is empty for a model that has none."""
+
+    n_rows: float = 0
+    marginals: dict[str, Marginal] | None = None
+    #: the strongest pairs that connect all columns (Chow and Liu, 1968), so a bad join breaks one of them
+    links: tuple[Link, ...] = ()
+    commonest_row: float = 0.0  #: the share of the most frequent row
+
+    @staticmethod
+    def of(cells: Cells) -> Baseline:
+        """Summarise a fit's sample. Of a very wide table it takes the first columns, and vectors last."""
+        names = sorted(cells.schema.columns, key=lambda name: bool(split_element(name)))[:_MOST_COLUMNS]
+        columns = {name: cells.column(name) for name in names if name not in cells.schema.categorical}
+        marginals = {name: Marginal.of(item) for name, item in columns.items() if len(item) >= LEAST_ROWS}
+        strengths = dependences(cells, names)
+        tree = minimum_spanning_tree(np.triu(-strengths, 1))
+        links = [
+            Link([names[i], names[j]], round(strengths[i, j], 3), _equal_share(cells, names[i], names[j]))
+            for i, j in zip(*tree.nonzero(), strict=True)
+        ]
+        rows = pd.factorize(pd.util.hash_pandas_object(cells.table[names], index=False))[0]
+        return Baseline(
+            round(cells.n_rows), marginals, tuple(links), round(_commonest(rows, cells.weights), 4)
+        )
+
+    def stored(self) -> dict[str, Any]:
+        """Return the baseline in JSON's types."""
+        return asdict(self) | {"links": list(map(asdict, self.links))}
+
+    @staticmethod
+    def restore(provenance: dict[str, Any]) -> Baseline:
+        """Read what `stored` gave from a model's provenance."""
+        stored = provenance.get("baseline", {})
+        marginals = {name: Marginal(**item) for name, item in stored.get("marginals", {}).items()}
+        links = tuple(Link(**item) for item in stored.get("links", ()))
+        return Baseline(**stored | {"marginals": marginals, "links": links})
+
+
+def dependences(cells: Cells, names: list[str]) -> np.ndarray:
+    """Return the (d, d) `Link.dependence` of these columns, which is zero for independent ones."""
+    generator, d = np.random.default_rng(0), len(names)
+    bins = np.column_stack([_bins(cells, name, generator) for name in names])
+    members = (bins[:, :, None] == np.arange(_N_BINS)).reshape(len(bins), -1).astype(np.float32)
+    joint = (members.T * cells.weights.astype(np.float32)) @ members
+    shares = np.diagonal(joint).astype(np.float64)
+    inverse = np.divide(1, shares, out=np.zeros_like(shares), where=shares > 0)
+    squares = (joint**2 * inverse * inverse[:, None]).reshape(d, _N_BINS, d, _N_BINS).sum(axis=(1, 3)) - 1
+    free = (shares > 0).reshape(d, _N_BINS).sum(axis=1) - 1
+    return np.sqrt(np.maximum(squares - np.outer(free, free) / cells.n_rows, 0)).round(4)
+
+
+def _bins(cells: Cells, name: str, generator: np.random.Generator) -> np.ndarray:
+    """Return each row's quartile, or its level's rank by frequency. A gap takes another row's at random."""
+    values, seen = cells.table[name].to_numpy(), cells.column(name)
+    if not len(seen):
+        return np.zeros(len(values), np.intp)
+    values = np.where(np.isnan(values), generator.choice(seen.values, len(values)), values)
+    if name in cells.schema.categorical:
+        ranks = np.argsort(np.argsort(-np.bincount(seen.values.astype(np.intp), seen.weights), kind="stable"))
+        return np.minimum(ranks[values.astype(np.intp)], _N_BINS - 1)
+    # By its middle rank, a value that fills most of the column still gets a bin of its own.
+    passed = np.r_[0, seen.weights.cumsum()] / seen.weights.sum()
+    first, last = (passed[np.searchsorted(seen.values, values, side=side)] for side in ("left", "right"))
+    return np.minimum((first + last) / 2 * _N_BINS, _N_BINS - 1).astype(np.intp)
+
+
+def _equal_share(cells: Cells, first: str, second: str) -> float:
+    """Rows in which both hold the commonest value do not count, or any two sparse columns would be equal."""
+    one, other = cells.table[first].to_numpy(), cells.table[second].to_numpy()
+    levels = cells.schema.categorical
+    if (first in levels) != (second in levels):
+        return 0.0
+    if first in levels:
+        codes = np.array([*map(levels[first].code, levels[second].labels), np.nan])
+        seen = ~np.isnan(other)
+        other = np.where(
+            seen, np.nan_to_num(codes[np.where(seen, other, -1).astype(np.intp)], nan=-1), np.nan
+        )
+    both = ~np.isnan(one + other)
+    if not both.any():
+        return 0.0
+    distinct, counts = np.unique(one[both], return_counts=True)
+    telling = both & ((one != distinct[counts.argmax()]) | (other != one))
+    if telling.sum() < LEAST_ROWS:
+        return 0.0
+    # Decoding a transform rounds.
+    return round(float(np.isclose(one[telling], other[telling], rtol=1e-12, atol=0).mean()), 4)
+
+
+def _commonest(groups: np.ndarray, weights: np.ndarray) -> float:
+    """A row that stands alone is no repetition, however much it weighs."""
+    repeated = np.bincount(groups, weights)[np.bincount(groups) > 1]
+    return float(repeated.max(initial=0) / weights.sum())
