@@ -33,6 +33,7 @@ NAMES = (
     "billion",
     "workers",
     "refit",
+    "gate",
     "startup",
 )
 

@@ -105,6 +105,7 @@ def predict(
     log_density: Annotated[bool | None, Parameter(negative="--no-log-density")] = None,
     incremental: Annotated[bool | None, Parameter(negative="--no-incremental")] = None,
     format: str | None = None,
+    gate: Annotated[bool | None, Parameter(negative="--no-gate")] = None,
     shared: Shared | None = None,
     as_json: Json = False,
 ) -> None:
@@ -132,6 +133,8 @@ def predict(
         Label only the files that are new or changed since the output was written.
     format
         parquet (default) for a folder of files, or delta for a Delta Lake table.
+    gate
+        Refuse input that is empty, or has a column unlike what the fit saw. Default: on.
     """
     from daskcluster.jobs import flags
     from daskcluster.jobs.predict_config import PredictConfig
@@ -142,6 +145,7 @@ def predict(
         "log_density": log_density,
         "incremental": incremental,
         "format": format,
+        "gate": gate,
     }
     job = flags.job(PredictConfig, config, model=model, data=list(data) or None, output=output, **given)
 

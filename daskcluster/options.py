@@ -26,7 +26,8 @@ class Fitting:
         auto (the default with no k), gmm (the default with one), student, kmeans, minibatch, kmedoids or
         linkage.
     columns
-        The columns to cluster, as a,b,c or 'sensor_*'. Default: the numeric ones.
+        The columns to cluster, as a,b,c or 'sensor_*'. Default: the numeric ones, less ids, constants and
+        timestamps.
     exclude
         Columns to leave out, as id,'raw_*'.
     weights
@@ -48,7 +49,8 @@ class Fitting:
     standardize
         Scale each column to unit variance for the fit.
     missing
-        What a row with a missing value does: drop (default), raise, or keep the values that it has.
+        What a row with a missing value does: keep the values that it has, drop, or raise. Default: keep,
+        wherever the method can.
     categorical
         The columns that hold levels, as a,b or 'q_*', or auto for text and booleans.
     transforms
@@ -58,11 +60,13 @@ class Fitting:
     stability
         Refit resampled rows, and store how stable each cluster is.
     previous
-        Refit from this model, keeping its cluster ids: latest (in the output), a folder or a URL.
+        Refit from this model, keeping its cluster ids: latest (in the output), a folder, a URL or none.
+        Default: the output's newest published run with the same method, k and choice of columns.
     gate
         Leave latest.json alone if the model is worse than the previous one, or its data is suspect.
+        Default: on for every refit.
     keep_runs
-        Remove all but this many of the newest runs, and the pinned ones.
+        Keep only this many of the newest published runs, as many held-back ones among them, and the pinned.
     """
 
     k: Annotated[str | None, Parameter(name=["-k", "--k"])] = None

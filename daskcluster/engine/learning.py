@@ -145,7 +145,7 @@ class Learner:
         # A gap cannot drop a row until its column is known to be used.
         counts = self._count(schema, self.source.categorical, self.source.categorical * auto)
         unfit = dict.fromkeys(self.source.categorical, IDS if auto else None)
-        unfit |= {name: item.unfit() for name, item in counts.items() if auto}
+        unfit |= {name: item.unfit(name) for name, item in counts.items() if auto}
         counts = {name: item for name, item in counts.items() if not unfit[name]}
         if auto and schema.missing == "drop" and len(counts) > 1 and any(c.n_gaps for c in counts.values()):
             counts = self._count(schema, list(counts))

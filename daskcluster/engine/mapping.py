@@ -1,9 +1,9 @@
 """A result for every input row, in input order."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,8 +16,12 @@ from daskcluster.data.source import PART_BYTES, Part, Source
 from daskcluster.data.weights import as_delayed
 from daskcluster.engine.scheduling import Held, Scheduler
 from daskcluster.engine.threads import one_blas_thread
+from daskcluster.errors import warn
+from daskcluster.features.baseline import LEAST_ROWS
 from daskcluster.features.chunk import Chunk
+from daskcluster.features.inspection import Inspector, in_words
 from daskcluster.features.schema import Schema
+from daskcluster.features.survey import Encoder, Survey, joined
 
 # Where a part's length is unknown, a chunk of results may be this many times the size of the part.
 _MAX_GROWTH = 2
@@ -44,12 +48,25 @@ class RowFunction:
 
 
 def map_rows(
-    source: Source, scheduler: Scheduler, function: RowFunction, schema: Schema
+    source: Source,
+    scheduler: Scheduler,
+    function: RowFunction,
+    schema: Schema,
+    inspector: Inspector | None = None,
 ) -> np.ndarray | da.Array:
-    """A lazy Dask array for a lazy source, and a NumPy array for one in memory."""
-    apply = partial(_apply_to_part, function, schema)
+    """A lazy Dask array for a lazy source, and a NumPy array for one in memory.
+
+    An `inspector` warns of broken columns: at once for rows in memory, and else as each part is computed.
+    """
+    places = inspector.places if inspector else None
     if not source.lazy:
-        return np.concatenate(scheduler.map(_apply_to_part, [(*apply.args, part) for part in source.parts]))
+        encoder = Encoder(schema, places, len(source.parts))
+        calls = [(function, encoder, part) for part in source.parts]
+        results, surveys = zip(*scheduler.map(_apply_to_part, calls), strict=True)
+        _warn_of_faults(inspector, surveys)
+        return np.concatenate(results)
+    encoder = Encoder(schema, places)
+    apply = partial(_apply_and_warn, function, encoder, inspector)
     meta: np.ndarray = np.empty((0, *function.shape), function.dtype)
     chunks: list[tuple[Delayed, float]] = []
     for part, length in zip(map(as_delayed, source.parts), source.lengths, strict=True):
@@ -58,7 +75,7 @@ def map_rows(
             chunks.append((dask.delayed(apply, pure=False)(part), np.nan if length is None else length))
             continue
         # The part is decoded once, since neither a row group nor a CSV file can be entered midway.
-        values = dask.delayed(partial(_read_values, schema), pure=False)(part)
+        values = dask.delayed(partial(_read_values, encoder, inspector), pure=False)(part)
         for index in range(n_chunks):
             task = dask.delayed(partial(_apply_to_share, function, index, n_chunks), pure=False)(values)
             chunks.append((task, np.nan if length is None else len(_share(length, index, n_chunks))))
@@ -121,22 +138,37 @@ def _as_list(*values: Any) -> list[Any]:
     return list(values)
 
 
-def _encode(schema: Schema, part: Part) -> Iterator[tuple[Chunk, int]]:
-    """The rows of each batch, whatever they weigh, and how many there were."""
-    for batch in part.batches():
-        yield schema.encode(replace(batch, weights=None))[0], len(batch.values)
+def _warn_of_faults(inspector: Inspector | None, surveys: Iterable[Survey | None]) -> None:
+    """A caller may well mean to score a few odd rows, so only a batch is judged."""
+    survey = joined(surveys)
+    if inspector and survey and survey.n_rows >= LEAST_ROWS and (faults := inspector.faults(survey)):
+        warn(
+            "These rows are unlike those that the model was fitted to, so its answers may mean little: "
+            f"{in_words(faults)}. Check the units and the source of the data."
+        )
 
 
-def _apply_to_part(function: RowFunction, schema: Schema, part: Part) -> np.ndarray:
-    results = [function.apply(*encoded) for encoded in _encode(schema, part)]
-    return np.concatenate([np.empty((0, *function.shape), function.dtype), *results])
+def _apply_to_part(function: RowFunction, encoder: Encoder, part: Part) -> tuple[np.ndarray, Survey | None]:
+    encoding = encoder.of(part)
+    results = [function.apply(chunk, len(batch.values)) for batch, chunk in encoding]
+    return np.concatenate([np.empty((0, *function.shape), function.dtype), *results]), encoding.survey
 
 
-def _read_values(schema: Schema, part: Part) -> tuple[np.ndarray, np.ndarray | None, int]:
+def _apply_and_warn(
+    function: RowFunction, encoder: Encoder, inspector: Inspector | None, part: Part
+) -> np.ndarray:
+    result, survey = _apply_to_part(function, encoder, part)
+    _warn_of_faults(inspector, [survey])
+    return result
+
+
+def _read_values(
+    encoder: Encoder, inspector: Inspector | None, part: Part
+) -> tuple[np.ndarray, np.ndarray | None, int]:
     """Plain arrays, whose size Dask can measure."""
-    chunks, lengths = zip(
-        (Chunk(np.empty((0, len(schema.columns)), np.float32), None), 0), *_encode(schema, part), strict=True
-    )
+    encoding, none = encoder.of(part), Chunk(np.empty((0, len(encoder.schema.columns)), np.float32), None)
+    chunks, lengths = zip((none, 0), *((chunk, len(batch.values)) for batch, chunk in encoding), strict=True)
+    _warn_of_faults(inspector, [encoding.survey])
     whole = Chunk.join(chunks)
     return whole.values, whole.skipped, sum(lengths)
 

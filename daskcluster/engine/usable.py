@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskcluster.data.columns import abridge, split_element
+from daskcluster.data.columns import NO_VALUES, abridge, split_element
 from daskcluster.data.narrowing import narrowed
 from daskcluster.engine.learning import Learner
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.features import transforms
+from daskcluster.features.identifiers import PERSONAL
 from daskcluster.features.levels import IDS, MAX_LEVELS, MEASUREMENTS, Levels
 from daskcluster.features.schema import Schema
 from daskcluster.features.screening import is_flag, redundant, screen
@@ -67,8 +68,8 @@ class UsableLearner(Learner):
         levels, reasons = {}, dict.fromkeys(set(names) - set(counts), IDS)
         for name, item in counts.items():
             levels[name] = item.levels(_MOST_UNASKED_LEVELS if name in optional else MAX_LEVELS)
-            why = item.unfit() or (item.share(levels[name]) < 0.5 and "too many levels")
-            if why and name in optional and not (name in used and item.n_cells):
+            why = item.unfit(name) or (item.share(levels[name]) < 0.5 and "too many levels")
+            if why and name in optional and (name not in used or why in (NO_VALUES, PERSONAL)):
                 reasons[name] = why
                 del levels[name]
         return levels, reasons

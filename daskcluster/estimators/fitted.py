@@ -29,6 +29,8 @@ from daskcluster.errors import DaskclusterError, warn
 from daskcluster.estimators import parameters, profiling
 from daskcluster.estimators.matching import open_matching
 from daskcluster.estimators.pickles import first_release_result
+from daskcluster.features.baseline import LEAST_ROWS
+from daskcluster.features.inspection import Inspector
 from daskcluster.features.schema import Schema
 from daskcluster.report import page, tables
 from daskcluster.report.subject import Subject, sample_to_show
@@ -60,7 +62,8 @@ class Fitted(BaseEstimator, ABC):
     def predict(self, X: Any, **read_options: Any) -> Any:
         """Each row's cluster, or -1 for noise and for a row that `missing` drops.
 
-        In-memory input gives a NumPy array; a path or a Dask collection gives a lazy Dask array.
+        In-memory input gives a NumPy array; a path or a Dask collection gives a lazy Dask array. A batch
+        in which a column is mostly missing, or far from what the fit saw, gives a warning.
         """
         check_is_fitted(self)
         return self._map(X, self._labeller(), read_options)
@@ -247,7 +250,16 @@ class Fitted(BaseEstimator, ABC):
     def _map(self, data: Any, function: RowFunction, read_options: dict[str, Any]) -> Any:
         scheduler = Scheduler()
         source, schema = self._open(data, scheduler, options=ReadOptions.of(read_options))
-        return map_rows(source, scheduler, function, schema)
+        # Making an inspector would slow the answer to a single request, which it would not judge.
+        few = source.length is not None and source.length < LEAST_ROWS
+        return map_rows(source, scheduler, function, schema, None if few else self._inspector())
+
+    def _inspector(self) -> Inspector:
+        result = self._result
+        distances = result.parameters.get("metric") == "precomputed"
+        return Inspector.of(
+            result.schema, result.provenance, None if distances else result.tables.get("components")
+        )
 
     @contextmanager
     def _rows(

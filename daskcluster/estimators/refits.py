@@ -16,12 +16,17 @@ from daskcluster.store.result import FitResult
 _SAME_LIKELIHOOD, _SAME_INERTIA = 1e-3, 1.01
 # Without it, a level that a cluster never had would be an infinite shift.
 _LEAST_LEVEL_VARIANCE = 0.05
+# A model remembers this many vanished clusters, or fewer if their centres would take more values.
+_MOST_RETIRED, _MOST_RETIRED_VALUES = 100, 200_000
 
 
 def inherit_ids(
     previous: FitResult, schema: Schema, constants: Sequence[str], components: pd.DataFrame, least_id: int = 0
 ) -> tuple[np.ndarray, dict[str, Any], pd.DataFrame]:
-    """An id for each new cluster, the first id never used, and the drift table. Only common columns count."""
+    """Return an id for each new cluster, what the next refit needs to go on, and the drift table.
+
+    The second is the first id never used, and the clusters that have vanished. Only common columns count.
+    """
     earlier, schemas = previous.tables["components"], (previous.schema, schema)
     transforms = [schema.named_transforms for schema in schemas]
     alike = [name for name, transform in transforms[0].items() if transforms[1].get(name) == transform]
@@ -31,17 +36,21 @@ def inherit_ids(
     common = sides[1]["centre"].columns.intersection(sides[0]["centre"].columns, sort=False)
     constant = [*previous.provenance.get("constant_columns", ()), *constants]
     telling = common if common.isin(constant).all() else common.difference(constant, sort=False)
-    before, after = (
-        Profiles(
-            table["size"].to_numpy(), side["centre"][telling].to_numpy(), side["variance"][telling].to_numpy()
+    old_ids, units = earlier["cluster"].to_numpy(), {name: transforms[0][name] for name in alike}
+    retired = _retired(previous, sides[0]["centre"].columns, units)
+    gone = retired["centre"].index.to_numpy(np.int64)
+    before, after, absent = (
+        Profiles.of(sizes, side["centre"], side["variance"], telling)
+        for sizes, side in zip(
+            (earlier["size"].to_numpy(), components["size"].to_numpy(), np.zeros(len(gone))),
+            (*sides, retired),
+            strict=True,
         )
-        for table, side in zip((earlier, components), sides, strict=True)
     )
-    matched = match(before, after)
-    new, newcomers = np.flatnonzero(matched >= 0), np.flatnonzero(matched < 0)
-    old, old_ids = matched[new], earlier["cluster"].to_numpy()
+    matched = match(before, after, absent)
+    new, newcomers = np.flatnonzero((matched >= 0) & (matched < len(old_ids))), np.flatnonzero(matched < 0)
+    old, ids = matched[new], np.r_[old_ids, gone][matched]
     next_id = max(previous.fitted["next_id"], least_id)
-    ids = old_ids[matched]
     ids[newcomers[np.argsort(-after.sizes[newcomers], kind="stable")]] = next_id + np.arange(len(newcomers))
 
     lengths, moved = shifts(before, after, old, new)
@@ -60,7 +69,47 @@ def inherit_ids(
     drift["centre_change"] = list(map(dict(zip(ids[new], moves.tolist(), strict=True)).get, drift.index))
     drift.insert(0, "status", np.where(drift.index.isin(old_ids), "vanished", "new"))
     drift.loc[ids[new], "status"] = np.where(moved, "moved", "kept")
-    return ids, {"next_id": next_id + len(newcomers)}, drift.rename_axis("cluster").reset_index()
+    known = {name: pd.concat([retired[name], table.set_axis(old_ids)]) for name, table in sides[0].items()}
+    lineage = {"next_id": next_id + len(newcomers)} | _retire(known, ids, units)
+    return ids, lineage, drift.rename_axis("cluster").reset_index()
+
+
+def _retired(previous: FitResult, features: pd.Index, transforms: dict[str, Any]) -> dict[str, pd.DataFrame]:
+    """Return the `centre` and `variance`, by id, of the clusters that vanished before the previous model.
+
+    They cannot be recognised, and are forgotten, once a numeric column has come or changed its transform.
+    """
+    stored = previous.fitted.get("retired")
+    if (
+        not stored
+        or stored["transforms"] != transforms
+        or set(previous.schema.numeric) - {*stored["features"]}
+    ):
+        stored = {"clusters": [], "features": [], "centre": [], "variance": []}
+    return {
+        name: pd.DataFrame(stored[name], stored["clusters"], stored["features"], float).reindex(
+            columns=features, fill_value=of_an_absent_level
+        )
+        for name, of_an_absent_level in (("centre", 0.0), ("variance", _LEAST_LEVEL_VARIANCE))
+    }
+
+
+def _retire(known: dict[str, pd.DataFrame], ids: np.ndarray, transforms: dict[str, Any]) -> dict[str, Any]:
+    """Return the fitted value `retired`, with the latest `known` clusters that have none of the `ids`."""
+    features = known["centre"].columns
+    gone = ~known["centre"].index.isin(ids) & np.isfinite(known["centre"] + known["variance"]).all(axis=1)
+    tables = {
+        name: table[gone].tail(min(_MOST_RETIRED, _MOST_RETIRED_VALUES // len(features)))
+        for name, table in known.items()
+    }
+    if tables["centre"].empty:
+        return {}
+    named = {
+        "clusters": tables["centre"].index.tolist(),
+        "features": features.tolist(),
+        "transforms": transforms,
+    }
+    return {"retired": named | {name: table.to_numpy().tolist() for name, table in tables.items()}}
 
 
 def changes(drift: pd.DataFrame) -> dict[str, list[int]]:
@@ -78,11 +127,16 @@ def _features(components: pd.DataFrame, schema: Schema, transformed: list[str]) 
         if transformed:
             table[transformed] = _by_column(components, f"transformed_{name}", schema.numeric)[transformed]
         if schema.levels:
-            shares = _by_column(components, "shares", schema.level_names)
+            shares = _by_column(components, "shares", _level_features(schema))
             levels = shares if name == "centre" else np.maximum(shares * (1 - shares), _LEAST_LEVEL_VARIANCE)
             joined = pd.concat([table, levels], axis=1)
             features[name] = joined.loc[:, ~joined.columns.duplicated()]
     return features
+
+
+def _level_features(schema: Schema) -> list[str]:
+    """Return `column=level` for every level, in a spelling that is the same in every model."""
+    return [f"{name}={key}" for name, levels in schema.categorical.items() for key in levels.keys]
 
 
 def _by_column(components: pd.DataFrame, name: str, columns: Sequence[str]) -> pd.DataFrame:
@@ -101,7 +155,8 @@ def compare(
     (name, higher), weight, previous = objective, context.rows.total_weight, context.grid.previous._result
     facts = {
         "previous_created": previous.provenance["created"],
-        **changes(drift),
+        **(changed := changes(drift)),
+        "returned": [one for one in changed["new"] if one < previous.fitted["next_id"]],
         "measure": f"{name.replace('_', '-')} per row",
         "score": best.scores[name] / weight,
     }

@@ -5,7 +5,7 @@ Every figure is a share or a mean over several rows, so that none of them gives 
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -139,31 +139,36 @@ class Baseline:
     """The `baseline` of a model's provenance. It is empty for a model that has none."""
 
     n_rows: float = 0
-    marginals: dict[str, Marginal] | None = None
+    columns: tuple[str, ...] = ()  #: those that it covers
+    marginals: dict[str, Marginal] = field(default_factory=dict)
     #: the strongest pairs that connect all columns (Chow and Liu, 1968), so a bad join breaks one of them
     links: tuple[Link, ...] = ()
     commonest_row: float = 0.0  #: the share of the most frequent row
 
     @staticmethod
     def of(cells: Cells) -> Baseline:
-        """Summarise a fit's sample. Of a very wide table it takes the first columns, and vectors last."""
-        names = sorted(cells.schema.columns, key=lambda name: bool(split_element(name)))[:_MOST_COLUMNS]
+        """Summarise a fit's sample."""
+        names = watched(cells.schema)
         columns = {name: cells.column(name) for name in names if name not in cells.schema.categorical}
         marginals = {name: Marginal.of(item) for name, item in columns.items() if len(item) >= LEAST_ROWS}
         strengths = dependences(cells, names)
         tree = minimum_spanning_tree(np.triu(-strengths, 1))
         links = [
-            Link([names[i], names[j]], round(strengths[i, j], 3), _equal_share(cells, names[i], names[j]))
+            Link([names[i], names[j]], float(strengths[i, j]), _equal_share(cells, names[i], names[j]))
             for i, j in zip(*tree.nonzero(), strict=True)
         ]
         rows = pd.factorize(pd.util.hash_pandas_object(cells.table[names], index=False))[0]
         return Baseline(
-            round(cells.n_rows), marginals, tuple(links), round(_commonest(rows, cells.weights), 4)
+            round(cells.n_rows),
+            tuple(names),
+            marginals,
+            tuple(links),
+            round(_commonest(rows, cells.weights), 4),
         )
 
     def stored(self) -> dict[str, Any]:
         """Return the baseline in JSON's types."""
-        return asdict(self) | {"links": list(map(asdict, self.links))}
+        return asdict(self) | {"columns": list(self.columns), "links": list(map(asdict, self.links))}
 
     @staticmethod
     def restore(provenance: dict[str, Any]) -> Baseline:
@@ -171,7 +176,24 @@ class Baseline:
         stored = provenance.get("baseline", {})
         marginals = {name: Marginal(**item) for name, item in stored.get("marginals", {}).items()}
         links = tuple(Link(**item) for item in stored.get("links", ()))
-        return Baseline(**stored | {"marginals": marginals, "links": links})
+        return Baseline(
+            **stored | {"columns": tuple(stored.get("columns", ())), "marginals": marginals, "links": links}
+        )
+
+
+def watched(schema: Schema) -> list[str]:
+    """Return the columns that are compared. Those of a very wide table are its first, with vectors last."""
+    return sorted(schema.columns, key=lambda name: bool(split_element(name)))[:_MOST_COLUMNS]
+
+
+def level_shares(schema: Schema, components: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Return the shares of each categorical column's levels in all of a model's clusters together."""
+    if not schema.levels:
+        return {}
+    shares = np.average(np.array(components["shares"].tolist(), float), 0, components["weight"])
+    return dict(
+        zip(schema.categorical, np.split(shares, np.cumsum(list(map(len, schema.levels)))), strict=False)
+    )
 
 
 def dependences(cells: Cells, names: list[str]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ import pyarrow as pa
 from daskcluster.data.columns import NO_VALUES, TIMES
 from daskcluster.data.readers.numerals import are_measurements
 from daskcluster.data.source import Batch
+from daskcluster.features.identifiers import PERSONAL, identifies_people
 
 #: A column with more levels has its rare ones pooled into the last.
 MAX_LEVELS = 1000
@@ -30,7 +32,10 @@ _CAPACITY = 20_000
 
 #: So few levels are labels, whatever they look like.
 _FEW = 20
+#: Among more levels than this, two thirds that occur only once mark a column of ids.
+_MANY = 100
 _TRUTHS = {"true": True, "false": False}
+_ANSWERS = _TRUTHS | {"yes": True, "no": False, "y": True, "n": False, "t": True, "f": False}
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,39})(\.0)?")
 _NUMBER = re.compile(r"[-+]?[0-9]{1,40}(\.[0-9]*)?(e[-+][0-9]+)?")
 _DATE = re.compile(
@@ -105,7 +110,15 @@ def _key(level: Level) -> Level:
         return int(whole[1])
     if _NUMBER.fullmatch(level) and repr(float(level)) == level:
         return float(level)
-    return _TRUTHS.get(level.lower(), level)
+    return _TRUTHS.get(level.lower(), unicodedata.normalize("NFC", level))
+
+
+def _loose_key(level: Level, answers: bool) -> Level:
+    """Return a level without its case and spacing. In a column of `answers`, yes and no are booleans."""
+    if not isinstance(key := _key(level), str):
+        return int(key) if isinstance(key, bool) else key
+    text = " ".join(unicodedata.normalize("NFKC", key).casefold().split())
+    return int(_ANSWERS[text]) if answers and text in _ANSWERS else text
 
 
 def _number(text: str) -> Level:
@@ -134,16 +147,36 @@ class Levels:
         return np.array(list(map(self.code, values)), np.float64)[places]
 
     def code(self, value: Level | None) -> float:
-        """Where only one side has text, 007 also matches 7, as the other's reader may have made it so."""
+        """Return the code of the level that a value is, or else of the only one that it may be a spelling of.
+
+        So LOW matches Low, and yes matches True. Where only one side has text, 007 also matches 7, as the
+        other's reader may have made it so.
+        """
         if value is None:
             return math.nan
         if (code := self._codes.get(_key(value))) is None:
             code = self._typed.get(_number(value)) if isinstance(value, str) else self._spelt.get(value)
+        if code is None:
+            code = self._loose.get(_loose_key(value, self._are_answers))
         return code if code is not None else len(self.values) if self.pooled else math.nan
 
     @cached_property
     def _codes(self) -> dict[Level, int]:
         return {_key(value): code for code, value in enumerate(self.values)}
+
+    @property
+    def keys(self) -> list[Level]:
+        """Return each code's label in a form that its other spellings share."""
+        loose = {code: key for key, code in self._loose.items()}
+        return [loose.get(code, label) for code, label in enumerate(self.labels)]
+
+    @cached_property
+    def _are_answers(self) -> bool:
+        return all(_loose_key(value, answers=True) in (0, 1) for value in self.values)
+
+    @cached_property
+    def _loose(self) -> dict[Level, int]:
+        return _unambiguous([_loose_key(value, self._are_answers) for value in self.values])
 
     @cached_property
     def _typed(self) -> dict[Level, int]:
@@ -152,9 +185,13 @@ class Levels:
     @cached_property
     def _spelt(self) -> dict[Level, int]:
         """The code of the text that spells each number, where only one does."""
-        numbers = [_number(value) if isinstance(value, str) else value for value in self.values]
-        counts = Counter(numbers)
-        return {number: code for code, number in enumerate(numbers) if counts[number] == 1}
+        return _unambiguous([_number(value) if isinstance(value, str) else value for value in self.values])
+
+
+def _unambiguous(keys: list[Level]) -> dict[Level, int]:
+    """Return the place of each key that occurs once."""
+    counts = Counter(keys)
+    return {key: code for code, key in enumerate(keys) if counts[key] == 1}
 
 
 @dataclass(frozen=True)
@@ -227,8 +264,8 @@ class LevelCounts:
         heaviest = sum(sorted(self.weights.values())[-MAX_LEVELS:])
         return not self.exact and heaviest + MAX_LEVELS * self.total / _CAPACITY < self.total / 2
 
-    def unfit(self) -> str | None:
-        """Why the column should not be taken for categories unasked, if it should not."""
+    def unfit(self, name: str = "") -> str | None:
+        """Why the column of this name should not be taken for categories unasked, if it should not."""
         if not self.n_cells:
             return NO_VALUES
         levels = self.levels()
@@ -241,8 +278,12 @@ class LevelCounts:
         if len(levels) > _FEW and weights @ measured > half:
             return MEASUREMENTS
         most = max(self.n_cells / 2, min(_FEW, self.n_cells - 1), 1)
-        few = not self.exact or len(self.weights) <= most
-        return None if few and self.share(levels) >= 0.5 else IDS
+        if (self.exact and len(self.weights) > most) or self.share(levels) < 0.5:
+            return IDS
+        # A few customers may fill half of the rows. Most ids are still seen once, unlike most categories.
+        singles = sum(weight <= 1.5 * self.total / self.n_cells for weight in self.weights.values())
+        scattered = len(self.weights) > _MANY and 3 * singles > 2 * len(self.weights)
+        return PERSONAL if identifies_people(name, texts) else IDS if scattered else None
 
 
 def _natural(level: Level) -> tuple[bool, Level, str]:

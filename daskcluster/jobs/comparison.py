@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from daskcluster.errors import DaskclusterError
@@ -22,7 +23,9 @@ def compare(first: Location, second: Location) -> dict[str, Any]:
                 f"{place} lacks the components.parquet to match by. Give its whole folder."
             )
     components, constant = after.tables["components"], after.provenance.get("constant_columns", ())
-    ids, _, drift = inherit_ids(before, after.schema, constant, components)
+    # A cluster that the first model lacks is new here, even if one of its ancestors had it.
+    alone = replace(before, fitted=before.fitted | {"retired": None})
+    ids, _, drift = inherit_ids(alone, after.schema, constant, components)
     own = dict(zip(ids.tolist(), components["cluster"].tolist(), strict=True))
     rows = [
         row

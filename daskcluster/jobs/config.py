@@ -163,14 +163,19 @@ class _Fitting(Section):
     )
     previous: Path | None = Field(
         default=None,
-        description="Refit from this model and keep its cluster ids: latest, a folder or a URL.",
+        description="Refit from this model and keep its cluster ids: latest, a folder, a URL or none. By "
+        "default, the output's newest published run with the same method, k and choice of columns.",
     )
     gate: Gate = Field(
-        default=False,
-        description="Keep the latest model if the new one or its data is suspect: true, or thresholds.",
+        default=None,
+        description="Keep the latest model if the new one or its data is suspect: true, false, or "
+        "thresholds. By default, every refit is gated.",
     )
     keep_runs: int | None = Field(
-        default=None, ge=1, description="Remove all but this many of the newest runs, and the pinned ones."
+        default=None,
+        ge=1,
+        description="Keep only this many of the newest published runs, as many held-back ones among "
+        "them, and the pinned ones.",
     )
 
 

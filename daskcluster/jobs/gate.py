@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from daskcluster.data.columns import abridge
+from daskcluster.data.columns import TIMES, abridge
+from daskcluster.features.identifiers import PERSONAL
+from daskcluster.features.screening import ID
+from daskcluster.jobs import column_faults
 
 if TYPE_CHECKING:
     from daskcluster.jobs.gate_config import GateOptions
     from daskcluster.store.result import FitResult
+
+# Fits of like data differ in their clusters' spreads by up to this factor, so a smaller one says nothing.
+_USUAL_SPREAD_RATIO = 2.5
 
 
 def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
@@ -28,7 +34,9 @@ def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
         figures["vanished_weight"] = float(drift["previous_weight"][drift["status"] == "vanished"].sum())
         shifts = drift["shift"].fillna(0.0).to_numpy()
         figures["shift"] = float(_median(shifts[:, None], drift["previous_weight"].to_numpy())[0])
-    if len(ratios := _spread_ratios(result, previous)):
+    figures |= column_faults.measure(result, previous)
+    ratios = _spread_ratios(result, previous)
+    if len(ratios) and ratios.max() > figures.get("spread_ratio", _USUAL_SPREAD_RATIO):
         figures["spread_ratio"], figures["spread_column"] = float(ratios.max()), ratios.idxmax()
     if (now := refit["previous_score"]) is not None:
         weight = previous.provenance["total_weight"]
@@ -39,8 +47,8 @@ def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
     return figures
 
 
-def objections(result: FitResult, figures: dict[str, Any], gate: GateOptions) -> Iterator[str]:
-    """Each reason to hold the model back, as a clause."""
+def flaws(result: FitResult) -> Iterator[str]:
+    """Yield each reason to hold a model back that lies in its fit, as a clause."""
     refit = result.provenance["refit"]
     if not result.scores["converged"]:
         yield "it did not converge"
@@ -49,21 +57,37 @@ def objections(result: FitResult, figures: dict[str, Any], gate: GateOptions) ->
             f"its {refit['measure']}, {refit['score']:.6g}, is worse than the previous model's on the same "
             f"data, {refit['previous_score']:.6g}"
         )
+
+
+def objections(figures: dict[str, Any], gate: GateOptions) -> Iterator[str]:
+    """Yield each reason to hold a model back that lies in its data, as a clause."""
     for name, (key, wording) in _FAILURES.items():
-        if name in figures and getattr(gate, key) is not None:
+        if name in figures and getattr(gate, key) is not None and getattr(gate, key) is not False:
             yield f"{wording}: {abridge(figures[name])} ({key} is on)"
     for key, wording in _WORDING.items():
         limit, (side, _, name) = getattr(gate, key), key.partition("_")
         if limit is None or name not in figures:
             continue
         if figures[name] < limit if side == "min" else figures[name] > limit:
-            yield f"{wording.format(**figures)} ({key} is {limit:g})"
+            column = figures.get("repeat_column")
+            repeated = "row" if column is None else f"value of {column!r}"
+            yield f"{wording.format(**figures, repeated=repeated)} ({key} is {limit:g})"
+
+
+def chose_alike(first: dict[str, Any] | None, second: dict[str, Any] | None) -> bool:
+    """Return whether two jobs have the same `column_choice`, in whatever order they list the names."""
+    ours, theirs = (
+        {key: set(value) if isinstance(value, list) else value for key, value in (side or {}).items()}
+        for side in (first, second)
+    )
+    return ours == theirs
 
 
 _WORDING = {
     "min_rows": "it has only {rows:,} rows",
     "min_row_ratio": "its {rows:,} rows are only {row_ratio:.1%} of the previous model's",
     "max_missing_rise": "the share of missing values rose by {missing_rise:.2g}",
+    "max_repeat_rise": "the share of one repeated {repeated} rose by {repeat_rise:.2g}",
     "max_vanished_weight": "clusters with {vanished_weight:.0%} of the previous weight vanished",
     "max_shift": "most of the weight shifted by {shift:.3g} deviations or more",
     "max_spread_ratio": "the spread of {spread_column!r} changed by a factor of {spread_ratio:.3g}",
@@ -75,7 +99,14 @@ _FAILURES = {
         "max_missing_rise",
         "columns of the previous model are absent, empty or of another kind",
     ),
+    "recoded_columns": ("max_missing_rise", "columns hold hardly any of their previous levels"),
     "stuck_columns": ("max_spread_ratio", "columns that varied are now constant"),
+    "swapped_columns": ("mixed_up_columns", "columns seem to have been swapped"),
+    "copied_columns": ("mixed_up_columns", "one column has become a copy of another"),
+    "misjoined_columns": (
+        "mixed_up_columns",
+        "columns no longer go together, as after a join to the wrong rows",
+    ),
 }
 
 
@@ -84,11 +115,15 @@ def _failed_columns(result: FitResult, previous: FitResult) -> dict[str, list[st
     now, before = (
         {name: name in side.schema.numeric for name in side.schema.columns} for side in (result, previous)
     )
-    chose_alike = result.provenance.get("column_choice") == previous.provenance.get("column_choice")
+    alike = chose_alike(result.provenance.get("column_choice"), previous.provenance.get("column_choice"))
     varied = before.keys() - previous.provenance.get("constant_columns", ())
+    # Only a model that took its columns unscreened can have had these.
+    misleading = {
+        name for name, why in result.provenance.get("left_out", {}).items() if why in (ID, TIMES, PERSONAL)
+    }
     return {
         "lost_columns": [
-            name for name in before if chose_alike and name in varied and now.get(name) != before[name]
+            name for name in before if alike and name in varied - misleading and now.get(name) != before[name]
         ],
         "stuck_columns": [name for name in result.provenance["constant_columns"] if name in varied],
     }

@@ -22,6 +22,12 @@ class GateOptions(Section):
         le=1,
         description="The most by which the share of missing values may rise, in rows or in any column.",
     )
+    max_repeat_rise: float | None = Field(
+        default=0.1,
+        ge=0,
+        le=1,
+        description="The most by which the share of one repeated row, or one value of a column, may rise.",
+    )
     max_vanished_weight: float | None = Field(
         default=0.75, ge=0, le=1, description="The most weight that the vanished clusters may have had."
     )
@@ -29,7 +35,10 @@ class GateOptions(Section):
         default=5, ge=0, description="The most by which the median cluster may move, in its deviations."
     )
     max_spread_ratio: float | None = Field(
-        default=5, ge=1, description="The greatest factor by which a column may widen or narrow."
+        default=1.5, ge=1, description="The greatest factor by which a column may widen or narrow."
+    )
+    mixed_up_columns: bool | None = Field(
+        default=True, description="Whether to look for columns that were swapped, copied or misjoined."
     )
     max_score_drop: float | None = Field(
         default=None,
@@ -47,4 +56,4 @@ def _section(given: Any) -> Any:
         raise ValueError(explain(error)) from None
 
 
-Gate = Annotated[bool | GateOptions, BeforeValidator(_section)]
+Gate = Annotated[bool | GateOptions | None, BeforeValidator(_section)]

@@ -22,7 +22,9 @@ from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.base import Clusterer
 from daskcluster.estimators.mixture import MixtureEstimator
+from daskcluster.features.inspection import Inspector, in_words
 from daskcluster.features.schema import Schema
+from daskcluster.features.survey import Encoder, Encoding, Survey, joined
 from daskcluster.jobs import increments
 from daskcluster.jobs.increments import Group
 from daskcluster.jobs.predict_config import LabelOptions
@@ -58,10 +60,12 @@ def write_labels(
     target: Labels,
     listener: Listener | None = None,
     reused: Sequence[Group] = (),
+    gate: bool = False,
 ) -> dict[str, Any]:
     """Replace the labels in `target`, and return what was written. `origin` identifies the model's file.
 
-    `reused` are the present labels of the files that the source lists and does not read.
+    `reused` are the present labels of the files that the source lists and does not read. With `gate`,
+    empty or broken input is refused, and the present labels stay.
     """
     functions = [model._labeller()]
     if isinstance(model, MixtureEstimator):
@@ -81,11 +85,15 @@ def write_labels(
 
     with target.new_run() as staging:
         report(0)
-        task = _Labelling(tuple(functions), encoding, schema, staging, not any(item.parts for item in reused))
-        written = compute_parts(task.label_part, source, Scheduler(), report)
+        inspector = model._inspector() if gate else None
+        encoder = Encoder(encoding, inspector.places if inspector else None, len(source.parts))
+        task = _Labelling(tuple(functions), encoder, schema, staging, not any(item.parts for item in reused))
+        written, surveys = zip(*compute_parts(task.label_part, source, Scheduler(), report), strict=True)
         if source.verify:
             source.verify()
         groups = increments.in_order(source.files, [*reused, *written])
+        if inspector:
+            _refuse_broken(inspector, joined(surveys), sum(group.n_rows for group in groups), target)
         parts = [name for group in groups for name in group.parts]
         manifest = {
             "model": made_by,
@@ -102,6 +110,21 @@ def write_labels(
         }
         target.commit(staging, parts, manifest, schema)
     return outline(target, manifest | {"parts": parts})
+
+
+def _refuse_broken(inspector: Inspector, survey: Survey | None, n_rows: int, target: Labels) -> None:
+    """Refuse an input that has no rows in all, or whose newly read rows have a broken column."""
+    if not n_rows:
+        cause, remedy = "The input has no rows", "Check the path and any filters"
+    elif survey and (faults := inspector.faults(survey)):
+        cause = f"The input is unlike the data that the model was fitted to: {in_words(faults)}"
+        remedy = "Mend the input or fit again"
+    else:
+        return
+    raise DaskclusterError(
+        f"{cause}. Nothing was written, and any labels in {target.folder} are as they were. {remedy}, or "
+        "go on even so with --no-gate (gate: false)."
+    )
 
 
 def outline(target: Labels, manifest: dict[str, Any]) -> dict[str, Any]:
@@ -133,21 +156,21 @@ def _result_names(options: LabelOptions, ids: Iterable[int | str]) -> list[str]:
 @dataclass(frozen=True, repr=False)
 class _Labelling:
     functions: tuple[RowFunction, ...]  #: the labeller first
-    encoding: Schema
+    encoder: Encoder
     schema: pa.Schema
     staging: Staging
     alone: bool  #: whether no earlier part is there to carry the schema
 
-    def label_part(self, part: Part) -> Group:
-        written = Group(part.files if isinstance(part, FilePart) else [])
+    def label_part(self, part: Part) -> tuple[Group, Survey | None]:
+        written, encoding = Group(part.files if isinstance(part, FilePart) else []), self.encoder.of(part)
         if written.files or self.alone:
-            written.parts = self.staging.write(self._tables(part, written), self.schema)
-        return written
+            written.parts = self.staging.write(self._tables(encoding, written), self.schema)
+        return written, encoding.survey
 
-    def _tables(self, part: Part, written: Group) -> Iterator[pa.Table]:
+    def _tables(self, encoding: Encoding, written: Group) -> Iterator[pa.Table]:
         step = batch_rows(len(self.schema))
-        for batch in part.batches():
-            chunk, n_rows = self.encoding.encode(batch)[0], len(batch.values)
+        for batch, chunk in encoding:
+            n_rows = len(batch.values)
             for start in range(0, n_rows, step):
                 stop = min(start + step, n_rows)
                 results = [

@@ -31,6 +31,9 @@ class _Places(Section):
     format: Literal["parquet", "delta"] = Field(
         default="parquet", description="A folder of Parquet files, or a Delta Lake table."
     )
+    gate: bool = Field(
+        default=True, description="Refuse input that is empty, or has a column unlike what the fit saw."
+    )
 
 
 class PredictConfig(Job, LabelOptions, _Places):

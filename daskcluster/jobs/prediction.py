@@ -88,7 +88,10 @@ class Prediction:
         listener: Listener | None,
         held: Sequence[Group] = (),
     ) -> dict[str, Any]:
-        return write_labels(self.model, self.origin, source, schema, self.config, target, listener, held)
+        config = self.config
+        return write_labels(
+            self.model, self.origin, source, schema, config, target, listener, held, config.gate
+        )
 
 
 def _target(config: PredictConfig) -> Labels:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from daskcluster.estimators.methods import restore
 from daskcluster.jobs import gate
@@ -10,6 +11,8 @@ from daskcluster.jobs.gate_config import GateOptions
 from daskcluster.jobs.job import from_environment
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import LATEST, RUNS, open_model
+from daskcluster.store.model_json import plain
+from daskcluster.store.run_folders import document_of, documents
 
 if TYPE_CHECKING:
     from daskcluster.estimators.base import Clusterer
@@ -17,23 +20,79 @@ if TYPE_CHECKING:
     from daskcluster.store.ledger import Ledger
     from daskcluster.store.result import FitResult
 
+_CHOICE = {"columns", "exclude", "categorical", "weights"}
+
 
 def output_of(config: JobConfig) -> Location:
     return Location.of(config.output, from_environment(config.storage_options))
 
 
-def previous_model(config: JobConfig, state: Ledger) -> Clusterer | None:
-    """The model to refit from. On an output's first run, `latest` is none."""
-    if config.previous not in (None, "latest"):
-        place = Location.of(str(config.previous), from_environment(config.storage_options))
+def column_choice(config: JobConfig) -> dict[str, Any]:
+    """Return the keys that choose the job's columns, as far as they are given."""
+    return config.model_dump(mode="json", include=_CHOICE, exclude_defaults=True)
+
+
+def names_previous(config: JobConfig) -> bool:
+    """Return whether the job asks for a previous model, whatever that model's settings were."""
     # A gate has nothing to compare with unless there is a previous model.
-    elif (config.previous or config.gate) and state.latest:
-        run = output_of(config) / RUNS / state.latest
+    return config.previous != "none" and bool(config.previous or config.gate)
+
+
+def previous_model(config: JobConfig, state: Ledger) -> Clusterer | None:
+    """Return the model to refit from: the one that the job names, or else the newest of its own line."""
+    out = output_of(config)
+    if config.previous not in (None, "latest", "none"):
+        place = Location.of(str(config.previous), from_environment(config.storage_options))
+    elif config.previous == "none" or not state.latest:
+        return None
+    elif names_previous(config):
         # Where the run is gone, reading the pointer says so.
-        place = run if run.exists() else output_of(config) / LATEST
+        place = run if (run := out / RUNS / state.latest).exists() else out / LATEST
+    elif found := next((run for run, item in _published(out, state) if not differences(config, item)), None):
+        place = out / RUNS / found
     else:
         return None
     return restore(open_model(place)[0])
+
+
+def _published(out: Location, state: Ledger) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the latest run, and then the other published ones that were not rolled back, newest first."""
+    if state.latest and (latest := document_of(out / RUNS / state.latest)):
+        yield state.latest, latest
+    yield from reversed([item for item in documents(out).items() if state.stands(*item)])
+
+
+def differences(config: JobConfig, document: dict[str, Any]) -> list[str]:
+    """Return the settings that keep a job out of the line of the run that has this model.json."""
+    provenance, choice = document["provenance"], column_choice(config)
+    ks = [config.k] if isinstance(config.k, int) else config.k or []
+    same_k, same_columns = (
+        provenance.get("k") == ks,
+        gate.chose_alike(choice, provenance.get("column_choice")),
+    )
+    if "k" not in provenance:
+        # Runs before release 0.2 have only the K that won, and the first only whether columns were chosen.
+        same_k = not ks or document["scores"]["k"] in ks
+        same_columns |= "column_choice" not in provenance and provenance["reading"].get("picked", False)
+    same = {
+        "method": document["method"] == config.method,
+        "k": same_k,
+        "choice of columns": same_columns,
+        "kind of distance, with no coordinates to match": config.parameters.get("metric") != "precomputed",
+    }
+    return [name for name, alike in same.items() if not alike]
+
+
+def new_line_note(config: JobConfig, state: Ledger) -> str | None:
+    """Say why a job that has no previous model does not follow its output's latest run, if there is one."""
+    if config.previous == "none" or not state.latest:
+        return None
+    latest = document_of(output_of(config) / RUNS / state.latest)
+    cause = f"has another {' and '.join(differences(config, latest))} than" if latest else "cannot read"
+    return (
+        f"This job {cause} the latest run, {state.latest}, so it starts a new line of models, whose clusters "
+        "are numbered from 0. To keep that run's ids, set previous to latest."
+    )
 
 
 def follows(latest: Clusterer, config: JobConfig, state: Ledger) -> bool:
@@ -56,14 +115,28 @@ def judged(result: FitResult, config: JobConfig, state: Ledger) -> FitResult:
             f"This model is held back, as the run {twins[-1]} had the same input and settings and was rolled "
             f"back: {kept}. Mend the input, or promote the run to accept it."
         )
-    elif config.gate:
-        previous = previous_model(config, state)
-        figures = gate.measure(result, previous._record() if previous else None)
+    elif config.gate or (config.gate is None and result.provenance["refit"]):
+        previous = model._record() if (model := previous_model(config, state)) else None
+        figures = gate.measure(result, previous)
         options = config.gate if isinstance(config.gate, GateOptions) else GateOptions()
         result = result.amended(gate=figures)
-        if reasons := ", and ".join(gate.objections(result, figures, options)):
+        faults = list(gate.objections(figures, options))
+        # Unasked, the gate does not overrule a choice of the user's, such as fewer clusters or iterations.
+        if config.gate or (previous and previous.scores["converged"] and _same_settings(result, previous)):
+            faults = [*gate.flaws(result), *faults]
+        if faults:
             note = (
-                f"The gate held this model back, as {reasons}: {kept}. To accept it, promote the run, or run "
-                "without the gate."
+                f"The gate held this model back, as {', and '.join(faults)}: {kept}. To accept it, promote "
+                "the run, or run with --no-gate."
             )
     return result.amended(note, held_back=note) if note else result
+
+
+def _same_settings(result: FitResult, previous: FitResult) -> bool:
+    """Return whether both fits had the same candidates and parameters, whichever candidate won."""
+    ours, theirs = (plain(side.parameters) for side in (result, previous))
+    names = ours.keys() & theirs.keys() - {"n_components", "n_clusters", "covariance_type", "random_state"}
+    tried = [side.tables.get("sweep", {}).get("covariance_type", ()) for side in (result, previous)]
+    same_families = result.method == "auto" or set(tried[0]) == set(tried[1])
+    same_ks = result.provenance["k"] == previous.provenance.get("k", result.provenance["k"])
+    return same_ks and same_families and all(ours[name] == theirs[name] for name in names)

@@ -25,7 +25,8 @@ from daskcluster.store.curation import prune
 from daskcluster.store.labels import LabelFolder
 from daskcluster.store.ledger import Ledger
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import RUNS, latest_run, open_model
+from daskcluster.store.model_files import RUNS, named_run, open_model
+from daskcluster.store.run_folders import document_of
 
 if TYPE_CHECKING:
     from daskcluster.engine.progress import Listener
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("daskcluster")
 # Only the estimator passes from the fit to its writing, so it carries what the fit found in the output.
 _BASE = "_base"
-_CHOICE = {"columns", "exclude", "categorical", "weights"}
 
 
 def plan(config: JobConfig) -> methods.Plan:
@@ -67,7 +67,10 @@ def prepare(config: JobConfig) -> methods.Plan:
     options = from_environment(config.storage_options)
     refuse_output_in_input(Location.of(config.output, options), config.data, options)
     runs.check_output(config.output, options)
-    return _refit_plan(config, _state(config))
+    checked = _refit_plan(config, state := _state(config))
+    if checked.grid.previous is None and (note := refits.new_line_note(config, state)):
+        logger.warning("%s", note)
+    return checked
 
 
 def check(config: JobConfig) -> None:
@@ -76,9 +79,9 @@ def check(config: JobConfig) -> None:
 
 
 def unchanged_run(config: JobConfig) -> str | None:
-    """The folder of the output's latest run, if this job is a refit that would only repeat it."""
+    """The folder of the output's latest run, if this job would only repeat it."""
     out = refits.output_of(config)
-    if not (config.previous or config.gate) or (run := latest_run(out)) is None:
+    if config.previous == "none" or not (run := named_run(out)) or not document_of(out / RUNS / run):
         return None
     latest = methods.restore(open_model(out / RUNS / run)[0])
     if not refits.follows(latest, config, _state(config)):
@@ -114,7 +117,7 @@ def fit(rows: Rows, config: JobConfig) -> Any:
     rows.checkpoint = checkpoint = _checkpoint(config, checked.identity(rows.source))
     if checkpoint and checkpoint.n_steps:
         logger.warning("Resuming from a checkpoint of %s steps.", checkpoint.n_steps)
-    model, refitted = checked.fit(rows), bool(config.previous or config.gate)
+    model, refitted = checked.fit(rows), refits.names_previous(config) or checked.grid.previous is not None
     setattr(model, _BASE, runs.Base(str(refits.output_of(config)), state, refitted))
     return model
 
@@ -124,7 +127,7 @@ def write(model: Any, config: JobConfig, listener: Listener | None = None) -> st
     options = from_environment(config.storage_options)
     out = Location.of(config.output, options)
     result = model._record().amended(labels=config.labels and config.labels.model_dump(mode="json"))
-    if choice := config.model_dump(mode="json", include=_CHOICE, exclude_defaults=True):
+    if choice := refits.column_choice(config):
         result = result.amended(column_choice=choice)
     model._become(refits.judged(result, config, _state(config)))
 

@@ -22,6 +22,7 @@ def summarize(record: FitResult) -> dict[str, Any]:
         "method": record.method,
         "k": record.scores["k"],
         "columns": list(record.schema.columns),
+        "left_out": record.provenance.get("left_out", record.fitted.get("left_out", {})),
         "levels": {name: levels.labels for name, levels in record.schema.categorical.items()},
         "transforms": record.schema.named_transforms,
         "missing": record.schema.missing,
@@ -54,8 +55,10 @@ def input_facts(summary: dict[str, Any]) -> dict[str, str]:
         else transformed(name, summary["transforms"].get(name))
         for name in summary["columns"]
     ]
+    left_out = abridge(f"{name} ({why})" for name, why in summary["left_out"].items())
     return {
         "Columns": ", ".join(columns) + (" (standardised)" if summary["standardized"] else ""),
+        **({"Left out": left_out} if left_out and not summary["choices"] else {}),
         "Rows": row_counts(summary["n_rows"], summary["n_incomplete"], summary["n_dropped"]),
         **_table_facts(summary.get("table")),
     }
@@ -130,9 +133,8 @@ def drift_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def refit_facts(refit: dict[str, Any]) -> dict[str, str]:
     """A summary's `refit`, or a comparison, in words."""
-    changes = [
-        f"{word}: {abridge(map(str, refit[word]))}" for word in ("new", "vanished", "moved") if refit[word]
-    ]
+    words = ("new", "returned", "vanished", "moved")
+    changes = [f"{word}: {abridge(map(str, refit[word]))}" for word in words if refit.get(word)]
     facts = {"Drift": "; ".join(changes) or "no cluster is new, has vanished or has moved"}
     if refit.get("previous_score") is not None:
         facts["Refit"] = (

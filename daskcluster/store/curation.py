@@ -11,7 +11,7 @@ from daskcluster.store import ledger
 from daskcluster.store.ledger import Ledger
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import RUNS, named_run, open_model
-from daskcluster.store.run_folders import COMPLETE, documents
+from daskcluster.store.run_folders import COMPLETE, documents, fresh_ids
 
 _OVERTAKEN = "Another writer changed the output while this run was fitted."
 
@@ -68,7 +68,7 @@ def promote(out: Location, given: str) -> str:
 def _new_ids(document: dict[str, Any]) -> list[int]:
     """Those of a run's clusters that it took from no earlier model."""
     refit = document["provenance"].get("refit")
-    return refit["new"] if refit else list(document["fitted"].get("label_ids", ()))
+    return fresh_ids(refit) if refit else list(document["fitted"].get("label_ids", ()))
 
 
 def pin(out: Location, given: str, pinned: bool = True) -> str:
@@ -86,10 +86,18 @@ def pin(out: Location, given: str, pinned: bool = True) -> str:
 
 
 def prune(out: Location, n_kept: int) -> None:
-    """Remove all but the newest `n_kept` complete runs. The latest, the pinned and other folders stay."""
-    old, present = list(documents(out))[:-n_kept], (out / RUNS).names()
+    """Remove all but the newest `n_kept` runs that stand, and as many of the others that came among them.
+
+    Runs that were held or rolled back so never push out one to roll back to. The latest run, the pinned ones
+    and other folders stay.
+    """
+    runs, present = documents(out), (out / RUNS).names()
 
     def decide(state: Ledger) -> Ledger:
+        good = [run for run, document in runs.items() if state.stands(run, document)]
+        oldest = good[-n_kept] if len(good) >= n_kept else ""
+        others = sorted(run for run in runs.keys() - good if run > oldest)
+        old = runs.keys() - {*good[-n_kept:], *others[-n_kept:]}
         doomed = {*old, *state.removing}.intersection(present) - {state.latest, named_run(out), *state.pinned}
         return replace(state, removing=sorted(doomed))
 

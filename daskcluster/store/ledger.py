@@ -49,6 +49,10 @@ class Ledger:
         """Whether the run, with this model.json, has ever been the latest."""
         return run in self.accepted or not (document["provenance"].get("held_back") or run in self.overtaken)
 
+    def stands(self, run: str, document: dict[str, Any]) -> bool:
+        """Return whether the run was published and has not been rolled back."""
+        return self.was_published(run, document) and run not in self.rejected
+
     def with_latest(self, run: str, document: dict[str, Any]) -> Ledger:
         """With the run that has this model.json as the latest, and its ids used."""
         next_id = max(self.next_id, document["fitted"].get("next_id", 0))

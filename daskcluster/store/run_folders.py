@@ -25,6 +25,11 @@ def new_id() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(4)}"
 
 
+def fresh_ids(refit: dict[str, Any]) -> list[int]:
+    """Return the ids that a refit gave out for the first time, from the `refit` of its provenance."""
+    return [one for one in refit["new"] if one not in refit.get("returned", ())]
+
+
 def documents(out: Location, after: str = "") -> dict[str, dict[str, Any]]:
     """The model.json of each complete run that is newer than the id `after`, the oldest first."""
     runs = [name for name in (out / RUNS).names() if _RUN_ID.fullmatch(name) and name > after]

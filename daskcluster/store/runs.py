@@ -16,7 +16,7 @@ from daskcluster.store.ledger import Ledger
 from daskcluster.store.location import Location, PathLike
 from daskcluster.store.model_files import MODEL, RUNS, write_folder
 from daskcluster.store.result import FitResult
-from daskcluster.store.run_folders import COMPLETE, new_id
+from daskcluster.store.run_folders import COMPLETE, fresh_ids, new_id
 
 logger = logging.getLogger("daskcluster")
 
@@ -74,7 +74,9 @@ def _make_latest(root: Location, run: str, record: FitResult, base: Base) -> Non
         replaced = state.latest if state.latest != base.state.latest else None
         # A refit's ids follow from the output as it found it. A fresh fit only yields to a promotion.
         reused = (
-            refit and state.number > base.state.number and any(one < state.next_id for one in refit["new"])
+            refit
+            and state.number > base.state.number
+            and any(one < state.next_id for one in fresh_ids(refit))
         )
         if reused or (replaced and (base.refits or state.last_promotion > base.state.number)):
             return replace(state, overtaken=[*state.overtaken, run])

@@ -22,7 +22,7 @@ METHODS = ("auto", "gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage
 
 
 def signatures():
-    """The parameters of each public function, class and method, as [name, kind, whether it may be left out]."""
+    """The parameters of each public function, class and method, as [name, kind, is optional]."""
     found = {}
     for module in (dc, flows):
         for name in module.__all__:

@@ -1,0 +1,138 @@
+"""Checking rows that are to be labelled against what the model's fit saw.
+
+Any part of the fitted population must pass, such as one day or one cluster, and so must drift. A column is
+at fault only where most of its values are missing or far from the fit's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskcluster.features.baseline import LEAST_ROWS, Baseline, Cells, Marginal, Values, level_shares, watched
+from daskcluster.features.schema import Schema
+from daskcluster.features.survey import Survey
+
+# The range of a column reaches this share of its width beyond its outermost quantiles.
+_MARGIN = 0.25
+# Where a range holds zero, values in a smaller unit stay inside it. They show by being this much too small.
+_MAGNITUDE = 2.5
+# A part of the population may be narrower or wider by less than this factor, and have the same shape.
+_STRETCH = 2.0
+# A column counts as continuous if no value had a larger share than this.
+_CONTINUOUS = 0.01
+# Without a baseline, a column's range is that of the clusters' centres, with this many deviations.
+_DEVIATIONS = 5
+_MOST_TOLD = 5
+
+
+@dataclass(frozen=True)
+class Inspector:
+    """What a model expects of its input."""
+
+    schema: Schema
+    places: list[int]  #: of the watched columns
+    missing: np.ndarray  #: (d,) the share of gaps that the fit saw
+    marginals: dict[str, Marginal]
+    ranges: dict[str, tuple[float, float]]
+    pooled: dict[str, float]  #: the share of the level that pools the rare ones, where there is one
+
+    @staticmethod
+    def of(schema: Schema, provenance: dict[str, Any], components: pd.DataFrame | None) -> Inspector:
+        """Gather a model's expectations. `components` is its table of that name, if it has one."""
+        names, marginals = watched(schema), Baseline.restore(provenance).marginals
+        ranges, pooled = {}, {}
+        if components is not None:
+            ranges = _clusters_ranges(schema, components, names)
+            shares = level_shares(schema, components)
+            pooled = {name: shares[name][-1] for name, levels in schema.categorical.items() if levels.pooled}
+        for name, marginal in marginals.items():
+            low, high = marginal.quantiles[0], marginal.quantiles[-1]
+            ranges[name] = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
+        missing = np.array([provenance.get("missing_shares", {}).get(name, 0.0) for name in schema.columns])
+        places = sorted(map(schema.columns.index, names))
+        return Inspector(schema, places, missing, marginals, ranges, pooled)
+
+    def faults(self, survey: Survey) -> list[str]:
+        """Return a clause for each column that is broken in the surveyed rows."""
+        if not survey.n_rows:
+            return []
+        found = dict(self._gaps(survey))
+        if len(survey.values):
+            cells = Cells.of(self.schema.select(self.places), survey.values, survey.weights)
+            for name in (name for name in cells.schema.columns if name not in found):
+                if fault := self._fault(name, cells.column(name)):
+                    found[name] = fault
+        return [f"column {name!r} {fault}" for name, fault in found.items()]
+
+    def _gaps(self, survey: Survey) -> Iterator[tuple[str, str]]:
+        shares = survey.gaps / survey.n_rows
+        # However few the rows are, a column that leaves all of them without a label is at fault.
+        ruinous = (shares == 1) & (not len(survey.values))
+        for j in np.flatnonzero((shares - self.missing > _most(survey.n_rows)) | ruinous):
+            name = self.schema.columns[j]
+            state = (
+                "empty, or has a level that the fit did not see,"
+                if name in self.schema.categorical
+                else "empty"
+            )
+            yield name, f"is {state} in {shares[j]:.0%} of the rows ({self.missing[j]:.0%} at the fit)"
+
+    def _fault(self, name: str, column: Values) -> str | None:
+        if name in self.pooled:
+            share = column.share(column.values == len(self.schema.categorical[name]) - 1)
+            if share - self.pooled[name] > _most(len(column)):
+                return f"has rare or new levels in {share:.0%} of rows ({self.pooled[name]:.0%} at the fit)"
+        low, high = self.ranges.get(name, (0, 0))
+        # A column that was constant, or nearly, has no width to measure by.
+        if low == high:
+            return None
+        if (share := column.share((column.values < low) | (column.values > high))) > _most(len(column)):
+            return f"has {share:.0%} of its values outside the fit's range of {low:.4g} to {high:.4g}"
+        return _change_of_scale(column, self.marginals[name]) if name in self.marginals else None
+
+
+def in_words(faults: Sequence[str]) -> str:
+    """Join the first few of `Inspector.faults` into part of a sentence."""
+    rest = [f"and {len(faults) - _MOST_TOLD:,} more"] if len(faults) > _MOST_TOLD else []
+    return "; ".join([*faults[:_MOST_TOLD], *rest])
+
+
+def _change_of_scale(column: Values, marginal: Marginal) -> str | None:
+    """Describe values that are in the fit's range, but on another scale or all zero."""
+    sizes = column.magnitudes()
+    if marginal.magnitudes:
+        low, high = marginal.magnitudes
+        odd = (sizes.values < low / _MAGNITUDE) | (sizes.values > high * _MAGNITUDE)
+        if sizes.share(odd) > _most(len(sizes)):
+            usual = np.median(sizes.values)
+            return f"has values of the size {usual:.3g}, where most at the fit were {low:.3g} to {high:.3g}"
+    zeros = column.share(column.values == 0)
+    if marginal.commonest < _CONTINUOUS and zeros > _most(len(column)):
+        return f"is zero in {zeros:.0%} of the rows, and hardly ever was at the fit"
+    if len(column) >= 10 * LEAST_ROWS:
+        factor = column.stretch(np.array(marginal.quantiles))
+        if max(factor, 1 / factor) > _STRETCH:
+            return f"seems to be in other units, as its values spread {factor:.3g} times as far as at the fit"
+    return None
+
+
+def _most(n_rows: int) -> float:
+    """Return the share above which so many rows are a majority beyond chance. Under five never are."""
+    return 0.5 + 1 / np.sqrt(max(n_rows, 1))
+
+
+def _clusters_ranges(
+    schema: Schema, components: pd.DataFrame, names: list[str]
+) -> dict[str, tuple[float, float]]:
+    centres, variances = (np.array(components[name].tolist(), float) for name in ("centre", "variance"))
+    if not schema.numeric or centres.shape != (len(components), len(schema.numeric)):
+        return {}
+    # A medoid is no mean, and a column may be skewed, so each cluster gets the widest one's deviation.
+    reach = _DEVIATIONS * np.sqrt(variances.max(axis=0))
+    ends = zip(centres.min(axis=0) - reach, centres.max(axis=0) + reach, strict=True)
+    return {name: pair for name, pair in zip(schema.numeric, ends, strict=True) if name in names}
