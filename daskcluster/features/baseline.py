@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.stats import siegelslopes
 
 from daskcluster.data.columns import split_element
 from daskcluster.features.schema import Schema
@@ -20,6 +19,8 @@ from daskcluster.features.schema import Schema
 SHARES = np.r_[0.005, np.arange(1, 20) / 20, 0.995]
 #: Fewer values than this say too little about a column.
 LEAST_ROWS = 20
+#: Two columns are linked only by values that have at least this share of the rows.
+LINKED_SHARE = 0.05
 # Comparing every pair of columns takes time with the square of their number.
 _MOST_COLUMNS = 128
 # A quantile is the mean of this many neighbouring values, and never includes the two most extreme.
@@ -92,21 +93,6 @@ class Values:
         below = passed[np.searchsorted(self.values, quantiles - slack, side="left")]
         up_to = passed[np.searchsorted(self.values, quantiles + slack, side="right")]
         return float(np.maximum(below - SHARES, SHARES - up_to).max(initial=0))
-
-    def stretch(self, quantiles: np.ndarray) -> float:
-        """Return the factor by which these are the earlier values in other units, or one if they are not.
-
-        Other units stretch every part of a distribution alike. A cluster that moves leaves the spacing of
-        most quantiles as it was, and one that comes or goes changes the distribution's shape.
-        """
-        before, now = quantiles[1:-1], self.quantiles()[1:-1]
-        if not (apart := (np.diff(before) > 0) & (np.diff(now) > 0)).any():
-            return 1.0
-        slope, offset = siegelslopes(now, before)
-        if slope <= 0 or self.distance(slope * quantiles + offset) > min(0.1, self.distance(quantiles) / 2):
-            return 1.0
-        spacing = np.median(np.diff(now)[apart] / np.diff(before)[apart])
-        return float(slope) if abs(np.log(spacing / slope)) < abs(np.log(slope)) / 2 else 1.0
 
 
 @dataclass(frozen=True)
@@ -196,17 +182,26 @@ def level_shares(schema: Schema, components: pd.DataFrame) -> dict[str, np.ndarr
     )
 
 
-def dependences(cells: Cells, names: list[str]) -> np.ndarray:
-    """Return the (d, d) `Link.dependence` of these columns, which is zero for independent ones."""
+def chance(n_rows: float, other_rows: float) -> float:
+    """Return the Kolmogorov–Smirnov distance that two samples of one distribution exceed once in 1,000."""
+    return float(2 * np.sqrt(1 / max(n_rows, 1) + 1 / max(other_rows, 1)))
+
+
+def dependences(cells: Cells, names: list[str], least_share: float = LINKED_SHARE) -> np.ndarray:
+    """Return the (d, d) `Link.dependence` of these columns, which is zero for independent ones.
+
+    A bin with less than `least_share` of the rows does not count, or one coincidence would be a dependence.
+    """
     generator, d = np.random.default_rng(0), len(names)
     bins = np.column_stack([_bins(cells, name, generator) for name in names])
     members = (bins[:, :, None] == np.arange(_N_BINS)).reshape(len(bins), -1).astype(np.float32)
     joint = (members.T * cells.weights.astype(np.float32)) @ members
     shares = np.diagonal(joint).astype(np.float64)
-    inverse = np.divide(1, shares, out=np.zeros_like(shares), where=shares > 0)
-    squares = (joint**2 * inverse * inverse[:, None]).reshape(d, _N_BINS, d, _N_BINS).sum(axis=(1, 3)) - 1
-    free = (shares > 0).reshape(d, _N_BINS).sum(axis=1) - 1
-    return np.sqrt(np.maximum(squares - np.outer(free, free) / cells.n_rows, 0)).round(4)
+    inverse = np.divide(1, shares, out=np.zeros_like(shares), where=shares >= least_share)
+    terms = (joint - np.outer(shares, shares)) ** 2 * np.outer(inverse, inverse)
+    squares = terms.reshape(d, _N_BINS, d, _N_BINS).sum(axis=(1, 3))
+    freedom = ((1 - shares) * (inverse > 0)).reshape(d, _N_BINS).sum(axis=1)
+    return np.sqrt(np.maximum(squares - np.outer(freedom, freedom) / cells.n_rows, 0)).round(4)
 
 
 def _bins(cells: Cells, name: str, generator: np.random.Generator) -> np.ndarray:

@@ -13,16 +13,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskcluster.features.baseline import LEAST_ROWS, Baseline, Cells, Marginal, Values, level_shares, watched
+from daskcluster.features.baseline import (
+    LEAST_ROWS,
+    Baseline,
+    Cells,
+    Marginal,
+    Values,
+    chance,
+    level_shares,
+    watched,
+)
 from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Survey
+from daskcluster.features.units import unit_changes
 
 # The range of a column reaches this share of its width beyond its outermost quantiles.
 _MARGIN = 0.25
 # Where a range holds zero, values in a smaller unit stay inside it. They show by being this much too small.
 _MAGNITUDE = 2.5
-# A part of the population may be narrower or wider by less than this factor, and have the same shape.
-_STRETCH = 2.0
+# A model may label rows long after its fit, so a smaller factor than this is put down to drift.
+_OTHER_UNITS = 2.0
 # A column counts as continuous if no value had a larger share than this.
 _CONTINUOUS = 0.01
 # Without a baseline, a column's range is that of the clusters' centres, with this many deviations.
@@ -37,25 +47,25 @@ class Inspector:
     schema: Schema
     places: list[int]  #: of the watched columns
     missing: np.ndarray  #: (d,) the share of gaps that the fit saw
-    marginals: dict[str, Marginal]
+    baseline: Baseline
     ranges: dict[str, tuple[float, float]]
     pooled: dict[str, float]  #: the share of the level that pools the rare ones, where there is one
 
     @staticmethod
     def of(schema: Schema, provenance: dict[str, Any], components: pd.DataFrame | None) -> Inspector:
         """Gather a model's expectations. `components` is its table of that name, if it has one."""
-        names, marginals = watched(schema), Baseline.restore(provenance).marginals
+        names, baseline = watched(schema), Baseline.restore(provenance)
         ranges, pooled = {}, {}
         if components is not None:
             ranges = _clusters_ranges(schema, components, names)
             shares = level_shares(schema, components)
             pooled = {name: shares[name][-1] for name, levels in schema.categorical.items() if levels.pooled}
-        for name, marginal in marginals.items():
+        for name, marginal in baseline.marginals.items():
             low, high = marginal.quantiles[0], marginal.quantiles[-1]
             ranges[name] = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
         missing = np.array([provenance.get("missing_shares", {}).get(name, 0.0) for name in schema.columns])
         places = sorted(map(schema.columns.index, names))
-        return Inspector(schema, places, missing, marginals, ranges, pooled)
+        return Inspector(schema, places, missing, baseline, ranges, pooled)
 
     def faults(self, survey: Survey) -> list[str]:
         """Return a clause for each column that is broken in the surveyed rows."""
@@ -64,9 +74,9 @@ class Inspector:
         found = dict(self._gaps(survey))
         if len(survey.values):
             cells = Cells.of(self.schema.select(self.places), survey.values, survey.weights)
-            for name in (name for name in cells.schema.columns if name not in found):
-                if fault := self._fault(name, cells.column(name)):
-                    found[name] = fault
+            columns = {name: cells.column(name) for name in cells.schema.columns if name not in found}
+            found |= {name: fault for name, item in columns.items() if (fault := self._fault(name, item))}
+            found |= {name: fault for name, fault in self._units(columns, cells.n_rows) if name not in found}
         return [f"column {name!r} {fault}" for name, fault in found.items()]
 
     def _gaps(self, survey: Survey) -> Iterator[tuple[str, str]]:
@@ -82,6 +92,18 @@ class Inspector:
             )
             yield name, f"is {state} in {shares[j]:.0%} of the rows ({self.missing[j]:.0%} at the fit)"
 
+    def _units(self, columns: dict[str, Values], n_rows: float) -> Iterator[tuple[str, str]]:
+        marginals = self.baseline.marginals
+        known = {
+            name: item for name, item in columns.items() if name in marginals and len(item) >= LEAST_ROWS
+        }
+        for name, factor in unit_changes(known, marginals, chance(n_rows, self.baseline.n_rows)).items():
+            if max(factor, 1 / factor) > _OTHER_UNITS:
+                yield (
+                    name,
+                    f"seems to be in other units, as its values are {factor:.3g} times those at the fit",
+                )
+
     def _fault(self, name: str, column: Values) -> str | None:
         if name in self.pooled:
             share = column.share(column.values == len(self.schema.categorical[name]) - 1)
@@ -93,7 +115,8 @@ class Inspector:
             return None
         if (share := column.share((column.values < low) | (column.values > high))) > _most(len(column)):
             return f"has {share:.0%} of its values outside the fit's range of {low:.4g} to {high:.4g}"
-        return _change_of_scale(column, self.marginals[name]) if name in self.marginals else None
+        marginal = self.baseline.marginals.get(name)
+        return _change_of_scale(column, marginal) if marginal else None
 
 
 def in_words(faults: Sequence[str]) -> str:
@@ -112,12 +135,8 @@ def _change_of_scale(column: Values, marginal: Marginal) -> str | None:
             usual = np.median(sizes.values)
             return f"has values of the size {usual:.3g}, where most at the fit were {low:.3g} to {high:.3g}"
     zeros = column.share(column.values == 0)
-    if marginal.commonest < _CONTINUOUS and zeros > _most(len(column)):
+    if marginal.commonest < _CONTINUOUS and zeros > _most(len(column)) / 2:
         return f"is zero in {zeros:.0%} of the rows, and hardly ever was at the fit"
-    if len(column) >= 10 * LEAST_ROWS:
-        factor = column.stretch(np.array(marginal.quantiles))
-        if max(factor, 1 / factor) > _STRETCH:
-            return f"seems to be in other units, as its values spread {factor:.3g} times as far as at the fit"
     return None
 
 

@@ -10,19 +10,28 @@ from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
-from daskcluster.features.baseline import LEAST_ROWS, Baseline, Cells, dependences, level_shares
+from daskcluster.features.baseline import (
+    LEAST_ROWS,
+    LINKED_SHARE,
+    Baseline,
+    Cells,
+    chance,
+    dependences,
+    level_shares,
+)
+from daskcluster.features.units import unit_changes
 
 if TYPE_CHECKING:
     from daskcluster.store.result import FitResult
 
-# Two samples of one distribution lie within this many times √(1/n + 1/m) of each other, in the
-# Kolmogorov–Smirnov distance, 999 times in 1,000. Twice as many bound the difference in a dependence.
-_CHANCE = 2.0
 # Columns are copies where they are equal in this share of the rows, and were not if it was below the second.
 _COPIED, _ALIKE = 0.99, 0.9
 # A cluster that comes or goes changes a dependence by up to this many times the change in its columns.
 _BY_DRIFT = 3.5
+# A bad join leaves less than this share of a dependence.
+_LEFT = 1 / 3
 # A column's levels have been replaced where more than this share of its cells has new ones.
 _REPLACED = 0.75
 # A value that was already a third as frequent is one of a few that the column has, and no filler.
@@ -43,14 +52,14 @@ def measure(result: FitResult, previous: FitResult) -> dict[str, Any]:
         "recoded_columns": comparison.recoded(),
     }
     return (
-        {name: found for name, found in faults.items() if found} | comparison.repeats() | comparison.stretch()
+        {name: found for name, found in faults.items() if found} | comparison.repeats() | comparison.units()
     )
 
 
 class _Comparison:
     def __init__(self, previous: FitResult, before: Baseline, cells: Cells, now: Baseline) -> None:
         self.before, self.now, self.cells = before, now, cells
-        self.chance = _CHANCE * np.sqrt(1 / before.n_rows + 1 / now.n_rows)
+        self.chance = chance(before.n_rows, now.n_rows)
         self.numeric = [name for name in before.marginals if name in now.marginals]
         self.levels = {
             name: levels
@@ -90,15 +99,23 @@ class _Comparison:
         ]
 
     def misjoined(self) -> list[str]:
-        """Return the pairs that have lost most of their dependence, though each column is as it was."""
+        """Return the pairs that are no longer dependent, even by way of others, though each is as it was."""
         if not (links := [link for link in self.before.links if self.values.keys() >= set(link.columns)]):
             return []
         names = list(self.values)
-        strengths, found = dependences(self.cells, names), []
+        # A value that has only become rarer must still count.
+        strengths, found = dependences(self.cells, names, LINKED_SHARE / 5), []
         for link in links:
-            fall = link.dependence - strengths[tuple(map(names.index, link.columns))]
+            one, other = map(names.index, link.columns)
             drift = max(self.change[name] for name in link.columns) - self.chance / 2
-            if fall > max(link.dependence / 2, 2 * self.chance, _BY_DRIFT * drift):
+            # A column that has lost its rarer values can show no more dependence than it has on itself.
+            possible = min(link.dependence, strengths[one, one], strengths[other, other])
+            if possible - strengths[one, other] < max(2 * self.chance, _BY_DRIFT * drift):
+                continue
+            sides = connected_components(
+                strengths > max(_LEFT * link.dependence, self.chance), directed=False
+            )[1]
+            if sides[one] != sides[other]:
                 found.append(" and ".join(link.columns))
         return found
 
@@ -123,18 +140,15 @@ class _Comparison:
         worst = max(rises, key=rises.__getitem__)
         return {"repeat_rise": float(rises[worst]), "repeat_column": worst}
 
-    def stretch(self) -> dict[str, Any]:
+    def units(self) -> dict[str, Any]:
         """Return the greatest factor by which a column has changed its units."""
-        factors = {
-            name: self.values[name].stretch(np.array(self.before.marginals[name].quantiles))
-            for name in self.numeric
-            if self.change[name] > self.chance
-        }
+        columns = {name: self.values[name] for name in self.numeric}
+        factors = unit_changes(columns, self.before.marginals, self.chance)
         ratios = {name: max(factor, 1 / factor) for name, factor in factors.items()}
         if not ratios:
             return {}
         worst = max(ratios, key=ratios.__getitem__)
-        return {"spread_ratio": ratios[worst], "spread_column": worst}
+        return {"unit_ratio": ratios[worst], "unit_column": worst}
 
     def _as_levels_of(self, name: str, earlier: str) -> np.ndarray:
         """Return a column's share of each level that the `earlier` one had. New levels are in none."""

@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from daskcluster.jobs.gate_config import GateOptions
     from daskcluster.store.result import FitResult
 
-# Fits of like data differ in their clusters' spreads by up to this factor, so a smaller one says nothing.
-_USUAL_SPREAD_RATIO = 2.5
-
 
 def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
     """The figures that the thresholds apply to. One that cannot be told is left out."""
@@ -35,8 +32,7 @@ def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
         shifts = drift["shift"].fillna(0.0).to_numpy()
         figures["shift"] = float(_median(shifts[:, None], drift["previous_weight"].to_numpy())[0])
     figures |= column_faults.measure(result, previous)
-    ratios = _spread_ratios(result, previous)
-    if len(ratios) and ratios.max() > figures.get("spread_ratio", _USUAL_SPREAD_RATIO):
+    if len(ratios := _spread_ratios(result, previous)):
         figures["spread_ratio"], figures["spread_column"] = float(ratios.max()), ratios.idxmax()
     if (now := refit["previous_score"]) is not None:
         weight = previous.provenance["total_weight"]
@@ -91,6 +87,7 @@ _WORDING = {
     "max_vanished_weight": "clusters with {vanished_weight:.0%} of the previous weight vanished",
     "max_shift": "most of the weight shifted by {shift:.3g} deviations or more",
     "max_spread_ratio": "the spread of {spread_column!r} changed by a factor of {spread_ratio:.3g}",
+    "max_unit_ratio": "{unit_column!r} seems to have changed its units, by a factor of {unit_ratio:.3g}",
     "max_score_drop": "the previous model's score on this data is {score_drop:.3g} worse than on its own",
 }
 #: Columns that are beyond any value of a threshold.

@@ -35,7 +35,12 @@ class GateOptions(Section):
         default=5, ge=0, description="The most by which the median cluster may move, in its deviations."
     )
     max_spread_ratio: float | None = Field(
-        default=1.5, ge=1, description="The greatest factor by which a column may widen or narrow."
+        default=5, ge=1, description="The greatest factor by which a column may widen or narrow."
+    )
+    max_unit_ratio: float | None = Field(
+        default=1.5,
+        ge=1,
+        description="The greatest factor by which all values of a column may be multiplied.",
     )
     mixed_up_columns: bool | None = Field(
         default=True, description="Whether to look for columns that were swapped, copied or misjoined."
