@@ -26,9 +26,9 @@ FAULTS = {
 def drifting(n_nights, seed):
     """Yield tables of 500 to 3,000 rows, with an id, three measurements, a skewed amount and a category.
 
-    Each night, every centre moves by a fifth of a deviation in each column, and the clusters' shares and spreads
-    vary by about 15% and 5%. Up to 3% of one column is missing. On one night in ten, one of the four clusters
-    is absent, and on one in twenty, one is replaced by a new one elsewhere.
+    Each night, every centre moves by a fifth of a deviation in each column, and the clusters' shares and
+    spreads vary by about 15% and 5%. Up to 3% of one column is missing. On one night in ten, one of the four
+    clusters is absent, and on one in twenty, one is replaced by a new one elsewhere.
     """
     random = np.random.default_rng(seed)
     centres, plans = random.normal(0, 4, (4, 4)), random.dirichlet(np.ones(4), 4)

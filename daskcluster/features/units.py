@@ -17,8 +17,8 @@ def unit_changes(
 ) -> dict[str, float]:
     """Return the factor of each column whose values look like the earlier ones, all multiplied by it.
 
-    A cluster that comes or goes can have that look too, but it changes the other columns as well. So the factor
-    must explain more of a column's change than any column without it has changed, and more than `chance`.
+    A cluster that comes or goes can have that look too, but it changes the other columns as well. So the
+    factor must explain more of a column's change than any column without it has changed, and than `chance`.
     """
     earlier = {name: np.array(marginals[name].quantiles) for name in columns}
     changes = {name: column.distance(earlier[name]) for name, column in columns.items()}
@@ -46,7 +46,7 @@ def _factor(column: Values, earlier: np.ndarray) -> float:
 
 
 def _is_even(column: Values, earlier: np.ndarray, factor: float) -> bool:
-    """Return whether the quantiles' spacing has changed by about the factor, as it does not if a cluster moves."""
+    """Return whether the quantiles' spacing has changed by the factor too, unlike when a cluster moves."""
     before, now = np.diff(earlier), np.diff(column.quantiles())
     if not (apart := (before > 0) & (now > 0)).any():
         return False
