@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from daskcluster.data.blanks import is_blank
 from daskcluster.data.columns import SPARK_VECTOR, Field, Kind, Selection
 from daskcluster.data.source import Batch
 from daskcluster.data.vectors import element_type, fill_vectors, is_spark_vector
@@ -77,6 +78,9 @@ def _fill_scalars(values: np.ndarray, table: pa.Table, positions: dict[str, int]
 
 
 def _fill(out: np.ndarray, column: pa.ChunkedArray) -> None:
+    if is_blank(column):
+        out[:] = np.nan
+        return
     start = 0
     for chunk in column.chunks:
         # Arrow's safe cast refuses integers above 2**53, which are fine as measurements.

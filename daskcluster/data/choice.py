@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from glob import has_magic
@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskcluster.data.arrow import IN_MEMORY, kind_of
+from daskcluster.data.blanks import Scan
 from daskcluster.data.columns import (
     NESTED,
     NO_VALUES,
@@ -31,6 +32,7 @@ from daskcluster.data.columns import (
     abridge,
     check_fields,
     check_width,
+    has_no_values,
     logger,
     no_such_column,
     split_element,
@@ -40,8 +42,6 @@ from daskcluster.data.filters import parse_filters
 from daskcluster.data.vectors import first_width, is_spark_vector
 from daskcluster.errors import DaskclusterError
 
-#: Reads the given columns from their start, in pieces, for as long as it is asked to.
-Scan = Callable[[Sequence[str]], Iterator[pa.Table]]
 #: The rows that show whether text holds numbers.
 SAMPLED_ROWS = 1000
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -54,14 +54,33 @@ def select(
     scan: Scan = lambda names: iter(()),
     named: bool = True,
     origin: str = IN_MEMORY,
+    is_empty: Callable[[], bool] = lambda: False,
 ) -> Selection:
-    """Resolve `request` against the columns of `origin`, or say why that cannot be done."""
-    if request.described:
-        return with_described(
-            request, request.described, partial(select, fields, scan=scan, named=named, origin=origin)
-        )
+    """Resolve `request` against the columns of `origin`, or say why that cannot be done.
+
+    Without rows the columns have no true types, and perhaps no names, so then that is given as the cause.
+    """
+    resolve = partial(_resolve, fields, scan=scan, named=named, origin=origin)
+    try:
+        return with_described(request, request.described, resolve) if request.described else resolve(request)
+    except DaskclusterError:
+        if not is_empty():
+            raise
+    raise DaskclusterError(
+        f"There are no rows in {origin}. Check that it is the right one, and was written whole."
+    )
+
+
+def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool, origin: str) -> Selection:
     check_width(len(fields), origin)
-    offer = _Offer(fields, named, origin, scan)
+    lengths = request.vector_lengths or {}
+    fields = [
+        replace(f, kind=Kind.VECTOR)
+        if f.name in lengths and f.kind not in VECTORS and has_no_values(f, scan)
+        else f
+        for f in fields
+    ]
+    offer = _Offer(fields, named, origin, scan, lengths)
     weights = None if request.weights is None else offer.stored(request.weights)
     keep = tuple(dict.fromkeys(map(offer.stored, request.keep)))
     matching = request.if_named and named and request.columns is not None
@@ -72,7 +91,7 @@ def select(
     labels = offer.labels(request.columns, weights) if request.everything else []
     categorical = [name for name in dict.fromkeys(stated + labels) if name not in excluded]
     if request.columns is None or (request.if_named and not named):
-        chosen = offer.by_default(weights, excluded, categorical, request.everything)
+        chosen = offer.by_default(weights, excluded, categorical, request.everything, request.n_columns)
     else:
         chosen = offer.by_request(request.columns, weights, not matching, categorical)
     order = [
@@ -100,18 +119,11 @@ def select(
         vectors,
         request.filters,
     )
-    check_fields(fields, selection, origin)
+    check_fields(fields, selection, origin, scan)
     for condition in parse_filters(request.filters):
         condition.check_column([field.name for field in fields], origin)
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
         raise DaskclusterError(f"`columns` names {repeated[0]!r} more than once. Name each column once.")
-    for vector in vectors if matching else ():
-        # A model records its columns, but not the length of the vectors that they came from.
-        if (used := len(vector.elements)) < vector.width and vector.elements == tuple(range(used)):
-            offer.notes.append(
-                f"The vectors in {vector.name!r} of {origin} have {vector.width:,} values, and the model "
-                f"uses only the first {used:,}. Check that they are the kind that it was fitted on."
-            )
     if request.everything and request.columns is None:
         unused = (f for f in fields if f.name not in {*chosen, *excluded, weights})
         selection = replace(
@@ -125,8 +137,11 @@ def select(
 class _Offer:
     """The columns of one input. A vector's length is found only when it is needed."""
 
-    def __init__(self, fields: Sequence[Field], named: bool, origin: str, scan: Scan) -> None:
+    def __init__(
+        self, fields: Sequence[Field], named: bool, origin: str, scan: Scan, lengths: Mapping[str, int]
+    ) -> None:
         self.fields, self.named, self.origin, self._scan = fields, named, origin, scan
+        self._usual_lengths = lengths
         self.notes: list[str] = []
         self.by_name = {field.name: field for field in fields}
         self._widths: dict[str, int] = {}
@@ -199,8 +214,14 @@ class _Offer:
         return chosen + [name for name in categorical if name not in seen]
 
     def by_default(
-        self, weights: str | None, excluded: set[str], categorical: list[str], everything: bool
+        self,
+        weights: str | None,
+        excluded: set[str],
+        categorical: list[str],
+        everything: bool,
+        places: int | None,
     ) -> list[str]:
+        """Return the numeric columns. Blank ones join them if just so they fill a model's `places`."""
         roles = {
             field.name: "weights" if field.name == weights else field.role for field in self.fields
         } | dict.fromkeys(excluded, "excluded")
@@ -208,6 +229,9 @@ class _Offer:
         vectors = [field.name for field in free if field.kind in VECTORS]
         scalars = [field.name for field in free if field.kind in NUMERIC]
         kept = {*scalars, *(vectors if everything or not scalars else ()), *categorical}
+        if places and len(kept) < places and not vectors:
+            blank = {f.name for f in free if f.name not in kept and has_no_values(f, self._scan)}
+            kept |= blank if len(kept) + len(blank) == places else set()
         taken = [field.name for field in self.fields if field.name in kept]
         left_out = [f"{f.name} ({roles[f.name] or f.type_name})" for f in self.fields if f.name not in kept]
         if not taken:
@@ -324,7 +348,8 @@ class _Offer:
     def _width(self, name: str) -> int:
         if name not in self._widths:
             chunks = (chunk for table in self._scan([name]) for chunk in table[name].chunks)
-            if not (width := first_width(chunks)):
+            width = first_width(chunks)
+            if not (width := self._usual_lengths.get(name) if width is None else width):
                 found = "holds no vector" if width is None else "starts with an empty vector"
                 raise DaskclusterError(
                     f"Column {name!r} of {self.origin} {found}. "

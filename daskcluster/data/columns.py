@@ -7,7 +7,7 @@ import heapq
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from daskcluster.data.blanks import Scan, is_blank
 from daskcluster.errors import DaskclusterError
 from daskcluster.limits import MAX_COLUMNS
 
@@ -92,6 +93,9 @@ class Request:
     categorical: tuple[str | int, ...] | None = ()  #: None for all text, boolean and dictionary columns
     everything: bool = False  #: whether those join any that `categorical` names, and vectors join numbers
     described: Described | None = None
+    #: the length of each of a model's vectors, for a column in which every one is missing
+    vector_lengths: Mapping[str, int] | None = None
+    n_columns: int | None = None  #: of a model that finds them by position
 
 
 @dataclass(frozen=True)
@@ -186,7 +190,15 @@ def abridge(names: Iterable[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
-def check_fields(fields: Sequence[Field], selection: Selection, origin: str) -> None:
+def has_no_values(field: Field, scan: Scan) -> bool:
+    """Return whether a column is blank. It is read only as far as its first value."""
+    if field.blank or field.kind is Kind.EMPTY:
+        return True
+    # A partition key is in no file, so a scan would find nothing.
+    return field.role != "partition key" and all(is_blank(rows[field.name]) for rows in scan([field.name]))
+
+
+def check_fields(fields: Sequence[Field], selection: Selection, origin: str, scan: Scan) -> None:
     """Refuse an input, or one file of it, that cannot supply the selected columns."""
     counts = Counter(field.name for field in fields)
     for name in (*selection.numeric, *selection.keep):
@@ -201,9 +213,10 @@ def check_fields(fields: Sequence[Field], selection: Selection, origin: str) -> 
             )
     numeric, vectors = set(selection.numeric), {vector.name for vector in selection.vectors}
     for field in fields:
-        if field.name not in numeric or field.kind is Kind.EMPTY:
+        if field.name not in numeric:
             continue
-        if field.kind is Kind.OTHER or (field.kind in VECTORS) != (field.name in vectors):
+        unfit = field.kind is Kind.OTHER or (field.kind in VECTORS) != (field.name in vectors)
+        if unfit and not has_no_values(field, scan):
             wanted = "vectors of numbers" if field.name in vectors else "numbers"
             raise DaskclusterError(
                 f"Column {field.name!r} of {origin} holds {field.type_name}, not {wanted}. "

@@ -28,7 +28,12 @@ def with_described(
     categorical = (*own.categorical, *filter(coded.__contains__, extra))
     both = resolve(
         Request(
-            (*own.order, *extra), request.weights, levels, filters=request.filters, categorical=categorical
+            (*own.order, *extra),
+            request.weights,
+            levels,
+            filters=request.filters,
+            categorical=categorical,
+            vector_lengths=request.vector_lengths,
         )
     )
     numeric = tuple(name for name in names if name not in coded)

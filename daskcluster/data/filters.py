@@ -115,12 +115,18 @@ class Condition:
     def _types_for_text(self) -> Iterator[pa.DataType]:
         """Folder names and CSV spell numbers and dates as text, in which "10" would come before "9"."""
         if self.operator in _ORDERINGS or not any(isinstance(value, str) for value in self.values):
-            for meant in (_EXACT, pa.timestamp("ns"), pa.timestamp("ns", "UTC"), pa.bool_()):
-                with suppress(*_UNFIT):
-                    if pa.array([_convert(value, meant) for value in self.values], meant):
-                        yield meant
-                        return
+            # Microseconds reach 9999-12-31, and nanoseconds are for the cells that have more digits.
+            times = ([pa.timestamp(unit, zone) for unit in ("us", "ns")] for zone in (None, "UTC"))
+            for family in ([_EXACT], *times, [pa.bool_()]):
+                if fitting := list(filter(self._fits, family)):
+                    yield from fitting
+                    return
         yield pa.large_string()
+
+    def _fits(self, meant: pa.DataType) -> bool:
+        with suppress(*_UNFIT):
+            return len(pa.array([_convert(value, meant) for value in self.values], meant)) > 0
+        return False
 
 
 def row_mask(table: pa.Table, filters: Any, origin: str) -> np.ndarray:

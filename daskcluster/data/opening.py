@@ -63,6 +63,7 @@ def open_source(
     chosen = None if columns is None else _as_tuple(columns)
     everything = isinstance(categorical, Everything)
     keys = categorical.categorical if isinstance(categorical, Everything) else categorical
+    precedent = options.precedent
     request = Request(
         chosen,
         weights_column,
@@ -77,6 +78,8 @@ def open_source(
             None if described.columns is None else _as_tuple(described.columns),
             _as_tuple(described.categorical),
         ),
+        precedent.vector_lengths if precedent else None,
+        len(precedent.numeric | precedent.categorical) if precedent and if_named else None,
     )
     source = replace(
         _open(data, request, options, parallelism),

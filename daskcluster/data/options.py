@@ -16,6 +16,20 @@ TEXT_OPTIONS = ("encoding", "separator", "decimal", "thousands", "header", "skip
 NAMES = ("storage_options", "exclude", "filters", "table_version", *TEXT_OPTIONS)
 #: Ignoring one of these would leave in rows that the user meant to leave out.
 LINE_OPTIONS = TEXT_OPTIONS[4:]
+#: What a model records of its text files. Beside the options, these are the `separators` that were found, the
+#: `foreign_columns` whose numbers had the opposite marks, and whether `skip_rows` left out rows of values.
+STYLE = (*TEXT_OPTIONS, "separators", "foreign_columns", "skips_rows")
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """How a model's own data was read, so that other data can be read alike."""
+
+    numeric: frozenset[str]
+    categorical: frozenset[str]
+    vector_lengths: Mapping[str, int]
+    style: Mapping[str, Any]  #: its keys are among `STYLE`
+    schema_id: int | None  #: of an Iceberg table, in place of the snapshot's own
 
 
 @dataclass(frozen=True)
@@ -44,6 +58,8 @@ class ReadOptions:
     skip_rows: int | None = field(default=None, repr=False)
     #: What the lines to ignore start with.
     comment: str | None = field(default=None, repr=False)
+    #: That of the model for which the data is read, if any.
+    precedent: Precedent | None = field(default=None, repr=False, hash=False)
 
     def __post_init__(self) -> None:
         skip, comment = self.skip_rows, self.comment

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from dask.delayed import Delayed
 
-    from daskcluster.data.columns import Selection
+    from daskcluster.data.columns import Selection, Vector
 
 #: A part is one Dask task, which costs milliseconds on a cluster, so it should hold about this much.
 PART_BYTES = 64 * 2**20
@@ -76,7 +76,8 @@ class Source:
     identity: str | None = None
     #: raises an error if a file is no longer as it was listed
     verify: Callable[[], None] | None = None
-    text: bool = False  #: whether the numbers are read from text
+    style: dict[str, Any] | None = None  #: how text files are read, by the keys of `STYLE`
+    vectors: tuple[Vector, ...] = ()  #: the columns whose elements are among `columns`
     picked: bool = False  #: whether the caller chose, excluded or weighted by any column
     options: ReadOptions = field(default_factory=ReadOptions)
     categorical: tuple[str, ...] = ()  #: the chosen columns that hold levels, which come in `Batch.kept`
@@ -98,6 +99,8 @@ class Source:
             name: getattr(selection, name)
             for name in ("notes", "categorical", "order", "optional", "left_out", "described")
         }
+        # The rows of a stored array travel as vectors, but are none to the user.
+        rest["vectors"] = selection.vectors if named else ()
         return Source(tuple(parts), counts, columns, named, dtype, **rest)
 
     @property

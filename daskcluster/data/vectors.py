@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daskcluster.data.blanks import is_blank
 from daskcluster.data.columns import Vector
 from daskcluster.errors import DaskclusterError
 
@@ -46,7 +47,7 @@ def fill_vectors(values: np.ndarray, vector: Vector, chunks: Iterable[pa.Array],
 
 
 def _as_matrix(chunk: pa.Array, vector: Vector, dtype: np.dtype, origin: str) -> np.ndarray:
-    if chunk.null_count == len(chunk):
+    if is_blank(chunk):
         return np.full((len(chunk), vector.width), np.nan, dtype)
     for length in pc.min_max(pc.list_value_length(chunk)).as_py().values():
         if length != vector.width:

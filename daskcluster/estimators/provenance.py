@@ -90,11 +90,8 @@ def _reading(source: Source) -> dict[str, Any]:
         "picked": source.picked,
         "weights": source.weights_column,
         "filters": [f"{column} {operator} {value}" for column, operator, value in options.filters],
-        "decimal": options.decimal,
-        "thousands": options.thousands,
-        "skip_rows": options.skip_rows,
-        "comment": options.comment,
+        "vector_lengths": {vector.name: vector.width for vector in source.vectors},
     }
-    return {name: choice for name, choice in choices.items() if choice} | (
-        {} if options.header is None else {"header": options.header}
-    )
+    # A later batch that is no text file says nothing new about how the model's text files are written.
+    style = options.precedent.style if source.style is None and options.precedent else source.style
+    return {name: choice for name, choice in choices.items() if choice} | dict(style or {})

@@ -103,11 +103,6 @@ def test_names_and_paths_are_taken_literally(csv, load):
     assert_array_equal(result.values, [[1, 2]])
 
 
-def test_a_column_of_an_empty_file_is_refused_for_that_reason(csv, load):
-    with pytest.raises(DaskclusterError, match="which is empty"):
-        load(csv(""), columns=["a"])
-
-
 def test_partitions_and_empty_files(csv, load, tmp_path):
     csv("a,id\n1,007\n2,NA\n", "k=1/0.csv")
     csv("a,id\n", "k=2/0.csv")
@@ -312,9 +307,11 @@ def test_header_skip_rows_and_comment(csv, load, text, options, columns, values)
         assert_array_equal(result.values, values * 2)
 
 
-def test_a_doubtful_first_row_is_kept_with_a_warning(csv, load):
-    with pytest.warns(DaskclusterWarning, match="Set `header`"):
-        assert len(load(csv("sample,400,410,420\nx,0.1,0.2,0.3\n")).values) == 2
+def test_a_doubtful_first_row_is_refused(csv, load):
+    path = csv("sample,400,410,420\nx,0.1,0.2,0.3\n")
+    with pytest.raises(DaskclusterError, match="Set `header`"):
+        load(path)
+    assert len(load(path, options=ReadOptions(header=False)).values) == 2
 
 
 def test_comments_in_a_divided_file_spare_quoted_cells(csv, load):

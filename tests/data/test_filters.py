@@ -143,3 +143,15 @@ def test_the_identity_follows_the_values_of_a_filter(tmp_path, rows):
     assert identity(pd.Series(values).replace(1000, 5000)) != identity(pd.Series(values))
     assert identity({0, 8}) == identity({8, 0})
     assert rows(tmp_path, ("row", "in", iter(values))) == [1, 1000]
+
+
+@pytest.mark.parametrize(("name", "line"), [("a.csv", "{},{}\n"), ("a.jsonl", '{{"id": {}, "x": {}}}\n')])
+def test_long_ids_in_text_are_compared_exactly(tmp_path, load, name, line):
+    first = 1_234_567_890_123_456_789
+    (tmp_path / name).write_text(
+        "id,x\n" * name.endswith("csv") + "".join(line.format(first + n, n) for n in range(3))
+    )
+    for sign, met in (("==", [1]), (">", [2]), ("!=", [0, 2])):
+        for value in (first + 1, str(first + 1)):
+            options = ReadOptions(filters=[("id", sign, value)])
+            assert load(tmp_path, columns="x", options=options).values[:, 0].tolist() == met

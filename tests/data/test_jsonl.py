@@ -96,3 +96,10 @@ def test_skipped_lines_and_comments(tmp_path, load):
     assert_array_equal(load(path, options=ReadOptions(skip_rows=1, comment="#")).values, [[1], [2]])
     with pytest.raises(DaskclusterError, match="`header` does not apply to JSON Lines"):
         load(path, options=ReadOptions(header=False))
+
+
+def test_a_point_in_quotes_that_may_mark_thousands_is_refused(tmp_path, load):
+    (tmp_path / "a.jsonl").write_text('{"a": "987"}\n{"a": "1.250"}\n')
+    with pytest.raises(DaskclusterError, match="point marks thousands"):
+        load(tmp_path)
+    assert load(tmp_path, options=ReadOptions(thousands=".")).values.tolist() == [[987], [1250]]

@@ -69,8 +69,28 @@ def test_a_model_finds_its_elements_by_name(tmp_path):
     assert_array_equal(model.predict(pd.DataFrame({"id": 1, "e": list(X)})), model.predict(X))
     with pytest.raises(DaskclusterError, match=r"no column 'e\[2\]'"):
         model.predict(pa.table({"e": list(X[:, :2])}))
-    with pytest.warns(DaskclusterWarning, match="6 values"):
+    with pytest.raises(DaskclusterError, match=r"have 6 values, but .* had 3"):
         model.predict(pa.table({"e": list(np.c_[X, X])}))
+
+
+@pytest.mark.parametrize("columns", [None, "e", ["e[0]", "e[1]"], ["e[2]"]])
+def test_a_model_takes_vectors_of_the_length_that_it_was_fitted_on(columns):
+    X = np.random.default_rng(0).normal(size=(40, 4)) + np.repeat([[0], [9]], 20, axis=0)
+    fitted, longer = pa.table({"e": list(X)}), pa.table({"e": list(np.c_[X, X])})
+    model = dc.fit(fitted, k=2, method="kmeans", columns=columns)
+    assert_array_equal(model.predict(fitted), model.labels_)
+    with pytest.raises(DaskclusterError, match=r"have 8 values, but .* had 4"):
+        model.predict(longer)
+    # An earlier release recorded only whether columns were chosen.
+    del model._result.provenance["reading"]["vector_lengths"]
+    if columns is None:
+        with pytest.raises(DaskclusterError, match=r"have 8 values, but .* had 4"):
+            model.predict(longer)
+    elif columns == ["e[0]", "e[1]"]:
+        with pytest.warns(DaskclusterWarning, match="does not record how long"):
+            assert_array_equal(model.predict(fitted), model.labels_)
+    else:
+        assert_array_equal(model.predict(fitted), model.labels_)
 
 
 def test_sparks_vectors_are_read_when_named(as_input, load):

@@ -37,6 +37,12 @@ def iceberg(store, bucket, tmp_path):
     return upload(store, Path(table.path), f"{bucket}/table")
 
 
+def test_an_iceberg_table_whose_metadata_may_not_be_listed_is_refused(store, iceberg):
+    refusing = failing(store, 403, lambda _, path: "metadata" in path)
+    with refusing as options, pytest.raises(dc.DaskclusterError, match="table in the Iceberg format"):
+        read(iceberg, options)
+
+
 def test_an_iceberg_table_is_read_without_its_deleted_rows(store, iceberg):
     ids = dc.read(iceberg, columns=["id"], storage_options=store.options()).compute(scheduler="sync")
     assert ids[:, 0].tolist() == list(range(100, 110))

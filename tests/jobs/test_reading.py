@@ -66,16 +66,17 @@ def test_labels_are_written_when_a_filter_prunes_a_whole_location():
     assert (pd.read_parquet(folder).label == 0).sum() == (BIRDS.island != "Dream").sum()
 
 
-def test_a_prediction_that_forgets_the_fits_thousands_mark_is_warned(caplog):
+def test_a_prediction_reads_as_the_fit_did():
     Path("a.csv").write_bytes("größe|b\n1.200|1\n3.400|2\n".encode("latin-1"))
     text = ["--encoding", "latin-1", "--separator", "|"]
     marks = ["--thousands", ".", "--decimal", ","]
     assert main(["fit", "a.csv", "-k", "1", "-o", "out", "--covariance-type", "diag", *text, *marks]) == 0
     assert_allclose(dc.load("out").means_, [[2300, 1.5]])
-    for flags, warned in ((text, True), ([*text, *marks], False)):
-        caplog.clear()
-        assert main(["predict", "out", "a.csv", "-o", "labels", *flags]) == 0
-        assert ('fitted with thousands="."' in caplog.text) == warned
+    for flags in ([], text, [*text, *marks]):
+        assert main(["predict", "out", "a.csv", "-o", "labels", "--log-density", *flags]) == 0
+        assert_allclose(
+            pd.read_parquet("labels").log_density, dc.load("out").score_samples([[1200, 1], [3400, 2]])
+        )
 
 
 def test_an_output_inside_the_input_is_refused_before_anything_is_written(capsys):

@@ -80,8 +80,16 @@ def plan_row_filter(
     left = tuple(condition for condition in conditions if condition.column not in key_types)
     names = dict.fromkeys(condition.column for condition in left)
     booleans = frozenset(name for name in names if kinds[name] is Kind.BOOLEAN)
-    numeric = tuple(name for name in names if kinds[name] in NUMERIC or name in booleans)
+    # A text format parses numbers as float64, in which long ids would equal their neighbours.
+    exact = {condition.column for condition in left if any(map(_is_long, condition.values))}
+    numeric = tuple(
+        name for name in names if (kinds[name] in NUMERIC and name not in exact) or name in booleans
+    )
     return RowFilter(left, numeric, tuple(name for name in names if name not in numeric), booleans)
+
+
+def _is_long(value: object) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]{16,38}", str(value))) and abs(int(str(value))) >= 2**53
 
 
 def _is_padded(cells: pa.Array) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
@@ -14,7 +15,9 @@ from daskcluster.data.files.listing import File
 from daskcluster.data.files.stores import store_errors
 from daskcluster.errors import DaskclusterError
 
+UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _PROBE_THREADS = 16
+_ICEBERG_DATA = re.compile(rf"(.*)/data/(?:.*/)?\d{{5}}-\d+-{UUID}[-\d]*\.parquet")
 #: Each format's folder beside the data, and what the name of an entry in it must contain.
 _MARKERS = {
     "Delta Lake": ("_delta_log", ""),
@@ -46,6 +49,33 @@ def refuse_tables(files: Sequence[File]) -> None:
                 f"{redact(root)} is a table in the {name} format. Its files include deleted and replaced "
                 f"rows, which only its log tells apart. {remedy}."
             )
+    _refuse_unseen_iceberg(files, folders)
+
+
+def _refuse_unseen_iceberg(files: Sequence[File], folders: Mapping[str, fsspec.AbstractFileSystem]) -> None:
+    """Refuse what is laid out as an Iceberg table, but whose metadata may not be listed or lies elsewhere."""
+    # The name `metadata` is too common to show a table, unless the files lie where a table's would.
+    roots = {re.sub(r"(/[^/]*=[^/]*)*/[^/]*$", "", file.path) for file in files}
+    roots.update(folder.removesuffix("/data") for folder in folders if folder.endswith("/data"))
+    roots = {root for root in roots if root in folders}
+
+    def is_barred(root: str) -> bool:
+        names = partial(_names, folders[root])
+        return names(f"{root}/metadata") is None and "metadata" in (names(root) or ())
+
+    with ThreadPoolExecutor(_PROBE_THREADS) as pool:
+        barred = [root for root, found in zip(roots, pool.map(is_barred, roots), strict=True) if found]
+    if barred:
+        raise DaskclusterError(
+            f"{redact(min(barred))} may be a table in the Iceberg format, whose files include deleted rows, "
+            "but its folder `metadata` may not be listed. Use credentials that may, or move the files."
+        )
+    if found := next(filter(None, (_ICEBERG_DATA.fullmatch(file.name) for file in files)), None):
+        raise DaskclusterError(
+            f"{found[1]} holds the data files of a table in the Iceberg format, which include deleted rows, "
+            "and no metadata. Give the path of the .metadata.json file that its catalogue names, or to read "
+            "the files as they are, pass them as an Arrow dataset."
+        )
 
 
 def table_format(filesystem: fsspec.AbstractFileSystem, root: str) -> str | None:

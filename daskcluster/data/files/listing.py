@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 
 from daskcluster.data.files.credentials import redact
 from daskcluster.data.files.stores import open_store, store_errors
@@ -115,7 +116,7 @@ def _expand(
         yield path, info
         return
     depth = len(path.rstrip("/").split("/"))
-    entries = filesystem.find(path, detail=True)
+    entries = _find(filesystem, path, depth)
     roots = {root for root, _, name in (name.rpartition("/") for name in entries) if name in _ZARR_MARKERS}
     stores: dict[str, dict[str, Any]] = {}
     for name, entry in entries.items():
@@ -129,6 +130,19 @@ def _expand(
     for root, held in stores.items():
         if is_visible(root.split("/")[depth:]):
             yield root, _folder_info(held)
+
+
+def _find(filesystem: fsspec.AbstractFileSystem, path: str, depth: int) -> dict[str, dict[str, Any]]:
+    """Return every file below a folder. On a disk, fsspec would pass over a folder that it may not list."""
+    if not isinstance(filesystem, LocalFileSystem):
+        return filesystem.find(path, detail=True)
+    entries = filesystem.find(path, withdirs=True, detail=True)
+    folders = {name for name, info in entries.items() if info["type"] == "directory"}
+    for folder in folders - {name.rpartition("/")[0] for name in entries}:
+        # Only the root user may list the lost+found of a disk.
+        if is_visible(folder.split("/")[depth:]) and not folder.endswith("/lost+found"):
+            filesystem.ls(folder)
+    return {name: info for name, info in entries.items() if name not in folders}
 
 
 def _folder_info(entries: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -52,7 +52,12 @@ def open_dataset(dataset: ds.FileSystemDataset, request: Request, parallelism: i
     """Plan parts of whole row groups, or of whole files in a format that has none."""
     fragments = list(dataset.get_fragments())
     schema, counted = dataset.schema, isinstance(dataset.format, ds.ParquetFileFormat)
-    selection = select(schema_fields(schema), request, partial(_scan, fragments, schema, SAMPLED_ROWS))
+    if counted and request.filters:
+        fragments, schema = _with_wide_int96(fragments, schema)
+    scan = partial(_scan, fragments, schema, SAMPLED_ROWS)
+    selection = select(
+        schema_fields(schema), request, scan, is_empty=lambda: not any(map(len, scan(schema.names[:1])))
+    )
     row_mask(pa.Table.from_batches([], schema), request.filters, IN_MEMORY)
 
     def measure(fragment: ds.FileFragment) -> list[int]:
@@ -76,6 +81,21 @@ def open_dataset(dataset: ds.FileSystemDataset, request: Request, parallelism: i
         parts.append(DatasetPart(pieces, schema, selection))
     lengths = [stop - start for start, stop in pairwise(bounds)] if counted and not request.filters else None
     return Source.of(selection, parts, lengths, lazy=True)
+
+
+def _with_wide_int96(fragments: list[ds.Fragment], schema: pa.Schema) -> tuple[list[ds.Fragment], pa.Schema]:
+    """Read INT96 timestamps in microseconds, as nanoseconds would wrap 9999-12-31 round into the past."""
+    names = {leaf.path for leaf in fragments[0].metadata.schema if leaf.physical_type == "INT96"}
+    fields = [
+        f.with_type(pa.timestamp("us", f.type.tz)) if f.name in names and pa.types.is_timestamp(f.type) else f
+        for f in schema
+    ]
+    if fields == list(schema) or not fragments[0].filesystem:
+        return fragments, schema
+    scanning = fragments[0].format.default_fragment_scan_options
+    wide = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us", default_fragment_scan_options=scanning)
+    reopened = [wide.make_fragment(own.path, own.filesystem, own.partition_expression) for own in fragments]
+    return reopened, pa.schema(fields, schema.metadata)
 
 
 def _scan(

@@ -63,7 +63,13 @@ def open_frame(frame: pd.DataFrame, request: Request, parallelism: int) -> Sourc
         for rows in (columns.iloc[:SAMPLED_ROWS], columns):
             yield _to_table(rows, wanted)
 
-    selection = select(_fields(frame, names, lambda index: frame.iloc[:, index]), request, scan, named)
+    selection = select(
+        _fields(frame, names, lambda index: frame.iloc[:, index]),
+        request,
+        scan,
+        named,
+        is_empty=lambda: not len(frame),
+    )
     table = _to_table(frame.iloc[:, [position[name] for name in selection.needed]], selection.needed)
     return cut_table(table, selection, parallelism)
 
@@ -88,7 +94,10 @@ def open_dask_frame(frame: dd.DataFrame, request: Request) -> Source:
     def scan(wanted: Sequence[str]) -> Iterator[pa.Table]:
         return (_to_table(head, wanted) for head in heads(wanted))
 
-    selection = select(_fields(meta, names, cells), request, scan, named)
+    def is_empty() -> bool:
+        return not any(len(part) for part in frame.partitions)
+
+    selection = select(_fields(meta, names, cells), request, scan, named, is_empty=is_empty)
     # Selecting first lets Dask skip reading the other columns. It may then fuse partitions, so count after.
     frame = frame[[label[name] for name in selection.needed]]
     if request.filters:
@@ -99,7 +108,7 @@ def open_dask_frame(frame: dd.DataFrame, request: Request) -> Source:
 
 def _part(selection: Selection, frame: pd.DataFrame) -> TablePart:
     table = _to_table(frame, selection.needed)
-    check_fields(schema_fields(table.schema), selection, IN_MEMORY)
+    check_fields(schema_fields(table.schema), selection, IN_MEMORY, lambda names: iter([table]))
     return TablePart(table, selection)
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import mmap
+import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import dask
 import duckdb
@@ -15,22 +17,26 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from daskcluster.data.arrow import schema_fields
+from daskcluster.data.blanks import Scan
 from daskcluster.data.choice import select
-from daskcluster.data.columns import Request
+from daskcluster.data.columns import Request, Selection
+from daskcluster.data.memory import polars_frames
 from daskcluster.data.memory.tables import cut_table, open_table
 from daskcluster.data.source import Source
 from daskcluster.errors import DaskclusterError
 
 # The rows of each one-shot reader, for as long as the caller holds it, since a fit and its labels read twice.
-_CACHED: WeakKeyDictionary[Any, pa.Table] = WeakKeyDictionary()
+_CACHED: dict[int, pa.Table] = {}
+# The readers that take no weak reference, such as arro3's. Each stays until nobody else is seen to hold it.
+_HELD: dict[int, Any] = {}
 
 
 def open_stream(data: Any, request: Request, parallelism: int) -> Source:
-    """Plan the parts of a Polars LazyFrame, a DuckDB relation, a dataset, a scanner or any Arrow stream."""
+    """Plan the parts of a Polars frame, a DuckDB relation, a dataset, a scanner or any Arrow stream."""
+    if polars_frames.is_polars_frame(data):
+        return _open_polars(data, request, parallelism)
     if isinstance(data, ds.Dataset):
         schema, project = data.schema, lambda names: data.scanner(columns=names).to_reader()
-    elif hasattr(type(data), "collect_batches"):
-        schema, project = pa.table(data.clear().collect()).schema, lambda names: _collect(data, names)
     elif hasattr(type(data), "sql_query"):
         if "ARROW_SCAN" in data.explain():
             # It may rest on a one-shot reader, from which a look at its first rows would take them away.
@@ -39,21 +45,46 @@ def open_stream(data: Any, request: Request, parallelism: int) -> Source:
     elif hasattr(data, "__len__"):
         return open_table(pa.table(data), request, parallelism)
     else:
-        if data not in _CACHED:
-            _CACHED[data] = _read_once(data)
-        return open_table(_CACHED[data], request, parallelism)
+        return open_table(_cached(data), request, parallelism)
 
     def scan(names: Sequence[str]) -> Iterator[pa.Table]:
         yield from (pa.table(batch) for batch in project(list(names)))
         # A query without rows may give no batch.
         yield schema.empty_table().select(names)
 
-    selection = select(schema_fields(schema), request, scan)
+    selection = _select(schema, request, scan)
     return cut_table(_spool(scan(selection.needed)), selection, parallelism)
 
 
-def _collect(frame: Any, names: list[str]) -> Iterable[Any]:
-    return frame.select(names).collect_batches()
+def _open_polars(frame: Any, request: Request, parallelism: int) -> Source:
+    scan = partial(polars_frames.arrow_tables, frame, exact=())
+    selection = _select(polars_frames.arrow_schema(frame), request, scan)
+    exact = {*selection.keep, *(column for column, _, _ in selection.filters)}
+    tables = polars_frames.arrow_tables(frame, selection.needed, exact)
+    # A DataFrame is in memory already, and comes in one piece.
+    return cut_table(next(tables) if hasattr(frame, "__len__") else _spool(tables), selection, parallelism)
+
+
+def _select(schema: pa.Schema, request: Request, scan: Scan) -> Selection:
+    def is_empty() -> bool:
+        return not schema or not any(map(len, scan(schema.names[:1])))
+
+    return select(schema_fields(schema), request, scan, is_empty=is_empty)
+
+
+def _cached(reader: Any) -> pa.Table:
+    """Return the rows of a one-shot reader, which the first call reads."""
+    # Two references are the dict's own and the argument of getrefcount.
+    for key in [key for key in list(_HELD) if sys.getrefcount(_HELD.get(key)) <= 2]:
+        _CACHED.pop(key, None)
+        _HELD.pop(key, None)
+    if (key := id(reader)) not in _CACHED:
+        _CACHED[key] = _read_once(reader)
+        try:
+            weakref.finalize(reader, _CACHED.pop, key, None)
+        except TypeError:
+            _HELD[key] = reader
+    return _CACHED[key]
 
 
 def _query(relation: Any, names: list[str]) -> pa.RecordBatchReader:

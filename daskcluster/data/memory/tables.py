@@ -46,7 +46,7 @@ def open_table(table: pa.Table, request: Request, parallelism: int) -> Source:
     def scan(names: Sequence[str]) -> Iterator[pa.Table]:
         yield table.select([position[name] for name in names])
 
-    selection = select(schema_fields(table.schema), request, scan)
+    selection = select(schema_fields(table.schema), request, scan, is_empty=lambda: not len(table))
     return cut_table(next(scan(selection.needed)), selection, parallelism)
 
 

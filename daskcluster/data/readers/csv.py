@@ -16,7 +16,7 @@ from daskcluster.data.columns import Kind
 from daskcluster.data.files.listing import File
 from daskcluster.data.options import TEXT_OPTIONS, ReadOptions
 from daskcluster.data.readers.csv_dialect import QUOTED, Dialect, find_dialect, without_comments
-from daskcluster.data.readers.numerals import MISSING, truth_values
+from daskcluster.data.readers.numerals import MISSING, refuse_doubts, truth_values
 from daskcluster.data.readers.reader import Layout, Reader, Segment
 from daskcluster.data.readers.text import BLOCK_BYTES, MAX_ROW_BYTES, Text, blank_comments, slices
 from daskcluster.errors import DaskclusterError
@@ -34,23 +34,18 @@ class CsvReader(Reader):
 
     def inspect(self, file: File, options: ReadOptions) -> Layout:
         text = Text.of(file, options.encoding)
-        dialect = find_dialect(text, options)
-        if dialect is None:
+        if (found := find_dialect(text, options)) is None:
             return Layout((), groups=())
+        dialect, sample = found
         divisible = text.divisible and not dialect.escape
-        return Layout(dialect.fields, None if dialect.width else (), dialect=dialect, divisible=divisible)
+        groups = None if dialect.width else ()
+        return Layout(dialect.fields, groups, dialect=dialect, divisible=divisible, sample=sample)
 
     def read(
         self, segment: Segment, numeric: Sequence[str], keep: Sequence[str], max_rows: int
     ) -> Iterator[tuple[pa.Table, pa.Table]]:
         dialect: Dialect = segment.dialect
-        for name in numeric:
-            if name in dialect.doubts:
-                raise DaskclusterError(
-                    f"Column {name!r} of {segment.file.name} holds {dialect.doubts[name]!r}, and other "
-                    "values suggest that its point marks thousands. "
-                    "Set thousands='.' if so, or else decimal='.'."
-                )
+        refuse_doubts(dialect.doubts, numeric, segment.file.name)
         start, stop = dialect.text.bounds(dialect.start, segment.span, partial(_starts_row, dialect))
         parser = _Parser(dialect, list(dict.fromkeys(numeric)), keep)
         pending, tail, tried = b"", b"", 0

@@ -17,8 +17,9 @@ from daskcluster.data.options import ReadOptions
 from daskcluster.data.readers.csv_sample import SAMPLE_ROWS, Sample, reach
 from daskcluster.data.readers.csv_separator import chosen_separator, sniff
 from daskcluster.data.readers.numerals import Marks, describe, doubtful_points
+from daskcluster.data.readers.reader import TextSample
 from daskcluster.data.readers.text import Text, blank_comments
-from daskcluster.errors import DaskclusterError, warn
+from daskcluster.errors import DaskclusterError
 
 # The larger samples are for a file with long rows, or with a column that is empty at first.
 _SAMPLE_BYTES = (2**14, 2**18, 2**22)
@@ -42,8 +43,8 @@ class Dialect:
     doubts: Mapping[str, str]  #: columns whose point may mark thousands, each with a value
 
 
-def find_dialect(text: Text, options: ReadOptions) -> Dialect | None:
-    """None for a file without a single cell."""
+def find_dialect(text: Text, options: ReadOptions) -> tuple[Dialect, TextSample] | None:
+    """Return a file's dialect and the sample that shows it, or None for a file without a single cell."""
     marks, separator = Marks.of(options), chosen_separator(options.separator)
     for size in _SAMPLE_BYTES:
         start, head, whole = text.head(size, options.skip_rows)
@@ -70,12 +71,14 @@ def find_dialect(text: Text, options: ReadOptions) -> Dialect | None:
         if last or all(field.kind is not Kind.EMPTY for field in fields):
             doubts = {} if options.decimal or options.thousands else doubtful_points(columns)
             _check_separator(text, found, fields, columns)
-            if not header and options.header is None and sample.names_an_axis(0) is None:
-                warn(
-                    f"The first row of {text.file.name}, {found.join(sample.rows[0])[:80]!r}, is read as "
-                    "values, but may hold names. Set `header` to true or false."
+            # A model that knows the columns by their made-up names was fitted on files without a header.
+            known = options.precedent and not options.precedent.numeric.isdisjoint(f.name for f in fields)
+            if not (header or known) and options.header is None and sample.names_an_axis(0) is None:
+                raise DaskclusterError(
+                    f"The first row of {text.file.name}, {found.join(sample.rows[0])[:80]!r}, may hold names "
+                    "or values. Set `header` to true or false."
                 )
-            return Dialect(
+            dialect = Dialect(
                 text,
                 marks,
                 found,
@@ -87,7 +90,20 @@ def find_dialect(text: Text, options: ReadOptions) -> Dialect | None:
                 fields=tuple(fields),
                 doubts={fields[position].name: value for position, value in doubts.items()},
             )
+            numerals = {
+                f.name: cells for f, cells in zip(fields, columns, strict=True) if f.kind is Kind.NUMBER
+            }
+            skips_rows = not header and _is_row(text.last_skipped(options.skip_rows).decode(), dialect)
+            return dialect, TextSample(found, numerals, skips_rows)
     return None
+
+
+def _is_row(line: str, dialect: Dialect) -> bool:
+    """Return whether a line has a cell for each column, and no word in a numeric one."""
+    if not line or not (sample := Sample([line], dialect.separator, dialect.escape)).rows:
+        return False
+    numeric = (sample.column(j, 0) for j, field in enumerate(dialect.fields) if field.kind is Kind.NUMBER)
+    return len(sample.rows[0]) >= len(dialect.fields) and all(n or cells.null_count for cells, n in numeric)
 
 
 def without_comments(block: bytes, comment: str | None, separators: str, escape: str | None) -> bytes:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -17,8 +18,15 @@ from daskcluster.data.arrow import table_of
 from daskcluster.data.columns import NESTED, Field, Kind
 from daskcluster.data.files.listing import File
 from daskcluster.data.options import ReadOptions
-from daskcluster.data.readers.numerals import Marks, are_numerals, describe, trimmed
-from daskcluster.data.readers.reader import Layout, Reader, Segment
+from daskcluster.data.readers.numerals import (
+    Marks,
+    are_numerals,
+    describe,
+    doubtful_points,
+    refuse_doubts,
+    trimmed,
+)
+from daskcluster.data.readers.reader import Layout, Reader, Segment, TextSample
 from daskcluster.data.readers.text import BLOCK_BYTES, Text, blank_comments, slices
 from daskcluster.errors import DaskclusterError
 
@@ -45,13 +53,22 @@ class JsonLinesReader(Reader):
             regular = len(set(map(len, columns.values()))) == 1
             if whole or (regular and all(field.kind is not Kind.EMPTY for field in fields)):
                 break
-        dialect = (text, marks, start, options.comment, {field.name: field for field in fields})
-        return Layout(fields, () if whole and not fields else None, dialect=dialect, divisible=text.divisible)
+        quoted = {f.name: _quoted(columns[f.name]) for f in fields if f.kind in (Kind.NUMBER, Kind.VECTOR)}
+        points = {} if options.decimal or options.thousands else doubtful_points(list(quoted.values()))
+        doubts = {name: points[place] for place, name in enumerate(quoted) if place in points}
+        return Layout(
+            fields,
+            () if whole and not fields else None,
+            dialect=(text, marks, start, options.comment, {field.name: field for field in fields}, doubts),
+            divisible=text.divisible,
+            sample=TextSample("", quoted, _is_record(text.last_skipped(options.skip_rows), columns)),
+        )
 
     def read(
         self, segment: Segment, numeric: Sequence[str], keep: Sequence[str], max_rows: int
     ) -> Iterator[tuple[pa.Table, pa.Table]]:
-        text, marks, start, comment, fields = segment.dialect
+        text, marks, start, comment, fields, doubts = segment.dialect
+        refuse_doubts(doubts, numeric, text.file.name)
         numbers = [fields[name] for name in dict.fromkeys(numeric)]
         kept = [fields[name] for name in keep]
         offset, stop = text.bounds(start, segment.span)
@@ -62,6 +79,18 @@ class JsonLinesReader(Reader):
             else:
                 yield from slices(*_parse_loose(text, marks, block, offset, numbers, kept), max_rows)
             offset += len(block)
+
+
+def _quoted(values: list[Any]) -> pa.Array:
+    """Return a column's values in quotes, to which alone the marks apply."""
+    cells = (cell for value in values for cell in (value if isinstance(value, list) else [value]))
+    return trimmed(_texts([cell for cell in cells if isinstance(cell, str)]))
+
+
+def _is_record(line: bytes, keys: Collection[str]) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(record := json.loads(line), dict) and any(key in keys for key in record)
+    return False
 
 
 def _parse_plain(block: bytes, numbers: Sequence[Field], kept: Sequence[Field]) -> pa.Table | None:

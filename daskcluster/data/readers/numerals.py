@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -96,6 +97,14 @@ class Marks:
             raise DaskclusterError(f"`decimal` and `thousands` are both {decimal!r}. Change one of them.")
         return cls(decimal, options.thousands)
 
+    def reads(self, cells: pa.Array) -> bool:
+        """Return whether every cell is a number or missing under these marks."""
+        try:
+            self.to_numbers(cells, "", "")
+        except DaskclusterError:
+            return False
+        return True
+
     def to_numbers(self, cells: pa.Array, column: str, origin: str) -> pa.Array:
         """Convert text to float64, or name the first cell that is no number under these marks."""
         cells = trimmed(cells)
@@ -121,6 +130,16 @@ class Marks:
                 "file's marks: 1.234,5 needs decimal=',' and thousands='.', and 1,234.5 needs thousands=','."
             )
         return DaskclusterError(f"Column {column!r} of {origin} holds {value[:80]!r}, not a number. {remedy}")
+
+
+def refuse_doubts(doubts: Mapping[str, str], columns: Iterable[str], origin: str) -> None:
+    """Raise an error if one of the columns is among those whose point may mark thousands."""
+    for name in columns:
+        if name in doubts:
+            raise DaskclusterError(
+                f"Column {name!r} of {origin} holds {doubts[name]!r}, and other values suggest that its "
+                "point marks thousands. Set thousands='.' if so, or else decimal='.'."
+            )
 
 
 def doubtful_points(columns: list[pa.Array]) -> dict[int, str]:

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, groupby, pairwise
+from pathlib import PurePath
 
 import pyarrow as pa
 
@@ -27,6 +28,7 @@ from daskcluster.data.options import LINE_OPTIONS, ReadOptions
 from daskcluster.data.planning import batch_rows, count_parts, plan_bounds
 from daskcluster.data.readers.formats import choose_reader
 from daskcluster.data.readers.grids import by_rows
+from daskcluster.data.readers.precedent import inspect_text, joint_style
 from daskcluster.data.readers.reader import Layout, Reader, Segment
 from daskcluster.data.readers.tables.opening import open_table
 from daskcluster.data.source import Batch, FileStamp, Source
@@ -119,10 +121,12 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     offered = {file.name: _fields_of(file, layout, key_types) for file, layout in inspected}
     merged, named = _merge(offered.values()), inspected[0][1].named
     runs = list(_unpruned(inspected))
-    selection = select(merged, request, partial(_scan, reader, runs), named, origin)
+    empty = not any(map(_may_have_rows, inspected))
+    selection = select(merged, request, partial(_scan, reader, runs), named, origin, lambda: empty)
     complete = True
     for file, layout in inspected:
-        check_fields(offered[file.name], selection, file.name)
+        own = list(_unpruned([(file, layout)]))
+        check_fields(offered[file.name], selection, file.name, partial(_scan, reader, own))
         keys = {name for name in key_types if file.partition_keys.get(name) is not None}
         complete = complete and (layout.complete | keys).issuperset(selection.columns)
 
@@ -148,17 +152,23 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
         kept=kept,
         widened=widened_files(kept, [file.name for file in files], offered),
         verify=partial(_verify, files),
-        text=inspected[0][1].groups is None,
+        style=joint_style([layout for _, layout in inspected]),
     )
 
 
 def _plain_files(locations: Sequence[str], options: ReadOptions, origin: str) -> tuple[Reader, list[File]]:
-    listed = [file for place in locations for file in _list(place, options)]
+    by_place = [_list(place, options) for place in locations]
+    listed = [file for files in by_place for file in files]
     if options.only is not None:
         # If none of them is left, the caller finds them missing from the result.
         listed = [file for file in listed if file.name in options.only] or listed
     refuse_tables(listed)
-    return choose_reader(listed, origin)
+    named = {
+        files[0].name
+        for place, files in zip(locations, by_place, strict=True)
+        if len(files) == 1 and PurePath(place).name == PurePath(files[0].name).name
+    }
+    return choose_reader(listed, origin, named)
 
 
 def _identity(stamps: tuple[FileStamp, ...], selection: Selection, options: ReadOptions) -> str:
@@ -172,7 +182,8 @@ def _identity(stamps: tuple[FileStamp, ...], selection: Selection, options: Read
 
 def _inspect(reader: Reader, options: ReadOptions, file: File) -> Layout:
     with store_errors(file.filesystem, file.path):
-        return reader.inspect(file, options)
+        is_text = "encoding" in reader.options
+        return inspect_text(reader, file, options) if is_text else reader.inspect(file, options)
 
 
 def _layouts(

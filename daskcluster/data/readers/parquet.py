@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -17,8 +18,9 @@ import pyarrow.parquet as pq
 from daskcluster.data.arrow import schema_fields
 from daskcluster.data.columns import check_width
 from daskcluster.data.files.listing import File
-from daskcluster.data.filters import parse_filters
+from daskcluster.data.filters import Condition, parse_filters
 from daskcluster.data.options import ReadOptions
+from daskcluster.data.readers import int96
 from daskcluster.data.readers.reader import Layout, Reader, Segment
 from daskcluster.data.source import BATCH_BYTES
 from daskcluster.errors import DaskclusterError
@@ -32,7 +34,17 @@ class ParquetReader(Reader):
     name = "Parquet"
 
     def inspect(self, file: File, options: ReadOptions) -> Layout:
-        with _open(file) as parquet:
+        return self.inspect_as(file, options, lambda schema: {item.name: item for item in schema})
+
+    def inspect_as(
+        self, file: File, options: ReadOptions, meanings: Callable[[pa.Schema], Mapping[str, pa.Field]]
+    ) -> Layout:
+        """Describe a file of a table, whose columns may have been renamed or widened since.
+
+        Given the file's schema, `meanings` returns for each name in the filters the column that it stands
+        for, with the type in which it is compared.
+        """
+        with _open(file) as (parquet, in_unit):
             check_width(parquet.metadata.num_columns, file.name)
             groups = _row_groups(parquet)
             complete = frozenset(
@@ -43,7 +55,9 @@ class ParquetReader(Reader):
             )
             # Some writers record a wrong total, so only the row groups are trusted.
             sizes = tuple(group.num_rows for group in groups)
-            pruned = frozenset(_ruled_out(parquet, groups, options, file.name))
+            schema = int96.arrow_schema(parquet, in_unit)
+            conditions = parse_filters(options.filters)
+            pruned = frozenset(_ruled_out(parquet, groups, conditions, meanings(schema), file.name))
             blank = {
                 column.path
                 for position, column in enumerate(parquet.schema)
@@ -51,7 +65,7 @@ class ParquetReader(Reader):
             }
             fields = tuple(
                 replace(field, blank=True) if field.name in blank else field
-                for field in schema_fields(parquet.schema_arrow)
+                for field in schema_fields(schema)
             )
             return Layout(fields, sizes, complete, pruned=pruned)
 
@@ -61,10 +75,12 @@ class ParquetReader(Reader):
         rows = segment.rows
         assert rows is not None
         names = list(dict.fromkeys((*numeric, *keep)))
-        with _open(segment.file, len(names)) as parquet:
+        with _open(segment.file, len(names)) as (parquet, in_unit):
             edges = [0, *accumulate(group.num_rows for group in _row_groups(parquet))]
             groups = [g for g in range(len(edges) - 1) if edges[g] < rows.stop and edges[g + 1] > rows.start]
             position = edges[groups[0]] if groups else 0
+            if int96.exact_unit(parquet, in_unit, names, groups, segment.file.name) == "ns":
+                parquet = in_unit("ns")
             for batch in parquet.iter_batches(max_rows, groups, names, use_threads=False):
                 start, stop = max(rows.start - position, 0), min(rows.stop - position, batch.num_rows)
                 position += batch.num_rows
@@ -79,34 +95,33 @@ class ParquetReader(Reader):
         )
 
 
-def field_ids(file: File, unmarked: Mapping[str, int]) -> dict[int, str]:
-    """The name of each column that has a table's id for it. `unmarked` is for a file that has no ids."""
-    with _open(file) as parquet:
-        ids = {item.name: (item.metadata or {}).get(b"PARQUET:field_id") for item in parquet.schema_arrow}
-    marked = {int(number): name for name, number in ids.items() if number is not None}
-    return marked or {unmarked[name]: name for name in ids if name in unmarked}
-
-
 def _row_groups(parquet: pq.ParquetFile) -> list[pq.RowGroupMetaData]:
     return [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
 
 
 def _ruled_out(
-    parquet: pq.ParquetFile, groups: Sequence[pq.RowGroupMetaData], options: ReadOptions, origin: str
+    parquet: pq.ParquetFile,
+    groups: Sequence[pq.RowGroupMetaData],
+    conditions: Sequence[Condition],
+    meanings: Mapping[str, pa.Field],
+    origin: str,
 ) -> Iterator[int]:
     """The row groups whose statistics show that no row meets the filters."""
-    for condition in parse_filters(options.filters):
-        name = condition.column
-        leaves = [index for index, leaf in enumerate(parquet.schema) if leaf.path == leaf.name == name]
+    for condition in conditions:
+        if (meant := meanings.get(condition.column)) is None:
+            continue
+        leaves = [index for index, leaf in enumerate(parquet.schema) if leaf.path == leaf.name == meant.name]
         if len(leaves) != 1:
             continue
-        data_type = parquet.schema_arrow.field(name).type
-        data_type = data_type.value_type if pa.types.is_dictionary(data_type) else data_type
+        stored, compared = (
+            kind.value_type if pa.types.is_dictionary(kind) else kind
+            for kind in (parquet.schema_arrow.field(meant.name).type, meant.type)
+        )
         for index, group in enumerate(groups):
-            bounds = _bounds(group.column(leaves[0]).statistics, data_type)
+            bounds = _bounds(group.column(leaves[0]).statistics, stored)
             # A condition that does not fit the column is reported once all files are known.
-            with suppress(DaskclusterError):
-                if bounds is not None and not condition.may_hold(bounds, origin):
+            with suppress(DaskclusterError, pa.ArrowException):
+                if bounds is not None and not condition.may_hold(bounds.cast(compared), origin):
                     yield index
 
 
@@ -151,21 +166,36 @@ class _WatchedStream:
         return getattr(self._stream, name)
 
 
+def _plain_footer(source: pa.NativeFile) -> pq.FileMetaData:
+    """Read the footer without its Arrow schema, where a type such as Polars' Int128 bars every column."""
+    source.seek(-8, os.SEEK_END)
+    source.seek(-8 - int.from_bytes(source.read(4), "little"), os.SEEK_END)
+    # A key of the same length leaves the footer's encoding intact.
+    footer = source.read().replace(b"ARROW:schema", b"ARROW:unused")
+    return pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
+
+
 @contextmanager
-def _open(file: File, n_read: int = 0) -> Iterator[pq.ParquetFile]:
-    """`n_read` is the number of columns whose values will be read."""
+def _open(file: File, n_read: int = 0) -> Iterator[tuple[pq.ParquetFile, int96.InUnit]]:
+    """Open a file with INT96 in microseconds. `n_read` is the number of columns whose values will be read."""
     # Arrow jumps between columns and buffers each itself, so fsspec's read-ahead would be wasted.
     with file.filesystem.open(file.path, "rb", cache_type="none") as raw:
         stream = _WatchedStream(raw)
         try:
             source = pa.PythonFile(stream, mode="r")
-            reopen = partial(pq.ParquetFile, source, pre_buffer=False, page_checksum_verification=True)
-            parquet = reopen()
+            opened = partial(pq.ParquetFile, source, pre_buffer=False, page_checksum_verification=True)
+            try:
+                parquet = opened(coerce_int96_timestamp_unit="us")
+            except pa.ArrowNotImplementedError:
+                parquet = opened(coerce_int96_timestamp_unit="us", metadata=_plain_footer(source))
             # With no buffer, Arrow loads each column of a row group whole, however large. One costs a copy.
-            if n_read and any(group.total_byte_size > 2 * BATCH_BYTES for group in _row_groups(parquet)):
-                buffer = max(_MIN_BUFFER_BYTES, BATCH_BYTES // n_read)
-                parquet = reopen(metadata=parquet.metadata, buffer_size=buffer)
-            yield parquet
+            large = any(group.total_byte_size > 2 * BATCH_BYTES for group in _row_groups(parquet))
+            buffer = max(_MIN_BUFFER_BYTES, BATCH_BYTES // max(1, n_read)) if large else 0
+
+            def in_unit(unit: str) -> pq.ParquetFile:
+                return opened(metadata=parquet.metadata, buffer_size=buffer, coerce_int96_timestamp_unit=unit)
+
+            yield in_unit("us") if n_read and large else parquet, in_unit
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if stream.failed or isinstance(error, MemoryError):
                 raise

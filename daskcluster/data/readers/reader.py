@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +11,15 @@ import pyarrow as pa
 from daskcluster.data.columns import Field
 from daskcluster.data.files.listing import File
 from daskcluster.data.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class TextSample:
+    """What the start of a text file shows of how it was written."""
+
+    separator: str  #: empty in a format that has none
+    numerals: Mapping[str, pa.Array]  #: the trimmed cells of each column that spells numbers as text
+    skips_rows: bool  #: whether the last line that `skip_rows` leaves out could be a row of values
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,8 @@ class Layout:
     named: bool = True  #: False for a stored array, whose columns have only positions
     pruned: frozenset[int] = frozenset()  #: the groups in which no row can meet the filters
     divisible: bool = False  #: whether a file of unrecorded length can be read in spans of bytes
+    sample: TextSample | None = None
+    style: Mapping[str, Any] | None = None  #: how a text file is read, by the keys of `STYLE`
 
 
 @dataclass(frozen=True)

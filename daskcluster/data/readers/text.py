@@ -9,6 +9,7 @@ import lzma
 import re
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -84,7 +85,7 @@ class Text:
 
     def head(self, size: int, skip_rows: int | None) -> tuple[int, bytes, bool]:
         """The offset after any BOM and skipped lines, about `size` bytes of lines, and if that is all."""
-        start = self._after_lines(skip_rows) if skip_rows else 0
+        start = sum(map(len, self._first_lines(skip_rows or 0)))
         with self._open(start) as read:
             block = read(size)
             whole = len(block) < size
@@ -96,9 +97,14 @@ class Text:
         lines = block.removeprefix(codecs.BOM_UTF8)
         return start + len(block) - len(lines), lines, whole
 
-    def _after_lines(self, count: int) -> int:
+    def last_skipped(self, skip_rows: int | None) -> bytes:
+        """Return the last line that is not blank among those that are skipped, or else nothing."""
+        last = deque(filter(bytes.strip, self._first_lines(skip_rows or 0)), maxlen=1)
+        return b"".join(last).removeprefix(codecs.BOM_UTF8)
+
+    def _first_lines(self, count: int) -> Iterator[bytes]:
         lines = (line for block in self.blocks(0, None, _WINDOW_BYTES) for line in block.splitlines(True))
-        return sum(map(len, islice(lines, count)))
+        return islice(lines, count)
 
     def blocks(self, start: int, stop: int | None, size: int) -> Iterator[bytes]:
         """The lines between two offsets, about `size` bytes at a time."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -64,11 +63,10 @@ def snapshot(
     wanted += [f"{end}.{name}" for name in set(filtered) for end in ("min", "max")]
     columns = ["path", "size_bytes", "modification_time", *set(wanted).intersection(actions.column_names)]
     entries = []
-    for row in sorted(
-        actions.select(columns).to_pylist(), key=lambda row: (row["modification_time"], row["path"])
-    ):
+    rows = pa.table({name: _plain(actions[name]) for name in columns}).to_pylist()
+    for row in sorted(rows, key=lambda row: (row["modification_time"], row["path"])):
         path, constants = unquote(row["path"]), {name: row[f"partition.{name}"] for name in partitions}
-        bounds = {name: _bounds(row, name) for name in filtered} | {
+        bounds = {item.name: _bounds(row, item) for item in schema if item.name in filtered} | {
             name: (value, value) for name, value in constants.items()
         }
         place = filesystem._strip_protocol(path) if ":/" in path else f"{root}/{path}"
@@ -76,12 +74,24 @@ def snapshot(
     return Snapshot(NAME, table.version(), TableReader(schema, frozenset(partitions)), entries)
 
 
-def _bounds(row: dict[str, Any], name: str) -> tuple[Any, Any]:
+def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return times as counts, since Python has no year 10000, in which 9999-12-31 ends west of UTC."""
+    if pa.types.is_timestamp(cells.type):
+        return cells.cast(pa.timestamp("us", cells.type.tz)).cast(pa.int64())
+    return cells.cast(pa.int32()) if pa.types.is_date32(cells.type) else cells
+
+
+def _bounds(row: dict[str, Any], column: pa.Field) -> tuple[Any, Any]:
     """The log cuts times to milliseconds, and may round decimals and shorten texts."""
-    low, high = row.get(f"min.{name}"), row.get(f"max.{name}")
-    if isinstance(high, dt.datetime):
-        return low, high + dt.timedelta(milliseconds=1) if high.year < dt.MAXYEAR else None
-    return (low, high) if isinstance(high, int | float | dt.date) else (None, None)
+    low, high = row.get(f"min.{column.name}"), row.get(f"max.{column.name}")
+    if not (isinstance(low, int | float) and isinstance(high, int | float)):
+        return None, None
+    if pa.types.is_timestamp(column.type):
+        return low - 1000, high + 1000
+    if pa.types.is_float64(column.type):
+        # A column that was widened has its old files' bounds in the few digits of a float32.
+        return low - abs(low) * 2.0**-23, high + abs(high) * 2.0**-23
+    return low, high
 
 
 def _refuse_unreadable(table: Any, name: str) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import fsspec
@@ -13,15 +11,14 @@ from pyiceberg.io import FileIO
 from pyiceberg.io.fsspec import FsspecInputFile
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFileContent, FileFormat
-from pyiceberg.serializers import FromInputFile
 from pyiceberg.transforms import IdentityTransform
 
-from daskcluster.data.files.faults import is_from_driver
 from daskcluster.data.files.listing import shown_name
-from daskcluster.data.readers.tables.snapshot import Entry, Snapshot, TableReader
+from daskcluster.data.readers.tables.iceberg_metadata import NAME, current_metadata, decoding
+from daskcluster.data.readers.tables.members import Identities, Path
+from daskcluster.data.readers.tables.snapshot import Entry, Snapshot, TableReader, gone
 from daskcluster.errors import DaskclusterError
 
-NAME, METADATA = "Iceberg", ".metadata.json"
 # Those whose bounds `pyiceberg` decodes to what Arrow takes.
 _BOUNDED = ("int", "long", "float", "double", "date", "timestamp", "timestamptz", "string")
 
@@ -29,16 +26,18 @@ _BOUNDED = ("int", "long", "float", "double", "date", "timestamp", "timestamptz"
 class _Files(FileIO):
     """Reads through our own filesystem. The metadata's paths are absolute, but a table may have moved."""
 
-    def __init__(self, filesystem: fsspec.AbstractFileSystem, root: str, location: str) -> None:
-        self._filesystem, self._root, self._location = filesystem, root, location.rstrip("/") + "/"
+    def __init__(self, filesystem: fsspec.AbstractFileSystem, folder: str, metadata: Any) -> None:
+        self._filesystem, self._location = filesystem, metadata.location.rstrip("/")
+        written_to = metadata.properties.get("write.metadata.path", f"{self._location}/metadata").rstrip("/")
+        # Only a metadata folder that lies within the table's shows where the table is now.
+        within = written_to.removeprefix(self._location)
+        shown = written_to.startswith(f"{self._location}/") and folder.endswith(within)
+        self._root = folder.removesuffix(within) if shown else None
 
     def path(self, url: str) -> str:
-        inside = url.startswith(self._location)
-        return (
-            f"{self._root}/{url.removeprefix(self._location)}"
-            if inside
-            else self._filesystem._strip_protocol(url)
-        )
+        if self._root is not None and url.startswith(f"{self._location}/"):
+            return self._root + url.removeprefix(self._location)
+        return self._filesystem._strip_protocol(url)
 
     def new_input(self, location: str) -> Any:
         return FsspecInputFile(self.path(location), self._filesystem)
@@ -51,14 +50,18 @@ class _Files(FileIO):
 
 
 def snapshot(
-    filesystem: fsspec.AbstractFileSystem, path: str, version: int | None, filtered: Sequence[str]
+    filesystem: fsspec.AbstractFileSystem,
+    path: str,
+    version: int | None,
+    filtered: Sequence[str],
+    schema_id: int | None,
 ) -> Snapshot:
-    """Of a table's folder or of one of its metadata files, with the bounds of the `filtered` columns."""
+    """Of a table's folder or of one of its metadata files, with the bounds of the `filtered` columns.
+
+    A snapshot that is asked for has the schema with which it was written, unless `schema_id` names another.
+    """
     name = shown_name(filesystem, path)
-    file = path if path.endswith(METADATA) else _newest_metadata(filesystem, f"{path}/metadata", name)
-    with _decoding(name, f"{file.rpartition('/')[2]} is not valid metadata"):
-        metadata = FromInputFile.table_metadata(FsspecInputFile(file, filesystem))
-        mapping = metadata.name_mapping() or ()
+    folder, metadata = current_metadata(filesystem, path, name)
     chosen = metadata.current_snapshot() if version is None else metadata.snapshot_by_id(version)
     if chosen is None and version is not None:
         known = ", ".join(str(item.snapshot_id) for item in metadata.snapshots[-5:]) or "none"
@@ -66,12 +69,17 @@ def snapshot(
             f"The {NAME} table {name} has no snapshot {version}. Give a table_version such as these: {known}."
         )
     schema = metadata.schema()
-    if chosen is not None and chosen.snapshot_id != metadata.current_snapshot_id:
-        schema = next((item for item in metadata.schemas if item.schema_id == chosen.schema_id), schema)
-    files = _Files(filesystem, file.rsplit("/", 2)[0], metadata.location)
-    with _decoding(name, "a manifest of its snapshot is damaged"):
-        manifests = chosen.manifests(files) if chosen else []
-        listed = [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(files)]
+    written_with = chosen.schema_id if chosen else None
+    if version is not None:
+        wanted = written_with if schema_id is None else schema_id
+        schema = next((item for item in metadata.schemas if item.schema_id == wanted), schema)
+    files = _Files(filesystem, folder, metadata)
+    try:
+        with decoding(name, "a manifest of its snapshot is damaged"):
+            manifests = chosen.manifests(files) if chosen else []
+            listed = [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(files)]
+    except FileNotFoundError:
+        raise gone(f"A manifest of {name}") from None
     entries = []
     for entry in sorted(listed, key=lambda entry: (entry.sequence_number or 0, entry.data_file.file_path)):
         _refuse_unreadable(data := entry.data_file, name)
@@ -80,50 +88,45 @@ def snapshot(
         }
         constants = defaults | {
             column: data.partition[place]
-            for place, column in _identities(metadata.specs()[data.spec_id], schema)
+            for place, column in _identity_partitions(metadata.specs()[data.spec_id], schema)
         }
         bounds = {item.name: _bounds(data, item) for item in schema.fields if item.name in filtered}
         entries.append(Entry(files.path(data.file_path), data.file_size_in_bytes, constants, bounds))
+    fields = dict(_paths(schema.as_struct()))
+    identities = Identities(
+        {path: item.field_id for path, item in fields.items()},
+        dict(_mapped(metadata.name_mapping() or ())),
+        frozenset(path for path, item in fields.items() if item.initial_default is not None),
+    )
     reader = TableReader(
         schema_to_pyarrow(schema, include_field_ids=False),
-        frozenset(column for _, column in _identities(metadata.spec(), schema)),
-        {item.name: item.field_id for item in schema.fields},
-        {name: item.field_id for item in mapping for name in item.names if item.field_id is not None},
+        frozenset(column for _, column in _identity_partitions(metadata.spec(), schema)),
+        identities,
     )
-    return Snapshot(NAME, chosen.snapshot_id if chosen else None, reader, entries)
+    changed = None if schema.schema_id == written_with else schema.schema_id
+    return Snapshot(NAME, chosen.snapshot_id if chosen else None, reader, entries, changed)
 
 
-@contextmanager
-def _decoding(name: str, fault: str) -> Iterator[None]:
-    """`pyiceberg` raises whatever its decoders meet, and whatever the store does."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, OSError) or is_from_driver(error):
-            raise
-        raise DaskclusterError(
-            f"{name} is a table in the {NAME} format, but {fault} ({type(error).__name__}). Give the path of "
-            f"a sound {METADATA} file."
-        ) from None
+def _paths(kind: Any, above: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield every column and every member of a record, at any depth, with its path."""
+    for item in getattr(kind, "fields", ()):
+        yield (*above, item.name), item
+        yield from _paths(item.field_type, (*above, item.name))
+    for step in ("element", "key", "value"):
+        if inner := getattr(kind, f"{step}_field", None):
+            yield from _paths(inner.field_type, (*above, step))
 
 
-def _newest_metadata(filesystem: fsspec.AbstractFileSystem, folder: str, name: str) -> str:
-    """Without a catalogue, the highest number is the best sign of which file is current."""
-    numbers = {
-        path: int(found[1])
-        for path in filesystem.ls(folder, detail=False)
-        if (found := re.fullmatch(r"v?(\d+)[-.].*metadata\.json", path.rpartition("/")[2]))
-    }
-    newest = [path for path, number in numbers.items() if number == max(numbers.values())]
-    if len(newest) != 1:
-        raise DaskclusterError(
-            f"{name} is a table in the {NAME} format, but its folder does not show the current metadata. "
-            f"Give the path of the {METADATA} file that its catalogue names."
-        )
-    return newest[0]
+def _mapped(mapping: Iterable[Any], above: Path = ()) -> Iterator[tuple[Path, int]]:
+    """Yield every path under which a name mapping knows a field, with its id."""
+    for item in mapping:
+        for name in item.names:
+            if item.field_id is not None:
+                yield (*above, name), item.field_id
+            yield from _mapped(item.fields, (*above, name))
 
 
-def _identities(spec: Any, schema: Any) -> list[tuple[int, str]]:
+def _identity_partitions(spec: Any, schema: Any) -> list[tuple[int, str]]:
     """The place and the column of each of a partition's values that is a column's own."""
     names = {item.field_id: item.name for item in schema.fields}
     return [

@@ -23,7 +23,7 @@ class Table:
 
     reader: TableReader
     files: list[File]
-    facts: dict[str, Any]  #: the table's `path`, `format` and `version`
+    facts: dict[str, Any]  #: the table's `path`, `format` and `version`, and any later `schema_id`
 
 
 def open_table(location: str, options: ReadOptions, conditions: Sequence[Condition]) -> Table | None:
@@ -43,8 +43,9 @@ def open_table(location: str, options: ReadOptions, conditions: Sequence[Conditi
             from daskcluster.data.readers.tables import iceberg
         except ImportError:
             raise missing_library(name, kind, "iceberg") from None
+        schema_id = options.precedent.schema_id if options.precedent else None
         with store_errors(filesystem, path):
-            snapshot = iceberg.snapshot(filesystem, path, options.table_version, filtered)
+            snapshot = iceberg.snapshot(filesystem, path, options.table_version, filtered, schema_id)
     else:
         return None
     if not (files := snapshot.files(filesystem, conditions)):
@@ -53,4 +54,7 @@ def open_table(location: str, options: ReadOptions, conditions: Sequence[Conditi
             f"The {kind} table {name} has {cause} at version {snapshot.version}. Check the filters and "
             "table_version."
         )
-    return Table(snapshot.reader, files, {"path": name, "format": kind, "version": snapshot.version})
+    facts = {"path": name, "format": kind, "version": snapshot.version}
+    if snapshot.schema_id is not None:
+        facts["schema_id"] = snapshot.schema_id
+    return Table(snapshot.reader, files, facts)

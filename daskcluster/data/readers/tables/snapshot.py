@@ -16,8 +16,9 @@ from daskcluster.data.columns import Field
 from daskcluster.data.files.listing import File, shown_name
 from daskcluster.data.filters import Condition
 from daskcluster.data.options import ReadOptions
-from daskcluster.data.readers.parquet import ParquetReader, field_ids
+from daskcluster.data.readers.parquet import ParquetReader
 from daskcluster.data.readers.reader import Layout, Reader, Segment
+from daskcluster.data.readers.tables.members import Identities
 from daskcluster.data.source import FileStamp
 from daskcluster.errors import DaskclusterError
 
@@ -51,23 +52,24 @@ class TableReader(Reader):
 
     schema: pa.Schema
     partitions: frozenset[str]
-    ids: Mapping[str, int] = field(default_factory=dict)  #: by which a renamed column is found
-    unmarked: Mapping[str, int] = field(default_factory=dict)  #: the id of each name in files without ids
+    identities: Identities = field(default_factory=Identities)
     name = "a table's"
     options = ("table_version",)
 
     def inspect(self, file: File, options: ReadOptions) -> Layout:
         """The dialect is each column's name in the file."""
         assert isinstance(file, TableFile)
-        stored = {name: name for name in self.schema.names}
-        if self.ids and (by_id := field_ids(file, self.unmarked)):
-            stored = {name: by_id[self.ids[name]] for name in stored if self.ids[name] in by_id}
-        filters = tuple(
-            (stored[name], sign, value) for name, sign, value in options.filters if name in stored
-        )
-        layout = _PARQUET.inspect(file, replace(options, filters=filters))
-        present = {item.name: item for item in layout.fields}
-        stored = {name: own for name, own in stored.items() if own in present}
+        stored: dict[str, str] = {}
+
+        def meanings(schema: pa.Schema) -> dict[str, pa.Field]:
+            found = self.identities.match(schema, self.schema, (), ())
+            stored.update({name: item.name for name, item in found.items()})
+            return {name: item.with_type(self.schema.field(name).type) for name, item in found.items()}
+
+        try:
+            layout = _PARQUET.inspect_as(file, options, meanings)
+        except FileNotFoundError:
+            raise gone(file.name) from None
         complete = {name for name, own in stored.items() if own in layout.complete}
         return replace(layout, fields=self._fields, complete=frozenset(complete), dialect=stored)
 
@@ -90,7 +92,9 @@ class TableReader(Reader):
                 kind = self.schema.field(name).type
                 try:
                     columns[name] = (
-                        _cast(rows[stored[name]], kind)
+                        self.identities.project(
+                            rows[stored[name]].combine_chunks(), kind, (stored[name],), (name,)
+                        )
                         if name in stored
                         else pa.repeat(pa.scalar(file.constants.get(name), kind), len(rows))
                     )
@@ -102,21 +106,6 @@ class TableReader(Reader):
             yield (table := table_of(len(rows), columns)), table
 
 
-def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    """Arrow matches the members of records by name, and would empty one that has been renamed."""
-    if unknown := set(_members(cells.type)) - set(_members(kind)):
-        raise pa.ArrowTypeError(f"its member {min(unknown)} has been renamed or dropped")
-    return cells.cast(kind)
-
-
-def _members(kind: pa.DataType) -> Iterator[str]:
-    for index in range(kind.num_fields):
-        member = kind.field(index)
-        if pa.types.is_struct(kind):
-            yield member.name
-        yield from _members(member.type)
-
-
 @dataclass(frozen=True)
 class Snapshot:
     """The files of one version of a table, the oldest first."""
@@ -125,13 +114,13 @@ class Snapshot:
     version: int | None
     reader: TableReader
     entries: Sequence[Entry]
+    schema_id: int | None = None  #: of an Iceberg table whose schema has changed since the snapshot
 
     def files(self, filesystem: fsspec.AbstractFileSystem, conditions: Sequence[Condition]) -> list[File]:
         """Those in which a row may meet the conditions."""
         # A data file never changes, but what its columns mean does.
-        meaning = hashlib.sha256(
-            repr((self.reader.schema.to_string(False, False, False), self.reader.ids)).encode()
-        )
+        ids = {".".join(path): number for path, number in self.reader.identities.ids.items()}
+        meaning = hashlib.sha256(repr((self.reader.schema.to_string(False, False, False), ids)).encode())
         return [
             TableFile(
                 filesystem,
@@ -150,6 +139,14 @@ class Snapshot:
         with suppress(DaskclusterError, pa.ArrowException):
             return condition.may_hold(pa.array(bounds, self.reader.schema.field(condition.column).type), "")
         return True
+
+
+def gone(file: str) -> DaskclusterError:
+    """Describe a file that a table's log lists, and that does not exist."""
+    return DaskclusterError(
+        f"{file} belongs to this version of its table, but is gone, as after a vacuum or the expiry of a "
+        "snapshot. Give a later table_version, or restore the file."
+    )
 
 
 def missing_library(root: str, name: str, extra: str) -> DaskclusterError:

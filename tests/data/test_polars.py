@@ -1,0 +1,39 @@
+"""What Polars has and Arrow lacks: 128-bit integers, and names that are patterns."""
+
+import polars as pl
+import pytest
+
+from daskcluster.data.options import ReadOptions
+from daskcluster.errors import DaskclusterError
+
+WIDE = [2**100, 2**100 + 1]
+FRAME = pl.DataFrame({"a": [1.0, 2.0], "ab": [0, 0], "id": pl.Series(WIDE, dtype=pl.Int128)})
+FRAME = FRAME.with_columns(
+    ids=pl.concat_list("id"), record=pl.struct("id"), hash=pl.lit(2**127 - 1, pl.Int128)
+)
+
+
+@pytest.mark.parametrize("data", [FRAME, FRAME.lazy()], ids=["eager", "lazy"])
+def test_wide_integers_are_numbers_and_are_exact_in_filters(data, load):
+    assert load(data, columns="a").values.tolist() == [[1], [2]]
+    assert load(data, columns=["hash", "ids"]).values.tolist() == [[2.0**127, 2.0**100]] * 2
+    options = ReadOptions(filters=[("id", "==", WIDE[1])])
+    assert load(data, columns="a", options=options).values.tolist() == [[2]]
+    with pytest.raises(DaskclusterError, match="38 digits"):
+        load(data, columns="a", categorical="hash")
+
+
+def test_wide_integers_do_not_bar_a_parquet_file_s_other_columns(tmp_path, load):
+    FRAME.write_parquet(tmp_path / "a.parquet")
+    assert load(tmp_path, columns="a").values.tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize("name", ["*", "^a.*$"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_name_is_no_pattern(name, lazy, load):
+    frame = pl.DataFrame(
+        {"a": [1.0], "ab": [2.0], name: [3.0], "other": pl.Series([object()], dtype=pl.Object)}
+    )
+    data = frame.lazy() if lazy else frame
+    assert load(data, columns=[name]).values.tolist() == [[3]]
+    assert load(data).values.tolist() == [[1, 2, 3]]
