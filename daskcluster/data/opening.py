@@ -19,6 +19,7 @@ from daskcluster.data.columns import Described, Everything, Request, default_nam
 from daskcluster.data.memory.datasets import is_divisible, open_dataset
 from daskcluster.data.memory.frames import as_frame, open_dask_frame, open_frame
 from daskcluster.data.memory.matrices import open_dask_array, open_matrix
+from daskcluster.data.memory.polars_frames import as_array
 from daskcluster.data.memory.streams import open_stream
 from daskcluster.data.options import ReadOptions
 from daskcluster.data.readers.opening import open_files
@@ -114,9 +115,9 @@ def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -
         return open_frame(as_frame(data), request, parallelism)
     if hasattr(type(data), "to_frame") and hasattr(data, "__arrow_c_stream__"):
         # A Polars Series is a table only if it has a name.
-        data = data.to_frame() if data.name else data.to_numpy()
+        data = data.to_frame() if data.name else as_array(data)
     if hasattr(type(data), "to_dummies") and _goes_by_position(getattr(data, "columns", []), request):
-        data = data.to_numpy()
+        data = as_array(data)
     if is_divisible(data):
         return open_dataset(data, request, parallelism)
     streams = any(hasattr(type(data), name) for name in ("__arrow_c_stream__", "collect_batches"))
@@ -131,7 +132,7 @@ def _goes_by_position(names: list[str], request: Request) -> bool:
     positions = {*range(-len(names), len(names)), *default_names(len(names))}
     if not request.if_named and (keys - set(names)) & positions:
         return True
-    return names == [f"column_{j}" for j in range(len(names))] and keys.isdisjoint(names)
+    return bool(names) and names == [f"column_{j}" for j in range(len(names))] and keys.isdisjoint(names)
 
 
 def _as_tuple(columns: Columns) -> tuple[str | int, ...]:

@@ -23,12 +23,18 @@ def test_wide_integers_are_numbers_and_are_exact_in_filters(data, load):
         load(data, columns="a", categorical="hash")
 
 
+def test_wide_integers_without_names_are_numbers(load):
+    cells = FRAME["id"]
+    for data in (cells.rename(""), cells.to_frame("column_0")):
+        assert load(data).values.tolist() == [[2.0**100]] * 2
+
+
 def test_wide_integers_do_not_bar_a_parquet_file_s_other_columns(tmp_path, load):
     FRAME.write_parquet(tmp_path / "a.parquet")
     assert load(tmp_path, columns="a").values.tolist() == [[1], [2]]
 
 
-@pytest.mark.parametrize("name", ["*", "^a.*$"])
+@pytest.mark.parametrize("name", ["*", "^a.*$", ""])
 @pytest.mark.parametrize("lazy", [False, True])
 def test_a_name_is_no_pattern(name, lazy, load):
     frame = pl.DataFrame(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from daskcluster.data.arrow import IN_MEMORY
@@ -21,7 +22,7 @@ def arrow_schema(frame: Any) -> pa.Schema:
     import polars as pl
 
     types = {name: _portable(kind, pl.Float64) for name, kind in frame.collect_schema().items()}
-    return pa.table(pl.DataFrame([pl.Series(name, [], kind) for name, kind in types.items()])).schema
+    return pa.table(pl.DataFrame(schema=types)).schema
 
 
 def arrow_tables(frame: Any, names: Sequence[str], exact: Collection[str]) -> Iterator[pa.Table]:
@@ -42,12 +43,21 @@ def arrow_tables(frame: Any, names: Sequence[str], exact: Collection[str]) -> It
         chosen = frame.select(columns)
         yield from map(pa.table, [chosen] if isinstance(chosen, pl.DataFrame) else chosen.collect_batches())
         # A query without rows may give no batch.
-        yield pa.table(pl.DataFrame([pl.Series(name, [], kind) for name, kind in types.items()]))
+        yield pa.table(pl.DataFrame(schema=types))
     except pl.exceptions.InvalidOperationError as error:
         raise DaskclusterError(
             f"Polars cannot compute {IN_MEMORY} ({error}). A level or a filter's column may have integers of "
             "up to 38 digits, so cast longer ones to text."
         ) from error
+
+
+def as_array(data: Any) -> np.ndarray:
+    """Return a DataFrame or a Series as a NumPy array, with wide integers as floats."""
+    import polars as pl
+
+    if isinstance(data, pl.Series):
+        return data.cast(_portable(data.dtype, pl.Float64)).to_numpy()
+    return pl.DataFrame([cells.cast(_portable(cells.dtype, pl.Float64)) for cells in data]).to_numpy()
 
 
 def _portable(kind: Any, wide: Any) -> Any:
