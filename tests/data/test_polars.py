@@ -43,3 +43,20 @@ def test_a_name_is_no_pattern(name, lazy, load):
     data = frame.lazy() if lazy else frame
     assert load(data, columns=[name]).values.tolist() == [[3]]
     assert load(data).values.tolist() == [[1, 2, 3]]
+
+
+def test_a_query_that_fails_midway_is_not_cut_short(load):
+    query = pl.LazyFrame({"a": ["1"] * 300_000 + ["x"]}).cast(pl.Int64)
+    with pytest.raises(DaskclusterError, match="Polars cannot compute"):
+        load(query)
+
+
+def test_a_query_s_types_and_order_outlast_its_pieces(load):
+    n = 400_000
+    query = pl.LazyFrame({"a": range(n)}).with_columns(
+        plan=(pl.col("a") // 100_000).cast(pl.String).cast(pl.Categorical), name=pl.col("a").cast(pl.String)
+    )
+    result = load(query, columns="a", keep=["plan", "name"])
+    assert result.values[:, 0].tolist() == list(range(n))
+    assert result.kept["plan"][::100_000] == ["0", "1", "2", "3"]
+    assert result.kept["name"][-1] == str(n - 1)

@@ -1,6 +1,7 @@
 """Delta Lake and Iceberg tables on each store. `deltalake` reaches the stores with drivers of its own."""
 
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def iceberg(store, bucket, tmp_path):
 
 
 def test_an_iceberg_table_whose_metadata_may_not_be_listed_is_refused(store, iceberg):
-    refusing = failing(store, 403, lambda _, path: "metadata" in path)
+    refusing = failing(store, 403, lambda _, path: "table/metadata" in unquote(path))
     with refusing as options, pytest.raises(dc.DaskclusterError, match="table in the Iceberg format"):
         read(iceberg, options)
 

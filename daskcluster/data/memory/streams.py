@@ -6,7 +6,8 @@ import mmap
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -57,12 +58,14 @@ def open_stream(data: Any, request: Request, parallelism: int) -> Source:
 
 
 def _open_polars(frame: Any, request: Request, parallelism: int) -> Source:
-    scan = partial(polars_frames.arrow_tables, frame, exact=())
-    selection = _select(polars_frames.arrow_schema(frame), request, scan)
+    selection = _select(polars_frames.arrow_schema(frame), request, partial(polars_frames.scan, frame))
     exact = {*selection.keep, *(column for column, _, _ in selection.filters)}
-    tables = polars_frames.arrow_tables(frame, selection.needed, exact)
-    # A DataFrame is in memory already, and comes in one piece.
-    return cut_table(next(tables) if hasattr(frame, "__len__") else _spool(tables), selection, parallelism)
+    run = partial(polars_frames.run, frame, selection.needed, exact)
+    if not polars_frames.is_eager(frame):
+        return cut_table(_spool_from(run), selection, parallelism)
+    pieces: list[pa.Table] = []
+    run(pieces.append)
+    return cut_table(pieces[0], selection, parallelism)
 
 
 def _select(schema: pa.Schema, request: Request, scan: Scan) -> Selection:
@@ -104,13 +107,27 @@ def _read_once(data: Any) -> pa.Table:
     return table
 
 
-def _spool(pieces: Iterator[Any]) -> pa.Table:
-    """A table that is mapped from a nameless file, which goes when the table does."""
-    first = next(pieces)
+def _spool(pieces: Iterable[Any]) -> pa.Table:
+    def run(take: Callable[[Any], None]) -> None:
+        for piece in pieces:
+            take(piece)
+
+    return _spool_from(run)
+
+
+def _spool_from(run: Callable[[Callable[[Any], None]], None]) -> pa.Table:
+    """Return the pieces that `run` hands over, mapped from a nameless file that goes when the table does."""
     with tempfile.TemporaryFile(dir=dask.config.get("temporary-directory", None)) as file:
-        with pa.ipc.new_stream(file, first.schema) as writer:
-            for piece in filter(len, chain([first], pieces)):
+        writer = None
+
+        def take(piece: Any) -> None:
+            nonlocal writer
+            writer = writer or stack.enter_context(pa.ipc.new_stream(file, piece.schema))
+            if len(piece):
                 writer.write(piece)
+
+        with ExitStack() as stack:
+            run(take)
         file.flush()
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()
