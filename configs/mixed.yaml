@@ -3,6 +3,5 @@ data: examples/penguins
 columns: [bill_length_mm, bill_depth_mm, flipper_length_mm, body_mass_g]
 categorical: [island]
 transforms: {body_mass_g: log}
-missing: keep
 k: 1..4
 output: out/mixed

@@ -22,7 +22,7 @@ if __name__ == "__main__":
     fit_flow.serve(
         name="served-nightly",
         schedule=Cron(arguments.cron, timezone=arguments.timezone),
-        parameters={"config": {"previous": "latest"} | config, "timezone": arguments.timezone},
+        parameters={"config": config, "timezone": arguments.timezone},
         global_limit=1,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )

@@ -124,8 +124,10 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
         condition.check_column([field.name for field in fields], origin)
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
         raise DaskclusterError(f"`columns` names {repeated[0]!r} more than once. Name each column once.")
-    if request.everything and request.columns is None:
-        unused = (f for f in fields if f.name not in {*chosen, *excluded, weights})
+    if request.columns is None:
+        taken = {*chosen, *excluded, weights}
+        # Where only numbers are wanted, it goes without saying that text is left out.
+        unused = (f for f in fields if f.name not in taken and (request.everything or not _holds_labels(f)))
         selection = replace(
             selection,
             optional=tuple(name for name in order if name not in stated),

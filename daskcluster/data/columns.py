@@ -129,7 +129,7 @@ class Selection:
     notes: tuple[str, ...] = ()  #: what the user should be warned of
     categorical: tuple[str, ...] = ()  #: they are among `keep`, and not among `columns`
     order: tuple[str, ...] = ()  #: those and `columns`, as the input or the caller has them
-    optional: tuple[str, ...] = ()  #: those that were taken only because everything was wanted
+    optional: tuple[str, ...] = ()  #: those that were taken though nobody named them
     left_out: tuple[tuple[str, str], ...] = ()  #: the columns that were then not taken, each with the reason
     #: the numeric and the categorical columns to describe, which may go beyond those of `order`
     described: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())

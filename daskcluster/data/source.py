@@ -83,7 +83,7 @@ class Source:
     categorical: tuple[str, ...] = ()  #: the chosen columns that hold levels, which come in `Batch.kept`
     order: tuple[str, ...] = ()  #: those and `columns`, as the input or the caller has them
     notes: tuple[str, ...] = ()  #: the warnings that opening gave, such as of columns left out
-    optional: tuple[str, ...] = ()  #: the columns that were taken only because everything was wanted
+    optional: tuple[str, ...] = ()  #: the columns that were taken though nobody named them
     left_out: tuple[tuple[str, str], ...] = ()  #: those that were then not taken, each with the reason
     #: the numeric and the categorical columns to describe, which may go beyond those of `order`
     described: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())

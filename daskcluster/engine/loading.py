@@ -38,19 +38,11 @@ def load(
     source = open_source(data, options=options or ReadOptions(), parallelism=scheduler.parallelism, **choice)
     if admit:
         admit(source, scheduler)
-    return read(source, scheduler, features, listener, columns)
+    return read(source, scheduler, features, listener)
 
 
-def read(
-    source: Source,
-    scheduler: Scheduler,
-    features: Features,
-    listener: Listener | None,
-    columns: Columns | None,
-) -> Rows:
-    """Learn the schema, and encode the rows with it. `columns` are those that the caller named."""
-    if columns is None and not source.optional:
-        source = replace(source, optional=source.columns)
+def read(source: Source, scheduler: Scheduler, features: Features, listener: Listener | None) -> Rows:
+    """Learn the schema, and encode the rows with it."""
     everything = isinstance(features.categorical, Everything)
     learner = (UsableLearner if everything else Learner)(source, scheduler, features, listener)
     schema = Schema(source.columns, source.named, features.missing, unit=features.unit)

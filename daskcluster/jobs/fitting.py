@@ -134,6 +134,6 @@ def fit(
     plan.admit(source, scheduler)
     with (
         notebook_progress() as listener,
-        read(source, scheduler, plan.features, listener, columns) as rows,
+        read(source, scheduler, plan.features, listener) as rows,
     ):
         return cast(Estimator, plan.fit(rows))

@@ -16,6 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from daskcluster._version import __version__
 from daskcluster.data.filters import plain_filters
 from daskcluster.data.options import TEXT_OPTIONS, ReadOptions
 from daskcluster.data.source import FileStamp, Source
@@ -32,9 +33,11 @@ class Group:
 
 
 def recipe(made_by: dict[str, Any], wanted: dict[str, Any], options: ReadOptions) -> str:
-    """A digest of all that decides a file's labels, apart from the file."""
+    """A digest of all that decides a file's labels, apart from the file. A release may mend how it is read."""
     reading = [plain_filters(options.filters), *(getattr(options, name) for name in TEXT_OPTIONS)]
-    return hashlib.sha256(json.dumps([made_by, wanted, repr(reading)], sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(
+        json.dumps([__version__, made_by, wanted, repr(reading)], sort_keys=True).encode()
+    ).hexdigest()
 
 
 def in_order(files: Sequence[FileStamp], pieces: Iterable[Group]) -> list[Group]:

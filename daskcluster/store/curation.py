@@ -56,8 +56,8 @@ def promote(out: Location, given: str) -> str:
         if taken and not state.was_published(run, document):
             raise DaskclusterError(
                 f"The run {run} was held back, and other clusters have been published under its new ids "
-                f"({abridge(taken)}). Fit its data again with --previous latest and --no-gate, which gives "
-                "them unused ones."
+                f"({abridge(taken)}). Fit its data again with --no-gate, which gives them "
+                " unused ones."
             )
         return state.promoted(out, run, document)
 
