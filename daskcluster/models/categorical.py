@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from daskcluster.numerics import level_kernel
-from daskcluster.numerics.gap_kernel import LANES, by_component
+from daskcluster.numerics.gap_kernel import by_component, line_length
 from daskcluster.numerics.moments import share
 
 #: The rows that the Dirichlet prior adds to every level of every component, so that none is impossible.
@@ -34,8 +34,8 @@ class Categories:
         return np.split(self.probabilities, np.cumsum(self.sizes)[:-1], axis=1)
 
     def log_densities(self, codes: np.ndarray) -> np.ndarray:
-        """(n, K), padded as by `by_component`."""
-        sums = np.empty((len(codes), self._table.shape[1]))
+        """Return each row's log-density under each component, as (n, `line_length(K)`)."""
+        sums = np.empty((len(codes), line_length(len(self.probabilities))))
         level_kernel.look_up(codes, _starts(self.sizes), self._table, sums)
         return sums
 
@@ -68,7 +68,7 @@ class Categories:
 
 
 def count_levels(codes: np.ndarray, shares: np.ndarray, sizes: tuple[int, ...], k: int) -> np.ndarray:
-    """(k, sum(sizes)) from the rows' weighted responsibilities (n, k), padded as by `by_component`."""
+    """(k, sum(sizes)) from the rows' weighted responsibilities (n, `line_length(k)`)."""
     table = np.zeros((sum(sizes) + 1, shares.shape[1]))
     level_kernel.add_up(codes, _starts(sizes), shares, table)
     return table[:-1, :k].T
@@ -78,7 +78,7 @@ def count_by_label(
     codes: np.ndarray, weights: np.ndarray, labels: np.ndarray, sizes: tuple[int, ...], k: int
 ) -> np.ndarray:
     """(k, sum(sizes)) from each row's label."""
-    shares = np.zeros((len(codes), k + -k % LANES))
+    shares = np.zeros((len(codes), line_length(k)))
     shares[np.arange(len(codes)), labels] = weights
     return count_levels(codes, shares, sizes, k)
 

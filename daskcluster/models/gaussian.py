@@ -57,7 +57,7 @@ class Gaussians(Components):
     ) -> EStep:
         """`others` are for further factors: their log-densities, and room for the weighted responsibilities.
 
-        Both are (n, K), padded as by `gap_kernel.by_component`.
+        Both are (n, `gap_kernel.line_length(K)`).
         """
         rows = (block, NONE if weights is None else weights, *self._model(log_weights, len(block)))
         step, sharp = self._e_step_about(self._packed[1], rows, densities, others)
@@ -77,7 +77,7 @@ class Gaussians(Components):
         labels, densities = np.empty(len(block), np.int64), np.empty(len(block))
         rows = (block, NONE, *self._model(log_weights, len(block)))
         if offsets.size or not mixture_kernel.evaluate(*rows, densities, labels, posteriors):
-            shares = np.empty((len(block) * bool(posteriors.size), self._by_entry[0].shape[1]))
+            shares = np.empty((len(block) * bool(posteriors.size), gap_kernel.line_length(len(log_weights))))
             self._condition(rows, offsets, (densities, labels, shares, NO_LINES))
             if posteriors.size:
                 posteriors[:] = shares[:, : len(log_weights)]

@@ -13,14 +13,13 @@ from daskcluster.models.truncated import Truncated, truncated
 from daskcluster.numerics import layout_kernel, support_kernel, truncated_kernel
 from daskcluster.numerics.mixture_kernel import TILE_ROWS
 from daskcluster.numerics.moments import Moments
-from daskcluster.numerics.simd import PANEL_BYTES
+from daskcluster.numerics.support_kernel import PLACES
 from daskcluster.numerics.tiles import workspace
 
 # A block of this many rows stays in the cache from its densities to its moments.
 _BLOCK_ROWS = 8192
 # Supports pay while a row is in at most this share of them, which so many rows show beforehand.
 _MOST_SHARED, _PROBED_ROWS = 0.4, 256
-_LANES = PANEL_BYTES // 4
 # float32 keeps four digits of a scatter while a component's widths and centre stay within this many of the
 # anchor's widths.
 _REACH = 30
@@ -67,8 +66,7 @@ class _Block(NamedTuple):
 
     weights: np.ndarray
     offsets: np.ndarray
-    starts: np.ndarray
-    rows: np.ndarray
+    supports: tuple[np.ndarray, np.ndarray, np.ndarray]  #: starts, sizes and rows
 
 
 @dataclass(frozen=True)
@@ -114,13 +112,13 @@ class Supports:
                 others.append((block, copies))
                 continue
             marks, sizes, lost = found
-            starts = np.r_[0, (sizes + -sizes % _LANES).cumsum()]
+            starts = np.r_[0, (sizes + -sizes % PLACES).cumsum()]
             room, outside = room - starts[-1], outside + lost
             # An odd number of cache lines keeps the columns out of each other's cache sets.
-            offsets = workspace(width, int(starts[-1] + -starts[-1] % 32), np.float32)
-            rows, tile = np.full(starts[-1], len(block), np.uint32), workspace(width, _LANES, np.float64)
+            offsets = workspace(width, int(starts[-1]), np.float32)
+            rows, tile = np.full(starts[-1], len(block), np.uint32), workspace(width, PLACES, np.float64)
             support_kernel.gather(block, marks, whitening, starts, tile, rows, offsets)
-            blocks.append(_Block(copies[:, None] / unit, offsets, starts, rows))
+            blocks.append(_Block(copies[:, None] / unit, offsets, (starts, sizes, rows)))
         return Supports(anchor, unit, blocks, others, outside)
 
     def e_step(self, mixture: Mixture) -> EStep:
@@ -137,11 +135,10 @@ class Supports:
             np.array(item, np.float32) for item in (log_scales - peak, means * 0, factors * 0, degrees)
         )
         model[1][:, :d], model[2].swapaxes(1, 2)[:, :d, :d] = self.anchor.relative(mixture)
+        n_places = max(len(block.supports[2]) for block in self.blocks)
         lines = (
-            workspace(support_kernel.N_ROW_LINES, _BLOCK_ROWS + _LANES, np.float32),
-            workspace(
-                support_kernel.N_PLACE_LINES, max(len(block.rows) for block in self.blocks), np.float32
-            ),
+            workspace(support_kernel.N_ROW_LINES, _BLOCK_ROWS + PLACES, np.float32),
+            workspace(support_kernel.N_PLACE_LINES, n_places, np.float32),
             workspace(means.shape[1], TILE_ROWS, np.float32),
         )
         counts, sums = np.zeros(k), (np.zeros(means.shape), np.zeros(factors.shape))
@@ -162,7 +159,7 @@ class Supports:
 
     def __sizeof__(self) -> int:
         """Dask counts this as the worker's memory."""
-        return sum(block.offsets.nbytes + block.rows.nbytes for block in self.blocks)
+        return sum(block.offsets.nbytes + block.supports[2].nbytes for block in self.blocks)
 
 
 def _gaussians(mixture: Mixture) -> Truncated:

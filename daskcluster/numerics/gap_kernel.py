@@ -4,9 +4,9 @@ With precision P and missing columns m, the gaps' conditional covariance is C = 
 the observed values is that of the row completed by its conditional means, times √|2πC| (Ghahramani and
 Jordan, 1994). So for each component the tile is completed and goes the way of complete rows.
 
-The conditioning works on vectors of components: its arrays have a line of them for each entry, padded to a
-multiple of `LANES`. Rows of a tile that have the same gaps share one inversion, and nothing is kept from tile
-to tile, so memory does not depend on the number of patterns.
+The conditioning works on vectors of components: its arrays have a line of them for each entry, padded to
+at least `line_length`. Rows of a tile that have the same gaps share one inversion, and nothing is kept from
+tile to tile, so memory does not depend on the number of patterns.
 """
 
 from typing import Any
@@ -32,6 +32,7 @@ from daskcluster.numerics.mixture_kernel import (
 )
 from daskcluster.numerics.simd import (
     REGISTER_BYTES,
+    WIDEST_REGISTER_BYTES,
     fill_register,
     load_panel,
     load_register,
@@ -44,12 +45,16 @@ LANES = REGISTER_BYTES // 8
 _BUCKETS = 1024
 
 
+def line_length(k: int) -> int:
+    """Return the length of a scratch line for `k` components, in whole registers of this processor."""
+    return k + -k % LANES
+
+
 def by_component(array: np.ndarray) -> np.ndarray:
-    """(K, ...) as a line of components for each entry. The padding repeats the first."""
+    """Return (K, ...) as a line of components for each entry, padded with the first for any processor."""
     k = len(array)
-    return np.ascontiguousarray(
-        array.reshape(k, array[0].size)[np.r_[:k, [0] * (-k % LANES)].astype(np.intp)].T
-    )
+    padding = [0] * (-k % (WIDEST_REGISTER_BYTES // 8))
+    return np.ascontiguousarray(array.reshape(k, array[0].size)[np.r_[:k, padding].astype(np.intp)].T)
 
 
 @routine
@@ -138,7 +143,7 @@ def _condition(tile: Any, n_patterns: int, gaps: Any, lines: Any, spare: Any, jo
     for pattern in range(n_patterns):
         first = firsts[leaders[pattern]]
         m = firsts[leaders[pattern] + 1] - first
-        for k in range(0, means.shape[1], LANES):
+        for k in range(0, joint.shape[1], LANES):
             if len(fills):
                 log_determinant = _invert(precisions, len(means), columns, first, m, k, inverse)
             else:
@@ -161,7 +166,7 @@ def _add_covariances(n_patterns: int, gaps: Any, lines: Any, spare: Any, shares:
     for pattern in range(n_patterns):
         first = firsts[leaders[pattern]]
         m, d = firsts[leaders[pattern] + 1] - first, len(means)
-        for k in range(0, means.shape[1], LANES):
+        for k in range(0, shares.shape[1], LANES):
             mass, t = fill_register(shares, 0.0), leaders[pattern]
             while t >= 0:
                 mass, t = mass + load_register(shares, t, k), following[t]
@@ -215,7 +220,8 @@ def run(
     """
     densities, labels, shares, expected = outputs
     lines, length, means = split_lines(work, model), tile_rows(work), by_entry[0]
-    (roots, tile, _), (d, width), n_components = lines, means.shape, len(model[0])
+    (roots, tile, _), d, n_components = lines, len(means), len(model[0])
+    width = n_components + -n_components % LANES
     # Pages that no gap reaches are never touched.
     dense = model[2].shape[1] > 1
     cells, by_row = (

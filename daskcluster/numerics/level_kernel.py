@@ -20,7 +20,7 @@ def look_up(codes: Any, starts: Any, table: Any, sums: Any) -> None:
     for t in range(len(codes)):
         for j in range(codes.shape[1]):
             lines[j] = starts[j] + np.int64(codes[t, j]) if codes[t, j] >= 0 else len(table) - 1
-        for k in range(0, table.shape[1], LANES):
+        for k in range(0, sums.shape[1], LANES):
             total = fill_register(table, 0.0)
             for j in range(codes.shape[1]):
                 total += load_register(table, lines[j], k)

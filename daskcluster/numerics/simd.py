@@ -3,6 +3,10 @@
 numba's auto-vectoriser leaves `exp`, `log` and blocked products scalar. These vectors are LLVM's generic
 ones, which it maps to whatever the processor has. `+`, `-`, `*` and `/` work lane by lane and broadcast
 scalars. A *register* is one hardware vector; a *panel* is several, which hides the latency of each.
+
+The widths differ between processors, and so between the workers of one fit. Only scratch space that lasts for
+one call may follow them. An array that is kept may reach another process, so it is padded to the *widest*
+register or panel, which every narrower one divides.
 """
 
 import operator
@@ -17,7 +21,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # Four panels of sums and one of operands must fit the register file: 32 x 64 bytes, or else 512 bytes.
-REGISTER_BYTES, PANEL_BYTES = (64, 256) if "+avx512f" in _FEATURES else (32, 64)
+WIDEST_REGISTER_BYTES, WIDEST_PANEL_BYTES = _WIDEST = 64, 256
+REGISTER_BYTES, PANEL_BYTES = _WIDEST if "+avx512f" in _FEATURES else (32, 64)
 
 
 class Vector(types.Type):

@@ -3,8 +3,8 @@
 This is truncated variational EM (Forster and Lücke, 2018), whose likelihood is a lower bound. It works in
 float32, on a copy of each support's rows that is transposed, and whitened by its component.
 
-`supports` is (starts, rows, offsets). Component k has the places from `starts[k]` to before `starts[k + 1]`,
-which are whole panels. `rows` gives each place's row, or for a spare place one past the last row.
+Component k has the places from `starts[k]` to before `starts[k + 1]`, a multiple of `PLACES`, and its rows
+take the first `sizes[k]` of them. `rows` gives each place's row, or for a spare place one past the last row.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from daskcluster.numerics.compiling import kernel, reads, routine, writes
+from daskcluster.numerics.compiling import inlined, kernel, reads, routine, writes
 from daskcluster.numerics.elementary import exp, log
 from daskcluster.numerics.mixture_kernel import (
     DENSITY,
@@ -23,6 +23,7 @@ from daskcluster.numerics.mixture_kernel import (
     split_lines,
 )
 from daskcluster.numerics.simd import (
+    WIDEST_PANEL_BYTES,
     count_bits,
     fill_panel,
     if_less,
@@ -37,6 +38,8 @@ from daskcluster.numerics.simd import (
 from daskcluster.numerics.tiles import load_tile, tile_rows
 from daskcluster.numerics.truncated_kernel import LOG_FLOOR, expect
 
+#: Supports move between workers, so each has room for whole panels of any processor.
+PLACES = WIDEST_PANEL_BYTES // 4
 # A row whose log-density is this far below the highest peak would drown the other rows' scatter.
 _LEAST_DENSITY = -1e4
 #: The lines of the workspace for rows, and of that for places.
@@ -123,7 +126,7 @@ def gather(block: Any, marks: Any, whitening: Any, starts: Any, tile: Any, rows:
             while bits:
                 rows[stop] = np.uint64(64 * word) + lowest_bit(bits)
                 bits, stop = bits & (bits - np.uint64(1)), stop + 1
-        for first in range(starts[k], stop, step):
+        for first in range(starts[k], starts[k + 1], step):
             for t in range(step):
                 # Spare places repeat the last row.
                 row = rows[np.uintp(min(first + t, stop - 1))]
@@ -132,43 +135,54 @@ def gather(block: Any, marks: Any, whitening: Any, starts: Any, tile: Any, rows:
             _whiten(tile, own, offsets, first)
 
 
+@inlined
+def _span(supports: Any, k: int, step: int) -> tuple[int, int]:
+    """Return the ends of the panels of `step` places that hold component `k`'s rows."""
+    starts, sizes, _ = supports
+    return starts[k], starts[k] + sizes[k] + -sizes[k] % step
+
+
 @routine
-def _share(offsets: Any, starts: Any, rows: Any, model: Any, by_row: Any, by_place: Any) -> None:
+def _share(offsets: Any, supports: Any, model: Any, by_row: Any, by_place: Any) -> None:
     """Fill each row's greatest log joint density and summed shares, and each place's share and log-share."""
-    step = panel_lanes(offsets)
-    for k in range(len(starts) - 1):
-        for t in range(starts[k], starts[k + 1], step):
+    (_, sizes, rows), step = supports, panel_lanes(offsets)
+    for k in range(len(sizes)):
+        first, last = _span(supports, k, step)
+        for t in range(first, last, step):
             store(by_place, BELOW, t, log_joint(offsets, t, model, k, by_place))
-    for t in range(starts[-1]):
-        by_row[PEAK, rows[t]] = max(by_row[PEAK, rows[t]], by_place[BELOW, t])
-    for t in range(starts[-1]):
-        by_place[BELOW, t] -= by_row[PEAK, rows[t]]
-    for t in range(0, starts[-1], step):
-        below = load_panel(by_place, BELOW, t)
-        below = if_less(LOG_FLOOR, below, below, LOG_FLOOR)
-        store(by_place, BELOW, t, below)
-        store(by_place, SHARE, t, exp(below))
-    for t in range(starts[-1]):
-        by_row[MASS, rows[t]] += by_place[SHARE, t]
+        for place in range(np.uintp(first), np.uintp(last)):
+            by_row[PEAK, rows[place]] = max(by_row[PEAK, rows[place]], by_place[BELOW, place])
+    for k in range(len(sizes)):
+        first, last = _span(supports, k, step)
+        for place in range(np.uintp(first), np.uintp(last)):
+            by_place[BELOW, place] -= by_row[PEAK, rows[place]]
+        for t in range(first, last, step):
+            below = load_panel(by_place, BELOW, t)
+            below = if_less(LOG_FLOOR, below, below, LOG_FLOOR)
+            store(by_place, BELOW, t, below)
+            store(by_place, SHARE, t, exp(below))
+        for place in range(np.uintp(first), np.uintp(last)):
+            by_row[MASS, rows[place]] += by_place[SHARE, place]
 
 
 def _signature(_: types.Type) -> tuple:
     lines, sums = types.UniTuple(_LINES, 3), types.Tuple((writes(2), writes(3)))
-    return reads(2, _SINGLE), _STARTS, reads(1, types.uint32), _MODEL, lines, writes(1), sums
+    supports = types.Tuple((_STARTS, _STARTS, reads(1, types.uint32)))
+    return reads(2, _SINGLE), supports, _MODEL, lines, writes(1), sums
 
 
 @kernel(_signature)
 def accumulate(
-    weights: Any, offsets: Any, starts: Any, rows: Any, model: Any, lines: Any, counts: Any, sums: Any
+    weights: Any, offsets: Any, supports: Any, model: Any, lines: Any, counts: Any, sums: Any
 ) -> tuple[float, float]:
     """Add to `counts`, and to `sums` = (first, second) about the means. Return likelihood and entropy.
 
-    `weights` is (n, 1). The model is in the whitened units, and `lines` are the workspaces for rows,
-    for places, and for `TILE_ROWS` scaled offsets.
+    `weights` is (n, 1), and `supports` is (starts, sizes, rows). The model is in the whitened units, and
+    `lines` are the workspaces for rows, for places, and for `TILE_ROWS` scaled offsets.
     """
     (by_row, by_place, scaled), step, n = lines, panel_lanes(offsets), len(weights)
     by_row[PEAK], by_row[MASS] = -np.inf, 0.0
-    _share(offsets, starts, rows, model, by_row, by_place)
+    _share(offsets, supports, model, by_row, by_place)
     likelihood = entropy = 0.0
     for row in range(n):
         likelihood += weights[row, 0] * by_row[PEAK, row]
@@ -179,12 +193,13 @@ def accumulate(
         entropy += weights[row, 0] * by_row[MASS, row]
     likelihood += entropy
     by_row[PEAK, n] = 0.0
-    for t in range(starts[-1]):
-        by_place[SHARE, t] *= by_row[PEAK, rows[t]]
     for k in range(len(counts)):
+        first, last = _span(supports, k, step)
+        for place in range(np.uintp(first), np.uintp(last)):
+            by_place[SHARE, place] *= by_row[PEAK, supports[2][place]]
         own = model[1][k : k + 1], sums[0][k : k + 1], sums[1][k : k + 1]
-        for start in range(starts[k], starts[k + 1], TILE_ROWS):
-            stop = min(start + TILE_ROWS, starts[k + 1])
+        for start in range(first, last, TILE_ROWS):
+            stop = min(start + TILE_ROWS, last)
             count = surprise = fill_panel(offsets, 0.0)
             for t in range(start, stop, step):
                 share = load_panel(by_place, SHARE, t)
