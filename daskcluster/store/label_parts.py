@@ -52,6 +52,8 @@ class Staging:
             ):
                 for group in chain([first], islice(groups, per_file - 1)):
                     file.write_table(group)
+            # The earlier labels will be removed, so these must outlast a power cut by then.
+            (self.folder / names[-1]).sync_alone()
         return names
 
 

@@ -21,7 +21,7 @@ import pyarrow as pa
 from daskcluster.data.columns import abridge
 from daskcluster.errors import DaskclusterError
 from daskcluster.store.label_parts import Staging
-from daskcluster.store.location import Location
+from daskcluster.store.location import Location, is_draft
 
 FORMAT_VERSION = 1
 
@@ -92,11 +92,6 @@ class LabelFolder:
         commit(staging, parts, facts)
 
 
-def is_draft(name: str) -> bool:
-    """Whether it is what `Location.write` leaves if it is killed."""
-    return bool(re.fullmatch(r"\.[0-9a-f]{16}\.tmp", name))
-
-
 def check_folder(folder: Location) -> None:
     """Refuse a folder that holds anything but labels, or that cannot be written."""
     if folder.is_file():
@@ -149,7 +144,7 @@ def commit(staging: Staging, staged: Sequence[str], facts: dict[str, Any]) -> No
 
     guard.write(_GUARD_TEXT)
     _each(place, zip(staged, parts, strict=True))
-    (folder / f"_labels-{run}.json").write(json.dumps(manifest, indent=2).encode() + b"\n")
+    (folder / f"_labels-{run}.json").write(json.dumps(manifest, indent=2).encode() + b"\n", durable=True)
     winner = _newest_complete(folder) or run
     _remove(folder, lambda other: _rank(other) < _rank(winner))
     if winner != run:
@@ -157,6 +152,12 @@ def commit(staging: Staging, staged: Sequence[str], facts: dict[str, Any]) -> No
     guard.remove()
     # What is still staged comes from attempts that were lost or repeated.
     _each(Location.remove, [folder / name for name in folder.names() if name.endswith(f"{run}.staged")])
+
+
+def remove_labels(folder: Location) -> None:
+    """Remove every run's labels, and the folder too unless it holds other files."""
+    _remove(folder, lambda _: True)
+    folder.remove_if_empty()
 
 
 def _overtaken(folder: Location) -> DaskclusterError:

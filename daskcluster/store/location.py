@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -23,6 +25,14 @@ PathLike = str | os.PathLike[str]
 
 # They have no folders, and their drivers answer a request for one by creating a mistyped bucket.
 _OBJECT_STORES = {"s3", "gs", "gcs", "abfs", "az", "oss"}
+_WINDOWS = os.name == "nt"
+# The seconds between tries to replace a file that a reader or a virus scanner holds open on Windows.
+_PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0)
+
+
+def is_draft(name: str) -> bool:
+    """Return whether the name is one that `Location.write` leaves if it is killed."""
+    return bool(re.fullmatch(r"\.[0-9a-f]{16}\.tmp", name))
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,14 +92,14 @@ class Location:
             with self._errors():
                 self.fs.pipe_file(draft.path, content)
             if durable:
-                draft._sync_alone()
+                draft.sync_alone()
             draft.move_to(self)
         except BaseException:
             with suppress(OSError):
                 draft.remove()
             raise
         if durable:
-            self.parent._sync_alone()
+            self.parent.sync_alone()
 
     def claim(self, name: str, content: bytes) -> bool:
         """Create this folder with one whole file in it. Of several writers that try, only one gets True."""
@@ -102,7 +112,7 @@ class Location:
                     draft.sync()
                     # Unlike a file, a folder with content is never replaced by a rename.
                     os.rename(draft.path, self.path)
-                    self.parent._sync_alone()
+                    self.parent.sync_alone()
         except OSError:
             if self.is_local:
                 shutil.rmtree(draft.path, ignore_errors=True)
@@ -116,15 +126,22 @@ class Location:
         """On a disk, make a folder, all that it holds and its own name outlast a power cut."""
         for folder, _, names in os.walk(self.path, topdown=False) if self.is_local else ():
             for path in (*(f"{folder}/{name}" for name in names), folder):
-                Location(self.fs, path)._sync_alone()
-        self.parent._sync_alone()
-        self.parent.parent._sync_alone()
+                Location(self.fs, path).sync_alone()
+        self.parent.sync_alone()
+        self.parent.parent.sync_alone()
 
-    def _sync_alone(self) -> None:
+    def sync_alone(self) -> None:
+        """On a disk, make a file's content or a folder's list of names outlast a power cut."""
         if not self.is_local:
             return
+        path = self.path or "/"
         with self._errors():
-            descriptor = os.open(self.path or "/", os.O_RDONLY)
+            try:
+                # Windows syncs only a file that is open for writing.
+                descriptor = os.open(path, os.O_RDONLY if os.path.isdir(path) else os.O_RDWR)
+            except PermissionError:
+                # Windows opens no folder. Elsewhere this is a parent or a file that we did not just write.
+                return
             try:
                 os.fsync(descriptor)
             except OSError as error:
@@ -157,6 +174,8 @@ class Location:
             elif target._kind() == "directory":
                 # fsspec would move the file into it, and report no error.
                 raise IsADirectoryError(errno.EISDIR, "A folder is in the way; move it", target.path)
+            elif _WINDOWS and self.is_local:
+                _replace_on_windows(self.path, target.path)
             else:
                 self.fs.mv(self.path, target.path)
 
@@ -219,3 +238,12 @@ class Location:
 
     def _errors(self) -> AbstractContextManager[None]:
         return store_errors(self.fs, self.path)
+
+
+def _replace_on_windows(source: str, target: str) -> None:
+    """Replace a file in one step. fsspec's move would copy over it there, and readers could see half."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    return os.replace(source, target)
