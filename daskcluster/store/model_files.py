@@ -3,6 +3,8 @@
 Replacing model.json is the only step that changes which model a folder holds. The new tables are written
 before it under names made from their digests, and take their plain names after it. A reader tries both names,
 so a save that stops at any point leaves the old model or the new one, whole.
+
+A file is replaced or removed only if its content shows that daskcluster wrote it. A name shows nothing.
 """
 
 from __future__ import annotations
@@ -10,7 +12,6 @@ from __future__ import annotations
 import io
 import json
 import re
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -30,6 +31,16 @@ MODEL = "model.json"
 LATEST = "latest.json"
 RUNS = "runs"
 REPORT = "report.html"
+RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{8}")
+
+_SEAL = b"<!-- Written by daskcluster. SHA-256 of the above: "
+# The reports of release 0.1.0 have no checksum, and all begin like this.
+_UNSEALED_HEAD = b"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-"""
 
 
 def write_model(
@@ -42,41 +53,68 @@ def write_model(
     location = Location.of(folder, storage_options)
     if (location / LATEST).is_file():
         raise DaskclusterError(
-            f"{location} holds a job's runs, and a model saved there would hide them. Choose another folder."
+            f"{location} holds a job's runs or another {LATEST}, which would be loaded in place of a model "
+            "saved there. Choose another folder."
         )
-    names = [MODEL, *(f"{name}.parquet" for name in record.tables), *[REPORT] * report]
-    taken = [name for name in names if (location / name).is_file()]
-    # A damaged model is still known by its table.
-    ours = MODEL in taken and (
-        "components.parquet" in taken or b'"format_version"' in ((location / MODEL).read() or b"")
-    )
-    if taken and not ours:
-        raise DaskclusterError(
-            f"{location / taken[0]} is not part of a daskcluster model, and saving would replace it. "
-            "Move it, or choose another folder."
-        )
-    write_folder(record, location)
+    write_folder(record, location, report)
     return location
 
 
-def write_folder(record: FitResult, folder: Location) -> None:
+def write_folder(record: FitResult, folder: Location, report: bool = False) -> None:
+    """Write the model's files, or refuse before any change if another's file has one of their names."""
     tables = {name: _to_parquet(table) for name, table in record.tables.items()}
     digests = {name: model_json.digest(content) for name, content in tables.items()}
     document = model_json.encode(record, digests)
     folder.make_folder()
-    earlier = _listed_tables(folder)
+    earlier, plain = _own_files(folder), {name: f"{name}.parquet" for name in tables}
+    for name in (MODEL, *plain.values(), *[REPORT] * report):
+        if name not in earlier and ((folder / name).exists() or (folder / name).is_link()):
+            raise DaskclusterError(
+                f"{folder / name} is not part of a daskcluster model, or was changed after it was saved, "
+                "and saving would replace it. Move it, or choose another folder."
+            )
 
+    # A power cut must not take the earlier model along with the new one.
+    durable = bool(earlier)
     for name, content in tables.items():
-        _staged(folder, name, digests[name]).write(content)
-    if (folder / MODEL).is_file():
+        (folder / _staged(name, digests[name])).write(content, durable)
+    if REPORT in earlier:
         (folder / REPORT).remove()
-    (folder / MODEL).write(document)
+    (folder / MODEL).write(document, durable)
     for name in tables:
-        _staged(folder, name, digests[name]).move_to(folder / f"{name}.parquet")
-    for name, digest in earlier.items():
-        _staged(folder, name, digest).remove()
-        if name not in tables:
-            (folder / f"{name}.parquet").remove()
+        (folder / _staged(name, digests[name])).move_to(folder / plain[name])
+    for name in earlier - {MODEL, REPORT, *plain.values()}:
+        (folder / name).remove()
+
+
+def store_report(folder: Location, html: str) -> None:
+    """Write report.html with a checksum, by which a later save knows that nobody has changed it."""
+    content = html.encode(errors="replace")
+    (folder / REPORT).write(content + _seal(content))
+
+
+def remove_model(folder: Location) -> None:
+    """Remove the files of the model in `folder`, and the folder too unless it holds others."""
+    # model.json goes last, as it tells which files are the model's.
+    for name in sorted(_own_files(folder), key=MODEL.__eq__):
+        (folder / name).remove()
+    folder.remove_if_empty()
+
+
+def check_pointer(out: Location) -> None:
+    """Refuse an output whose latest.json is another program's. One that is only cut short is ours."""
+    if not (out / LATEST).is_file() or RUN_ID.fullmatch(named_run(out) or ""):
+        return
+    content = ((out / LATEST).read() or b"").rstrip(b"\0")
+    try:
+        ours = set(json.loads(content)) <= {"run", "path"}
+    except (TypeError, ValueError):
+        ours = b'{"run"'.startswith(b"".join(content.split())[:6])
+    if not (ours and any(map(RUN_ID.fullmatch, (out / RUNS).names()))):
+        raise DaskclusterError(
+            f"{out / LATEST} was not written by daskcluster, and publishing a run would replace it. "
+            "Move it, or choose another output."
+        )
 
 
 def read_model(path: PathLike, storage_options: StorageOptions = None) -> FitResult:
@@ -135,16 +173,41 @@ def _follow(latest: Location) -> Location:
     return file
 
 
-def _staged(folder: Location, name: str, digest: str) -> Location:
-    return folder / f".{name}.{digest[:16]}.staged"
+def _staged(name: str, digest: str) -> str:
+    return f".{name}.{digest[:16]}.staged"
 
 
-def _listed_tables(folder: Location) -> dict[str, str]:
-    """The tables of the model that is in `folder` now. Other files there are not ours to remove."""
-    with suppress(DaskclusterError):
-        listed = model_json.decode((folder / MODEL).read() or b"", MODEL)["tables"]
-        return {name: digest for name, digest in listed.items() if name.isidentifier() and digest.isalnum()}
-    return {}
+def _own_files(folder: Location) -> set[str]:
+    """Return the names of the files that the folder's model.json vouches for, if daskcluster wrote that."""
+    try:
+        listed = model_json.decode(_content(folder / MODEL), MODEL)["tables"]
+    except DaskclusterError:
+        return set()
+    names = {MODEL, REPORT} if _is_our_report(_content(folder / REPORT)) else {MODEL}
+    for name, digest in listed.items():
+        if not (name.isidentifier() and digest.isalnum()):
+            continue
+        # A save that stopped before it moved a table has left the earlier model's under the plain name.
+        if (folder / _staged(name, digest)).is_file():
+            names |= {_staged(name, digest), f"{name}.parquet"}
+        elif model_json.digest(_content(folder / f"{name}.parquet")) == digest:
+            names.add(f"{name}.parquet")
+    return names
+
+
+def _content(file: Location) -> bytes:
+    return (file.read() or b"") if file.is_file() else b""
+
+
+def _seal(content: bytes) -> bytes:
+    return _SEAL + f"{model_json.digest(content)} -->\n".encode()
+
+
+def _is_our_report(content: bytes) -> bool:
+    page, sealed, rest = content.rpartition(_SEAL)
+    if sealed:
+        return sealed + rest == _seal(page)
+    return content.startswith(_UNSEALED_HEAD) and content.rstrip().endswith(b"</html>")
 
 
 def _to_parquet(table: pd.DataFrame) -> bytes:
@@ -155,7 +218,7 @@ def _to_parquet(table: pd.DataFrame) -> bytes:
 
 def _read_table(folder: Location, name: str, digest: str) -> pd.DataFrame | None:
     file = folder / f"{name}.parquet"
-    content = _staged(folder, name, digest).read() or file.read()
+    content = (folder / _staged(name, digest)).read() or file.read()
     if content is None:
         return None
     if model_json.digest(content) != digest:

@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from fsspec.implementations.local import LocalFileSystem
@@ -12,7 +13,15 @@ from hypothesis import strategies as st
 
 from daskcluster import DaskclusterError
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import read_model, write_model
+from daskcluster.store.model_files import check_pointer, read_model, remove_model, store_report, write_model
+
+RUN = "20260131T020000.123456Z-9f3c1a2b"
+# The head and the end of a report of release 0.1.0.
+OLD_REPORT = Path(__file__).with_name("old_report.html").read_text()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def values(record):
@@ -73,6 +82,8 @@ def test_a_save_that_stops_at_any_step_leaves_one_whole_model(make_record, tmp_p
                 break
             except OSError:
                 assert values(read_model(folder)) in ({1.0}, {2.0})
+        write_model(make_record(3.0), folder)
+        assert values(read_model(folder)) == {3.0}
     assert last_step >= 3
     assert values(read_model(folder)) == {2.0}
 
@@ -130,3 +141,72 @@ def test_a_file_that_is_no_models_is_not_replaced(name, make_record, tmp_path):
     with pytest.raises(DaskclusterError, match=f"{name} is not part of a daskcluster model"):
         write_model(make_record(), tmp_path, report=True)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "{}")]
+
+
+@pytest.mark.parametrize("name", ["drift.parquet", "sweep.parquet", "report.html"])
+def test_a_user_s_file_in_a_model_s_folder_is_left_alone_or_refused(name, make_record, tmp_path):
+    record = make_record()
+    write_model(record, tmp_path)
+    (tmp_path / name).write_text("<!doctype html><html>daskcluster, by me</html>")
+    before = contents(tmp_path)
+    with pytest.raises(DaskclusterError, match=f"{name} is not part of a daskcluster model"):
+        write_model(
+            make_record(tables=record.tables | {"drift": record.tables["sweep"]}), tmp_path, report=True
+        )
+    assert contents(tmp_path) == before
+    write_model(make_record(2.0, tables={}), tmp_path)
+    assert contents(tmp_path).keys() == {"model.json", name}
+    remove_model(Location.of(tmp_path))
+    assert contents(tmp_path) == {name: before[name]}
+
+
+@pytest.mark.parametrize("content", ['{"format_version": 1, "layers": []}', "{}", ""])
+def test_another_program_s_model_json_is_not_replaced_whatever_lies_beside_it(content, make_record, tmp_path):
+    write_model(make_record(), tmp_path)
+    (tmp_path / "model.json").write_text(content)
+    before = contents(tmp_path)
+    with pytest.raises(DaskclusterError, match=r"model\.json is not part"):
+        write_model(make_record(), tmp_path)
+    remove_model(Location.of(tmp_path))
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("release", ["present", "earlier"])
+def test_our_report_goes_with_its_model(release, make_record, tmp_path):
+    folder = write_model(make_record(), tmp_path)
+    if release == "present":
+        store_report(folder, "<p>größe</p>")
+    else:
+        (tmp_path / "report.html").write_text(OLD_REPORT)
+    write_model(make_record(2.0), tmp_path, report=True)
+    assert not (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda text: text.replace("<body>", "<body>Note"), lambda text: text + "Note"]
+)
+def test_a_report_that_someone_has_edited_stays(edit, make_record, tmp_path):
+    store_report(write_model(make_record(), tmp_path), OLD_REPORT)
+    edited = edit((file := tmp_path / "report.html").read_text())
+    file.write_text(edited)
+    write_model(make_record(2.0), tmp_path)
+    assert file.read_text() == edited
+
+
+@pytest.mark.parametrize(
+    ("content", "has_runs", "ours"),
+    [
+        (f'{{"run": "{RUN}"}}', False, True),
+        ('{\n  "run": "2026', True, True),
+        ("\0\0\0", True, True),
+        ("", False, False),
+        ('{"run": "tuesday"}', False, False),
+        ('{"version": 3}', True, False),
+        ("my notes", True, False),
+    ],
+)
+def test_another_program_s_latest_json_is_told_from_a_damaged_one(content, has_runs, ours, tmp_path):
+    (tmp_path / "runs" / (RUN if has_runs else "tuesday")).mkdir(parents=True)
+    (tmp_path / "latest.json").write_text(content)
+    with contextlib.nullcontext() if ours else pytest.raises(DaskclusterError, match="not written by"):
+        check_pointer(Location.of(tmp_path))
