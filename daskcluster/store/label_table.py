@@ -19,9 +19,10 @@ import pyarrow.parquet as pq
 from daskcluster.data.columns import abridge
 from daskcluster.data.readers.tables import delta, delta_stores
 from daskcluster.errors import DaskclusterError
+from daskcluster.store.delta_limits import delta_type, unhonoured
 from daskcluster.store.label_parts import Staging
-from daskcluster.store.labels import FORMAT_VERSION, is_draft
-from daskcluster.store.location import Location
+from daskcluster.store.labels import FORMAT_VERSION
+from daskcluster.store.location import Location, is_draft
 
 _OURS, _LOG, _KEY = "_daskcluster", "_delta_log", "daskcluster.run"
 
@@ -42,28 +43,30 @@ class LabelTable:
             logged = any(name.endswith(".json") for name in (folder / _LOG).names())
             self._table = deltalake.DeltaTable(self._url, storage_options=self._options) if logged else None
         self._run = self._table and self._run_of(self._table.version())
+        if self._table and (faults := [*unhonoured(self._table), *self._others_columns()]):
+            raise DaskclusterError(
+                f"The Delta table {folder} has {faults[0]}, which daskcluster cannot honour when it replaces "
+                "the labels. Nothing was written. Choose a new folder, and merge from there into this table."
+            )
         folder.check_writable()
 
     def stored(self, schema: pa.Schema) -> pa.Schema:
-        """In the types that Delta Lake has."""
-        schema = pa.schema(
-            [item.with_type(_stored(item.type)).with_nullable(True) for item in schema], schema.metadata
-        )
+        """Return the columns in the types that Delta Lake has, without the rules of the input's own."""
         if len({name.lower() for name in schema.names}) < len(schema):
             raise DaskclusterError(
                 f"A Delta table ignores case, so it cannot tell some of {abridge(schema.names)} apart. Keep "
                 "only one of each name, or write Parquet."
             )
-        with self._library() as deltalake:
-            for item in schema:
-                try:
-                    deltalake.Schema.from_arrow(pa.schema([item]))
-                except Exception:
-                    raise DaskclusterError(
-                        f"Column {item.name!r} cannot be kept in a Delta table, which has no type for "
-                        f"{item.type}. Keep another key, or write Parquet."
-                    ) from None
-        return schema
+        fields = []
+        for item in schema:
+            try:
+                fields.append(pa.field(item.name, delta_type(item.type)))
+            except TypeError:
+                raise DaskclusterError(
+                    f"Column {item.name!r} cannot be kept in a Delta table, which has no type for "
+                    f"{item.type}. Keep another key, or write Parquet."
+                ) from None
+        return pa.schema(fields, schema.metadata)
 
     def manifest(self) -> dict[str, Any] | None:
         """There is none if another program made the last commit, as its files may be others."""
@@ -108,12 +111,16 @@ class LabelTable:
                 transaction.AddAction(name, size, {}, now + index, True, json.dumps({"numRecords": n_rows}))
                 for index, (name, (size, n_rows)) in enumerate(added.items())
             ]
-            keeps = len(added) < len(parts)
-            actions += [
-                transaction.RemoveAction(name, True, now) for name in earlier.difference(parts) if keeps
-            ]
+            kept = earlier.intersection(parts)
+            if kept:
+                # A change data feed reads the removed files, and needs their sizes.
+                actions += [
+                    transaction.RemoveAction(file["path"], True, now, file["size_bytes"], {})
+                    for file in self._files()
+                    if file["path"] not in kept
+                ]
             properties = deltalake.CommitProperties({_KEY: staging.run}, max_commit_retries=0)
-            columns = deltalake.Schema.from_arrow(schema.remove_metadata())
+            columns = deltalake.Schema.from_arrow(self._commented(schema))
             try:
                 if self._table is None:
                     transaction.create_table_with_add_actions(
@@ -125,7 +132,7 @@ class LabelTable:
                     )
                 else:
                     self._allow_local_times(deltalake, columns)
-                    mode = "append" if keeps else "overwrite"
+                    mode = "append" if kept else "overwrite"
                     self._table.create_write_transaction(actions, mode, columns, commit_properties=properties)
             except deltalake.exceptions.CommitFailedError:
                 raise DaskclusterError(
@@ -134,6 +141,28 @@ class LabelTable:
                 ) from None
         if self._run:
             self._manifest(self._run).remove()
+
+    def _others_columns(self) -> list[str]:
+        """Name the columns that no run has written, whose values a commit would drop."""
+        assert self._table
+        if self._run:
+            return []
+        written = set()
+        for name in (self.folder / _OURS).names():
+            with suppress(KeyError, TypeError, ValueError):
+                written.update(json.loads((self.folder / _OURS / name).read() or b"")["columns"])
+        names = (field.name for field in self._table.schema().fields)
+        return [f"another program's column {name!r}" for name in names if name not in written]
+
+    def _files(self) -> list[dict[str, Any]]:
+        assert self._table
+        return pa.table(self._table.get_add_actions()).select(["path", "size_bytes"]).to_pylist()
+
+    def _commented(self, schema: pa.Schema) -> pa.Schema:
+        """Return the columns with the comments that the table has on them."""
+        present = pa.schema(self._table.schema().to_arrow()) if self._table else ()
+        notes = {item.name: item.metadata or {} for item in present}
+        return pa.schema([item.with_metadata(notes.get(item.name, {})) for item in schema])
 
     def _run_of(self, version: int) -> str | None:
         """The run that made a commit. `deltalake`'s history is empty where the path has a `#` or a `?`."""
@@ -161,19 +190,3 @@ class LabelTable:
 
     def _library(self) -> Any:
         return delta.library(self.folder.fs, self.folder.path)
-
-
-def _stored(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return _stored(kind.value_type)
-    if pa.types.is_struct(kind):
-        return pa.struct([(item.name, _stored(item.type)) for item in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_stored(kind.key_type), _stored(kind.item_type))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        return pa.list_(_stored(kind.value_type))
-    if pa.types.is_unsigned_integer(kind):
-        return pa.int64() if kind.bit_width < 64 else pa.decimal128(20, 0)
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", kind.tz and "UTC")
-    return pa.string() if pa.types.is_null(kind) else kind
