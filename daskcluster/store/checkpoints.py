@@ -3,35 +3,57 @@
 A fit is a function of its seed and of those results. Run again, it takes the same steps, so it races through
 the stored ones and carries on from there, whichever algorithm it is. It is only a cache: the digests cover
 this package's code, so after an upgrade the steps are done again.
+
+Results give rows away in many forms: the worst-explained rows of a pass, medoids, or the mean of a component
+that has one row. So each is encrypted, under a key that is stored nowhere and follows from the input's rows.
+Only someone who has the input can read the checkpoint.
 """
 
 from __future__ import annotations
 
 import logging
+import re
+import secrets
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from daskcluster.numerics.compiling import source_digest
-from daskcluster.store.location import Location
+from daskcluster.store.location import Location, is_draft
 from daskcluster.store.packing import fingerprint, pack, unpack
 
+if TYPE_CHECKING:
+    from daskcluster.engine.rows import Rows
+
 logger = logging.getLogger("daskcluster")
+
+#: The folder of checkpoints in a job's output.
+CHECKPOINTS = "checkpoints"
+_STEP = re.compile(r"[0-9a-f]{32}\.npz")
+# Whoever would work out the keys must know all of so many rows, from all over the input.
+_KEY_ROWS = 1024
+_NONCE_BYTES = 12
 
 
 class Checkpoint:
     """An `engine.rows.Memo` in a folder under `root` that only a job with the same `identity` finds."""
 
-    def __init__(self, root: Location, identity: str) -> None:
+    def __init__(self, root: Location, identity: str, rows: Rows | None = None) -> None:
+        """The fit's `rows` give the keys. A checkpoint that is only to be discarded needs none."""
         self._folder = root / f"v1-{identity}"
-        self._stored = set(self._folder.names())
+        self._stored = set(filter(_STEP.fullmatch, self._folder.names()))
+        self._secret = fingerprint(rows and rows.sample(_KEY_ROWS, np.random.default_rng(0)))
         self._writable = True
 
     @property
     def n_steps(self) -> int:
         """The steps that an earlier run left."""
-        return sum(name.endswith(".npz") for name in self._stored)
+        return len(self._stored)
 
     def digest(self, value: Any) -> str:
         """What stands for a large value in later steps."""
@@ -39,28 +61,38 @@ class Checkpoint:
 
     def remember(self, step: Any, compute: Callable[[], Any]) -> Any:
         """The stored result of `step`, or else that of `compute()`, which is then stored."""
-        name = f"{fingerprint([source_digest(), step])}.npz"
+        key = fingerprint([self._secret, source_digest(), step])
+        name, cipher = f"{fingerprint(key)}.npz", AESGCM(bytes.fromhex(key))
         if name in self._stored and (content := (self._folder / name).read()):
-            # An archive carries checksums, so a damaged one is noticed, and its step done again.
-            with suppress(zipfile.BadZipFile, EOFError, ValueError, KeyError, TypeError):
-                return unpack(content)
+            # A damaged step is noticed by its checksums, and is done again.
+            with suppress(zipfile.BadZipFile, InvalidTag, EOFError, ValueError, KeyError, TypeError):
+                nonce, encrypted = (part.tobytes() for part in unpack(content))
+                return unpack(cipher.decrypt(nonce, encrypted, None))
         value = compute()
-        self._store(name, value)
+        self._store(name, cipher, value)
         return value
 
     def discard(self) -> None:
-        """Remove the checkpoint, once its job's model is published."""
+        """Remove the steps, once their job's model is published. A user's files and folders stay."""
         with suppress(OSError):
-            self._folder.remove_folder()
-            self._folder.parent.remove_if_empty()
+            for name in self._folder.names():
+                if _STEP.fullmatch(name) or is_draft(name):
+                    (self._folder / name).remove()
+            self._folder.remove_if_empty()
+            if self._folder.parent.path.endswith(f"/{CHECKPOINTS}"):
+                self._folder.parent.remove_if_empty()
 
-    def _store(self, name: str, value: Any) -> None:
+    def _store(self, name: str, cipher: AESGCM, value: Any) -> None:
         if not self._writable:
             return
         try:
+            nonce = secrets.token_bytes(_NONCE_BYTES)
+            parts = [
+                np.frombuffer(part, np.uint8) for part in (nonce, cipher.encrypt(nonce, pack(value), None))
+            ]
             self._folder.make_folder()
-            (self._folder / name).write(pack(value))
-        except OSError as error:
+            (self._folder / name).write(pack(parts))
+        except (OSError, OverflowError) as error:
             self._writable = False
             logger.warning(
                 "The fit goes on without checkpoints, as %s cannot take them: %s", self._folder, error

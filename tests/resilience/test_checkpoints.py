@@ -1,5 +1,6 @@
 """A job that is run again carries on from where it was stopped."""
 
+import io
 import signal
 import subprocess
 import sys
@@ -9,10 +10,12 @@ import pandas as pd
 import pytest
 
 import daskcluster as dc
+from daskcluster.engine.loading import load
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimators.methods import METHODS
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
+from daskcluster.store import checkpoints
 from daskcluster.store.location import Location
 from daskcluster.store.model_json import plain
 
@@ -134,3 +137,62 @@ def test_k_means_resumes_with_gaps_and_transforms(method, data, tmp_path, passes
     run_job(config)
     assert len(passes) == 1
     assert result(tmp_path / "out") == result(tmp_path / "calm")
+
+
+def arrays_in(content):
+    with np.load(io.BytesIO(content)) as archive:
+        return [archive[name] for name in archive]
+
+
+def n_found(values, arrays):
+    """Count the values whose bytes occur in the arrays, at any offset and whatever the arrays' types."""
+    content = b"".join(array.tobytes() for array in arrays)
+    numbers = [np.frombuffer(content, np.uint64, (len(content) - start) // 8, start) for start in range(8)]
+    return np.isin(values.ravel().view(np.uint64), np.concatenate(numbers)).sum()
+
+
+@pytest.mark.parametrize("method", ["auto", "gmm", "kmeans", "kmedoids"])
+def test_a_checkpoint_shows_no_value_of_the_input(method, data, tmp_path, monkeypatch):
+    rows = pd.read_parquet(data)
+    rows.loc[7] = 9_876_543.21, 1_234.56
+    rows.to_parquet(tmp_path / "rows.parquet")
+    packed, pack = [], checkpoints.pack
+    monkeypatch.setattr(checkpoints, "pack", lambda value: packed.append(pack(value)) or packed[-1])
+    monkeypatch.setattr(checkpoints.Checkpoint, "discard", lambda self: None)
+    settings = {"k": 4, "method": method, "transforms": {}, "report": False}
+    run_job(JobConfig(data=tmp_path / "rows.parquet", output=tmp_path / "out", **settings))
+    stored = [array for path in tmp_path.rglob("*.npz") for array in arrays_in(path.read_bytes())]
+    assert n_found(rows.to_numpy(), stored) == 0
+    # The search does find them in the results before those are stored.
+    assert n_found(rows.to_numpy(), [array for content in packed for array in arrays_in(content)]) > 0
+
+
+def test_only_the_same_rows_open_a_step(tmp_path):
+    def remembered(shift, result):
+        with load(np.arange(20.0).reshape(10, 2) + shift) as rows:
+            return checkpoints.Checkpoint(Location.of(tmp_path), "job", rows).remember("step", lambda: result)
+
+    assert remembered(0, "first") == remembered(0, "again") == "first"
+    [first] = tmp_path.rglob("*.npz")
+    assert remembered(1, "other") == "other"
+    [other] = set(tmp_path.rglob("*.npz")) - {first}
+    first.replace(other)
+    assert remembered(1, "anew") == "anew"
+
+
+def test_discarding_leaves_the_user_s_folder_and_files(data, tmp_path, passes):
+    settings = {
+        "data": data,
+        "k": 4,
+        "method": "kmeans",
+        "report": False,
+        "checkpoint": str(tmp_path / "mine"),
+    }
+    interrupt(config := JobConfig(output=tmp_path / "out", **settings), passes, 1)
+    [folder] = (tmp_path / "mine").iterdir()
+    (note := folder / "notes.npz").write_text("mine")
+    run_job(config)
+    assert list(folder.iterdir()) == [note]
+    note.unlink()
+    run_job(JobConfig(output=tmp_path / "again", **settings))
+    assert list((tmp_path / "mine").iterdir()) == []

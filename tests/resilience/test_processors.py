@@ -41,7 +41,7 @@ def other_width():
 
 @pytest.fixture(scope="module")
 def mixed():
-    """Only one worker compiles, as the other finds this process's kernels. It optimises little, to save time."""
+    """One worker finds this process's kernels. The other compiles its own, and optimises little."""
     environments = {"same": {}, "other": {"NUMBA_CPU_FEATURES": other_width(), "NUMBA_OPT": "1"}}
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     workers = {
