@@ -27,7 +27,7 @@ data:
             *-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]) when="@$((${JOB_NAME##*-} * 60))" ;;
             *) when=now ;;
         esac
-        set -- fit --config "$(dirname "$0")/job.yaml" --date "$(date --utc --date "$when" +%F)"
+        set -- fit --config "$(dirname "$0")/job.yaml" --date "$(TZ="${ZONE:-UTC}" date --date "$when" +%F)"
         daskcluster "$@" --check || exit
         dask scheduler --host "$POD_IP" --port "${SCHEDULER##*:}" --dashboard-address 127.0.0.1:0 \
             --scheduler-file ~/scheduler.json &
@@ -77,7 +77,8 @@ metadata:
   name: daskcluster-fit
 spec:
   schedule: "0 2 * * *"
-  timeZone: Etc/UTC
+  # It is also the zone of {date} in job.yaml.
+  timeZone: &zone Etc/UTC
   # Each night starts from the model of the night before.
   concurrencyPolicy: Forbid
   startingDeadlineSeconds: 21600
@@ -130,7 +131,7 @@ spec:
               type: RuntimeDefault
           containers:
             - name: daskcluster
-              image: registry.example.com/daskcluster:0.1.0
+              image: registry.example.com/daskcluster:0.2.0
               command: [sh, /etc/daskcluster/start.sh]
               workingDir: /data
               env:
@@ -138,6 +139,8 @@ spec:
                   valueFrom:
                     fieldRef:
                       fieldPath: metadata.labels['batch.kubernetes.io/job-name']
+                - name: ZONE
+                  value: *zone
                 - name: SCHEDULER
                   value: tcp://$(JOB_NAME)-0.daskcluster-fit:8786
                 - name: POD_IP

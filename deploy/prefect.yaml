@@ -13,6 +13,8 @@ name: daskcluster
 pull: []
 
 definitions:
+  # The zone of the schedules, and of {date} in the paths.
+  timezone: &zone UTC
   work_pool: &pool
     name: daskcluster
   # A late run waits for the one before it, as it starts from that run's model.
@@ -27,9 +29,9 @@ deployments:
     work_pool: *pool
     concurrency_limit: *one_at_a_time
     schedules:
-      - {cron: "0 2 * * *", timezone: UTC}
+      - {cron: "0 2 * * *", timezone: *zone}
     parameters:
-      timezone: UTC
+      timezone: *zone
       config:
         data: "{{ $DASKCLUSTER_ROOT }}/events/day={date-1}"
         exclude: id
@@ -45,9 +47,9 @@ deployments:
     work_pool: *pool
     concurrency_limit: *one_at_a_time
     schedules:
-      - {cron: "0 3 * * 0", timezone: UTC}
+      - {cron: "0 3 * * 0", timezone: *zone}
     parameters:
-      timezone: UTC
+      timezone: *zone
       config:
         data: "{{ $DASKCLUSTER_ROOT }}/events/day={date-1}"
         exclude: id
@@ -69,11 +71,12 @@ deployments:
           prefect.resource.role: deployment
           prefect.resource.name: nightly
         parameters:
+          # The date that the fit took, whether from its schedule, a parent flow or a backfill.
           date:
             __prefect_kind: jinja
-            template: "{{ flow_run.parameters.get('date') or flow_run.expected_start_time.strftime('%Y-%m-%d') }}"
+            template: "{{ flow_run.labels['daskcluster.date'] }}"
     parameters:
-      timezone: UTC
+      timezone: *zone
       config:
         model: "{{ $DASKCLUSTER_ROOT }}/segments"
         data: "{{ $DASKCLUSTER_ROOT }}/events/day={date-1}"

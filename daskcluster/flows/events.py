@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from prefect.events import emit_event
+from prefect.settings import get_current_settings
 
 from daskcluster.data.files.credentials import redact
 from daskcluster.jobs.summary import refit_facts, summarize
@@ -48,5 +49,10 @@ def announce(summary: dict[str, Any], output: str, run: str, promoted: bool = Fa
 
 
 def announce_promotion(out: Location, output: str, run: str) -> None:
-    """Emit the publication of a run that was promoted. `output` is how the user named `out`."""
-    announce(summarize(open_model(out / RUNS / run)[0]), output, run, promoted=True)
+    """Emit the publication of a promoted run, if Prefect's settings name a server in any way.
+
+    `output` is how the user named `out`.
+    """
+    # Without a server Prefect would start a temporary one, to which nobody listens.
+    if get_current_settings().api.url:
+        announce(summarize(open_model(out / RUNS / run)[0]), output, run, promoted=True)

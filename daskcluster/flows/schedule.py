@@ -1,4 +1,4 @@
-"""The time for which a flow run was scheduled, which a subflow takes from the runs above it."""
+"""When a flow run was scheduled, which a subflow takes from the runs above it, and the day that it took."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from prefect.runtime import flow_run
 
 # `run_deployment` records "at once" as a time on the caller's clock, which may differ from the server's.
 _AT_ONCE = datetime.timedelta(minutes=5)
+_DATE_LABEL = "daskcluster.date"
 
 
 def scheduled_time() -> datetime.datetime:
@@ -23,6 +24,13 @@ def scheduled_time() -> datetime.datetime:
                 break
             run = client.read_flow_run(parent)
     return run.expected_start_time or flow_run.scheduled_start_time
+
+
+def record_date(day: datetime.date) -> None:
+    """Label the flow run with its date, so that an automation can pass it on without working it out."""
+    if flow_run.id:
+        with get_client(sync_client=True) as client:
+            client.update_flow_run_labels(flow_run.id, {_DATE_LABEL: day.isoformat()})
 
 
 def _has_own_schedule(run: FlowRun) -> bool:

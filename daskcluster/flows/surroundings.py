@@ -15,14 +15,14 @@ from prefect import get_run_logger
 from prefect.blocks.system import Secret
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.flows.schedule import scheduled_time
+from daskcluster.flows.schedule import record_date, scheduled_time
 from daskcluster.jobs.dates import JobT, day_at, with_date
 
 
 def dated(config: JobT, date: datetime.date | None = None, timezone: str = "UTC") -> JobT:
     """Fill {date} in the config's paths: with `date`, or else the flow run's scheduled day in `timezone`.
 
-    A subflow has the schedule of the run that started it.
+    A subflow has the schedule of the run that started it. The flow run gets the label `daskcluster.date`.
 
     Examples:
         >>> import datetime
@@ -35,6 +35,7 @@ def dated(config: JobT, date: datetime.date | None = None, timezone: str = "UTC"
         ['events/day=2024-02-29']
     """
     scheduled = day_at(scheduled_time(), timezone)
+    record_date(date or scheduled)
     filled = with_date(config, date or scheduled)
     if filled != config:
         get_run_logger().info("The run's date is %s.", date or scheduled)

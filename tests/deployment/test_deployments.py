@@ -2,6 +2,7 @@ import datetime
 import json
 import sys
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -84,6 +85,22 @@ def test_a_schedule_fires_its_labels_follow_and_a_backfill_labels_its_own_day(de
     assert ended(deployed, labelling).name == "Completed", logs_of(deployed, labelling)
     labels = pd.read_parquet(deployed.lake / "labels/day=2024-02-29")["label"]
     assert labels.value_counts().tolist() == [200, 200, 200]
+
+
+def test_at_two_in_tokyo_the_fit_and_its_labels_take_one_date(deployed, deployments):
+    write_day(deployed.lake, "2024-06-01", 450)
+    fit, earlier = deployments[FIT], {run.id for run in runs_of(deployed, deployments[PREDICT])}
+    two = datetime.datetime(2024, 6, 2, 2, tzinfo=ZoneInfo("Asia/Tokyo"))
+    run = deployed.client.create_flow_run_from_deployment(
+        fit.id, parameters={"timezone": "Asia/Tokyo"}, state=Scheduled(scheduled_time=two)
+    )
+    assert ended(deployed, run).name == "Completed", logs_of(deployed, run)
+    [follower] = deployed.wait_for(
+        lambda: [run for run in runs_of(deployed, deployments[PREDICT]) if run.id not in earlier],
+        "the trigger",
+    )
+    assert ended(deployed, follower).name == "Completed", logs_of(deployed, follower)
+    assert len(pd.read_parquet(deployed.lake / "labels/day=2024-06-01")) == 450
 
 
 def test_a_retry_resumes_and_a_block_s_secret_is_kept_nowhere(deployed, submit):

@@ -14,6 +14,7 @@ from prefect import flow, get_client, task
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.deployments import run_deployment
 from prefect.flow_engine import run_flow
+from prefect.runtime import flow_run
 from prefect.states import Scheduled
 
 import daskcluster as dc
@@ -246,6 +247,16 @@ def test_subflows_at_any_depth_have_the_day_of_the_outermost_run():
         return middle() + others()
 
     assert run_scheduled(root) == ["2024-02-29"] * 4 + ["2024-03-01", "2020-01-01"]
+
+
+def test_a_run_is_labelled_with_the_date_that_it_took():
+    @flow
+    def in_tokyo():
+        return day(timezone="Asia/Tokyo"), flow_run.id
+
+    taken, run = run_scheduled(in_tokyo)
+    with get_client(sync_client=True) as client:
+        assert client.read_flow_run(run).labels["daskcluster.date"] == taken == "2024-03-01"
 
 
 def test_our_flows_as_subflows_read_the_scheduled_days_files(tmp_path):

@@ -63,10 +63,11 @@ def pod(tmp_path):
 
 
 def test_a_night_is_fitted_and_a_worker_that_is_told_to_leave_uses_no_try(pod, tmp_path):
-    (folder := tmp_path / "events/day=2026-02-28").mkdir(parents=True)
+    # In the schedule's zone it is still 28 February.
+    (folder := tmp_path / "events/day=2026-02-27").mkdir(parents=True)
     pd.read_csv("examples/penguins.csv").filter(like="bill").to_parquet(folder / "rows.parquet")
     worker = pod(1)
-    assert pod(0).wait(200) == 0
+    assert pod(0, ZONE="America/Los_Angeles").wait(200) == 0
     assert dc.load(tmp_path / "out/events").n_features_in_ == 2
     worker.terminate()
     assert ACTIONS[worker.wait(30)] == "Ignore"

@@ -1,0 +1,49 @@
+"""A promotion is announced to the server that Prefect's settings name, and starts none."""
+
+import os
+import subprocess
+import sys
+import time
+
+import httpx
+import pytest
+
+from daskcluster.jobs.config import JobConfig
+from daskcluster.jobs.stages import run_job
+
+pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")]
+
+PROFILES = 'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{}"\n'
+PROMOTE = """
+import sys
+from daskcluster.flows.events import announce_promotion
+from daskcluster.store.location import Location
+announce_promotion(Location.of(sys.argv[1]), *sys.argv[1:])
+"""
+
+
+def promote(folder):
+    """Promote a new run in a process whose environment names no server, and return its output and log."""
+    out = str(folder / "out")
+    run = run_job(JobConfig(data="examples/penguins", k=2, method="kmeans", output=out, report=False))
+    environment = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
+    environment["PREFECT_HOME"] = str(folder / "home")
+    command = [sys.executable, "-c", PROMOTE, out, run.rpartition("/")[2]]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
+    return out, done.stderr
+
+
+def test_the_event_reaches_a_server_that_a_profile_names(prefect_server, tmp_path):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home/profiles.toml").write_text(PROFILES.format(prefect_server))
+    query = {"filter": {"resource": {"id": [f"daskcluster.output.{promote(tmp_path)[0]}"]}}}
+    while not (events := httpx.post(f"{prefect_server}/events/filter", json=query).json()["events"]):
+        time.sleep(0.2)
+    assert [(event["event"], event["payload"]["promoted"]) for event in events] == [
+        ("daskcluster.run.published", True)
+    ]
+
+
+def test_without_a_server_none_is_started(tmp_path):
+    assert promote(tmp_path)[1] == ""
+    assert not list(tmp_path.rglob("prefect.db"))
