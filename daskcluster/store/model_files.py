@@ -68,7 +68,9 @@ def write_folder(record: FitResult, folder: Location, report: bool = False) -> N
     folder.make_folder()
     earlier, plain = _own_files(folder), {name: f"{name}.parquet" for name in tables}
     for name in (MODEL, *plain.values(), *[REPORT] * report):
-        if name not in earlier and ((folder / name).exists() or (folder / name).is_link()):
+        # A folder is never replaced, and in the report's place it costs only the report.
+        taken = (folder / name).is_file() if name == REPORT else (folder / name).exists()
+        if name not in earlier and (taken or (folder / name).is_link()):
             raise DaskclusterError(
                 f"{folder / name} is not part of a daskcluster model, or was changed after it was saved, "
                 "and saving would replace it. Move it, or choose another folder."
