@@ -88,7 +88,7 @@ def test_a_schedule_fires_its_labels_follow_and_a_backfill_labels_its_own_day(de
 
 
 def test_at_two_in_tokyo_the_fit_and_its_labels_take_one_date(deployed, deployments):
-    write_day(deployed.lake, "2024-06-01", 450)
+    write_day(deployed.lake, "2024-06-01", 900)
     fit, earlier = deployments[FIT], {run.id for run in runs_of(deployed, deployments[PREDICT])}
     two = datetime.datetime(2024, 6, 2, 2, tzinfo=ZoneInfo("Asia/Tokyo"))
     run = deployed.client.create_flow_run_from_deployment(
@@ -100,7 +100,7 @@ def test_at_two_in_tokyo_the_fit_and_its_labels_take_one_date(deployed, deployme
         "the trigger",
     )
     assert ended(deployed, follower).name == "Completed", logs_of(deployed, follower)
-    assert len(pd.read_parquet(deployed.lake / "labels/day=2024-06-01")) == 450
+    assert len(pd.read_parquet(deployed.lake / "labels/day=2024-06-01")) == 900
 
 
 def test_a_retry_resumes_and_a_block_s_secret_is_kept_nowhere(deployed, submit):
