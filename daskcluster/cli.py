@@ -1,6 +1,5 @@
 """The `daskcluster` command. Each command imports what it needs, so that `--help` answers at once."""
 
-import os
 import re
 import warnings
 from collections.abc import Sequence
@@ -252,14 +251,12 @@ def promote(output: str, run: str, /, *, storage_option: StorageOptions = None) 
     run
         An id from `daskcluster runs`, or enough of its start.
     """
+    from daskcluster.flows import events
     from daskcluster.store import curation
 
     run = curation.promote(out := _location(output, storage_option), run)
     print(f"The latest run is now {run}.")
-    if os.environ.get("PREFECT_API_URL"):
-        from daskcluster.flows import events
-
-        events.announce_promotion(out, output, run)
+    events.announce_promotion(out, output, run)
 
 
 @app.command(sort_key=8)

@@ -20,7 +20,7 @@ from daskcluster.jobs.labelling import check_options, write_labels
 from daskcluster.jobs.overlap import refuse_output_in_input
 from daskcluster.report import page
 from daskcluster.store import ledger, runs
-from daskcluster.store.checkpoints import Checkpoint
+from daskcluster.store.checkpoints import CHECKPOINTS, Checkpoint
 from daskcluster.store.curation import prune
 from daskcluster.store.labels import LabelFolder
 from daskcluster.store.ledger import Ledger
@@ -114,7 +114,7 @@ def load(config: JobConfig, listener: Listener | None = None) -> Rows:
 def fit(rows: Rows, config: JobConfig) -> Any:
     """Fit every candidate, resuming from the job's checkpoint, and return the best estimator."""
     checked = _refit_plan(config, state := _state(config))
-    rows.checkpoint = checkpoint = _checkpoint(config, checked.identity(rows.source))
+    rows.checkpoint = checkpoint = _checkpoint(config, checked.identity(rows.source), rows)
     if checkpoint and checkpoint.n_steps:
         logger.warning("Resuming from a checkpoint of %s steps.", checkpoint.n_steps)
     model, refitted = checked.fit(rows), refits.names_previous(config) or checked.grid.previous is not None
@@ -173,13 +173,13 @@ def _open(config: JobConfig, checked: methods.Plan, keep: Sequence[str] = ()) ->
     )
 
 
-def _checkpoint(config: JobConfig, identity: str | None) -> Checkpoint | None:
+def _checkpoint(config: JobConfig, identity: str | None, rows: Rows | None = None) -> Checkpoint | None:
     if not config.checkpoint or identity is None:
         return None
     options = from_environment(config.storage_options)
     if isinstance(config.checkpoint, str):
-        return Checkpoint(Location.of(config.checkpoint, options), identity)
-    return Checkpoint(Location.of(config.output, options) / "checkpoints", identity)
+        return Checkpoint(Location.of(config.checkpoint, options), identity, rows)
+    return Checkpoint(Location.of(config.output, options) / CHECKPOINTS, identity, rows)
 
 
 def _label_input(

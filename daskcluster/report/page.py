@@ -17,7 +17,7 @@ from daskcluster.report import findings, tables
 from daskcluster.report.subject import Subject
 from daskcluster.report.wording import count, number, row_counts, transformed
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import REPORT
+from daskcluster.store.model_files import REPORT, store_report
 from daskcluster.store.model_json import plain
 from daskcluster.store.result import FitResult
 
@@ -40,7 +40,7 @@ def write_report(subject: Subject, folder: Location) -> None:
     try:
         with one_blas_thread():
             html = report_html(subject)
-        (folder / REPORT).write(html.encode(errors="replace"))
+        store_report(folder, html)
     except Exception as error:
         logger.warning("The model is saved, but %s could not be written: %r", folder / REPORT, error)
 

@@ -8,9 +8,10 @@ from typing import Any
 from daskcluster.data.columns import abridge
 from daskcluster.errors import DaskclusterError
 from daskcluster.store import ledger
+from daskcluster.store.labels import remove_labels
 from daskcluster.store.ledger import Ledger
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import RUNS, named_run, open_model
+from daskcluster.store.model_files import RUNS, named_run, open_model, remove_model
 from daskcluster.store.run_folders import COMPLETE, documents, fresh_ids
 
 _OVERTAKEN = "Another writer changed the output while this run was fitted."
@@ -105,7 +106,8 @@ def prune(out: Location, n_kept: int) -> None:
     if decide(ledger.read(out)).removing:
         for run in ledger.change(out, "remove old runs", decide).removing:
             (out / RUNS / run / COMPLETE).remove()
-            (out / RUNS / run).remove_folder()
+            remove_labels(out / RUNS / run / "labels")
+            remove_model(out / RUNS / run)
 
 
 def _check_is_output(out: Location) -> None:

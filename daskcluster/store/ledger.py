@@ -20,7 +20,7 @@ from typing import Any
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import LATEST, RUNS, named_run
+from daskcluster.store.model_files import LATEST, RUNS, check_pointer, named_run
 from daskcluster.store.run_folders import THREADS, document_of, documents
 
 FORMAT_VERSION = 1
@@ -110,6 +110,7 @@ def _following_pointer(out: Location, ledger: Ledger) -> Ledger:
 
 def change(out: Location, action: str, decide: Callable[[Ledger], Ledger]) -> Ledger:
     """Enter what `decide` makes of the present state. It is asked again if another writer comes first."""
+    check_pointer(out)
     while True:
         before = read(out)
         after = replace(decide(before), number=before.number + 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -11,11 +10,10 @@ from typing import Any
 from daskcluster.errors import DaskclusterError
 from daskcluster.store import model_json
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import MODEL, RUNS
+from daskcluster.store.model_files import MODEL, RUN_ID, RUNS
 
 #: The last file of a run. Without it, a folder may belong to a job that is still writing.
 COMPLETE = "_SUCCESS"
-_RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{8}")
 # Reading a small file mostly waits for the store.
 THREADS = 16
 
@@ -32,7 +30,7 @@ def fresh_ids(refit: dict[str, Any]) -> list[int]:
 
 def documents(out: Location, after: str = "") -> dict[str, dict[str, Any]]:
     """The model.json of each complete run that is newer than the id `after`, the oldest first."""
-    runs = [name for name in (out / RUNS).names() if _RUN_ID.fullmatch(name) and name > after]
+    runs = [name for name in (out / RUNS).names() if RUN_ID.fullmatch(name) and name > after]
     with ThreadPoolExecutor(THREADS) as pool:
         found = pool.map(lambda run: document_of(out / RUNS / run), runs)
     return {run: document for run, document in zip(runs, found, strict=True) if document}

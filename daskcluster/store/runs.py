@@ -14,7 +14,7 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.store import ledger
 from daskcluster.store.ledger import Ledger
 from daskcluster.store.location import Location, PathLike
-from daskcluster.store.model_files import MODEL, RUNS, write_folder
+from daskcluster.store.model_files import MODEL, RUNS, check_pointer, write_folder
 from daskcluster.store.result import FitResult
 from daskcluster.store.run_folders import COMPLETE, fresh_ids, new_id
 
@@ -100,5 +100,6 @@ def _open_output(out: PathLike, storage_options: StorageOptions) -> Location:
     root = Location.of(out, storage_options)
     if (root / MODEL).is_file():
         raise DaskclusterError(f"{root} holds a saved model, which runs would hide. Choose another output.")
+    check_pointer(root)
     root.make_folder()
     return root

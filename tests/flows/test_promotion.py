@@ -14,12 +14,6 @@ from daskcluster.jobs.stages import run_job
 pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")]
 
 PROFILES = 'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{}"\n'
-PROMOTE = """
-import sys
-from daskcluster.flows.events import announce_promotion
-from daskcluster.store.location import Location
-announce_promotion(Location.of(sys.argv[1]), *sys.argv[1:])
-"""
 
 
 def promote(folder):
@@ -28,7 +22,7 @@ def promote(folder):
     run = run_job(JobConfig(data="examples/penguins", k=2, method="kmeans", output=out, report=False))
     environment = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
     environment["PREFECT_HOME"] = str(folder / "home")
-    command = [sys.executable, "-c", PROMOTE, out, run.rpartition("/")[2]]
+    command = [sys.executable, "-m", "daskcluster", "promote", out, run.rpartition("/")[2]]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
     return out, done.stderr
 
