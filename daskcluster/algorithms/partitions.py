@@ -42,14 +42,13 @@ def score_partitions(
     values of the leading columns that the moments cover, each divided by its `scale`. With no such column
     they are NaN.
     """
-    weights = audit.weights * max(1.0, len(audit) / audit.total_weight)
     # Where the silhouette chooses nothing, a share of many wide rows is enough for its mean.
     step = (
         int(np.clip(audit.values.shape[1] // 32, 1, 24))
         if len(outcomes) == 1 and len(audit) == AUDIT_ROWS
         else 1
     )
-    widths = silhouettes(audit.values, weights, [outcome.labels for outcome in outcomes], pairwise, step)
+    widths = silhouettes(audit.values, audit.weights, [item.labels for item in outcomes], pairwise, step)
     candidates = []
     for outcome, silhouette in zip(outcomes, widths, strict=True):
         raw, (k, d) = outcome.moments, outcome.moments.means.shape
@@ -62,7 +61,9 @@ def score_partitions(
             "inertia": outcome.inertia,
             "silhouette": silhouette,
             "calinski_harabasz": calinski_harabasz(sizes, moments),
-            "davies_bouldin": davies_bouldin(moments, audit.values[:, :d] / unit, weights, outcome.labels),
+            "davies_bouldin": davies_bouldin(
+                moments, audit.values[:, :d] / unit, audit.weights, outcome.labels
+            ),
             **{name: criteria[name] for name in ("log_likelihood", "n_parameters", "aic", "bic")},
             "converged": outcome.converged,
         }

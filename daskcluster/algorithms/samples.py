@@ -57,10 +57,9 @@ def draw_samples(
     most = max(least, most_rows(rows))
     n_small, n_medium, n_large = (min(most, size) for size in sizes)
     drawn = rows.sample(max(n_medium, min(n_large, rows.n_rows // 4)), generator)
-    large = drawn.times(max(1.0, len(drawn) / drawn.total_weight))
-    if len(large) <= 1.5 * n_medium:
-        large = medium = large.collapse()
+    if len(drawn) <= 1.5 * n_medium:
+        large = medium = drawn.collapse()
     else:
-        medium = large.thin(n_medium, generator).collapse()
+        large, medium = drawn, drawn.thin(n_medium, generator).collapse()
     small, held_out = medium.split(n_small, generator) if len(medium) > 1.5 * n_small else (medium, medium)
     return Samples(small, held_out, medium, large, complete=large is medium and len(drawn) == rows.n_rows)

@@ -9,8 +9,6 @@ import numpy as np
 from daskcluster.numerics.criteria import knee
 
 HIGHER_IS_BETTER = frozenset({"silhouette", "calinski_harabasz"})
-# A mean weight below this is a share or a density, not a count.
-_LIGHT_ROW = 0.2
 # At a knee, the slope of ln inertia against ln K falls by this factor. In one cloud it stays under 2.
 _BEND = 2.2
 # Slices of one cloud have a lower silhouette. The halves of a uniform line have the highest, 0.63.
@@ -59,13 +57,7 @@ def choose(candidates: Sequence[Candidate], criterion: str, knee_of: str) -> int
 
 def sweep_note(candidates: Sequence[Candidate], best: Candidate, criterion: str, n_rows: int) -> str | None:
     """Say so when the sweep's choice is not to be taken at its word."""
-    ks, weight = sorted({item.scores["k"] for item in candidates}), best.sizes.sum() + best.noise
-    if len(candidates) > 1 and criterion in ("aic", "bic", "icl") and weight < _LIGHT_ROW * n_rows:
-        return (
-            f"The weights of {n_rows:,} rows sum to only {weight:.4g}, which {criterion} takes for the "
-            "number of rows, so its choice means little. Weights count copies of rows: scale them to a mean "
-            "of 1."
-        )
+    ks = sorted({item.scores["k"] for item in candidates})
     if criterion == "knee" and ks[0] < best.scores["k"] < ks[-1] and not _is_knee(candidates, best):
         return (
             f"There is no clear knee: K={best.scores['k']} gains no more than slicing one cloud of rows "

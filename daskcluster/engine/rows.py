@@ -1,7 +1,11 @@
 """All rows of an input, read once, and the passes over them."""
 
+import copy
+import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate, chain
 from typing import Any, NamedTuple, Protocol, Self
@@ -22,6 +26,7 @@ from daskcluster.engine.scheduling import Held, Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import Chunk, ColumnStatistics
 from daskcluster.features.schema import Schema
+from daskcluster.numerics.moments import Moments
 
 # Parts are joined where that leaves this many times fewer.
 _WORTH_JOINING = 8
@@ -51,7 +56,11 @@ class Memo(Protocol):
 
 
 class Rows:
-    """Reading is the first pass. `close`, or leaving a `with`, frees the rows."""
+    """Reading is the first pass. `close`, or leaving a `with`, frees the rows.
+
+    Every pass, sample and statistic has the input's weights times `weight_scale`, so their mean is at least
+    one.
+    """
 
     def __init__(
         self,
@@ -92,6 +101,8 @@ class Rows:
         ]
         self._weight_edges = np.cumsum([0, *(statistics.total_weight for statistics in by_part)])
         self._occupied = [index for index, statistics in enumerate(by_part) if statistics.n_rows]
+        self.weight_scale = 1.0
+        self.scale_weights(weight_scale(self.n_rows, self.total_weight))
 
     @property
     def n_rows(self) -> int:
@@ -107,6 +118,31 @@ class Rows:
     def total_weight(self) -> float:
         """The number of rows, counting each as often as its weight says."""
         return self.statistics.total_weight
+
+    def scale_weights(self, scale: float) -> None:
+        """Count each row as `scale` times its weight in the input from now on."""
+        if (factor := scale / self.weight_scale) == 1:
+            return
+        statistics, self.weight_scale = self.statistics, scale
+        self.statistics = replace(
+            statistics,
+            total_weight=snapped(statistics.total_weight * factor, self.n_rows),
+            log_jacobian=statistics.log_jacobian * factor,
+            moments=statistics.moments.times(factor),
+        )
+        self._weight_edges = self._weight_edges * factor
+        self._places = [place._replace(weight_scale=scale) for place in self._places]
+
+    @contextmanager
+    def narrowed(self, schema: Schema, narrow: Callable[[np.ndarray], np.ndarray]) -> Iterator[Self]:
+        """Yield the same rows in only the columns of `schema`, which `narrow` takes from any block."""
+        view, places, statistics = copy.copy(self), self.schema.places_of(schema), self.statistics
+        moments = Moments(*(array[:, places] for array in vars(statistics.moments).values()))
+        view.schema, view.columns = schema, schema.columns
+        view.statistics = replace(statistics, gaps=statistics.gaps[places], moments=moments)
+        view._places = [place._replace(narrow=narrow) for place in self._places]
+        yield view
+        self.n_passes = view.n_passes
 
     def aggregate(self, aggregations: Sequence[Aggregation]) -> list[Any]:
         """Make one pass, shared by all `aggregations`, and return the merged result of each."""
@@ -259,18 +295,40 @@ class Rows:
         return f" ({', '.join(worst) or 'in the weights'})"
 
 
+def weight_scale(n_rows: int, total_weight: float) -> float:
+    """Return the factor that makes weights count rows.
+
+    Weights count copies of rows. Those that sum to less than the number of rows cannot, so they are taken as
+    relative, and are brought to a mean of one.
+    """
+    # Twelve digits keep the order of summation, and so the chunks, out of the result.
+    scale = max(1.0, float(f"{n_rows / total_weight:.12g}"))
+    if math.isinf(scale):
+        raise DaskclusterError(
+            f"The weights sum to only {total_weight:.3g}, which is too small to divide by. Rescale them."
+        )
+    return scale
+
+
+def snapped(total_weight: float, n_rows: int) -> float:
+    """Return the total weight, or exactly the number of rows where only rounding sets the two apart."""
+    return float(n_rows) if math.isclose(total_weight, n_rows, rel_tol=1e-10) else total_weight
+
+
 def _statistics_of(part: KeptPart) -> ColumnStatistics:
     part.settle()
     return part.statistics
 
 
 class _Place(NamedTuple):
-    """Where a part lies in the input, and what it held when it was first read."""
+    """Where a part lies in the input, what it held when it was first read, and how a pass sees it."""
 
     start: int
     n_rows: int
     mean: float
     deviation: float
+    weight_scale: float = 1.0
+    narrow: Callable[[np.ndarray], np.ndarray] | None = None
 
     def chunks(self, part: KeptPart, sparsely: bool = False) -> Iterator[Chunk]:
         """Dask computes a lost part again, and a collection may then give other rows."""
@@ -280,7 +338,13 @@ class _Place(NamedTuple):
                 "The input changed during the fit: part of it had to be computed again, and gave other "
                 "rows. Write it to files that stay as they are, and fit those."
             )
-        return part.chunks(self.start, sparsely)
+        return map(self._as_seen, part.chunks(self.start, sparsely))
+
+    def _as_seen(self, chunk: Chunk) -> Chunk:
+        if self.weight_scale != 1:
+            weights = np.ones(len(chunk.values)) if chunk.weights is None else chunk.weights
+            chunk = replace(chunk, weights=weights * self.weight_scale)
+        return replace(chunk, values=self.narrow(chunk.values)) if self.narrow else chunk
 
 
 def _aggregate(part: KeptPart, place: _Place, aggregations: Sequence[Aggregation]) -> list[Any]:

@@ -61,7 +61,7 @@ class CentreEstimator(DistanceTransformer):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **read_options: Any) -> float:
         """Minus the inertia of the rows that are not dropped."""
-        return -self._aggregate(X, sample_weight, read_options, Summarize(self._centroids())).inertia
+        return -self._inertia(self._centroids(), X, sample_weight, read_options)
 
     def to_sklearn(self) -> Any:
         """scikit-learn's `KMeans` with these centres, after a `StandardScaler` or `Normalizer` if need be.

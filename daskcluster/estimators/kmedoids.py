@@ -129,7 +129,7 @@ class KMedoids(MetricPartitioner, DistanceTransformer):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **read_options: Any) -> float:
         """Minus the inertia of the rows that `missing` does not drop."""
-        return -self._aggregate(X, sample_weight, read_options, Summarize(self._medoids())).inertia
+        return -self._inertia(self._medoids(), X, sample_weight, read_options)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

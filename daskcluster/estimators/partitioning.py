@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
+from daskcluster.algorithms.loop import Parameters, Summarize
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.engine.mapping import map_rows
 from daskcluster.engine.rows import Rows
@@ -74,7 +75,9 @@ class Partitioner(ClusterMixin, Clusterer):
         return {"centre": best.model.centres.tolist(), "variance": variances.tolist()}
 
     def _fitted(self, context: FitContext, best: Candidate, order: np.ndarray) -> dict[str, Any]:
-        return {"cluster_centers": best.model.centres[order], "inertia": best.scores["inertia"]}
+        # As in scikit-learn, `inertia_` and `score` sum over the weights as they were given.
+        inertia = best.scores["inertia"] / context.rows.weight_scale
+        return {"cluster_centers": best.model.centres[order], "inertia": inertia}
 
 
 class DistanceTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Partitioner):
@@ -91,6 +94,11 @@ class DistanceTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Par
         ):
             input_features = None
         return super().get_feature_names_out(input_features)
+
+    def _inertia(self, centres: Parameters, data: Any, weights: Any, read_options: dict[str, Any]) -> float:
+        """Return the inertia of other data's usable rows, with their weights as they were given."""
+        with self._rows(data, weights, read_options, warns=True) as rows:
+            return rows.aggregate([Summarize(centres)])[0].inertia / rows.weight_scale
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """Fit, then transform the same rows. `fit_params` are `sample_weight` and the read options."""

@@ -19,13 +19,6 @@ CLOUDS = {
 }
 
 
-@pytest.mark.parametrize("method", ["gmm", "kmeans"])
-def test_weights_that_are_shares_are_named_in_a_sweep(method):
-    with pytest.warns(dc.DaskclusterWarning, match="weights of 300 rows sum to only 1,") as caught:
-        dc.fit(FRAME, range(1, 6), method=method, weights=np.full(300, 1 / 300))
-    assert not any("larger K" in str(warning.message) for warning in caught)
-
-
 @pytest.mark.parametrize("method", ["gmm", "kmeans", "kmedoids"])
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_one_cloud_has_no_knee(cloud, method, recwarn):

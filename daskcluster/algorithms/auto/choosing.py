@@ -151,8 +151,7 @@ class Chooser:
         if d > WIDE:
             # On few rows, one component's factors would take up the differences between clusters.
             names = ["diag" if n < _DIAG_ROWS / 2 * min(d, 4 * WIDE) else "lowrank"]
-        # Against weights that are shares and not counts, a prior would outweigh the rows.
-        few = rows.n_rows / 2 <= rows.total_weight < FEW_ROWS * min(d, WIDE)
+        few = rows.total_weight < FEW_ROWS * min(d, WIDE)
         prior = bool(few) if settings.prior is None else settings.prior
         return [Shape(name, prior, settings.student) for name in settings.covariance_types or names]
 

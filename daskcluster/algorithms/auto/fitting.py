@@ -124,7 +124,7 @@ class _Fit:
             evidence.n_gaussians = len(gaussians.mixture) * choice.shape.student
         family = self._chooser.family(choice.shape)
         estimate = self._finish(family, choice.mixture, medium, large)
-        [candidate] = score_family([estimate], family, min(1.0, rows.total_weight / rows.n_rows))
+        [candidate] = score_family([estimate], family)
         candidate = replace(candidate, previous_score=scores[0].log_likelihood if scores else None)
         return Clustering(
             choice.shape,

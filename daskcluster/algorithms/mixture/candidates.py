@@ -22,8 +22,8 @@ class Fitted:
     rough: bool  #: whether its likelihood was worked out in float32
 
 
-def score_family(estimates: Sequence[Estimate], family: Family, row_weight: float) -> list[Candidate]:
-    """Score one family's estimates, which come in order of K. `row_weight` is what one row weighs.
+def score_family(estimates: Sequence[Estimate], family: Family) -> list[Candidate]:
+    """Score one family's estimates, which come in order of K.
 
     Beyond the K that the data supports, optima differ by noise. Where that leaves a larger K less likely
     than a smaller, the smaller one with a component halved takes its place. A prior may cost that much by
@@ -33,7 +33,7 @@ def score_family(estimates: Sequence[Estimate], family: Family, row_weight: floa
     smaller = None
     for estimate in estimates:
         smaller = smaller or estimate
-        candidate = _score(estimate, family, row_weight)
+        candidate = _score(estimate, family)
         lead = smaller.log_likelihood - estimate.log_likelihood
         excused = (
             max(0.0, candidates[-1].spurious_likelihood - candidate.spurious_likelihood)
@@ -42,18 +42,18 @@ def score_family(estimates: Sequence[Estimate], family: Family, row_weight: floa
         )
         if lead > excused and not estimate.mixture.log_prior:
             estimate = _with_twins(smaller, len(estimate.mixture))
-            candidate = _score(estimate, family, row_weight)
+            candidate = _score(estimate, family)
         candidates.append(candidate)
         smaller = estimate
     return candidates
 
 
-def _score(estimate: Estimate, family: Family, row_weight: float) -> Candidate:
+def _score(estimate: Estimate, family: Family) -> Candidate:
     k, counts = len(estimate.mixture), estimate.statistics.counts
     criteria = information_criteria(
         estimate.log_likelihood, estimate.e_step.entropy, family.n_parameters(k), estimate.statistics.total
     )
-    degenerate = family.collapsed(estimate.mixture, estimate.statistics) | family.starved(counts / row_weight)
+    degenerate = family.collapsed(estimate.mixture, estimate.statistics) | family.starved(counts)
     scores = {"k": k, "covariance_type": family.name, **criteria}
     scores |= {
         "converged": estimate.converged,
@@ -64,7 +64,7 @@ def _score(estimate: Estimate, family: Family, row_weight: float) -> Candidate:
         {"iteration": index, "log_likelihood": likelihood, "entropy": entropy, "q": likelihood - entropy}
         for index, (likelihood, entropy) in enumerate(estimate.trace)
     ]
-    spurious = row_weight * family.spurious_likelihood(estimate.mixture, counts / row_weight, across_k=True)
+    spurious = family.spurious_likelihood(estimate.mixture, counts, across_k=True)
     return Candidate(
         Fitted(family, estimate.mixture, degenerate, estimate.e_step.rough),
         scores,
