@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.parameters import seed_from
 from daskcluster.estimators.provenance import notes_on, underflowing_columns
 from daskcluster.features.schema import Schema
+from daskcluster.models.redundancy import Redundancy
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class FitContext:
     notes: list[str]  #: remarks for the user, to which the fit adds
     previous: Any = None  #: the grid's previous model, if it can start this fit and be scored on its rows
     learnt: dict[str, Any] = field(default_factory=dict)  #: fitted values that all candidates share
+    whole: FitContext | None = None  #: the context of all columns, where this one has only some
 
     @staticmethod
     def of(estimator: Any, rows: Rows, grid: Grid) -> FitContext:
@@ -68,6 +72,16 @@ class FitContext:
         previous, seed = grid.previous, seed_from(estimator.random_state)
         alike = estimator._starts_from(previous) and previous._result.schema.encodes_like(schema)
         return FitContext(rows, grid, schema, seed, notes_on(rows), previous if alike else None)
+
+    @contextmanager
+    def without(self, redundancy: Redundancy | None) -> Iterator[FitContext]:
+        """Yield the context of the same rows, less any columns that are constant or follow from others."""
+        if redundancy is None:
+            yield self
+            return
+        free = redundancy.free(len(self.schema.columns)).tolist()
+        with self.rows.narrowed(self.rows.schema.select(free), redundancy.narrow) as rows:
+            yield replace(self, rows=rows, schema=self.schema.select(free), whole=self)
 
     @property
     def constants(self) -> np.ndarray:

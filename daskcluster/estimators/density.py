@@ -19,6 +19,7 @@ from daskcluster.estimators.mixture import MixtureEstimator, stored_noise
 from daskcluster.estimators.parameters import Rule, check, seed_from, whole
 from daskcluster.models import univariate
 from daskcluster.models.mixture import Mixture
+from daskcluster.models.redundancy import Extended
 
 _THRESHOLD_VALUES = 2**22
 _FRACTION = Rule(
@@ -74,16 +75,25 @@ class Density(MixtureEstimator):
         mixture, record = self._mixture(), self._record()
         places = record.schema.find(columns)
         schema, tables = record.schema.select(places), {}
-        narrow = mixture.marginal(record.schema.places_of(schema))
+        name, chosen, shape = self._own_family().name, record.schema.places_of(schema), {}
+        if isinstance(mixture, Extended) and mixture.needs_matrices(chosen):
+            name, shape = "full", {"covariance_type": "full", "rank": None}
+            narrow = mixture.densely().marginal(chosen)
+        else:
+            narrow = mixture.marginal(chosen)
+        free, redundancy = schema, {}
+        if isinstance(narrow, Extended):
+            free = schema.select(narrow.redundancy.free(len(chosen)).tolist())
+            redundancy = {"redundancy": vars(narrow.redundancy)}
         if "components" in record.tables:
             tables["components"] = record.tables["components"][
                 ["cluster", "weight", "size", "degenerate"]
             ].assign(**in_input_units(narrow.components.describe(), schema))
-        family = self._family(self._own_family().name, schema)
         narrowed = replace(
             record.amended(identity=None, refit=None),
             schema=schema,
             parameters=record.parameters
+            | shape
             | {
                 "means_init": None,
                 "precisions_init": None,
@@ -91,14 +101,16 @@ class Density(MixtureEstimator):
                 "transforms": schema.named_transforms or None,
             },
             fitted={
-                name: value
-                for name, value in record.fitted.items()
-                if name not in mixture.components.arrays()
+                key: value
+                for key, value in record.fitted.items()
+                if key not in (*mixture.components.arrays(), "redundancy")
             }
-            | self._attributes(family, narrow)
+            | self._attributes(self._family(name, free), narrow)
+            | redundancy
             | stored_noise(narrow)
             | {"lower_bound": None},
-            scores={name: record.scores[name] for name in ("k", "covariance_type", "converged", "criterion")},
+            scores={key: record.scores[key] for key in ("k", "converged", "criterion")}
+            | {"covariance_type": name},
             tables=tables,
             sample=None,
         )

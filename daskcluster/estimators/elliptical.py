@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from daskcluster.algorithms.mixture.diagnosis import find_redundancy
 from daskcluster.algorithms.mixture.starts import GivenStart
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.data.columns import abridge
@@ -26,6 +27,7 @@ from daskcluster.models.family import Family
 from daskcluster.models.gaussian_family import GaussianFamily
 from daskcluster.models.mixed import Mixed, MixedFamily
 from daskcluster.models.mixture import Mixture
+from daskcluster.models.redundancy import Extended, Redundancy
 
 LOW_RANK = "lowrank"
 _USUAL_RANK = 8
@@ -153,20 +155,20 @@ class EllipticalMixture(Density):
         return int(self.rank or min(_USUAL_RANK, max(1, d // 4)))
 
     def _attributes(self, family: Family, mixture: Mixture) -> dict[str, Any]:
+        """The `family` is that of the free columns, from which a spherical variance is read."""
         arrays, numbers = mixture.components.arrays(), _numeric(family)
         if family.name != LOW_RANK:
-            shape = (len(mixture), *[len(numbers.unit)] * numbers.constraint.form.n_axes)
-            arrays["covariances"] = numbers.constraint.compact(
-                arrays["covariances"].reshape(shape), numbers.unit
-            )
+            source = mixture.core if isinstance(mixture, Extended) and family.name == "spherical" else mixture
+            shape = (len(mixture), *[source.components.means.shape[1]] * numbers.constraint.form.n_axes)
+            values = source.components.arrays()["covariances"].reshape(shape)
+            arrays["covariances"] = numbers.constraint.compact(values, numbers.unit)
         return arrays
 
     def _arrays(self) -> dict[str, Any]:
         arrays, family = super()._arrays(), self._own_family()
         if family.name != LOW_RANK:
-            numbers = _numeric(family)
-            arrays["covariances"] = numbers.constraint.expand(
-                self.covariances_, len(self.weights_), numbers.unit
+            arrays["covariances"] = _numeric(family).constraint.expand(
+                self.covariances_, len(self.weights_), self._result.schema.scale**2
             )
         return arrays | {
             "category_probabilities": np.asarray(self._result.fitted.get("category_probabilities", ()))
@@ -182,8 +184,52 @@ class EllipticalMixture(Density):
         return sum(grid.ks) * n_columns * sum(1 + width for width in widths)
 
     def _candidates(self, context: FitContext) -> list[Candidate]:
-        with self._explaining(context):
-            return super()._candidates(context)
+        names = context.grid.variants
+        dense = any(name != LOW_RANK and CONSTRAINTS[name].form is Dense for name in names)
+        with self._in_free_columns(context, dense) as (narrow, redundancy):
+            candidates = super()._candidates(narrow)
+        return [extended(item, redundancy) for item in candidates]
+
+    @contextmanager
+    def _in_free_columns(
+        self, context: FitContext, dense: bool
+    ) -> Iterator[tuple[FitContext, Redundancy | None]]:
+        """Yield the context in which to fit, and the constant or derived columns that it lacks."""
+        # A number for reg_covar is scikit-learn's remedy for such columns, and gives scikit-learn's model.
+        plain = not (isinstance(self.reg_covar, str) or self.noise) and self._degrees == math.inf
+        redundancy = None if plain else find_redundancy(context.rows, dense)
+        if redundancy is not None:
+            context.learnt["redundancy"] = vars(redundancy)
+            context.notes.extend(_collinear_note(redundancy, context.schema.columns))
+        with context.without(redundancy) as narrow, self._explaining(narrow):
+            yield narrow, redundancy
+
+    def _remarks(self, context: FitContext, best: Candidate, ids: np.ndarray) -> list[str]:
+        if not isinstance(mixture := best.model.mixture, Extended):
+            return super()._remarks(context, best, ids)
+        with context.without(mixture.redundancy) as narrow:
+            return super()._remarks(
+                narrow, replace(best, model=replace(best.model, mixture=mixture.core)), ids
+            )
+
+    def _own_family(self) -> Any:
+        """Return the family of the free columns, which are all that have parameters to count."""
+        family, schema = super()._own_family(), self._result.schema
+        if (redundancy := self._redundancy) is None:
+            return family
+        free = schema.select(redundancy.free(len(schema.columns)).tolist())
+        return type(self)(**self._result.parameters)._family(family.name, free)
+
+    def _mixture(self) -> Mixture:
+        mixture = super()._mixture()
+        if (redundancy := self._redundancy) is None:
+            return mixture
+        return Extended(mixture.weights, mixture.components, mixture.noise, redundancy=redundancy)
+
+    @property
+    def _redundancy(self) -> Redundancy | None:
+        stored = self._result.fitted.get("redundancy")
+        return None if stored is None else Redundancy.restore(stored)
 
     @contextmanager
     def _explaining(self, context: FitContext) -> Iterator[None]:
@@ -212,6 +258,22 @@ class EllipticalMixture(Density):
             ) from error
 
     def _given_start(self, context: FitContext) -> GivenStart | None:
+        """A start has all columns, of which the fit takes the free ones."""
+        if context.whole is None:
+            return self._whole_start(context)
+        if (start := self._whole_start(context.whole)) is None:
+            return None
+        places = context.whole.schema.places_of(context.schema)[: len(context.schema.numeric)]
+        arrays = dict(start.arrays)
+        for name in arrays.keys() & {"means", "loadings", "unique_variances"}:
+            arrays[name] = np.ascontiguousarray(arrays[name][:, places])
+        if "covariances" in arrays:
+            arrays["covariances"] = CONSTRAINTS[self.covariance_type].form.select(
+                arrays["covariances"], places
+            )
+        return replace(start, arrays=arrays)
+
+    def _whole_start(self, context: FitContext) -> GivenStart | None:
         weights, means, precisions = self.weights_init, self.means_init, self.precisions_init
         warm = self.warm_start and hasattr(self, "_result")
         if not warm and weights is None and means is None and precisions is None:
@@ -255,6 +317,24 @@ class EllipticalMixture(Density):
         if before.categorical != now.categorical:
             arrays.pop("category_probabilities", None)
         return GivenStart(self.weights_, arrays, self.noise_weight_)
+
+
+def extended(candidate: Candidate, redundancy: Redundancy | None) -> Candidate:
+    """Return a candidate that was fitted to the free columns, with a mixture that covers all."""
+    if redundancy is None:
+        return candidate
+    fit = candidate.model
+    return replace(candidate, model=replace(fit, mixture=Extended.of(fit.mixture, redundancy)))
+
+
+def _collinear_note(redundancy: Redundancy, columns: tuple[str, ...]) -> list[str]:
+    if not len(derived := redundancy.derived[redundancy.slopes.any(axis=1)]):
+        return []
+    involved = abridge(columns[j] for j in np.union1d(derived, redundancy.sources))
+    return [
+        f"The columns {involved} are collinear, so the fit is that without "
+        f"{abridge(columns[j] for j in derived)}. To choose for yourself, leave one out with `exclude`."
+    ]
 
 
 def _numeric(family: Any) -> GaussianFamily:

@@ -10,6 +10,7 @@ from daskcluster.estimators.elliptical import EllipticalMixture
 from daskcluster.estimators.exporting import sklearn_mixture
 from daskcluster.models.covariances.constraints import CODES, CONSTRAINTS
 from daskcluster.models.covariances.forms import Dense
+from daskcluster.models.redundancy import Extended
 
 
 @dataclass(eq=False, repr=False)
@@ -118,6 +119,11 @@ class GaussianMixture(EllipticalMixture):
             raise DaskclusterError(
                 "scikit-learn's mixture has no noise. Serve this model itself, or fit without it."
             )
+        if isinstance(mixture, Extended) and name not in ("full", "tied"):
+            if mixture.redundancy.slopes.any() or name not in ("diag", "spherical"):
+                return sklearn_mixture(self, mixture.densely(), None, CONSTRAINTS["full"])
+            # Only if a constant's variance is the same in all components does it change no label.
+            mixture, name = Extended.of(mixture.core, mixture.redundancy), "diag"
         if name in CODES or name not in CONSTRAINTS:
             return sklearn_mixture(self, mixture, Dense.of(self.covariances_), CONSTRAINTS["full"])
         # A spherical mixture of standardised columns is a diagonal one in the input's units.

@@ -6,10 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import numpy as np
-
-from daskcluster.algorithms.sweep import Candidate
-from daskcluster.data.columns import abridge
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.context import FitContext
 from daskcluster.estimators.elliptical import EllipticalMixture
@@ -110,13 +106,3 @@ class StudentMixture(EllipticalMixture):
                 'Student-t components need a numeric column, as levels have no tails. Use method="gmm".'
             )
         return super()._explaining(context)
-
-    def _remarks(self, context: FitContext, best: Candidate, ids: np.ndarray) -> list[str]:
-        notes = super()._remarks(context, best, ids)
-        if flat := [context.schema.columns[j] for j in np.flatnonzero(~np.isnan(context.constants))]:
-            notes.append(
-                f"The constant columns {abridge(flat)} make Student-t tails look heavier than they are, so "
-                f"the "
-                "degrees of freedom and the scales are wrong. Leave them out with `exclude`."
-            )
-        return notes

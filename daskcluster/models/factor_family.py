@@ -35,6 +35,16 @@ class FactorFamily(GaussianFamily):
     def constraint(self) -> Constraint:
         return CONSTRAINTS["diag"]
 
+    def estimate(self, statistics: Statistics) -> Gaussians:
+        """An earlier fit's default rank may be another, if more of its columns were constant or derived."""
+        fit = super().estimate(statistics)
+        assert isinstance(fit, FactorAnalysers)
+        if (missing := self.rank - fit.loadings.shape[2]) == 0:
+            return fit
+        # EM could not grow a factor of no length.
+        seeds = 0.1 * np.sqrt(fit.covariances.values)[:, :, None] * np.eye(len(self.unit), max(missing, 0))
+        return replace(fit, loadings=np.dstack([fit.loadings[:, :, : self.rank], seeds]))
+
     def n_component_parameters(self, k: int) -> int:
         """Turning the factors changes nothing, and no number of them can do more than a full matrix."""
         d, rank = len(self.unit), min(self.rank, len(self.unit))

@@ -12,7 +12,7 @@ import numpy as np
 from daskcluster.algorithms.loop import Fit, Summarize, run_on, run_together
 from daskcluster.algorithms.mixture import moves
 from daskcluster.algorithms.mixture.candidates import score_family
-from daskcluster.algorithms.mixture.diagnosis import singular_note
+from daskcluster.algorithms.mixture.diagnosis import too_few_rows_note
 from daskcluster.algorithms.mixture.em import Estimate, plain_em
 from daskcluster.algorithms.mixture.problem import MANY, Problem, is_costly, spread
 from daskcluster.algorithms.mixture.rounds import Slot
@@ -62,9 +62,7 @@ def fit_mixtures(
     size = int(np.clip(10 * largest.n_parameters(ks[-1]), 2**13, 2**17))
     sizes = (2**13,) * 3 if settings.given else (size, max(2**16, 3 * size), max(2**18, 12 * size))
     samples = draw_samples(rows, sizes, generator)
-    notes.extend(
-        filter(None, [singular_note(rows, samples.small, largest.n_parameters(1), largest.regularised)])
-    )
+    notes.extend(filter(None, [too_few_rows_note(rows, largest.n_parameters(1), largest.regularised)]))
     steps = rows.schema.steps(samples.medium.values, samples.medium.weights, rows.statistics)
     trimmed, exact = samples.trimmed(len(steps)), bool(settings.given) or settings.tol is not None
     calibrate = calibration(rows, trimmed.large, steps, settings.noise, exact)
@@ -100,12 +98,11 @@ def _scored(
     rows: Rows, estimates: dict[Slot, Estimate], families: Mapping[str, Family], criterion: str
 ) -> list[Candidate]:
     """The winner's likelihood is exact, at the price of another pass if it was not expected to win."""
-    row_weight = min(1.0, rows.total_weight / rows.n_rows)
     while True:
         candidates = [
             candidate
             for name, slots in groupby(estimates, itemgetter(0))
-            for candidate in score_family([estimates[slot] for slot in slots], families[name], row_weight)
+            for candidate in score_family([estimates[slot] for slot in slots], families[name])
         ]
         best = candidates[choose(candidates, criterion, "bic")]
         if not best.model.rough:
