@@ -4,28 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from daskcluster.algorithms.kmeans.fitting import centroids_of, grow_centres, search
-from daskcluster.algorithms.kmeans.minibatch import Learner, Schedule, error_per_row, learn, score_learners
+from daskcluster.algorithms.kmeans.minibatch import Learner, Schedule, learn, score_learners
+from daskcluster.algorithms.kmeans.stream import Stream
 from daskcluster.algorithms.loop import Summarize
 from daskcluster.algorithms.partitions import AUDIT_ROWS
 from daskcluster.algorithms.samples import draw_samples
 from daskcluster.algorithms.sweep import Candidate
+from daskcluster.data.options import ReadOptions
+from daskcluster.engine.loading import load
+from daskcluster.engine.rows import Rows
+from daskcluster.estimators import streams
 from daskcluster.estimators.centres import CentreEstimator
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.parameters import AMOUNT, FLAG, NONE, Rule, seed_from, whole
+from daskcluster.features.screening import CONSTANT
 from daskcluster.numerics.moments import share
+from daskcluster.store.result import FitResult
 
 # A stream's batches are scored at every call, so on fewer rows than a whole fit.
 _STREAM_AUDIT_ROWS = 256
 # The share of the effort that its search for many centres takes, beside that of KMeans.
 _HASTE = 0.5
-# A batch that fits this many times worse than those before it comes from somewhere new.
-_SURPRISE = 2.0
 
 
 @dataclass(eq=False, repr=False)
@@ -137,42 +142,72 @@ class MiniBatchKMeans(CentreEstimator):
     transforms: Any = None
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, **read_options: Any) -> Self:
-        """Update the centres with `X` as one batch. `labels_` and `inertia_` then describe that batch.
+        """Update the centres with `X` as one batch.
 
+        As in scikit-learn, `labels_` and `inertia_` then describe that batch. Everything else describes all
+        rows so far, those of an earlier `fit` included, each in the cluster that it was given on arrival.
         A batch from a new region, as in a sorted stream, wins centres from the old ones. Standardising
         keeps the first batch's scales.
         """
         self._check_parameters()
         grid = Grid((self.n_clusters,))
         if hasattr(self, "_result"):
+            earlier = self._record()
             with self._rows(X, sample_weight, read_options) as rows:
                 notes = [rows.describe_dropped()] if rows.n_dropped else []
-                context = FitContext(rows, grid, self._result.schema, seed_from(self.random_state), notes)
-                coverage = np.array(self._result.fitted.get("coverage", [[1.0]]))
-                learner = Learner(self._centroids(), self._counts, self._error, coverage)
-                return self._step(context, learner, self.n_steps_)
-        with self._load(X, sample_weight, read_options, grid, None) as rows:
+                context = FitContext(rows, grid, earlier.schema, seed_from(self.random_state), notes)
+                return self._step(context, streams.resume(earlier, self._centroids(), rows), earlier)
+        with self._first_batch(X, sample_weight, read_options, grid) as rows:
             context = FitContext.of(self, rows, grid)
             start = self._learners(context)[0].centroids
-            return self._step(context, Learner(start, np.zeros(len(start))), 0)
+            stream = Stream.of(Learner(start, np.zeros(len(start))), np.zeros(start.centres.shape))
+            return self._step(context, stream, None)
 
-    def _step(self, context: FitContext, learner: Learner, n_steps: int) -> Self:
-        rows, generator = context.rows, np.random.default_rng([context.seed, n_steps])
-        batch = rows.aggregate([Summarize(learner.centroids)])[0]
+    def _first_batch(self, data: Any, weights: Any, options: dict[str, Any], grid: Grid) -> Rows:
+        """Read a stream's first batch. A column that is constant there may vary later, so it stays."""
+        rows = self._load(data, weights, options, grid, None)
+        if not (constant := [name for name, why in rows.source.left_out if why == CONSTANT]):
+            return rows
+        rows.close()
+        used = replace(rows.schema, columns=(*rows.columns, *constant))
+        features = replace(self._features(grid), used=used)
+        return load(data, weights=weights, options=ReadOptions.of(options), features=features)
+
+    def _step(self, context: FitContext, stream: Stream, earlier: FitResult | None) -> Self:
+        rows, n_steps = context.rows, 0 if earlier is None else self.n_steps_
+        generator = np.random.default_rng([context.seed, n_steps])
         sample = rows.sample(self._init_rows(context.grid), generator).collapse()
         sample = sample.times(rows.total_weight / sample.total_weight)
-        if error_per_row(batch) > _SURPRISE * learner.error:
-            learner = learner.regroup(sample, generator)
+        # Until each centre could have had ten rows, an idle one shows nothing.
+        seasoned = (stream.sizes.sum() / rows.total_weight + 1) * rows.n_rows >= 10 * self.n_clusters
+        stream = stream.after(rows, sample, self.reassignment_ratio if seasoned else None, generator)
+        inertia = rows.aggregate([Summarize(stream.centroids)])[0].inertia / rows.weight_scale
+        history = self.history_.to_dict("records")[-999:] if n_steps else []
+        history.append({"iteration": n_steps + 1, "batch_inertia": stream.error})
+        candidate = replace(stream.candidate(rows.sample(_STREAM_AUDIT_ROWS, generator)), history=history)
+        if earlier is None:
+            result = self._result_of(context, [candidate])
         else:
-            learner = learner.absorb(batch)
-        if learner.counts.sum() >= 10 * self.n_clusters * rows.total_weight / rows.n_rows:
-            learner = learner.revive(sample, self.reassignment_ratio, generator)
-        [candidate] = score_learners(rows, [(learner, [])], rows.sample(_STREAM_AUDIT_ROWS, generator))
-        earlier = self.history_.to_dict("records") if n_steps else []
-        history = [*earlier[-999:], {"iteration": n_steps + 1, "batch_inertia": learner.error}]
-        # The clusters are the whole stream's, and a stream has no iteration limit to miss.
-        whole = Candidate(candidate.model, candidate.scores | {"converged": True}, learner.counts, history)
-        return self._adopt(self._result_of(context, [whole]), rows)
+            result = self._continued(earlier, context, candidate, stream)
+        return self._adopt(replace(result, fitted=result.fitted | {"inertia": inertia}), rows)
+
+    def _continued(
+        self, earlier: FitResult, context: FitContext, best: Candidate, stream: Stream
+    ) -> FitResult:
+        """Return the result of a later batch, with the ids and the count of rows of the whole stream."""
+        # A silhouette needs rows from all of the stream, and the earlier ones are gone.
+        best = replace(best, scores=best.scores | {"silhouette": math.nan})
+        result = self._result_of(context, [best])
+        provenance = streams.joint_provenance(earlier, result.provenance, stream)
+        own = self._fitted(context, best, np.arange(len(best.sizes)))
+        own["n_iter"] = self._n_iter(own["n_steps"], provenance["n_rows"])
+        components = result.tables["components"].assign(cluster=self.cluster_ids_)
+        return replace(
+            result,
+            fitted={name: value for name, value in earlier.fitted.items() if name != "coverage"} | own,
+            provenance=provenance,
+            tables=result.tables | {"components": components},
+        )
 
     def _init_rows(self, grid: Grid) -> int:
         return max(grid.ks[-1], self.init_size or max(8192, 64 * grid.ks[-1]))
@@ -213,8 +248,16 @@ class MiniBatchKMeans(CentreEstimator):
 
     def _fitted(self, context: FitContext, best: Candidate, order: np.ndarray) -> dict[str, Any]:
         learner, n_steps = best.model.model, int(best.history[-1]["iteration"])
-        n_iter = min(self.max_iter, math.ceil(n_steps * self.batch_size / context.rows.n_rows))
-        own = {"n_iter": n_iter, "n_steps": n_steps, "counts": learner.counts[order], "error": learner.error}
-        if learner.coverage.shape[1] > 1:
+        own = {
+            "n_iter": self._n_iter(n_steps, context.rows.n_rows),
+            "n_steps": n_steps,
+            "counts": learner.counts[order],
+            "error": learner.error,
+            "weight_scale": context.rows.weight_scale,
+        }
+        if (learner.coverage[learner.counts > 0] < 1 - 1e-12).any():
             own["coverage"] = learner.coverage[order]
         return super()._fitted(context, best, order) | own
+
+    def _n_iter(self, n_steps: int, n_rows: int) -> int:
+        return min(self.max_iter, math.ceil(n_steps * self.batch_size / n_rows))

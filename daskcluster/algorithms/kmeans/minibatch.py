@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from daskcluster.algorithms.kmeans.breathing import breathe
-from daskcluster.algorithms.kmeans.fitting import DEPTH, score_clusterings
+from daskcluster.algorithms.kmeans.fitting import score_clusterings
 from daskcluster.algorithms.kmeans.lloyd import Clustering, squared_moves
 from daskcluster.algorithms.kmeans.seeding import draw
 from daskcluster.algorithms.loop import Summarize
@@ -16,7 +15,7 @@ from daskcluster.algorithms.sweep import Candidate
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.models.centroids import Centroids, Partition
-from daskcluster.numerics.moments import grouping, share
+from daskcluster.numerics.moments import share
 
 #: A mean of m rows leaves 1/m of its cluster's inertia in excess, so early stopping waits for this many.
 ROWS_PER_CENTRE = 1000
@@ -39,13 +38,11 @@ class Learner:
 
     def absorb(self, batch: Partition) -> "Learner":
         """Step towards the means of a batch."""
-        centres, counts, error = self.centroids.centres, self.counts + batch.sizes, error_per_row(batch)
+        centres, counts = self.centroids.centres, self.counts + batch.sizes
         observed = self.counts[:, None] * self.coverage + batch.observed
         moved = centres + share(batch.observed, observed) * (batch.moments.means - centres)
-        smoothed = error if math.isinf(self.error) else self.error + _SMOOTHING * (error - self.error)
-        return Learner(
-            self.centroids.at(moved), counts, smoothed, share(observed, counts[:, None]), self.grown
-        )
+        error = smoothed(self.error, error_per_row(batch))
+        return Learner(self.centroids.at(moved), counts, error, share(observed, counts[:, None]), self.grown)
 
     def revive(self, batch: Sample, ratio: float, generator: np.random.Generator) -> "Learner":
         """Move the centres with at most `ratio` of the largest count to rows drawn by squared distance."""
@@ -59,31 +56,15 @@ class Learner:
             learner = replace(learner, centroids=learner.centroids.at(centres), counts=counts)
         return learner
 
-    def regroup(self, batch: Sample, generator: np.random.Generator) -> "Learner":
-        """Cluster a batch together with the centres, which stand for all earlier rows.
-
-        Running means cannot follow a stream that moves to a new region; this can merge old centres to
-        free some for it.
-        """
-        used = np.flatnonzero(self.counts > 0)
-        old, coverage = self.centroids.centres[used], (self.coverage * np.ones((len(self.counts), 1)))[used]
-        earlier = Sample(np.where(coverage > 0, old, np.nan), self.counts[used], used)
-        found = breathe(Sample.join([earlier, batch]), self.centroids, DEPTH, 100, generator)
-        centres, sizes = found.centroids.centres, found.partition.sizes
-        # An old centre has counted in full even in columns that only some of its rows had. Take that back.
-        labels, excess = found.centroids.classify(earlier.values)[0], (coverage > 0) - coverage
-        members = grouping(labels, earlier.weights, len(sizes))
-        observed = found.partition.observed - members @ excess
-        centroids = found.centroids.at(
-            centres + share(members @ (excess * (centres[labels] - old)), observed)
-        )
-        error = error_per_row(centroids.summarize(batch.values, batch.weights))
-        return Learner(centroids, sizes, error, share(observed, sizes[:, None]))
-
 
 def error_per_row(batch: Partition) -> float:
     """The mean squared distance, scaled up to all columns so that batches with more gaps look no better."""
     return batch.inertia / float(batch.observed.sum(axis=0).mean())
+
+
+def smoothed(earlier: float, error: float) -> float:
+    """Return the moving average of the batches' errors. `earlier` is infinite before the first."""
+    return error if math.isinf(earlier) else earlier + _SMOOTHING * (error - earlier)
 
 
 @dataclass(frozen=True)
@@ -128,28 +109,29 @@ def learn(
 
 
 def score_learners(
-    rows: Rows, results: list[tuple[Learner, list[float]]], audit: Sample, effort: float = 1.0
+    rows: Rows, results: list[tuple[Learner, list[float]]], audit: Sample, effort: float
 ) -> list[Candidate]:
     """Make the one pass. A learner has converged if a Lloyd step would gain at most 1% of its inertia.
 
-    A lower `effort` allows for more.
+    A lower `effort` allows for more. Each candidate's learner has the counts of all rows, so that a later
+    batch weighs no more than it should.
     """
-    clusterings = []
+    clusterings, learners = [], []
     partitions = rows.aggregate([Summarize(learner.centroids) for learner, _ in results])
     for (learner, _), partition in zip(results, partitions, strict=True):
         centroids, gain = learner.centroids, learner.centroids.gain(partition)
         clusterings.append(
             Clustering(centroids, partition, bool(gain <= 0.01 / min(effort, 1) * partition.inertia), ())
         )
+        coverage = share(partition.observed, partition.sizes[:, None])
+        learners.append(replace(learner, counts=partition.sizes, coverage=coverage))
     histories: list[list[dict[str, float]]] = [
         [{"iteration": step, "batch_inertia": error} for step, error in enumerate(errors, 1)]
         for _, errors in results
     ]
     return [
         replace(candidate, model=replace(candidate.model, model=learner))
-        for candidate, (learner, _) in zip(
-            score_clusterings(clusterings, histories, audit), results, strict=True
-        )
+        for candidate, learner in zip(score_clusterings(clusterings, histories, audit), learners, strict=True)
     ]
 
 
