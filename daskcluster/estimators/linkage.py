@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -48,7 +48,8 @@ class AgglomerativeClustering(MetricPartitioner):
         random_state: The seed of the sample.
         standardize: Measure distances between standardised rows. Gower's distance is the same either way.
         missing: What a row with a missing value does: "keep" uses the values that it has, "drop" leaves it
-            out, and "raise" stops. Only metric="gower" can keep it, and by default does.
+            out, and "raise" stops. Only metric="gower" can keep it, and by default does. Rows with unusual
+            gaps then join the tree's clusters afterwards, unless "keep" is stated and the sample is all rows.
         categorical: The columns that hold levels, by name or pattern, or "auto". They need metric="gower".
         transforms: {column or pattern: "log", "asinh" or ("asinh", cofactor)}, or "auto". Fitted arrays are
             in the transformed units, and `summary` in the input's.
@@ -161,8 +162,15 @@ class AgglomerativeClustering(MetricPartitioner):
             height=self.distance_threshold,
             sample_size=int(self.sample_size),
             seed=context.seed,
+            all_leaves=self.missing == "keep",
         )
         return fit_linkage(context.rows, context.grid.ks, settings)
+
+    def _result_of(self, context: FitContext, candidates: list[Candidate]) -> FitResult:
+        """A stated missing="keep" gives another tree than the default does, so it is not filled in."""
+        result = super()._result_of(context, candidates)
+        unstated = self.missing is None and self._takes_gaps()
+        return replace(result, parameters=result.parameters | {"missing": None}) if unstated else result
 
     def _fitted(self, context: FitContext, best: Candidate, order: np.ndarray) -> dict[str, Any]:
         sample = best.model.model.sample

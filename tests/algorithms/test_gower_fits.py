@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score, calinski_harabasz_score, silhouette_score
 
 import daskcluster as dc
@@ -66,9 +67,10 @@ def distances(rows, others, fitted):
 def test_medoids_and_tree_are_rs():
     """`pam(d, 2)` and `hclust(d, "average")` of daisy's distances."""
     table = ANIMALS.drop(index=5)
-    assert dc.fit(table, 2, **METHODS["kmedoids"]).inertia_ == pytest.approx(0.627083333333)
+    named = {"columns": list(table.select_dtypes("number"))}
+    assert dc.fit(table, 2, **named, **METHODS["kmedoids"]).inertia_ == pytest.approx(0.627083333333)
     heights = [0.09375, 0.125, 0.244791666667, 0.402083333333, 0.632291666667]
-    assert_allclose(dc.fit(table, 2, **METHODS["linkage"]).distances_, heights)
+    assert_allclose(dc.fit(table, 2, **named, **METHODS["linkage"]).distances_, heights)
 
 
 @pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
@@ -118,6 +120,27 @@ def test_medoids_lack_only_what_their_whole_cluster_lacks(lacking, sample_size):
     medoids = table.iloc[model.medoid_indices_]
     gaps = {groups[index]: set(table.columns[row.isna()]) for index, row in medoids.iterrows()}
     assert gaps == {0: set(), 1: set(), 2: set(lacking)}
+
+
+@pytest.mark.parametrize("sample_size", [150, 450])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "kmedoids"},
+        *({"method": "linkage", "linkage": name} for name in ("single", "complete", "average")),
+    ],
+    ids=["kmedoids", "single", "complete", "average"],
+)
+def test_by_default_rows_with_gaps_neither_join_clusters_nor_draw_in_other_rows(options, sample_size):
+    generator, groups = np.random.default_rng(0), np.arange(450) % 3
+    rows, gaps = generator.normal(9 * np.eye(3)[groups]), generator.random((450, 3)) < 0.25
+    rows[gaps & ~gaps.all(axis=1, keepdims=True)] = np.nan
+    model = dc.fit(rows, range(1, 6), metric="gower", sample_size=sample_size, **options)
+    # Two values tell a row's group, and one may not.
+    telling = np.isnan(rows).sum(axis=1) < 2
+    assert adjusted_rand_score(groups[telling], model.labels_[telling]) == 1
+    assert model.labels_.min() == 0
+    assert_array_equal(clone(model).fit(rows).labels_, model.labels_)
 
 
 def test_the_fullest_rows_make_up_for_too_few_candidates():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from daskcluster.algorithms.kmedoids.eligibility import eligible
 from daskcluster.algorithms.linkage.assignment import Assignment
 from daskcluster.algorithms.linkage.memory import check_sample_fits
 from daskcluster.algorithms.linkage.tree import build_tree, count_clusters
@@ -19,6 +20,9 @@ from daskcluster.features.recoding import Recoding
 from daskcluster.models.tallies import Tally
 from daskcluster.numerics.distances import Metric
 
+# One leaf with a gap can join two clusters, so a tree is choosier than K-medoids, which takes the best rows.
+_FULLEST = 0.1
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -30,6 +34,7 @@ class Settings:
     height: float | None  #: where to cut when no K is given
     sample_size: int
     seed: int
+    all_leaves: bool = False  #: whether a sample of all rows gives the tree even those with unusual gaps
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,8 @@ def fit_linkage(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Candi
             "Raise sample_size or lower K."
         )
     rows.report("building the tree", 0, 1)
+    if rows.statistics.n_incomplete and not (settings.all_leaves and len(sample) == rows.n_rows):
+        sample = sample.take(eligible(sample, settings.metric, max(ks, default=1), _FULLEST))
     tree = build_tree(sample, settings.linkage, settings.metric)
     if settings.height is not None:
         ks = [count_clusters(tree, settings.height)]
