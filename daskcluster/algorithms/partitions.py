@@ -9,11 +9,13 @@ import numpy as np
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.engine.sampling import Sample
 from daskcluster.numerics.criteria import information_criteria
-from daskcluster.numerics.moments import Moments
+from daskcluster.numerics.moments import Moments, per_group
 from daskcluster.numerics.validity import calinski_harabasz, davies_bouldin, gaussian_likelihood, silhouettes
 
 #: The rows on which silhouettes are measured. Their cost grows with its square.
 AUDIT_ROWS = 3000
+# Means of one value differ by less than this share of it.
+_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,12 @@ def score_partitions(
         raw, (k, d) = outcome.moments, outcome.moments.means.shape
         sizes, unit = raw.counts if outcome.sizes is None else outcome.sizes, scale[:d]
         moments = Moments(raw.counts, raw.means / unit, np.maximum(raw.scatter, 0) / unit**2)
-        likelihood = gaussian_likelihood(sizes, moments, unit)
-        criteria = information_criteria(likelihood, 0.0, k * d + k, float(sizes.sum()))
+        # A constant column would share in the one variance, and multiply what every further cluster gains.
+        varies = _varying(moments)
+        counts = moments.counts if moments.counts.ndim == 1 else moments.counts[:, varies]
+        telling = Moments(counts, moments.means[:, varies], moments.scatter[:, varies])
+        likelihood = gaussian_likelihood(sizes, telling, unit[varies])
+        criteria = information_criteria(likelihood, 0.0, k * int(varies.sum()) + k, float(sizes.sum()))
         scores = {
             "k": k,
             "inertia": outcome.inertia,
@@ -69,3 +75,15 @@ def score_partitions(
         }
         candidates.append(Candidate(outcome, scores, sizes, outcome.history))
     return candidates
+
+
+def _varying(moments: Moments) -> np.ndarray:
+    """Return (d,) whether each column varies by more than rounding error. All count if none does."""
+    seen = np.broadcast_to(per_group(moments.counts, moments.means) > 0, moments.means.shape)
+    low, high = (
+        moments.means.min(0, where=seen, initial=np.inf),
+        moments.means.max(0, where=seen, initial=-np.inf),
+    )
+    spreads = np.maximum(high - low, np.sqrt(moments.covariances.max(axis=0)))
+    varies = spreads > _ROUNDING * np.abs(moments.means).max(0, where=seen, initial=0)
+    return varies | ~varies.any()

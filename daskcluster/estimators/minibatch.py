@@ -16,9 +16,11 @@ from daskcluster.algorithms.loop import Summarize
 from daskcluster.algorithms.partitions import AUDIT_ROWS
 from daskcluster.algorithms.samples import draw_samples
 from daskcluster.algorithms.sweep import Candidate
+from daskcluster.data.columns import NO_VALUES, abridge
 from daskcluster.data.options import ReadOptions
 from daskcluster.engine.loading import load
 from daskcluster.engine.rows import Rows
+from daskcluster.errors import DaskclusterError
 from daskcluster.estimators import streams
 from daskcluster.estimators.centres import CentreEstimator
 from daskcluster.estimators.context import FitContext, Grid
@@ -166,9 +168,17 @@ class MiniBatchKMeans(CentreEstimator):
     def _first_batch(self, data: Any, weights: Any, options: dict[str, Any], grid: Grid) -> Rows:
         """Read a stream's first batch. A column that is constant there may vary later, so it stays."""
         rows = self._load(data, weights, options, grid, None)
-        if not (constant := [name for name, why in rows.source.left_out if why == CONSTANT]):
+        constant, empty = (
+            [name for name, why in rows.source.left_out if why == cause] for cause in (CONSTANT, NO_VALUES)
+        )
+        if not (constant or empty):
             return rows
         rows.close()
+        if empty:
+            raise DaskclusterError(
+                f"The first batch has no value at all in {abridge(empty)}. Begin with a batch that has some, "
+                "or leave such columns out with `exclude`."
+            )
         used = replace(rows.schema, columns=(*rows.columns, *constant))
         features = replace(self._features(grid), used=used)
         return load(data, weights=weights, options=ReadOptions.of(options), features=features)

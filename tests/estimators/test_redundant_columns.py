@@ -92,6 +92,15 @@ def test_a_gaussian_sweep_counts_no_parameters_for_them():
     assert_frame_equal(dc.fit(wide(rows), **settings).sweep_, dc.fit(rows, **settings).sweep_, rtol=1e-5)
 
 
+@pytest.mark.parametrize("method", ["kmeans", "minibatch", "kmedoids", "linkage"])
+def test_constant_columns_change_no_criterion_of_a_partition(method):
+    rows = GENERATOR.normal(7 * np.eye(3).repeat(60, axis=0))
+    padded = np.column_stack([rows, np.full((180, 3), [0, 0.1, 1.7e9])])
+    model, plain = (dc.fit(data, range(1, 6), method=method) for data in (padded, rows))
+    assert model.n_clusters == 3
+    assert_allclose(model.sweep_["bic"][:3], plain.sweep_["bic"][:3], rtol=1e-4)
+
+
 @pytest.mark.parametrize("family", ["full", "tied", "diag", "spherical", "VEI", "lowrank"])
 @pytest.mark.parametrize("columns", [[0, *FREE], list(range(7))], ids=["constant", "collinear"])
 def test_an_export_gives_the_same_probabilities(family, columns):

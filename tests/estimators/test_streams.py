@@ -100,6 +100,11 @@ def test_a_column_that_is_constant_in_the_first_batch_stays():
     assert model._result.provenance["constant_columns"] == []
 
 
+def test_a_first_batch_with_an_empty_column_is_refused():
+    with pytest.raises(dc.DaskclusterError, match="no value at all in b"):
+        dc.MiniBatchKMeans(3).partial_fit(blobs(90, 0).assign(b=np.nan))
+
+
 @pytest.mark.parametrize("release", ["v1", "v2"])
 def test_a_model_of_an_earlier_release_goes_on_from_all_its_rows(release):
     [folder] = (path.parent for path in (STORED / release).glob("**/minibatch/model.json"))
