@@ -20,9 +20,13 @@ def resume(earlier: FitResult, centroids: Centroids, rows: Rows) -> Stream:
     Whether weights are relative is judged on the whole stream, so that batches keep their proportions.
     """
     fitted, table = earlier.fitted, earlier.tables.get("components")
-    sizes, variances = _sizes(earlier) / fitted.get("weight_scale", 1.0), np.zeros(centroids.centres.shape)
+    sizes = _sizes(earlier) / fitted.get("weight_scale", 1.0)
     if table is not None:
         variances = np.array(table.get("transformed_variance", table["variance"]).tolist(), float)
+    else:
+        # A model.json without its tables has only the inertia, which is then shared out evenly.
+        each = earlier.scores["inertia"] / earlier.provenance["total_weight"] / len(centroids.scale)
+        variances = np.broadcast_to(each * centroids.scale**2, centroids.centres.shape)
     n_rows, given = _n_rows(earlier) + rows.n_rows, sizes.sum() + rows.total_weight / rows.weight_scale
     rows.scale_weights(weight_scale(n_rows, given))
     coverage = np.array(fitted.get("coverage", [[1.0]]))
@@ -32,7 +36,7 @@ def resume(earlier: FitResult, centroids: Centroids, rows: Rows) -> Stream:
 def joint_provenance(earlier: FitResult, batch: dict[str, Any], stream: Stream) -> dict[str, Any]:
     """Return the provenance of all rows of a stream, from that of its last batch."""
     before, columns = earlier.provenance | {"n_rows": _n_rows(earlier)}, earlier.schema.columns
-    sides = before, batch
+    sides: list[dict[str, Any]] = [before, batch]
     joint: dict[str, Any] = {
         name: sum(side.get(name, 0) for side in sides)
         for name in ("n_rows", "n_dropped", "n_incomplete")

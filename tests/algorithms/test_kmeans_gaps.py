@@ -223,12 +223,10 @@ def test_a_start_outside_a_transforms_domain_is_refused():
         dc.KMeans(1, init=[[-1]], transforms={"a": "log"}).fit(pd.DataFrame({"a": [1.0, 2]}))
 
 
-def test_kept_gaps_are_exported_only_for_complete_rows():
+def test_a_model_of_rows_with_gaps_is_exported_for_complete_rows():
     full = blobs()[2]
-    model = dc.KMeans(3, missing="keep").fit(with_gaps(full, 0.2))
-    with pytest.raises(dc.DaskclusterError, match=r'set_params\(missing="drop"\)'):
-        model.to_sklearn()
-    assert_array_equal(model.set_params(missing="drop").to_sklearn().predict(full), model.predict(full))
+    model = dc.KMeans(3).fit(with_gaps(full, 0.2))
+    assert_array_equal(model.to_sklearn().predict(full), model.predict(full))
 
 
 @both

@@ -98,7 +98,7 @@ def test_slow_progress_is_not_taken_for_convergence():
 )
 def test_singular_data_gives_a_finite_model_and_names_the_cause(frame, cause, family):
     with pytest.warns(dc.DaskclusterWarning, match=cause):
-        model = dc.fit(frame, 2, covariance_type=family)
+        model = dc.fit(frame, 2, columns=list(frame), covariance_type=family)
     for values in (model.means_, model.covariances_, model.precisions_, model.score_samples(frame)):
         assert np.isfinite(values).all()
 

@@ -134,9 +134,17 @@ def test_twelve_partitions_are_labelled_in_input_order(method, tmp_path):
 def test_a_row_with_a_missing_value_is_dropped_and_keeps_its_place(method):
     frame = FRAME.assign(b=FRAME["b"].mask(FRAME.index % 10 == 0))
     with pytest.warns(dc.DaskclusterWarning, match=r"Dropped 36 of 360 rows.*b: 36"):
-        model = dc.fit(frame, 3, method=method, **{"missing": "drop"} if method == "auto" else {})
+        model = dc.fit(frame, 3, method=method, missing="drop")
     assert_same(model, dc.fit(frame.dropna(), 3, method=method))
     assert_array_equal(model.predict(frame), np.where(frame["b"].isna(), -1, model.predict(FRAME)))
+
+
+def test_by_default_a_row_is_kept_wherever_the_method_can_measure_it(method, recwarn):
+    frame = FRAME.assign(b=FRAME["b"].mask(FRAME.index % 10 == 0))
+    model, drops = dc.fit(frame, 3, method=method), method in ("kmedoids", "linkage")
+    assert any("Dropped 36" in str(warning.message) for warning in recwarn) == drops
+    assert_array_equal(model.predict(frame) == -1, frame["b"].isna() & drops)
+    assert_finds_groups(model.predict(FRAME), GROUPS)
 
 
 def test_prediction_matches_columns_by_name(method):
@@ -190,8 +198,8 @@ def test_a_clone_is_unfitted_and_refits_to_the_same_model(method):
 )
 def test_an_error_names_the_cause(method, frame, arguments, cause, tmp_path):
     frame.to_parquet(tmp_path / "bad.parquet")
-    if method == "auto" and frame["b"].isna().any():
-        # By itself it would leave the empty column out.
+    if frame["b"].isna().any():
+        # An empty column that nobody named would be left out.
         arguments = {"columns": ["a", "b"], "missing": "drop"} | arguments
     cause = "no column to cluster" if method == "auto" and cause == "no numeric column" else cause
     with pytest.raises(dc.DaskclusterError, match=cause):

@@ -35,8 +35,8 @@ def test_drawn_rows_follow_the_components(family):
         assert_allclose(white @ white.T / white.shape[1], np.eye(3), atol=0.06)
 
 
-def test_a_row_with_a_missing_value_has_no_scores():
-    model, rows = dc.fit(ROWS, 2), np.r_[[[0, np.nan, 0]], ROWS]
+def test_a_dropped_row_has_no_scores():
+    model, rows = dc.fit(ROWS, 2, missing="drop"), np.r_[[[0, np.nan, 0]], ROWS]
     assert_array_equal(model.score_samples(rows), np.r_[np.nan, model.score_samples(ROWS)])
     assert_array_equal(model.predict_proba(rows), np.r_[[[np.nan] * 2], model.predict_proba(ROWS)])
     with pytest.warns(dc.DaskclusterWarning, match="Dropped 1 of 501"):

@@ -18,9 +18,11 @@ FRAME = pd.DataFrame(GENERATOR.normal(GENERATOR.integers(0, 2, (3000, 1)) * [500
         ("customerId", GENERATOR.choice(10**9, 3000, replace=False)),
     ],
 )
-def test_a_row_id_is_pointed_out(name, values):
+def test_a_row_id_is_left_out_or_if_it_was_named_pointed_out(name, values):
+    frame = FRAME.assign(**{name: values})
+    assert list(dc.fit(frame, 2).feature_names_in_) == ["a", "b"]
     with pytest.warns(dc.DaskclusterWarning, match=f"row id.*{name}"):
-        dc.fit(FRAME.assign(**{name: values}), 2)
+        dc.fit(frame, 2, columns=list(frame))
 
 
 def test_whole_measurements_and_distant_clusters_draw_no_warning():
@@ -41,4 +43,4 @@ def test_losing_most_rows_names_the_columns_to_blame():
         b=FRAME["b"].mask(FRAME.index < 9), rare=FRAME["b"].where(FRAME.index % 10 == 0) ** 2
     )
     with pytest.warns(dc.DaskclusterWarning, match=r"most of the data.*`exclude` rare\.$"):
-        dc.fit(frame, 2)
+        dc.fit(frame, 2, missing="drop")

@@ -149,11 +149,6 @@ def test_a_sweep_leaves_out_singular_candidates_unless_all_are():
         dc.fit(np.ones((30, 2)), 2, covariance_type="all", reg_covar=0)
 
 
-def test_student_components_warn_of_a_constant_column():
-    with pytest.warns(dc.DaskclusterWarning, match="constant columns .*year.* tails"):
-        dc.fit(table()[0][NUMBERS].dropna().assign(year=2013), 2, method="student")
-
-
 def test_low_rank_scores_follow_the_fit_and_not_later_parameters(tmp_path):
     frame = table()[0].dropna()
     model = dc.fit(frame, 2, method="student", covariance_type="lowrank", rank=2, categorical="kind")

@@ -68,6 +68,15 @@ def test_a_stream_with_weights_and_gaps_is_described_whole_across_saves(mean_wei
     assert origin["missing_shares"] == pytest.approx({"b": table["b"].isna().mean()})
 
 
+def test_a_model_without_its_tables_keeps_its_sizes_and_inertia(tmp_path):
+    dc.MiniBatchKMeans(3).fit(blobs(900, 0)).save(tmp_path, report=False)
+    whole = dc.load(tmp_path).partial_fit(blobs(30, 1))
+    (tmp_path / "components.parquet").unlink()
+    bare = dc.load(tmp_path).partial_fit(blobs(30, 1))
+    assert_array_equal(bare.summary()["size"], [310] * 3)
+    assert bare.sweep_["inertia"].item() == pytest.approx(whole.sweep_["inertia"].item(), rel=1e-3)
+
+
 @pytest.mark.filterwarnings("ignore:Only 3 of 4 clusters have rows")
 def test_a_centre_that_moves_away_leaves_its_rows_to_another():
     table = blobs(300, 0)
