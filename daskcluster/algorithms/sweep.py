@@ -55,7 +55,7 @@ def choose(candidates: Sequence[Candidate], criterion: str, knee_of: str) -> int
     return int(ranked[firsts][knee(distinct, losses[ranked[firsts]])])
 
 
-def sweep_note(candidates: Sequence[Candidate], best: Candidate, criterion: str, n_rows: int) -> str | None:
+def sweep_note(candidates: Sequence[Candidate], best: Candidate, criterion: str) -> str | None:
     """Say so when the sweep's choice is not to be taken at its word."""
     ks = sorted({item.scores["k"] for item in candidates})
     if criterion == "knee" and ks[0] < best.scores["k"] < ks[-1] and not _is_knee(candidates, best):

@@ -223,7 +223,7 @@ class Learner:
 def _sample_of(rows: Rows) -> Sample:
     """Return rows in the input's order, weighted as copies."""
     sample = rows.sample(_SAMPLE_ROWS, np.random.default_rng(0))
-    return sample.times(min(_SAMPLE_ROWS, max(rows.n_rows, rows.total_weight)) / sample.total_weight)
+    return sample.times(min(_SAMPLE_ROWS, rows.total_weight) / sample.total_weight)
 
 
 def _count_part(

@@ -22,7 +22,7 @@ from daskcluster.estimators.choices import NO_CLUSTERS, choices
 from daskcluster.estimators.components import components_table
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.density import Density
-from daskcluster.estimators.elliptical import LOW_RANK, EllipticalMixture
+from daskcluster.estimators.elliptical import LOW_RANK, EllipticalMixture, extended
 from daskcluster.estimators.gaussian import GaussianMixture
 from daskcluster.estimators.parameters import AUTO, COUNT, FLAG, NONE, Rule, check
 from daskcluster.estimators.student import StudentMixture
@@ -224,30 +224,16 @@ class AutoMixture(Density):
         return self.mixture_._family(name, schema)
 
     def _candidates(self, context: FitContext) -> list[Candidate]:
-        schema, previous, names = context.schema, None, tuple(n for n in context.grid.variants if n != "auto")
-        if context.previous is not None:
-            earlier = context.previous.mixture_
-            statistics = next(iter(earlier._inherited(context).values()))
-            shape = Shape(earlier.covariance_type_, earlier.prior, isinstance(earlier, StudentMixture))
-            previous = Previous(shape, statistics, context.previous._clustered().groups)
-        # Only a fit can find that a table needs smoothing, and the resamples of its rows are too small to.
-        known = context.previous or context.grid.original
-        student = self.degrees_of_freedom is not None
-        guard = self._unfitted(Shape(names[0] if names else "full", False, student), schema)
-        settings = Settings(
-            family=lambda shape: self._unfitted(shape, schema)._family(shape.covariance_type, schema),
-            covariance_types=names,
-            prior=None if isinstance(self.prior, str) else bool(self.prior),
-            student=student,
-            noise=bool(self.noise),
-            ks=context.grid.ks,
-            seed=context.seed,
-            smoothed=bool(known and known._result.fitted["smoothed"]),
-        )
-        with guard._explaining(context):
-            clustering = fit_clusters(context.rows, settings, previous)
-        found, k = clustering.candidate, clustering.hierarchy.n_clusters
-        parts = _parts(clustering, schema)
+        names = tuple(name for name in context.grid.variants if name != "auto")
+        shape = Shape(names[0] if names else "full", False, self.degrees_of_freedom is not None)
+        with self._unfitted(shape, context.schema)._in_free_columns(context, False) as (narrow, redundancy):
+            clustering = self._clustering(narrow, names)
+        found, k = extended(clustering.candidate, redundancy), clustering.hierarchy.n_clusters
+        statistics = clustering.statistics
+        if redundancy is not None:
+            statistics = replace(statistics, moments=redundancy.extend_moments(statistics.moments))
+        clustering = replace(clustering, candidate=found, statistics=statistics)
+        parts = _parts(clustering, context.schema)
         scores = found.scores | {"k": k, "n_components": found.scores["k"]}
         del scores["degenerate"]
         groups = parts.by_size(clustering.hierarchy.cut(k))
@@ -259,6 +245,27 @@ class AutoMixture(Density):
                 sizes=np.bincount(groups, parts.sizes),
             )
         ]
+
+    def _clustering(self, context: FitContext, names: tuple[str, ...]) -> Clustering:
+        schema, previous = context.schema, None
+        if context.previous is not None:
+            earlier = context.previous.mixture_
+            statistics = next(iter(earlier._inherited(context).values()))
+            shape = Shape(earlier.covariance_type_, earlier.prior, isinstance(earlier, StudentMixture))
+            previous = Previous(shape, statistics, context.previous._clustered().groups)
+        # Only a fit can find that a table needs smoothing, and the resamples of its rows are too small to.
+        known = context.previous or context.grid.original
+        settings = Settings(
+            family=lambda shape: self._unfitted(shape, schema)._family(shape.covariance_type, schema),
+            covariance_types=names,
+            prior=None if isinstance(self.prior, str) else bool(self.prior),
+            student=self.degrees_of_freedom is not None,
+            noise=bool(self.noise),
+            ks=context.grid.ks,
+            seed=context.seed,
+            smoothed=bool(known and known._result.fitted["smoothed"]),
+        )
+        return fit_clusters(context.rows, settings, previous)
 
     def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
         return best.model[1].describe(best.model[2])

@@ -265,7 +265,7 @@ class Clusterer(Fitted):
             theirs = None if context.previous is None else self._previous_score(context, best)
             refit = refits.compare(context, drift, self._objective, candidates, best, theirs)
         notes += self._remarks(context, best, ids)
-        notes += filter(None, [sweep_note(candidates, best, grid.criterion, context.rows.n_rows)])
+        notes += filter(None, [sweep_note(candidates, best, grid.criterion)])
         late = sorted({item.scores["k"] for item in candidates if not item.scores["converged"]})
         if late and (max_iter := self.get_params().get("max_iter")):
             notes.append(

@@ -272,11 +272,6 @@ class Fitted(BaseEstimator, ABC):
                 warn(rows.describe_dropped())
             yield rows
 
-    def _aggregate(self, data: Any, weights: Any, read_options: dict[str, Any], aggregation: Any) -> Any:
-        """One result over the usable rows of other data."""
-        with self._rows(data, weights, read_options, warns=True) as rows:
-            return rows.aggregate([aggregation])[0]
-
     @staticmethod
     def _refuse_without_data(data: Any, options: Mapping[str, Any]) -> None:
         ReadOptions.of({name: None for name in options if name != "sample_weight"})

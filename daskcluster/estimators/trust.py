@@ -41,7 +41,6 @@ def stability(model: Any, rows: Rows, n_refits: int | None = None) -> pd.DataFra
     ids, seed = model.cluster_ids_, model._result.provenance["seed"]
     generator, size = np.random.default_rng(seed), max(_ROWS, _ROWS_EACH * len(ids))
     pool = rows.sample(min(_POOL * size, max(most_rows(rows), 4 * len(ids))), generator)
-    pool = pool.times(max(1.0, len(pool) / pool.total_weight))
     rows.report("measuring stability", 0, 1)
     jaccards = _jaccards(
         model, pool, size, generator.integers(2**31, size=n_refits or model._n_refits).tolist()

@@ -17,6 +17,7 @@ from daskcluster.models.mixed import Mixed
 from daskcluster.models.mixture import NONE, Mixture
 from daskcluster.models.statistics import EStep
 from daskcluster.numerics.matrix_kernel import CONDITION
+from daskcluster.numerics.moments import Moments, diagonals
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,14 @@ class Redundancy:
         if isinstance(components, FactorAnalysers):
             components = replace(components, loadings=self._mapped(components.loadings))
         return replace(components, means=means, covariances=Diagonal.of(values))
+
+    def extend_moments(self, moments: Moments) -> Moments:
+        """Return the moments of the free columns as those of all, with only the diagonal of the scatter."""
+        scatter = self.spaced(diagonals(moments.scatter))
+        scatter[:, self.derived] = scatter[:, self.sources] @ (self.slopes**2).T
+        if moments.scatter.ndim == 3:
+            scatter = diagonals(self._mapped(self._mapped(moments.scatter).swapaxes(1, 2)))
+        return Moments(moments.counts, self.widen(moments.means), scatter)
 
     def _mapped(self, vectors: np.ndarray) -> np.ndarray:
         """Extend (K, free columns, r) directions to all columns."""

@@ -109,6 +109,17 @@ def test_an_export_gives_the_same_probabilities(family, columns):
     assert_allclose(model.to_sklearn().predict_proba(rows), model.predict_proba(rows), atol=1e-4)
 
 
+def test_the_automatic_fit_ignores_them_though_they_are_named(tmp_path):
+    table = pd.DataFrame(wide(ROWS), columns=list("kabtcsz"))
+    settings = {"method": "auto", "noise": True, "transforms": {}}
+    model, plain = (dc.fit(table, columns=list(names), **settings) for names in (table, "abc"))
+    model.save(tmp_path, report=False)
+    assert_array_equal(dc.load(tmp_path).predict(table), plain.predict(table))
+    assert model.noise_weight_ == pytest.approx(plain.noise_weight_)
+    assert_allclose(model.means_, wide(plain.means_), atol=1e-6)
+    assert_allclose(model.summary()["spread"]["t"], 2 * plain.summary()["spread"]["a"])
+
+
 def test_named_columns_beside_levels_and_gaps():
     table = pd.DataFrame(ROWS, columns=list("abc")).mask(GENERATOR.random(ROWS.shape) < 0.1)
     table["kind"] = np.repeat(list("pqr"), 150)
