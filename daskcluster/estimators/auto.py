@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from daskcluster.algorithms.auto.anonymity import LEAST_ROWS, anonymous
 from daskcluster.algorithms.auto.choosing import Settings, Shape
 from daskcluster.algorithms.auto.fitting import Clustering, Previous, fit_clusters
 from daskcluster.algorithms.sweep import Candidate
@@ -22,6 +23,7 @@ from daskcluster.estimators.choices import NO_CLUSTERS, choices
 from daskcluster.estimators.components import components_table
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.density import Density
+from daskcluster.estimators.describing import Survey, described
 from daskcluster.estimators.elliptical import LOW_RANK, EllipticalMixture, extended
 from daskcluster.estimators.gaussian import GaussianMixture
 from daskcluster.estimators.parameters import AUTO, COUNT, FLAG, NONE, Rule, check
@@ -34,6 +36,8 @@ from daskcluster.report.subject import Subject
 from daskcluster.store.result import FitResult
 
 _MIXTURES: dict[str, type[EllipticalMixture]] = {"gmm": GaussianMixture, "student": StudentMixture}
+# All cuts together are described in at most this many figures, from this many of the rows' values.
+_MOST_CUT_FIGURES, _MOST_CUT_VALUES = 2**14, 2**25
 
 
 @dataclass(eq=False, repr=False)
@@ -94,7 +98,7 @@ class AutoMixture(Density):
 
     _method, _title, _k_name = "auto", "Automatic mixture", "n_clusters"
     _variant, _all_variants, _criteria = "covariance_type", EllipticalMixture._all_variants, ("bic",)
-    _finds_k, _n_refits = True, 10
+    _finds_k, _n_refits, _least_described = True, 10, LEAST_ROWS
     _stored = ("weights_", "means_", "component_clusters_", "converged_", "n_iter_")
     _rules: ClassVar[Mapping[str, Rule]] = {
         **StudentMixture._rules,
@@ -170,7 +174,7 @@ class AutoMixture(Density):
                 name: table for name, table in record.tables.items() if name not in ("drift", "stability")
             }
             record = replace(
-                record.amended(identity=None, refit=None),
+                record.amended(identity=None, refit=None, figures={}, separation=None, counted_all=False),
                 parameters=record.parameters | {"n_clusters": k},
                 fitted=record.fitted
                 | _by_cluster(parts, groups, np.arange(k), record.fitted["mixture"])
@@ -181,6 +185,8 @@ class AutoMixture(Density):
                 | {"components": components}
                 | {n: made[n].assign(k=k) for n in {"sweep"} & made.keys()},
             )
+            if description := record.fitted.get("cuts", {}).get(str(k)):
+                record = described(record, description)
         return type(self)(**record.parameters)._become(record)
 
     def marginal(self, columns: str | int | Iterable[str | int]) -> Any:
@@ -265,7 +271,7 @@ class AutoMixture(Density):
             seed=context.seed,
             smoothed=bool(known and known._result.fitted["smoothed"]),
         )
-        return fit_clusters(context.rows, settings, previous)
+        return anonymous(fit_clusters(context.rows, settings, previous), context.rows, context.seed)
 
     def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
         return best.model[1].describe(best.model[2])
@@ -297,6 +303,20 @@ class AutoMixture(Density):
             fitted=result.fitted | {"mixture": stored} | noise | _by_cluster(parts, groups, ids, stored),
             tables=result.tables | {"mixture": own.tables["components"]},
         )
+
+    def _surveyed(self, survey: Survey) -> FitResult:
+        """Describe the nearest other cuts too, since `cut` has no rows."""
+        result, mixture = super()._surveyed(survey), self._mixture()
+        parts, hierarchy = Parts.restore(result.fitted["parts"]), Hierarchy(result.fitted["merges"], 1)
+        ks = np.array(sorted(range(1, len(mixture) + 1), key=lambda k: abs(k - self.n_clusters_)))
+        width = 2 * len(result.schema.numeric) + len(result.schema.level_names) + 2
+        ks = ks[(ks + 1).cumsum() * width <= _MOST_CUT_FIGURES]
+        survey = survey.thinned(_MOST_CUT_VALUES // (max(1, len(ks)) * (width + len(mixture))))
+        posteriors, cuts = [mixture.posteriors(sample.values) for sample in survey.samples], {}
+        for k in sorted(ks.tolist()):
+            clustered = Clustered(mixture, parts.by_size(hierarchy.cut(k)))
+            cuts[str(k)] = survey.describe(list(map(clustered.likeliest, posteriors)), np.arange(k))
+        return replace(result, fitted=result.fitted | {"cuts": cuts})
 
     def _winner(self, scores: dict[str, Any]) -> dict[str, Any]:
         return {"n_clusters": scores["k"]} if self.covariance_type == "auto" else super()._winner(scores)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from daskcluster.algorithms.sweep import Candidate, choose, sweep_note
@@ -27,6 +28,7 @@ from daskcluster.errors import DaskclusterError, DaskclusterWarning, warn
 from daskcluster.estimators import parameters, refits, trust
 from daskcluster.estimators.components import components_table
 from daskcluster.estimators.context import FitContext, Grid
+from daskcluster.estimators.describing import Survey, described
 from daskcluster.estimators.fitted import Fitted
 from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.provenance import constant_columns, provenance
@@ -61,6 +63,7 @@ class Clusterer(Fitted):
     _n_refits: ClassVar[int] = 20  #: that measure stability
     _finds_k: ClassVar[bool] = False  #: whether it needs no K
     _needs_variances: ClassVar[bool] = False  #: whether the method divides by each column's spread
+    _least_described: ClassVar[int] = 1  #: the fewest rows whose mean, median or share a model may store
 
     standardize: bool
     categorical: Any = None
@@ -231,15 +234,23 @@ class Clusterer(Fitted):
         with one_blas_thread():
             candidates = self._candidates(context)
         result = self._with_sample(self._result_of(context, candidates), rows)
+        # Refits that measure stability are thrown away.
+        if grid.original is None:
+            with one_blas_thread():
+                model = clone(self)._become(result)
+                result = model._surveyed(Survey.of(model, rows))
+                # Distances are no columns to watch.
+                if (subject := model._subject()).has_coordinates:
+                    baseline = Baseline.of(Cells.of(result.schema, subject.values, subject.weights))
+                    result = result.amended(baseline=baseline.stored())
         if rows.source.verify:
             rows.source.verify()
-        # Refits that measure stability are thrown away, and distances are no columns to watch.
-        if grid.original is not None or getattr(self, "metric", None) == "precomputed":
-            return result
-        assert result.sample is not None
-        with one_blas_thread():
-            baseline = Baseline.of(Cells.of(result.schema, result.sample.values, result.sample.weights))
-        return result.amended(baseline=baseline.stored())
+        return result
+
+    def _surveyed(self, survey: Survey) -> FitResult:
+        """Return the result with the figures of the rows that have each label."""
+        places = [self._places(sample.values) for sample in survey.samples]
+        return described(self._result, survey.describe(places, self.cluster_ids_))
 
     def _with_sample(self, result: FitResult, rows: Rows) -> FitResult:
         """With the rows that pictures show."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from daskcluster.algorithms.auto.anonymity import LEAST_ROWS
 from daskcluster.algorithms.auto.choosing import most_components
 from daskcluster.algorithms.auto.contacts import FEW_ROWS, WIDE
 from daskcluster.algorithms.auto.fitting import Clustering, smoothing
@@ -107,6 +108,15 @@ def _mixture(context: FitContext, clustering: Clustering, parameters: Mapping[st
     reason = why(False, f"This number scores best on {count(evidence.n_sampled, 'row')}{least}.")
     if n_strays := int(clustering.strays.sum()):
         reason += f" Outliers take {n_strays} of them, and join the nearest cluster."
-    if k >= (most := most_components(clustering.candidate.model.family)) and not context.grid.ks:
+    if evidence.n_removed:
+        reason += f" Outliers took {evidence.n_removed} more, which the model leaves out so that it gives no row away."
+    if evidence.n_blurred:
+        reason += (
+            f" Under {LEAST_ROWS} rows lie behind {evidence.n_blurred} of them, whose centres are blurred."
+        )
+    if (
+        k + evidence.n_removed >= (most := most_components(clustering.candidate.model.family))
+        and not context.grid.ks
+    ):
         reason += f" The search stops at {most}, so give k if you expect more clusters."
     return [*rows, ("components", str(k), reason)]

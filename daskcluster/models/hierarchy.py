@@ -1,6 +1,7 @@
 """Clusters that are groups of a mixture's components."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,16 @@ class Hierarchy:
             groups[groups == second] = first
         return np.unique(groups, return_inverse=True)[1]
 
+    def among(self, kept: np.ndarray) -> "Hierarchy":
+        """Return the hierarchy of the components that are `kept`, of which each cluster must have one."""
+        groups, places, merges = np.arange(len(kept)), kept.cumsum() - 1, []
+        for first, second, overlap in self.merges:
+            sides = [groups == groups[int(component)] for component in (first, second)]
+            if all((side & kept).any() for side in sides):
+                merges.append([*(places[side & kept][0] for side in sides), overlap])
+            groups[sides[1]] = groups[int(first)]
+        return Hierarchy(np.array(merges, float).reshape(-1, 3), self.n_clusters)
+
 
 @dataclass(frozen=True)
 class Clustered:
@@ -37,19 +48,28 @@ class Clustered:
 
     def posteriors(self, block: np.ndarray) -> np.ndarray:
         """Each row's probability of each group, and of any noise in a last column."""
-        groups = np.append(self.groups, [self.groups.max() + 1] * bool(self.mixture.noise)).astype(np.intp)
-        members = np.eye(groups.max() + 1)[groups]
-        posteriors = np.empty((len(block), members.shape[1]))
-        for rows in slices(block, len(groups)):
-            posteriors[rows] = np.minimum(self.mixture.posteriors(block[rows]) @ members, 1)
+        posteriors = np.empty((len(block), self._members.shape[1]))
+        for rows in slices(block, len(self._members)):
+            posteriors[rows] = np.minimum(self.mixture.posteriors(block[rows]) @ self._members, 1)
         return posteriors
 
     def labels(self, block: np.ndarray) -> np.ndarray:
         """(n,) each row's likeliest group, or −1 for noise."""
         labels = np.empty(len(block), np.int64)
         for rows in slices(block, len(self.groups)):
-            labels[rows] = self.posteriors(block[rows]).argmax(axis=1)
+            labels[rows] = self.likeliest(self.mixture.posteriors(block[rows]))
+        return labels
+
+    def likeliest(self, responsibilities: np.ndarray) -> np.ndarray:
+        """Return the labels of rows that have these responsibilities under the mixture."""
+        labels = (responsibilities @ self._members).argmax(axis=1)
         return np.where(labels > self.groups.max(), -1, labels)
+
+    @cached_property
+    def _members(self) -> np.ndarray:
+        """The indicator of each component's group, where any noise is a last group of its own."""
+        groups = np.append(self.groups, [self.groups.max() + 1] * bool(self.mixture.noise)).astype(np.intp)
+        return np.eye(groups.max() + 1)[groups]
 
 
 @dataclass(frozen=True)

@@ -29,13 +29,12 @@ def draw_categories(subject: Subject) -> Axes:
     shown = clusters.largest(MOST_NAMED)
     most = int(np.clip(_MOST_BARS // (len(shown) + 1), 1, _MOST_COLUMNS))
     columns = (d + highest(clusters.associations[d:], most)).tolist()
-    title = "The levels in each cluster"
+    title = f"The {clusters.shares_title} in each cluster"
     if len(columns) < len(schema.levels):
-        title += f", for the {len(columns)} of {len(schema.levels):,} categorical columns that differ most"
+        title += f"\nThe {len(columns)} of {len(schema.levels):,} categorical columns that differ most"
     height = max(0.22 * (len(shown) + 1), 0.2 * min(_MOST_LEVELS + 1, max(map(len, schema.levels))))
     for axes, column in zip(_panels(title, len(columns), height + 0.55), columns, strict=True):
-        span, levels = clusters.spans[column], schema.levels[column - d]
-        shares = np.vstack([clusters.centres[shown, span], clusters.mean[span]])
+        levels, shares = schema.levels[column - d], clusters.shares_in(column)[[*shown, -1]]
         codes = highest(shares.max(axis=0)[: len(levels.values)], _MOST_LEVELS)
         names, tints = (
             [shorten(level_text(levels.values[code]), 24) for code in codes],

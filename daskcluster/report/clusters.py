@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from daskcluster.features.schema import Schema
+from daskcluster.report.figures import Figures
+from daskcluster.store.result import FitResult
 
 # Spreads that differ by this ratio part two clusters as much as centres that differ by one deviation.
 _WIDER = 2.5
@@ -29,9 +29,15 @@ class Clusters:
     variances: np.ndarray  #: (K, m)
     input_centres: np.ndarray  #: (K, d) in the input's units
     input_spreads: np.ndarray  #: (K, d)
+    figures: Figures  #: of the rows that have each label
+    counts: np.ndarray  #: (K,) the weight of those rows, or else the sizes
+    row_weights: np.ndarray  #: (K,) their share of all rows, or else the weights
 
     @staticmethod
-    def of(components: pd.DataFrame, schema: Schema, constant: Collection[str]) -> Clusters:
+    def of(record: FitResult) -> Clusters:
+        components, schema, origin = record.tables["components"], record.schema, record.provenance
+        constant = set(origin.get("constant_columns", ()))
+
         def matrix(name: str) -> np.ndarray:
             return np.array(components[name].tolist(), float)
 
@@ -49,6 +55,9 @@ class Clusters:
             variances=np.hstack([np.where(flat, 0.0, matrix(f"{prefix}variance")), shares * (1 - shares)]),
             input_centres=matrix("centre"),
             input_spreads=np.sqrt(np.where(flat, 0.0, matrix("variance"))),
+            figures=Figures.restore(record),
+            counts=(counts := components.get("rows", components["size"]).to_numpy()),
+            row_weights=counts / origin["total_weight"] if "rows" in components else weights,
         )
 
     def __len__(self) -> int:
@@ -58,10 +67,23 @@ class Clusters:
     def n_numeric(self) -> int:
         return self.input_centres.shape[1]
 
-    @property
+    @cached_property
     def shares(self) -> np.ndarray:
-        """(K, m - d) of every level."""
-        return self.centres[:, self.n_numeric :]
+        """(K + 1, m - d) each level's share of each cluster's rows and then of all, or else the fitted one."""
+        fitted = np.vstack([self.centres, self.mean])[:, self.n_numeric :]
+        return np.where(np.isnan(self.figures.shares), fitted, self.figures.shares)
+
+    def shares_in(self, column: int) -> np.ndarray:
+        """Return the `shares` of one categorical column's levels."""
+        span = self.spans[column]
+        return self.shares[:, span.start - self.n_numeric : span.stop - self.n_numeric]
+
+    @property
+    def shares_title(self) -> str:
+        """What the `shares` are, in words."""
+        if np.isnan(self.figures.shares).all():
+            return "fitted shares of levels"
+        return "shares of levels" if self.figures.n_sampled is None else "sampled shares of levels"
 
     @cached_property
     def spans(self) -> dict[int, slice]:
@@ -152,6 +174,7 @@ class Clusters:
             variances=self.variances[:, features],
             input_centres=self.input_centres[:, numeric],
             input_spreads=self.input_spreads[:, numeric],
+            figures=self.figures.select(numeric, features[len(numeric) :] - self.n_numeric),
         )
 
     @cached_property

@@ -1,13 +1,13 @@
-"""What tells each cluster from the others, in the input's units: "dep_delay 34 (all: 13)"."""
+"""What tells each cluster from the others, in the input's units: "mean dep_delay 34 (all: 13)"."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from daskcluster.report.clusters import Clusters, highest
+from daskcluster.report.figures import MEDIAN
 from daskcluster.report.wording import left_to_right, level_text, number, whole_percent
 
 _MOST_TRAITS = 3
@@ -26,15 +26,12 @@ def traits(clusters: Clusters) -> list[list[str]]:
     rivals = clusters.largest(_MOST_RIVALS)
     features = [list(_features(clusters, k, rivals[rivals != k])) for k in range(len(clusters))]
 
-    def words(k: int, fineness: float) -> tuple[str, ...]:
-        return tuple(_trait(clusters, k, j, fineness) for j in features[k])
-
-    rounded = [words(k, 1.0) for k in range(len(clusters))]
-    counts, found = Counter(rounded), []
-    twins: dict[tuple[str, ...], int] = {}
-    for k, own in enumerate(rounded):
-        own = own if counts[own] == 1 else words(k, 1e-3)
-        found.append([*own, *([f"as cluster {twins[own]}"] if own in twins else [])])
+    found, twins = [], dict[tuple[str, ...], int]()
+    for k, chosen in enumerate(features):
+        own = tuple(
+            _number(clusters, k, j) if j < clusters.n_numeric else _level(clusters, k, j) for j in chosen
+        )
+        found.append([*own, *([f"much like cluster {twins[own]}"] if own in twins else [])])
         twins[own] = clusters.ids[k]
     return found
 
@@ -47,6 +44,9 @@ def _features(clusters: Clusters, k: int, rivals: np.ndarray) -> Iterator[int]:
     # A reader learns less from a figure that is also that of all rows, or from a level that is lacking.
     appeal = np.clip(2 * np.abs(scores) / (np.abs(scores).max() + 1e-12), 0.1, 1)
     appeal[(features >= d) & (scores < 0)] /= 2
+    # Medians may agree where centres differ, as in a column that is mostly zero.
+    numeric, averages = features < d, clusters.figures.averages
+    appeal[numeric] /= np.where(averages[k, features[numeric]] == averages[-1, features[numeric]], 2, 1)
     overlaps, left = np.exp(-(gaps**2) / 8), np.ones((len(rivals), 1))
     # Once the cluster is told from all others, further traits are ranked by their own strength.
     strengths = 0.05 * np.average(gaps / (gaps + 4), 0, weights)
@@ -66,18 +66,33 @@ def _features(clusters: Clusters, k: int, rivals: np.ndarray) -> Iterator[int]:
             return
 
 
-def _trait(clusters: Clusters, k: int, j: int, fineness: float) -> str:
+def _level(clusters: Clusters, k: int, j: int) -> str:
     schema, column, d = clusters.schema, clusters.owners[j], clusters.n_numeric
-    name = left_to_right(schema.columns[column])
-    if j >= d:
-        label = schema.levels[column - d].labels[j - clusters.spans[column].start]
-        share = whole_percent if fineness == 1 else "{:.2%}".format
-        own, overall = share(clusters.centres[k, j]), share(clusters.mean[j])
-        return f"{name} {level_text(label)} {own} (all: {overall})"
-    step, (centre, spread) = clusters.resolutions[j] * fineness, clusters.input_overall[:, j]
-    own, overall = number(clusters.input_centres[k, j], step), number(centre, step)
+    label = schema.levels[column - d].labels[j - clusters.spans[column].start]
+    own, overall = map(whole_percent, clusters.shares[[k, -1], j - d])
+    source = "" if clusters.figures.n_sampled is None else "in a sample, "
+    if np.isnan(clusters.figures.shares[k, j - d]):
+        source = "fitted share of "
+    return f"{source}{left_to_right(schema.columns[column])} {level_text(label)} {own} (all: {overall})"
+
+
+def _number(clusters: Clusters, k: int, j: int) -> str:
+    """Word a column's mean or median, or its fitted centre where the model has no figure of the rows."""
+    figures, sign = clusters.figures, " ± "
+    if np.isnan(figures.averages[k, j]):
+        statistic, step = "fitted centre of", clusters.resolutions[j]
+        pairs = (clusters.input_centres[k, j], clusters.input_spreads[k, j]), clusters.input_overall[:, j]
+        texts = [(number(centre, step), number(spread, step)) for centre, spread in pairs]
+    else:
+        statistic = figures.statistics[j]
+        sign = ", IQR " if statistic == MEDIAN else sign
+        statistic = f"normalised {statistic}" if clusters.schema.unit else statistic
+        statistic = statistic if figures.n_sampled is None else f"sample {statistic}"
+        texts = [
+            (number(average, spread), number(spread, spread)) if spread else (f"{average:z,.10g}", "0")
+            for average, spread in zip(figures.averages[[k, -1], j], figures.spreads[[k, -1], j], strict=True)
+        ]
     ratio = clusters.variances[k, j] / clusters.scale[j] ** 2
-    if ratio > 2 or (abs(clusters.scores[k, j]) < _CENTRAL and ratio < 0.5):
-        own += f" ± {number(clusters.input_spreads[k, j], step)}"
-        overall += f" ± {number(spread, step)}"
-    return f"{name} {own} (all: {overall})"
+    wide = ratio > 2 or (abs(clusters.scores[k, j]) < _CENTRAL and ratio < 0.5)
+    own, overall = (sign.join(text) if wide else text[0] for text in texts)
+    return f"{statistic} {left_to_right(clusters.schema.columns[j])} {own} (all: {overall})"

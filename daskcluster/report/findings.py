@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from daskcluster.algorithms.separation import WEAK
 from daskcluster.data.columns import abridge
+from daskcluster.report.clusters import Clusters
 from daskcluster.report.descriptions import traits
+from daskcluster.report.figures import COLUMNS
 from daskcluster.report.subject import CERTAIN, Subject
 from daskcluster.report.wording import count, percent, whole_percent
 
@@ -33,25 +36,35 @@ class Card(NamedTuple):
 
 def findings(subject: Subject) -> list[str]:
     """Sentences on the clusters as a whole."""
-    table, k = _table(subject), len(subject.clusters)
-    rows, noise = count(subject.record.provenance["n_rows"], "row"), subject.record.fitted.get("noise_weight")
+    table, k, origin = _table(subject), len(subject.clusters), subject.record.provenance
+    rows, noise = count(origin["n_rows"], "row"), subject.record.fitted.get("noise_weight")
+    # After `partial_fit`, the clusters may hold more than the rows that the provenance counts.
+    if not noise and not np.isclose(subject.clusters.sizes.sum(), origin["total_weight"], rtol=1e-3):
+        rows = "rows"
     if k == 1 and not noise:
         return [f"All {rows} are in one cluster."]
-    shares = table["rows"] / subject.record.provenance["total_weight"]
+    shares, about = subject.clusters.row_weights, "" if subject.counted else "about "
     found = [f"The {rows} fall into {count(k, 'cluster')}."]
     if k > 1:
-        found.append(
-            f"The largest holds {percent(shares.max())} of them, and the smallest {percent(shares.min())}."
-        )
+        whole = "them" if origin["total_weight"] == origin["n_rows"] else "their weight"
+        largest, smallest = percent(shares.max()), percent(shares.min())
+        found.append(f"The largest holds {about}{largest} of {whole}, and the smallest {about}{smallest}.")
     if noise:
-        found.append(f"{percent(max(0, 1 - shares.sum()))} of the rows are noise, and belong to none.")
+        found.append(
+            f"Noise, which belongs to none, takes {about}{percent(max(0, round(1 - shares.sum(), 12)))}."
+        )
+    found += _on_separation(subject, table)
+    if "uncertain" in table and k > 1 and table["rows"].sum():
+        share = (table["uncertain"] * table["rows"]).sum() / table["rows"].sum()
+        # A model may be sure of every row and still have cut one cloud into slices.
+        if share >= _BLURRED:
+            doubtful = whole_percent(share)
+            found.append(
+                f"The borders are blurred: {doubtful} of the rows could well belong to another cluster."
+            )
     if "jaccard" in table:
         found.append(_on_stability(table))
-    if "uncertain" in table and table["rows"].sum():
-        share = (table["uncertain"] * table["rows"]).sum() / table["rows"].sum()
-        borders = "The borders are blurred" if share >= _BLURRED else "The borders are sharp"
-        found.append(f"{borders}: {whole_percent(share)} of the rows could well belong to another cluster.")
-    if "jaccard" not in table and k > 1:
+    elif k > 1:
         found.append("Whether the clusters come back in other samples of the rows was not measured.")
     return found
 
@@ -60,10 +73,8 @@ def cards(subject: Subject) -> list[Card]:
     """For the largest clusters."""
     from daskcluster.report.canvas import css_colour
 
-    table, origin = _table(subject), subject.record.provenance
+    table = _table(subject)
     described = traits(subject.clusters) if subject.has_coordinates else [[]] * len(table)
-    # A mixture's labels are counted on a sample, and its sizes alone are summed probabilities.
-    exact = subject.mixture is None or (origin.get("counted_all") and "rows" in subject.table("components"))
     made = []
     for k in subject.clusters.largest(_MOST_CARDS):
         row, evidence = table.iloc[k].dropna(), []
@@ -77,8 +88,8 @@ def cards(subject: Subject) -> list[Card]:
             Card(
                 cluster=(cluster := subject.clusters.ids[k]),
                 colour=css_colour(cluster),
-                size=("" if exact else "about ") + count(round(row["rows"]), "row"),
-                share=percent(row["rows"] / origin["total_weight"]),
+                size=("" if subject.counted else "about ") + count(round(row["rows"]), "row"),
+                share=percent(subject.clusters.row_weights[k]),
                 traits=described[k],
                 verdict=_verdict(row["jaccard"]) if "jaccard" in row else "",
                 doubtful=row.get("jaccard", 1) < _STABLE,
@@ -94,10 +105,7 @@ def key(subject: Subject) -> str:
     if len(table) > _MOST_CARDS:
         notes.append(f"These are the {_MOST_CARDS} largest of {len(table):,} clusters.")
     if subject.has_coordinates and len(table) > 1:
-        typical = "typical value" if subject.schema.transforms else "centre"
-        notes.append(
-            f"A card gives the cluster's {typical} or share where it differs most, beside that of all rows."
-        )
+        notes += _on_figures(subject.clusters)
     if subject.record.provenance["total_weight"] != subject.record.provenance["n_rows"]:
         notes.append("A row counts as often as its weight says.")
     if "uncertain" in table:
@@ -107,21 +115,76 @@ def key(subject: Subject) -> str:
     if "jaccard" in table:
         notes.append(
             "The match is the Jaccard index with the clusters of refits to other samples, and is stable from "
-            f"{_STABLE}. A silhouette near 1 means far from other clusters, and near 0 touching them."
+            f"{_STABLE}."
         )
     elif len(table) > 1:
         notes.append("To measure stability, fit with the setting stability: true.")
+    if "silhouette" in table:
+        notes.append("A silhouette, from a sample, is near 1 far from other clusters and near 0 among them.")
     return " ".join(notes)
 
 
 def _table(subject: Subject) -> pd.DataFrame:
     """By cluster, the `rows` and whatever is known of `uncertain`, `jaccard` and `silhouette`."""
     components = subject.table("components").set_index("cluster")
-    table = components.filter(["uncertain"]).assign(rows=components.get("rows", components["size"]))
+    table = components.filter(["uncertain"]).assign(rows=subject.clusters.counts)
     # One cluster always comes back.
     if len(stability := subject.table("stability")) > 1:
         table = table.combine_first(stability.set_index("cluster"))
+    if "silhouette" not in table and (separation := _separation(subject)):
+        table["silhouette"] = np.array(separation["silhouettes"], float)
     return table
+
+
+def _separation(subject: Subject) -> dict[str, Any]:
+    """Return what the fit measured. A model that was made from another one has only that one's."""
+    surveyed = subject.table("components").columns.isin(COLUMNS).any() or not subject.has_coordinates
+    return (subject.record.provenance.get("separation") if surveyed else None) or {}
+
+
+def _on_figures(clusters: Clusters) -> list[str]:
+    figures, notes = clusters.figures, []
+    unknown = np.isnan(np.c_[figures.averages, figures.shares][clusters.largest(_MOST_CARDS)])
+    if not unknown.all():
+        source = "" if figures.n_sampled is None else f", in a sample of {figures.n_sampled:,}"
+        notes.append(
+            f"A card gives the mean, median or share of the rows that have its label{source}, where they differ "
+            "most from all rows. Gaps do not count. A standard deviation follows ±, and IQR is the "
+            "interquartile range."
+        )
+        if clusters.schema.unit:
+            notes.append("The figures are those of the rows scaled to length one.")
+    if unknown.any():
+        notes.append(
+            "A fitted centre, spread or share is a parameter of the model, and not a figure of the rows. "
+            "model.profile(data) gives those."
+        )
+    return notes
+
+
+def _on_separation(subject: Subject, table: pd.DataFrame) -> list[str]:
+    """Say whether the clusters lie apart, in words that agree with the cards' silhouettes."""
+    if len(table) == 1:
+        return []
+    if "silhouette" not in table:
+        return ["Whether gaps part the clusters was not measured."]
+    measured, found = table.dropna(subset="silhouette"), _separation(subject)
+    mean = np.average(measured["silhouette"], weights=measured["rows"] + 1e-300)
+    evidence, clouds = f"mean silhouette is {mean:z.2f}", found.get("clouds", [])
+    if found.get("apart"):
+        shapes = ", which is low only because they are long, curved or spread over many columns"
+        which = "clusters" if found["n_judged"] == len(table) else "larger clusters"
+        return [f"Gaps part the {which}, and the {evidence}{shapes if mean < WEAK else ''}."]
+    if found.get("apart") is None:
+        low = ", so they may well be slices of one cloud" if mean < WEAK else ""
+        return [f"The clusters' {evidence}{low}."]
+    if len(clouds) == 1 and len(clouds[0]) == found["n_judged"]:
+        return [f"The clusters are slices of one cloud: no gap parts them, and their {evidence}."]
+    if not clouds:
+        return [f"Some clusters touch, and the {evidence}."]
+    first, *others = (abridge(map(str, cloud)) for cloud in clouds)
+    more = "".join(f", as are {names}" for names in others)
+    return [f"Clusters {first} are slices of one cloud{more}: no gap parts them. The {evidence}."]
 
 
 def _verdict(jaccard: float) -> str:

@@ -59,11 +59,11 @@ def draw_shares(subject: Subject) -> Axes:
     """The histogram, split by cluster. Without rows, a bar for each cluster."""
     clusters = subject.clusters
     if not (n_seen := int(_seen(subject).sum())):
-        axes, _ = _frame(subject, "Clusters: centre ± standard deviation")
+        axes, _ = _frame(subject, "Clusters: fitted centre ± standard deviation")
         x, reach = clusters.centres[:, 0], np.sqrt(clusters.variances[:, 0])
         ends = _decoded(subject, x - reach), _decoded(subject, x + reach)
         axes.hlines(clusters.weights, *ends, colours(clusters.ids).tolist(), lw=3)
-        axes.set(ylabel="share of rows", ylim=(0, 1.15 * clusters.weights.max()))
+        axes.set(ylabel="fitted weight", ylim=(0, 1.15 * clusters.weights.max()))
         _name(axes, subject, clusters.weights)
         return axes
     axes, (low, high) = _frame(subject, f"Clusters, on {count(n_seen, 'row')}")

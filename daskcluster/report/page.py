@@ -82,12 +82,19 @@ def _overview(subject: Subject) -> dict[str, Any]:
     title = f"{subject.title}, {count(scores['k'], 'cluster')}"
     sentences = [", ".join(facts)]
     if (noise := record.fitted.get("noise_weight")) is not None:
-        sentences.append(f"Noise, which has the label -1, takes {noise:.1%} of the rows")
-    if (n_incomplete := origin.get("n_incomplete")) is not None:
+        sentences.append(f"Noise, which has the label -1, has a fitted weight of {noise:.1%}")
+    if n_incomplete := origin.get("n_incomplete"):
         sentences.append(f'Gaps are kept (missing="keep"), in {count(n_incomplete, "row")}')
     if schema.transforms:
         sentences.append(f"Fitted as {abridge(starmap(transformed, schema.named_transforms.items()))}")
+    if left_out := _left_out(record):
+        sentences.append(f"Left out: {abridge(left_out)}")
     return {"title": title, "facts": ". ".join(sentences), "warnings": record.warnings}
+
+
+def _left_out(record: FitResult) -> dict[str, str]:
+    """Return the reason for each column that the fit left out."""
+    return record.provenance.get("left_out") or record.fitted.get("left_out", {})
 
 
 def _pictures(subject: Subject, technical: bool) -> list[dict[str, str]]:
@@ -117,6 +124,7 @@ def _provenance(record: FitResult) -> dict[str, str]:
         "Rows": row_counts(origin["n_rows"], origin.get("n_incomplete"), origin["n_dropped"]),
         "Total weight": number(origin["total_weight"]) * (origin["total_weight"] != origin["n_rows"]),
         "Columns": abridge(record.schema.columns),
+        "Left out": abridge(f"{name} ({reason})" for name, reason in _left_out(record).items()),
         "Categorical": abridge(
             f"{name} ({count(len(levels), 'level')})" for name, levels in record.schema.categorical.items()
         ),

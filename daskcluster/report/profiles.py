@@ -27,7 +27,7 @@ def draw_profiles(subject: Subject) -> Axes:
         for name, levels in schema.categorical.items()
         for label in levels.labels
     ]
-    labels, sizes = [names[j] for j in features], [percent(clusters.weights[k]) for k in rows]
+    labels, sizes = [names[j] for j in features], [percent(clusters.row_weights[k]) for k in rows]
     if turned:
         written = len(rows) <= _MOST_WRITTEN_CLUSTERS
         form = "{}\n({})" if len(rows) <= _MOST_WRITTEN_COLUMNS else "{} ({})" if len(rows) <= 20 else "{}"
@@ -66,7 +66,7 @@ def draw_profiles(subject: Subject) -> Axes:
             text = (
                 number(clusters.input_centres[k, j], steps[j])
                 if j < d
-                else whole_percent(clusters.centres[k, j])
+                else whole_percent(clusters.shares[k, j - d])
             )
             colour = "white" if abs(score) > 0.6 * reach else "black"
             axes.text(x + 0.5, y + 0.5, text, ha="center", va="center", size=9, c=colour, in_layout=False)
@@ -91,11 +91,13 @@ def _features(clusters: Clusters) -> np.ndarray:
 
 def _title(clusters: Clusters, rows: np.ndarray, features: np.ndarray, written: bool) -> str:
     kinds = {
-        "columns": ("centres in the input's units", clusters.n_numeric),
-        "levels": ("shares of levels", clusters.shares.size),
+        "columns": ("fitted centres", clusters.n_numeric),
+        "levels": (clusters.shares_title, clusters.shares.size),
     }
     present = {kind: content for kind, (content, n) in kinds.items() if n}
     title = "Cluster profiles" + (f": {', and '.join(present.values())}" if written else "")
+    if written and any(j in clusters.schema.transforms for j in features.tolist()):
+        title += "\nA transformed column's centre is neither its mean nor its median"
     if len(features) < (m := len(clusters.explained)):
         title += f"\nThe {len(features)} of {m:,} {' and '.join(present)} that differ most between clusters"
     if len(rows) < len(clusters):

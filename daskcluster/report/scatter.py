@@ -55,7 +55,7 @@ def draw_clusters(subject: Subject) -> Axes:
         shown = np.isin(subject.owners, named)
         tints = colours(clusters.ids[subject.owners[shown]])
         axes.add_collection(LineCollection(list(decode(plane.outlines[shown])), colors=tints, lw=1.3), False)
-        notes.append("An ellipse holds 90% of its component.")
+        notes.append("An ellipse holds 90% of its component's density.")
     if len(named) < len(clusters):
         axes.scatter(decode(centres)[:, 0], decode(centres)[:, 1], c=colours(clusters.ids), marker="+")
         notes.append(f"The {len(named)} largest clusters are named.")

@@ -17,6 +17,7 @@ from daskcluster.features.schema import Schema
 from daskcluster.models.hierarchy import Clustered
 from daskcluster.models.mixture import Mixture
 from daskcluster.report.clusters import Clusters
+from daskcluster.report.figures import COLUMNS
 from daskcluster.store.result import FitResult
 
 #: A row whose top probability is lower is uncertain.
@@ -69,6 +70,17 @@ class Subject:
         """Whether the clusters have centres and spreads."""
         return "components" in self.record.tables and self.record.parameters.get("metric") != "precomputed"
 
+    @property
+    def counted(self) -> bool:
+        """Whether the clusters' `counts` are those of their labels in all rows."""
+        if "rows" in self.table("components"):
+            return bool(self.record.provenance.get("counted_all"))
+        # A mixture's sizes are summed probabilities, and a stream's count rows as they were first labelled.
+        streamed = (
+            self.record.method == "minibatch" and not self.table("components").columns.isin(COLUMNS).any()
+        )
+        return self.mixture is None and not streamed
+
     @cached_property
     def clusters(self) -> Clusters:
         if "components" not in self.record.tables:
@@ -76,8 +88,7 @@ class Subject:
                 "The model was loaded without components.parquet, which describes its clusters. "
                 "Load its whole folder."
             )
-        constant = set(self.record.provenance.get("constant_columns", []))
-        return Clusters.of(self.record.tables["components"], self.schema, constant)
+        return Clusters.of(self.record)
 
     @property
     def owners(self) -> np.ndarray:

@@ -43,13 +43,17 @@ class Table:
 def summary(subject: Subject) -> pd.DataFrame:
     """A row for each cluster."""
     clusters, schema = subject.clusters, subject.schema
-    groups = {"size": ([""], clusters.sizes), "weight": ([""], clusters.weights)}
+    groups = {
+        "size": ([""], clusters.sizes),
+        "weight": ([""], clusters.weights),
+        "rows": ([""], clusters.counts),
+    }
     if subject.has_coordinates:
         groups |= {
             "set_apart_by": ([""], np.array(list(map("; ".join, traits(clusters))), object)),
             "centre": (list(schema.numeric), clusters.input_centres),
             "spread": (list(schema.numeric), clusters.input_spreads),
-            "shares": (schema.level_names, clusters.shares),
+            "shares": (schema.level_names, clusters.shares[:-1]),
         }
     if "medoid_index" in (components := subject.table("components")):
         groups["medoid_index"] = [""], components["medoid_index"].to_numpy()
@@ -71,11 +75,13 @@ def in_words(name: str) -> str:
 def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: int = 100) -> Table:
     clusters, schema, names = subject.clusters, subject.schema, subject.schema.columns
     shown = clusters.largest(most_rows)
-    headings = ["cluster", "size", "share"]
+    headings = ["cluster", "rows", "share"]
     rows: list[list[Any]] = [
-        [str(clusters.ids[k]), f"{clusters.sizes[k]:,.0f}", percent(clusters.weights[k])] for k in shown
+        [str(clusters.ids[k]), f"{clusters.counts[k]:,.0f}", percent(clusters.row_weights[k])] for k in shown
     ]
     notes = [f"The {len(shown)} largest of {len(clusters):,} clusters."] * (len(shown) < len(clusters))
+    if not subject.counted:
+        notes.append("Rows and shares are estimates.")
     if not subject.has_coordinates:
         return Table("Clusters", " ".join(notes), headings, rows)
     columns, steps = highest(clusters.associations, most_columns), clusters.resolutions
@@ -83,18 +89,22 @@ def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: i
 
     def cell(k: int, j: int) -> str | tuple[str, str]:
         if j in clusters.spans:
-            return commonest(schema.levels[j - len(steps)].labels, clusters.centres[k, clusters.spans[j]])
+            return commonest(schema.levels[j - len(steps)].labels, clusters.shares_in(j)[k])
         centre, spread = clusters.input_centres[k, j], clusters.input_spreads[k, j]
         return number(centre, steps[j]), f"± {number(spread, steps[j])}"
 
     for k, row in zip(shown, rows, strict=True):
         row += ["; ".join(described[k]), *(cell(k, j) for j in columns)]
     if schema.numeric:
-        notes.append("Centre ± standard deviation, in the input's units.")
+        centre = "medoid" if "medoid_index" in subject.table("components") else "fitted centre"
+        notes.append(
+            f"A numeric column shows the {centre} ± the fitted standard deviation, in the input's units. "
+            "These are the model's parameters, and may differ from the figures of the cluster's rows."
+        )
     if schema.transforms:
-        notes.append("Those of a transformed column are transformed back, so its centre is near the median.")
+        notes.append("Those of a transformed column are transformed back.")
     if schema.levels:
-        notes.append("A categorical column shows its commonest levels.")
+        notes.append(f"A categorical column shows the largest {clusters.shares_title}.")
     if len(columns) < len(names):
         notes.append(f"The {len(columns)} of {len(names):,} columns that differ most between clusters.")
     if len(columns) > _COLUMNS_IN_VIEW:

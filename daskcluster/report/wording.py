@@ -40,8 +40,8 @@ def percent(share: float) -> str:
 
 
 def whole_percent(share: float) -> str:
-    """Only a share that is nothing but a prior's trace is written as zero."""
-    return "<1%" if 5e-4 <= share <= 5e-3 else f"{share:.0%}"
+    """Write a share without decimals. A few rows are not rounded to none, nor nearly all to all."""
+    return "<1%" if 5e-4 <= share <= 5e-3 else ">99%" if 5e-4 <= 1 - share <= 5e-3 else f"{share:.0%}"
 
 
 def left_to_right(name: str) -> str:

@@ -84,10 +84,9 @@ def test_pairs_takes_the_column_that_parts_what_the_others_do_not():
 
 def test_categories_are_the_levels_shares_and_their_names_stay_text():
     [axes] = model().plot("categories").axes
-    sums = pd.DataFrame(model().predict_proba(table())).assign(all=1).groupby(table()["plan"]).sum()
-    shares = (sums / sums.sum()).T
+    shares = pd.crosstab(model().predict(table()), table()["plan"], normalize="index", margins=True)
     assert [text.get_text() for text in axes.get_legend().get_texts()] == list(shares)
-    assert_allclose(widths(axes), shares, atol=1e-3)
+    assert_allclose(widths(axes), shares)
 
 
 def test_uncertainty_divides_each_clusters_rows_by_their_top_probability(tmp_path):

@@ -75,7 +75,7 @@ def test_the_summary_agrees_with_a_group_by(method):
         axis=1,
     )
     assert list(summary["shares"]) == list(shares)
-    assert_allclose(summary["shares"], shares, atol=1e-3)
+    assert_allclose(summary["shares"], shares)
     theirs = shares["carrier=EV"].idxmax()
     own, overall = shares["carrier=EV"][theirs], (frame["carrier"].dropna() == "EV").mean()
     assert summary["set_apart_by"][theirs].endswith(f"carrier EV {own:.0%} (all: {overall:.0%})")
@@ -87,8 +87,8 @@ def test_a_level_that_a_cluster_lacks_sets_it_apart():
     frame["shop"] = [*"abcdefghij" * 20, *"abcdefghij" * 10, *"z" * 100]
     traits = dc.fit(frame, 2, categorical="shop").summary()["set_apart_by"]
     assert sorted(traits) == [
-        "x 0.50 (all: 25.50); shop z 0% (all: 25%)",
-        "x 50.50 (all: 25.50); shop z 50% (all: 25%)",
+        "mean x 0.50 (all: 26); shop z 0% (all: 25%)",
+        "mean x 50.50 (all: 26); shop z 50% (all: 25%)",
     ]
 
 

@@ -37,14 +37,20 @@ def report_in(folder):
 def test_a_report_is_self_contained_and_names_stay_text(method, tmp_path):
     frame = pd.DataFrame(ROWS, columns=NAMES, copy=True)
     frame.iloc[0, 0] = np.nan
-    model = dc.fit(frame, range(2, 4), method=method)
+    model = dc.fit(frame.assign(customer_id=range(120)), range(2, 4), method=method)
     model.save(tmp_path)
     report = report_in(tmp_path)
     assert len(report.links) >= 3
     assert all(link.startswith("data:image/png") for link in report.links)
     for page in (report, Page(model._repr_html_())):
         assert "script" not in page.tags
-        assert all(text in page.text for text in [*NAMES, "Dropped 1 of 120 rows"])
+        gaps = (
+            "Dropped 1 of 120 rows"
+            if method in ("kmedoids", "linkage")
+            else 'Gaps are kept (missing="keep"), in 1 row'
+        )
+        assert all(text in page.text for text in [*NAMES, gaps, "Left out: customer_id"])
+    assert f"customer_id ({model._left_out()['customer_id']})" in report.text
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,11 @@ def frame():
     return pd.DataFrame(values * [1000, 1, 1], columns=["mass", "speed", "size"])
 
 
+def digits(column):
+    """Return the decimals that give a deviation near one its two digits."""
+    return 2 if column.std(ddof=0) < 0.995 else 1
+
+
 @pytest.mark.parametrize("method", ["gmm", "kmeans", "linkage"])
 def test_it_agrees_with_a_group_by_of_the_labels(frame, method):
     frame["mass"] /= 1000
@@ -25,8 +30,9 @@ def test_it_agrees_with_a_group_by_of_the_labels(frame, method):
     assert_allclose(summary["spread"], groups.std(ddof=0), atol=1e-6)
     means, spreads = frame.mean(), frame.std(ddof=0)
     assert list(summary["set_apart_by"]) == [
-        f"mass {own['mass'].mean():z.2f} (all: {means['mass']:.2f}); speed {own['speed'].mean():z.1f} ± "
-        f"{own['speed'].std(ddof=0):.1f} (all: {means['speed']:.1f} ± {spreads['speed']:.1f})"
+        f"mean mass {own['mass'].mean():z.{digits(own['mass'])}f} (all: {means['mass']:.0f}); mean speed "
+        f"{own['speed'].mean():z.{digits(own['speed'])}f} ± {own['speed'].std(ddof=0):.{digits(own['speed'])}f} "
+        f"(all: {means['speed']:z.1f} ± {spreads['speed']:.1f})"
         for _, own in groups
     ]
 
@@ -41,7 +47,7 @@ def test_a_standardised_fit_reports_the_units_of_the_input_and_survives_saving(f
 
 def test_a_constant_column_has_no_spread_in_a_mixture(frame):
     with pytest.warns(dc.DaskclusterWarning, match="constant"):
-        summary = dc.fit(frame.assign(year=2013), 2).summary()
+        summary = dc.fit(frame.assign(year=2013), 2, columns=[*frame, "year"]).summary()
     assert summary["spread", "year"].tolist() == [0, 0]
     assert not summary["set_apart_by"].str.contains("year").any()
 

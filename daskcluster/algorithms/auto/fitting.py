@@ -58,6 +58,8 @@ class Evidence:
     kept: bool = False  #: whether the mixture is the previous model's
     n_gaussians: int = 0  #: that Student-t components replaced
     n_found: int = 0  #: the clusters that the rows show
+    n_removed: int = 0  #: the components of very few rows that were left out of the model
+    n_blurred: int = 0  #: those that were kept with coarse centres
 
 
 @dataclass(frozen=True)

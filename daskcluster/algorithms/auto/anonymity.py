@@ -1,0 +1,109 @@
+"""Rewriting a fitted mixture so that none of its numbers gives a row away, however the mixture was found."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskcluster.algorithms.auto.fitting import Clustering
+from daskcluster.engine.rows import Rows
+from daskcluster.models.components import slices
+from daskcluster.models.mixture import Mixture
+from daskcluster.numerics.moments import Moments
+
+#: No stored centre or figure rests on fewer rows than this.
+LEAST_ROWS = 5
+# A component with this share of all rows is a part of a small table, and no outlier.
+_SUBSTANTIAL = 0.05
+_COUNTED_ROWS = 2**15
+
+
+def anonymous(clustering: Clustering, rows: Rows, seed: int) -> Clustering:
+    """Return the same clusters, without the components of very few rows or with their centres blurred.
+
+    Such a component has already kept its outliers from stretching the others, so it can go if its cluster has
+    a larger one. Its rows then get the label of the likeliest component that remains.
+    """
+    fit, counts, hierarchy = clustering.candidate.model, clustering.statistics.counts, clustering.hierarchy
+    few = _n_rows(fit.mixture, counts, rows, seed) < LEAST_ROWS - 0.5
+    groups = hierarchy.cut(hierarchy.n_clusters)
+    kept = ~(few & np.isin(groups, groups[~few]) & (counts < _SUBSTANTIAL * counts.sum()))
+    if not kept.all():
+        clustering = _without(clustering, kept)
+    if few[kept].any():
+        clustering = _blurred(clustering, few[kept], rows)
+    if (noise := (mixture := clustering.candidate.model.mixture).noise) is not None:
+        # The bounds are the least and the greatest value of each column.
+        step = _power_of_two(np.ptp(noise.bounds, axis=0) / 4)
+        noise = replace(noise, bounds=(noise.bounds / step).round() * step)
+        clustering = _with_mixture(clustering, replace(mixture, noise=noise))
+    return clustering
+
+
+def _n_rows(mixture: Mixture, counts: np.ndarray, rows: Rows, seed: int) -> np.ndarray:
+    """Return the number of rows behind each component, whatever they weigh."""
+    sample = rows.sample(_COUNTED_ROWS, np.random.default_rng(seed))
+    parts = (
+        mixture.posteriors(sample.values[some]).sum(axis=0) for some in slices(sample.values, len(counts))
+    )
+    sampled = sum(parts, np.zeros(1))[: len(counts)]
+    if len(sample) == rows.n_rows:
+        return sampled
+    # Rows are drawn by weight, so a heavy component shows all of its rows if they are few.
+    shares = counts / rows.total_weight
+    return np.where(shares * _COUNTED_ROWS > 4 * LEAST_ROWS, sampled, shares * rows.n_rows)
+
+
+def _without(clustering: Clustering, kept: np.ndarray) -> Clustering:
+    """Remove components. Each one's weight goes to the nearest that remains."""
+    candidate, places = clustering.candidate, np.flatnonzero(kept)
+    mixture, counts = candidate.model.mixture, clustering.statistics.counts
+    heirs = np.where(kept, kept.cumsum() - 1, mixture.components.separations()[places].argmin(axis=0))
+    sizes = np.bincount(heirs, counts)
+    smaller = replace(mixture.take(places), weights=np.bincount(heirs, mixture.weights))
+    fit = replace(candidate.model, mixture=smaller, degenerate=candidate.model.degenerate[places])
+    scores = candidate.scores | {"k": len(places), "degenerate": bool(fit.degenerate.any())}
+    return replace(
+        clustering,
+        candidate=replace(candidate, model=fit, sizes=sizes, scores=scores),
+        statistics=clustering.statistics.take(places, noise=True).times(
+            sizes / np.maximum(counts[kept], 1e-300)
+        ),
+        hierarchy=clustering.hierarchy.among(kept),
+        strays=clustering.strays[places],
+        evidence=replace(clustering.evidence, n_removed=int((~kept).sum())),
+    )
+
+
+def _blurred(clustering: Clustering, few: np.ndarray, rows: Rows) -> Clustering:
+    """Move components to the middles of coarse cells, and give them the shape of the largest.
+
+    Cells grow with the distance from the table's centre, so a far one tells only an order of magnitude.
+    """
+    fit, statistics = clustering.candidate.model, clustering.statistics
+    components, moments = fit.mixture.components, statistics.moments
+    centre, deviation = (
+        side[: components.means.shape[1]] for side in (rows.statistics.mean, rows.statistics.deviation)
+    )
+    cells = _power_of_two(np.maximum(deviation / 4, np.abs(components.means - centre) / 2))
+    moved = few[:, None] & (deviation > 0)
+    means = np.where(moved, (np.floor(components.means / cells) + 0.5) * cells, components.means)
+    donors = np.where(few, statistics.counts.argmax(), np.arange(len(few)))
+    levels = {name: array for name, array in components.arrays().items() if name == "category_probabilities"}
+    blurred = fit.family.restore(components.take(donors).arrays() | levels | {"means": means})
+    scatter = (moments.covariances[donors].T * moments.counts).T
+    moments = Moments(moments.counts, np.where(few[:, None], means, moments.means), scatter)
+    return replace(
+        _with_mixture(clustering, replace(fit.mixture, components=blurred)),
+        statistics=replace(statistics, moments=moments),
+        evidence=replace(clustering.evidence, n_blurred=int(few.sum())),
+    )
+
+
+def _with_mixture(clustering: Clustering, mixture: Mixture) -> Clustering:
+    candidate = clustering.candidate
+    return replace(clustering, candidate=replace(candidate, model=replace(candidate.model, mixture=mixture)))
+
+
+def _power_of_two(lengths: np.ndarray) -> np.ndarray:
+    """Round down to powers of two, so that a grid's step tells nothing more about the rows."""
+    return np.ldexp(0.5, np.frexp(lengths)[1])
