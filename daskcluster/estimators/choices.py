@@ -109,7 +109,7 @@ def _mixture(context: FitContext, clustering: Clustering, parameters: Mapping[st
     if n_strays := int(clustering.strays.sum()):
         reason += f" Outliers take {n_strays} of them, and join the nearest cluster."
     if evidence.n_removed:
-        reason += f" Outliers took {evidence.n_removed} more, which the model leaves out so that it gives no row away."
+        reason += f" Outliers took {evidence.n_removed} more, which are left out so as to give no row away."
     if evidence.n_blurred:
         reason += (
             f" Under {LEAST_ROWS} rows lie behind {evidence.n_blurred} of them, whose centres are blurred."

@@ -69,7 +69,7 @@ class Clusters:
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """(K + 1, m - d) each level's share of each cluster's rows and then of all, or else the fitted one."""
+        """(K + 1, m - d) each level's share of each cluster's rows and of all, or else the fitted one."""
         fitted = np.vstack([self.centres, self.mean])[:, self.n_numeric :]
         return np.where(np.isnan(self.figures.shares), fitted, self.figures.shares)
 

@@ -37,7 +37,7 @@ class Figures:
     def stored(self) -> tuple[dict[str, list[Any]], dict[str, Any]]:
         """Return the columns for the components table and the provenance's `figures`, in JSON's types."""
         arrays = zip(COLUMNS, (self.averages, self.spreads, self.shares), strict=True)
-        lists = {name: np.where(np.isnan(a), np.array(None), a).tolist() for name, a in arrays if a.size}
+        lists = {name: list(map(_listed, array)) for name, array in arrays if array.size}
         whole = {name: rows.pop() for name, rows in lists.items()}
         return lists, {"statistics": self.statistics, "n_sampled": self.n_sampled, **whole}
 
@@ -47,12 +47,10 @@ class Figures:
         table, schema = record.tables["components"], record.schema
         whole = record.provenance.get("figures", {}) if table.columns.isin(COLUMNS).any() else {}
         widths = len(schema.numeric), len(schema.numeric), len(schema.level_names)
-        arrays = [
-            np.array([*table[name], whole[name]], float)
-            if name in whole
-            else np.full((len(table) + 1, width), np.nan)
-            for name, width in zip(COLUMNS, widths, strict=True)
-        ]
+        arrays = [np.full((len(table) + 1, width), np.nan) for width in widths]
+        for name, array in zip(COLUMNS, arrays, strict=True):
+            for k, row in enumerate([*table[name], whole[name]] if name in whole else []):
+                array[k] = np.array(row, float)
         return Figures(whole.get("statistics", [MEAN] * widths[0]), whole.get("n_sampled"), *arrays)
 
     def select(self, numeric: list[int], levels: np.ndarray) -> Figures:
@@ -77,8 +75,9 @@ class Census:
         n_values = self._n_values(everyone, 1)[0]
         mean, deviation = self._whole.means[0], np.sqrt(np.maximum(self._whole.covariances[0], 0))
         reach = np.fmax(np.fmax.reduce(self._numbers) - mean, mean - np.fmin.reduce(self._numbers))
+        evenness = sample.weights.mean() / sample.weights.max()
         # An outlier would drag a mean far from the other rows, and could be worked out from it.
-        dominated = reach > deviation * np.maximum(_FAR, np.sqrt(_DOMINANT * n_values))
+        dominated = reach > deviation * np.maximum(_FAR, np.sqrt(_DOMINANT * n_values * evenness))
         #: for each column that has medians, the rows that have a value, in ascending order of it
         self._orders: dict[int, np.ndarray] = {}
         for j in sorted({*np.flatnonzero(dominated).tolist(), *schema.transforms}):
@@ -126,6 +125,12 @@ class Census:
         if self._seen is None:
             return np.repeat(np.bincount(labels, minlength=k)[:, None], self._numbers.shape[1], axis=1)
         return np.array([np.bincount(labels, seen, k) for seen in self._seen.T]).T
+
+
+def _listed(row: np.ndarray) -> list[float | None] | None:
+    """Write None for a figure that is not known, and for a whole row of them."""
+    unknown = np.isnan(row)
+    return None if unknown.all() else np.where(unknown, np.array(None), row).tolist()
 
 
 def _with_total(sums: np.ndarray) -> np.ndarray:

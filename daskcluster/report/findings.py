@@ -148,8 +148,8 @@ def _on_figures(clusters: Clusters) -> list[str]:
     if not unknown.all():
         source = "" if figures.n_sampled is None else f", in a sample of {figures.n_sampled:,}"
         notes.append(
-            f"A card gives the mean, median or share of the rows that have its label{source}, where they differ "
-            "most from all rows. Gaps do not count. A standard deviation follows ±, and IQR is the "
+            f"A card gives the mean, median or share of the rows that have its label{source}, where they "
+            "differ most from all rows. Gaps do not count. A standard deviation follows ±, and IQR is the "
             "interquartile range."
         )
         if clusters.schema.unit:

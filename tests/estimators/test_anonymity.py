@@ -93,10 +93,29 @@ def test_a_cluster_of_one_or_two_rows_keeps_its_label_and_has_a_blurred_centre(t
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 2)), columns=["a", "b"])
     groups = np.array([0, 1, 1, 2, 2, 2, 2, 2, 2])
     frame += np.array([[977.0, 31], [203, 555], [20, 40]])[groups]
-    model = dc.fit(frame, 3, method="auto", transforms={}, prior=False)
+    model = dc.fit(frame, 3, method="auto", transforms={})
     model.save(tmp_path, report=False)
     assert adjusted_rand_score(groups, model.predict(frame)) == 1
     assert_holds_no_cell(model, frame, tmp_path)
     means = frame.groupby(groups).mean().to_numpy()[:2]
     assert not np.isclose(stored_numbers(model, tmp_path)[:, None], means.ravel(), 1e-3).any()
     assert model.choices_["reason"].iloc[-1].count("blurred") == 1
+
+
+def test_a_further_cluster_that_was_asked_for_is_not_the_outlier(tmp_path):
+    frame = staff(1)[:600]
+    model = dc.fit(frame, 3, method="auto", transforms={})
+    model.save(tmp_path, report=False)
+    assert len(np.unique(model.predict(frame))) == 3
+    assert_holds_no_cell(model, frame, tmp_path)
+    assert not np.isclose(model.mixture_.means_, SALARIES[0], 0.01).any()
+
+
+def test_the_only_value_that_a_cluster_has_in_a_column_is_not_its_centre(tmp_path):
+    frame = staff(0)[:600].drop(columns="bonus")
+    frame["pension"] = np.where(GROUPS[:600], np.random.default_rng(1).normal(900, 50, 600), np.nan)
+    frame.loc[0, "pension"] = 812.3456
+    model = dc.fit(frame)
+    model.save(tmp_path, report=False)
+    assert adjusted_rand_score(GROUPS[:600], model.predict(frame)) > 0.99
+    assert not np.isclose(stored_numbers(model, tmp_path), 812.3456, 1e-4).any()

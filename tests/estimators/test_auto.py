@@ -166,6 +166,7 @@ def test_a_refit_gives_a_new_cluster_a_new_id():
     new = np.arange(len(frame)) % 5 == 0
     frame = frame.assign(visits=frame["visits"].mask(new, 80 + frame["age"] % 1 * 6))
     frame.loc[new, ["amount", "age"]] = np.random.default_rng(0).normal([20, 80], 2, (new.sum(), 2))
+    frame["months"] = 12 * frame["age"]
     labels = dc.fit(frame, previous=fitted()).predict(frame)
     assert (labels == np.where(new, 3, groups)).mean() > 0.98
 

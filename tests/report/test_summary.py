@@ -31,7 +31,8 @@ def test_it_agrees_with_a_group_by_of_the_labels(frame, method):
     means, spreads = frame.mean(), frame.std(ddof=0)
     assert list(summary["set_apart_by"]) == [
         f"mean mass {own['mass'].mean():z.{digits(own['mass'])}f} (all: {means['mass']:.0f}); mean speed "
-        f"{own['speed'].mean():z.{digits(own['speed'])}f} ± {own['speed'].std(ddof=0):.{digits(own['speed'])}f} "
+        f"{own['speed'].mean():z.{digits(own['speed'])}f} ± "
+        f"{own['speed'].std(ddof=0):.{digits(own['speed'])}f} "
         f"(all: {means['speed']:z.1f} ± {spreads['speed']:.1f})"
         for _, own in groups
     ]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from daskcluster.algorithms.auto.fitting import Clustering
+from daskcluster.algorithms.samples import most_rows
 from daskcluster.engine.rows import Rows
 from daskcluster.models.components import slices
 from daskcluster.models.mixture import Mixture
@@ -24,13 +25,14 @@ def anonymous(clustering: Clustering, rows: Rows, seed: int) -> Clustering:
     a larger one. Its rows then get the label of the likeliest component that remains.
     """
     fit, counts, hierarchy = clustering.candidate.model, clustering.statistics.counts, clustering.hierarchy
-    few = _n_rows(fit.mixture, counts, rows, seed) < LEAST_ROWS - 0.5
+    scarce = _n_values(fit.mixture, counts, rows, seed) < LEAST_ROWS - 0.5
+    few, scarce = scarce[:, 0], scarce[:, 1:]
     groups = hierarchy.cut(hierarchy.n_clusters)
     kept = ~(few & np.isin(groups, groups[~few]) & (counts < _SUBSTANTIAL * counts.sum()))
     if not kept.all():
         clustering = _without(clustering, kept)
-    if few[kept].any():
-        clustering = _blurred(clustering, few[kept], rows)
+    if few[kept].any() or scarce[kept].any():
+        clustering = _blurred(clustering, few[kept], scarce[kept], rows)
     if (noise := (mixture := clustering.candidate.model.mixture).noise) is not None:
         # The bounds are the least and the greatest value of each column.
         step = _power_of_two(np.ptp(noise.bounds, axis=0) / 4)
@@ -39,18 +41,20 @@ def anonymous(clustering: Clustering, rows: Rows, seed: int) -> Clustering:
     return clustering
 
 
-def _n_rows(mixture: Mixture, counts: np.ndarray, rows: Rows, seed: int) -> np.ndarray:
-    """Return the number of rows behind each component, whatever they weigh."""
-    sample = rows.sample(_COUNTED_ROWS, np.random.default_rng(seed))
-    parts = (
-        mixture.posteriors(sample.values[some]).sum(axis=0) for some in slices(sample.values, len(counts))
-    )
-    sampled = sum(parts, np.zeros(1))[: len(counts)]
+def _n_values(mixture: Mixture, counts: np.ndarray, rows: Rows, seed: int) -> np.ndarray:
+    """Return (K, 1 + d) each component's rows and then its values in each column, whatever they weigh."""
+    k, d = mixture.components.means.shape
+    sample = rows.sample(min(_COUNTED_ROWS, most_rows(rows)), np.random.default_rng(seed))
+    seen, sampled = np.c_[np.ones(len(sample), bool), ~np.isnan(sample.values[:, :d])], np.zeros((k, 1 + d))
+    for some in slices(sample.values, k):
+        sampled += mixture.posteriors(sample.values[some])[:, :k].T @ seen[some]
     if len(sample) == rows.n_rows:
         return sampled
-    # Rows are drawn by weight, so a heavy component shows all of its rows if they are few.
-    shares = counts / rows.total_weight
-    return np.where(shares * _COUNTED_ROWS > 4 * LEAST_ROWS, sampled, shares * rows.n_rows)
+    # Rows are drawn by weight, so a heavy component shows all of its rows if they are few. A light one may
+    # show none, and is judged by its weight.
+    shares = counts[:, None] / rows.total_weight
+    heavy = shares * sample.total_weight > 4 * LEAST_ROWS
+    return np.where(heavy, sampled, shares * rows.n_rows)
 
 
 def _without(clustering: Clustering, kept: np.ndarray) -> Clustering:
@@ -74,8 +78,8 @@ def _without(clustering: Clustering, kept: np.ndarray) -> Clustering:
     )
 
 
-def _blurred(clustering: Clustering, few: np.ndarray, rows: Rows) -> Clustering:
-    """Move components to the middles of coarse cells, and give them the shape of the largest.
+def _blurred(clustering: Clustering, few: np.ndarray, scarce: np.ndarray, rows: Rows) -> Clustering:
+    """Move `scarce` (K, d) means to the middles of coarse cells, and give `few` (K,) the largest's shape.
 
     Cells grow with the distance from the table's centre, so a far one tells only an order of magnitude.
     """
@@ -85,13 +89,13 @@ def _blurred(clustering: Clustering, few: np.ndarray, rows: Rows) -> Clustering:
         side[: components.means.shape[1]] for side in (rows.statistics.mean, rows.statistics.deviation)
     )
     cells = _power_of_two(np.maximum(deviation / 4, np.abs(components.means - centre) / 2))
-    moved = few[:, None] & (deviation > 0)
+    moved = scarce & (deviation > 0)
     means = np.where(moved, (np.floor(components.means / cells) + 0.5) * cells, components.means)
     donors = np.where(few, statistics.counts.argmax(), np.arange(len(few)))
     levels = {name: array for name, array in components.arrays().items() if name == "category_probabilities"}
     blurred = fit.family.restore(components.take(donors).arrays() | levels | {"means": means})
     scatter = (moments.covariances[donors].T * moments.counts).T
-    moments = Moments(moments.counts, np.where(few[:, None], means, moments.means), scatter)
+    moments = Moments(moments.counts, np.where(moved, means, moments.means), scatter)
     return replace(
         _with_mixture(clustering, replace(fit.mixture, components=blurred)),
         statistics=replace(statistics, moments=moments),
