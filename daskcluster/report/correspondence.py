@@ -17,7 +17,7 @@ def correspondence(subject: Subject) -> tuple[np.ndarray, np.ndarray, np.ndarray
     """
     clusters, codes = subject.clusters, subject.values
     root, spans = np.sqrt(np.maximum(clusters.mean, 1e-12)), list(clusters.spans.values())
-    profiles = np.sqrt(clusters.weights)[:, None] * (clusters.shares - clusters.mean) / root
+    profiles = np.sqrt(clusters.weights)[:, None] * (clusters.centres - clusters.mean) / root
     _, strengths, axes = np.linalg.svd(profiles, full_matrices=False)
     directions = axes[strengths > 1e-6][:2].T
     rows, columns = np.nonzero(~np.isnan(codes))
@@ -28,7 +28,7 @@ def correspondence(subject: Subject) -> tuple[np.ndarray, np.ndarray, np.ndarray
     directions = directions * np.sign(directions[np.abs(directions).argmax(axis=0), [0, 1]])
     points, centres = indicators @ directions, np.zeros((len(clusters), 2))
     for span, gaps in zip(spans, np.isnan(codes).T, strict=True):
-        expected = clusters.shares[:, span] / root[span] @ directions[span]
+        expected = clusters.centres[:, span] / root[span] @ directions[span]
         points[gaps] += expected[subject.places[gaps]] * (subject.ids[gaps, None] >= 0)
         centres += expected
     return directions, points / len(spans), centres / len(spans)
