@@ -31,6 +31,8 @@ _COMPACT = 0.45
 # A cluster with fewer sampled rows is not judged. Nor are any, if those that are hold too few of the rows.
 _LEAST_ROWS, _LEAST_JUDGED = 10, 0.8
 _MOST_CLUSTERS, _MOST_COLUMNS = 40, 128
+# A column's usual range leaves out one value in this many at each end.
+_TAIL = 50
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,14 @@ class Neighbourhood:
         others = np.where(distances > 0, distances, np.inf)
         np.fill_diagonal(others, np.inf)
         self._neighbours = np.argpartition(others, min(_N_NEIGHBOURS, len(sample) - 1))[:, :_N_NEIGHBOURS]
-        # Rounding would cut a valley between any two values.
-        generator = np.random.default_rng(0)
-        self._points = sample.values[:, : len(steps)] + steps * generator.uniform(
-            -0.5, 0.5, (len(sample), len(steps))
-        )
+        # One far outlier would hide a gap in its column, and rounding would cut one between any two values.
+        generator, numbers = np.random.default_rng(0), sample.values[:, : len(steps)]
+        last = np.count_nonzero(~np.isnan(numbers), axis=0) - 1
+        ends = np.array([last // _TAIL, last - last // _TAIL])
+        low, high = np.take_along_axis(np.sort(numbers, axis=0), ends, 0)
+        reach = np.where(high > low, high - low, np.inf)
+        jitter = steps * generator.uniform(-0.5, 0.5, numbers.shape)
+        self._points = np.clip(numbers, low - reach, high + reach) + jitter
         self._folds = generator.permutation(len(sample)) % 2 == 0
 
     def separation(self, places: np.ndarray, k: int) -> Separation | None:

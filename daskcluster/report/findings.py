@@ -172,7 +172,7 @@ def _on_separation(subject: Subject, table: pd.DataFrame) -> list[str]:
     mean = np.average(measured["silhouette"], weights=measured["rows"] + 1e-300)
     evidence, clouds = f"mean silhouette is {mean:z.2f}", found.get("clouds", [])
     if found.get("apart"):
-        shapes = ", which is low only because they are long, curved or spread over many columns"
+        shapes = ", which is low only because of their shapes, outliers or the number of columns"
         which = "clusters" if found["n_judged"] == len(table) else "larger clusters"
         return [f"Gaps part the {which}, and the {evidence}{shapes if mean < WEAK else ''}."]
     if found.get("apart") is None:

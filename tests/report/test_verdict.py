@@ -74,3 +74,9 @@ def test_the_slices_are_named_where_another_cluster_lies_apart():
     model = dc.fit(rows, 3, method="kmeans")
     first, second = np.unique(model.predict(rows[GROUPS > 0]))
     assert f"Clusters {first}, {second} are slices of one cloud" in verdict(model)
+
+
+def test_an_outlier_hides_no_gap():
+    rows = noise(3) + np.outer(GROUPS % 2, [10, 0, 0])
+    rows[0, 0] = 1e5
+    assert "Gaps part the clusters" in verdict(dc.fit(rows, 2, method="student"))
