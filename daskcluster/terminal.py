@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from daskcluster.engine.progress import Listener, Progress
-from daskcluster.jobs.summary import cluster_cells, input_facts, refit_facts
+from daskcluster.jobs.summary import cluster_cells, descriptions, input_facts, refit_facts
 
 #: A heading and its cells.
 Column = tuple[str, list[str]]
@@ -157,10 +157,13 @@ def _note(row: dict[str, Any]) -> str:
 
 def _print_components(console: Console, summary: dict[str, Any]) -> None:
     key, *columns = [(printable(name), list(map(printable, cells))) for name, cells in cluster_cells(summary)]
-    contents = ["centres"] * (len(summary["columns"]) > len(summary["levels"]))
+    contents = ["fitted centres"] * (len(summary["columns"]) > len(summary["levels"]))
     contents += ["commonest levels"] * bool(summary["levels"])
     units = ", in the input's units" if summary["transforms"] else ""
     _print_table(console, f"Clusters and their {' and '.join(contents)}{units}", [key], columns)
+    if lines := descriptions(summary):
+        console.print(Text("What sets them apart", style="bold"))
+        console.print(*(Text(printable(line)) for line in lines), "", sep="\n", soft_wrap=True)
 
 
 def _print_drift(console: Console, rows: list[dict[str, Any]], title: str, keys: list[Column]) -> None:

@@ -93,7 +93,7 @@ class Learner:
 
         An array or a vector is one thing, and its centres are expected to be as wide as it is.
         """
-        if not (self.features.screens and (self.source.named or self.source.text)):
+        if not (self.features.screens and (self.source.named or self.source.style is not None)):
             return []
         chosen = set(self.source.optional) - set(schema.named_transforms)
         return [name for name in schema.numeric if name in chosen and not split_element(name)]

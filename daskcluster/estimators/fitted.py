@@ -89,10 +89,10 @@ class Fitted(BaseEstimator, ABC):
     def summary(self) -> pd.DataFrame:
         """A row for each cluster, by id and in the input's units.
 
-        The columns are `size`, `weight`, the description `set_apart_by`, the groups `centre` and `spread`
-        (standard deviations) over the numeric columns, and the group `shares` over the levels, named
-        `column=level`. A transformed column's centre and spread are transformed back. K-medoids adds
-        `medoid_index`.
+        `size` and `weight` are the fitted ones, and `rows` counts the cluster's label. The description
+        `set_apart_by` and the group `shares`, whose columns are named `column=level`, are figures of the rows
+        with that label. The groups `centre` and `spread` (standard deviations) are the model's parameters,
+        transformed back where a column has a transform. K-medoids adds `medoid_index`.
         """
         return tables.summary(self._subject())
 

@@ -23,8 +23,8 @@ LEAST_ROWS = 20
 LINKED_SHARE = 0.05
 # Comparing every pair of columns takes time with the square of their number.
 _MOST_COLUMNS = 128
-# A quantile is the mean of this many neighbouring values, and never includes the two most extreme.
-_WINDOW, _EXTREME = 6, 2
+# A quantile is the mean of this many neighbouring values, and never includes the four most extreme.
+_WINDOW, _EXTREME = 6, 4
 _N_BINS = 4
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
-from daskcluster.jobs.summary import cluster_cells, input_facts, label_facts, table_rows
+from daskcluster.jobs.summary import cluster_cells, descriptions, input_facts, label_facts, table_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,6 +51,8 @@ def summary_markdown(summary: dict[str, Any], run: str) -> str:
             *(f"- **Warning:** {escape(warning)}" for warning in warnings),
             *([f"- **Held back:** {escape(summary['held_back'])}"] if summary["held_back"] else []),
             *_table(header, rows),
+            *([""] if (lines := descriptions(summary)) else []),
+            *(f"- {escape(line)}" for line in lines),
             *(_choices(summary["choices"]) if summary.get("choices") else []),
             *(_drift(summary["refit"], summary["drift"]) if summary["refit"] else []),
         ]

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from daskcluster.data.columns import abridge
+from daskcluster.report.clusters import Clusters
+from daskcluster.report.descriptions import traits
 from daskcluster.report.wording import commonest, count, number, row_counts, transformed
 from daskcluster.store.model_json import json_safe, plain
 
@@ -69,7 +71,7 @@ def _table_facts(table: dict[str, Any] | None) -> dict[str, str]:
 
 
 def cluster_cells(summary: dict[str, Any]) -> list[tuple[str, list[str]]]:
-    """Headings, each with a cell for every cluster: a numeric column's centre, or the commonest levels."""
+    """Headings, each with a cell for every cluster: a fitted centre, or the commonest levels."""
     rows, levels = summary["components"], summary["levels"]
     jaccards = [
         number(math.nan if row["jaccard"] is None else row["jaccard"], 0.1)
@@ -88,6 +90,12 @@ def cluster_cells(summary: dict[str, Any]) -> list[tuple[str, list[str]]]:
         *[("jaccard", jaccards)] * bool(jaccards),
         *((name, [cell(row, place, name) for row in rows]) for place, name in enumerate(summary["columns"])),
     ]
+
+
+def descriptions(summary: dict[str, Any]) -> list[str]:
+    """Return a line for each cluster, with the figures of its rows that set it apart."""
+    rows = summary["components"] if len(summary["components"]) > 1 else []
+    return [f"Cluster {row['cluster']}: {row['set_apart_by']}" for row in rows if row.get("set_apart_by")]
 
 
 def label_facts(written: dict[str, Any]) -> dict[str, str]:
@@ -115,9 +123,11 @@ def table_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
 def _components(record: FitResult) -> list[dict[str, Any]]:
     """`centre` follows the numeric columns, which come first, and each column's `shares` its levels."""
     table, categorical = record.tables["components"], record.schema.categorical
-    rows = table_rows(table[["cluster", "weight", "size"]])
+    rows, clusters = table_rows(table[["cluster", "weight", "size"]]), Clusters.of(record)
+    described = [[]] * len(rows) if record.parameters.get("metric") == "precomputed" else traits(clusters)
     for k, row in enumerate(rows):
-        shares = map(float, table["shares"].iloc[k] if categorical else ())
+        shares = map(float, clusters.shares[k])
+        row["rows"], row["set_apart_by"] = float(clusters.counts[k]), "; ".join(described[k])
         row["centre"] = [float(value) for value in table["centre"].iloc[k]]
         row["shares"] = {name: list(islice(shares, len(levels))) for name, levels in categorical.items()}
     return rows

@@ -47,11 +47,11 @@ def test_the_dependence_is_pearsons_phi_between_quartiles(seed, strength):
 @given(st.integers(20, 300), st.integers(0, 99))
 def test_no_stored_figure_is_a_rows_value_or_shows_an_outlier(n_rows, seed):
     values = np.random.default_rng(seed).lognormal(size=n_rows)
-    values[:2] = 9_876_543.21
+    values[:4] = 9_876_543.21
     baseline = Baseline.of(cells(values))
     figures = baseline.marginals["a"].quantiles + baseline.marginals["a"].magnitudes
     assert not np.isin(figures, values).any()
-    assert max(figures) < values[2:].max()
+    assert max(figures) < values[4:].max()
     assert Baseline.restore({"baseline": json.loads(json.dumps(baseline.stored()))}) == baseline
 
 

@@ -221,6 +221,7 @@ def test_the_page_the_terminal_json_and_markdown_agree_and_keep_levels_as_text(t
     for text in (terminal, html.unescape(report), html.unescape(markdown)):
         assert "log(amount), asinh(delay / 5)" in text
         assert f"({n_incomplete} with gaps)" in text
+        assert all(description in text for description in expected["set_apart_by"])
         for level in levels.values():
             assert f"{level} {expected['shares', f'carrier={level}'].max():.0%}" in text
     assert f'Gaps are kept (missing="keep"), in {n_incomplete} rows' in html.unescape(model._repr_html_())
