@@ -34,7 +34,7 @@ def run(folder):
 
 
 def _ours(folder, out):
-    model = dc.fit(folder, KS, columns=COLUMNS)
+    model = dc.fit(folder, KS, columns=COLUMNS, missing="drop")
     model.save(out / "ours")
     return model
 

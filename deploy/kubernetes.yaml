@@ -11,7 +11,6 @@ data:
     data: events/day={date-1}
     k: 2..12
     output: out/events
-    gate: true
     keep_runs: 30
     cluster:
       kind: scheduler

@@ -37,8 +37,6 @@ deployments:
         exclude: id
         k: 3
         output: "{{ $DASKCLUSTER_ROOT }}/segments"
-        previous: latest
-        gate: true
         keep_runs: 30
 
   - name: weekly-sweep
@@ -55,7 +53,6 @@ deployments:
         exclude: id
         k: 2..8
         output: "{{ $DASKCLUSTER_ROOT }}/sweeps"
-        previous: latest
         keep_runs: 12
 
   - name: nightly-labels

@@ -63,7 +63,7 @@ def test_fit_names_the_columns_it_took_and_show_repeats_the_result(capsys):
     assert main(["fit", PENGUINS, "-k", "1", "-o", "out", *NO_REPORT]) == 0
     fitted = capsys.readouterr()
     assert "bill_length_mm, bill_depth_mm, flipper_length_mm, body_mass_g, year\n" in fitted.out
-    assert "342 used, 2 dropped" in fitted.out
+    assert "344 used (2 with gaps), 0 dropped" in fitted.out
     assert all(line.startswith("warning: ") for line in fitted.err.splitlines())
     assert main(["show", "out"]) == 0
     assert capsys.readouterr().out.partition("Path")[0] == fitted.out.partition("Path")[0]
@@ -129,7 +129,7 @@ def test_a_terminal_gets_a_progress_bar():
     [
         (["fit", "absent.parquet", "-k", "2", "-o", "out"], 1, "absent.parquet"),
         (["fit", PENGUINS, "--method", "gmm", "-o", "out"], 1, "k is required"),
-        (["fit", PENGUINS, "-k", "999", "-o", "out"], 1, "342"),
+        (["fit", PENGUINS, "-k", "999", "-o", "out"], 1, "344"),
         (["fit", PENGUINS, "-k", "2", "-o", "out", "--columns", "beak"], 1, "beak"),
         (["fit", PENGUINS, "-k", "2", "-o", "out", "--method", "magic"], 1, "magic"),
         (["fit", PENGUINS, "-k", "2", "-o", "out", "--missing", "raise"], 1, "missing"),

@@ -1,7 +1,7 @@
 """What a new schema learns from the rows: which columns to leave out, levels and transforms."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
@@ -61,16 +61,12 @@ class Learner:
         chooses_transforms = self.features.transforms == "auto"
         if not (optional := self.optional(schema)):
             return self.rows(self.with_transforms(schema) if chooses_transforms else schema)
-        whole = replace(schema, missing="keep", unit=False)
         final = not (chooses_transforms or schema.unit)
         with ExitStack() as stack:
-            rows = stack.enter_context(self.rows(whole, reused=final))
-            sample = _sample_of(rows)
-            reasons = self._misleading(rows, sample, optional)
-            complete = not (rows.statistics.gaps.any() or rows.n_dropped)
-            if final and not reasons and (complete or schema.missing == "keep"):
+            rows = stack.enter_context(self._unscreened(replace(schema, unit=False), final))
+            whole, sample = rows.schema, _sample_of(rows)
+            if not (reasons := self._misleading(rows, sample, optional)) and final and whole == schema:
                 stack.pop_all()
-                rows.schema = schema
                 return rows
         self.source = narrowed(self.source, reasons)
         schema = schema.select(
@@ -120,6 +116,13 @@ class Learner:
                 "name them in `columns`."
             )
         return reasons
+
+    def _unscreened(self, schema: Schema, reused: bool) -> Rows:
+        """Read the rows in all columns. Gaps that stop that may lie in a column that is to be left out."""
+        if schema.missing != "keep":
+            with suppress(DaskclusterError):
+                return self.rows(schema, reused)
+        return self.rows(replace(schema, missing="keep"), reused=reused and schema.missing == "keep")
 
     def _misleading(self, rows: Rows, sample: Sample, optional: list[str]) -> dict[str, str]:
         """Return the reason to leave out each of the `optional` columns that has one."""

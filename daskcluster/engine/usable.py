@@ -68,7 +68,8 @@ class UsableLearner(Learner):
         levels, reasons = {}, dict.fromkeys(set(names) - set(counts), IDS)
         for name, item in counts.items():
             levels[name] = item.levels(_MOST_UNASKED_LEVELS if name in optional else MAX_LEVELS)
-            why = item.unfit(name) or (item.share(levels[name]) < 0.5 and "too many levels")
+            why = item.unfit(name) or (item.mostly_single() and IDS)
+            why = why or (item.share(levels[name]) < 0.5 and "too many levels")
             if why and name in optional and (name not in used or why in (NO_VALUES, PERSONAL)):
                 reasons[name] = why
                 del levels[name]

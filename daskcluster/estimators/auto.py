@@ -23,7 +23,7 @@ from daskcluster.estimators.choices import NO_CLUSTERS, choices
 from daskcluster.estimators.components import components_table
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.density import Density
-from daskcluster.estimators.describing import Survey, described
+from daskcluster.estimators.describing import DescribedRows, described
 from daskcluster.estimators.elliptical import LOW_RANK, EllipticalMixture, extended
 from daskcluster.estimators.gaussian import GaussianMixture
 from daskcluster.estimators.parameters import AUTO, COUNT, FLAG, NONE, Rule, check
@@ -304,18 +304,18 @@ class AutoMixture(Density):
             tables=result.tables | {"mixture": own.tables["components"]},
         )
 
-    def _surveyed(self, survey: Survey) -> FitResult:
+    def _with_figures(self, drawn: DescribedRows) -> FitResult:
         """Describe the nearest other cuts too, since `cut` has no rows."""
-        result, mixture = super()._surveyed(survey), self._mixture()
+        result, mixture = super()._with_figures(drawn), self._mixture()
         parts, hierarchy = Parts.restore(result.fitted["parts"]), Hierarchy(result.fitted["merges"], 1)
         ks = np.array(sorted(range(1, len(mixture) + 1), key=lambda k: abs(k - self.n_clusters_)))
         width = 2 * len(result.schema.numeric) + len(result.schema.level_names) + 2
         ks = ks[(ks + 1).cumsum() * width <= _MOST_CUT_FIGURES]
-        survey = survey.thinned(_MOST_CUT_VALUES // (max(1, len(ks)) * (width + len(mixture))))
-        posteriors, cuts = [mixture.posteriors(sample.values) for sample in survey.samples], {}
+        drawn = drawn.thinned(_MOST_CUT_VALUES // (max(1, len(ks)) * (width + len(mixture))))
+        posteriors, cuts = [mixture.posteriors(sample.values) for sample in drawn.samples], {}
         for k in sorted(ks.tolist()):
             clustered = Clustered(mixture, parts.by_size(hierarchy.cut(k)))
-            cuts[str(k)] = survey.describe(list(map(clustered.likeliest, posteriors)), np.arange(k))
+            cuts[str(k)] = drawn.describe(list(map(clustered.likeliest, posteriors)), np.arange(k))
         return replace(result, fitted=result.fitted | {"cuts": cuts})
 
     def _winner(self, scores: dict[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from daskcluster.errors import DaskclusterError, DaskclusterWarning, warn
 from daskcluster.estimators import parameters, refits, trust
 from daskcluster.estimators.components import components_table
 from daskcluster.estimators.context import FitContext, Grid
-from daskcluster.estimators.describing import Survey, described
+from daskcluster.estimators.describing import DescribedRows, described
 from daskcluster.estimators.fitted import Fitted
 from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.provenance import constant_columns, provenance
@@ -238,7 +238,7 @@ class Clusterer(Fitted):
         if grid.original is None:
             with one_blas_thread():
                 model = clone(self)._become(result)
-                result = model._surveyed(Survey.of(model, rows))
+                result = model._with_figures(DescribedRows.of(model, rows))
                 # Distances are no columns to watch.
                 if (subject := model._subject()).has_coordinates:
                     baseline = Baseline.of(Cells.of(result.schema, subject.values, subject.weights))
@@ -247,10 +247,10 @@ class Clusterer(Fitted):
             rows.source.verify()
         return result
 
-    def _surveyed(self, survey: Survey) -> FitResult:
+    def _with_figures(self, drawn: DescribedRows) -> FitResult:
         """Return the result with the figures of the rows that have each label."""
-        places = [self._places(sample.values) for sample in survey.samples]
-        return described(self._result, survey.describe(places, self.cluster_ids_))
+        places = [self._places(sample.values) for sample in drawn.samples]
+        return described(self._result, drawn.describe(places, self.cluster_ids_))
 
     def _with_sample(self, result: FitResult, rows: Rows) -> FitResult:
         """With the rows that pictures show."""

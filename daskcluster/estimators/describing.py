@@ -23,7 +23,7 @@ _LEAST_SAMPLED = 20
 
 
 @dataclass(frozen=True)
-class Survey:
+class DescribedRows:
     """The rows of a fit on which its clusters are described and judged."""
 
     census: Census
@@ -31,7 +31,7 @@ class Survey:
     least: int  #: the fewest rows on which a figure may rest
 
     @staticmethod
-    def of(model: Any, rows: Rows) -> Survey:
+    def of(model: Any, rows: Rows) -> DescribedRows:
         """Draw the rows for a fitted `model`."""
         result, schema, d = model._result, model._result.schema, len(rows.columns)
         generator = np.random.default_rng(result.provenance["seed"])
@@ -47,18 +47,18 @@ class Survey:
             # A matrix of distances has labels to count, and no columns to describe.
             schema = Schema((), named=False)
         steps = schema.steps(near.values, near.weights, rows.statistics) if measured else np.empty(0)
-        return Survey(
+        return DescribedRows(
             Census(schema, sample, complete),
             separation.Neighbourhood(near, model._distances(near)(slice(None)), steps),
             max(model._least_described, 1 if complete else _LEAST_SAMPLED),
         )
 
-    def thinned(self, size: int) -> Survey:
-        """Return the survey with at most `size` rows to describe."""
+    def thinned(self, size: int) -> DescribedRows:
+        """Return the same with at most `size` rows to describe."""
         if len(self.census.sample) <= (size := max(size, _LEAST_SAMPLE)):
             return self
         sample = self.census.sample.thin(size, np.random.default_rng(0))
-        return Survey(
+        return DescribedRows(
             Census(self.census.schema, sample, False), self.neighbourhood, max(self.least, _LEAST_SAMPLED)
         )
 
@@ -80,6 +80,6 @@ class Survey:
 
 
 def described(result: FitResult, description: dict[str, Any]) -> FitResult:
-    """Return the result with what `Survey.describe` gave."""
+    """Return the result with what `DescribedRows.describe` gave."""
     table = result.tables["components"].assign(**description["columns"])
     return replace(result.amended(**description["provenance"]), tables=result.tables | {"components": table})

@@ -35,8 +35,8 @@ _MAGNITUDE = 2.5
 _OTHER_UNITS = 2.0
 # A column counts as continuous if no value had a larger share than this.
 _CONTINUOUS = 0.01
-# Without a baseline, a column's range is that of the clusters' centres, with this many deviations.
-_DEVIATIONS = 5
+# Without a baseline of so many rows, a range is that of the clusters' centres and so many deviations.
+_ROWS_FOR_TAILS, _DEVIATIONS = 200, 3
 _MOST_TOLD = 5
 
 
@@ -61,8 +61,9 @@ class Inspector:
             shares = level_shares(schema, components)
             pooled = {name: shares[name][-1] for name, levels in schema.categorical.items() if levels.pooled}
         for name, marginal in baseline.marginals.items():
-            low, high = marginal.quantiles[0], marginal.quantiles[-1]
-            ranges[name] = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
+            if baseline.n_rows >= _ROWS_FOR_TAILS:
+                ranges[name] = marginal.quantiles[0], marginal.quantiles[-1]
+        ranges = {name: (a - _MARGIN * (b - a), b + _MARGIN * (b - a)) for name, (a, b) in ranges.items()}
         missing = np.array([provenance.get("missing_shares", {}).get(name, 0.0) for name in schema.columns])
         places = sorted(map(schema.columns.index, names))
         return Inspector(schema, places, missing, baseline, ranges, pooled)
@@ -135,12 +136,12 @@ def _change_of_scale(column: Values, marginal: Marginal) -> str | None:
             usual = np.median(sizes.values)
             return f"has values of the size {usual:.3g}, where most at the fit were {low:.3g} to {high:.3g}"
     zeros = column.share(column.values == 0)
-    if marginal.commonest < _CONTINUOUS and zeros > _most(len(column)) / 2:
+    if marginal.commonest < _CONTINUOUS and zeros > _most(len(column) / 4) - 0.25:
         return f"is zero in {zeros:.0%} of the rows, and hardly ever was at the fit"
     return None
 
 
-def _most(n_rows: int) -> float:
+def _most(n_rows: float) -> float:
     """Return the share above which so many rows are a majority beyond chance. Under five never are."""
     return 0.5 + 1 / np.sqrt(max(n_rows, 1))
 

@@ -280,10 +280,12 @@ class LevelCounts:
         most = max(self.n_cells / 2, min(_FEW, self.n_cells - 1), 1)
         if (self.exact and len(self.weights) > most) or self.share(levels) < 0.5:
             return IDS
-        # A few customers may fill half of the rows. Most ids are still seen once, unlike most categories.
+        return PERSONAL if identifies_people(name, texts) else None
+
+    def mostly_single(self) -> bool:
+        """Return whether most levels occur once, as ids do even where a few of them fill half of the rows."""
         singles = sum(weight <= 1.5 * self.total / self.n_cells for weight in self.weights.values())
-        scattered = len(self.weights) > _MANY and 3 * singles > 2 * len(self.weights)
-        return PERSONAL if identifies_people(name, texts) else IDS if scattered else None
+        return len(self.weights) > _MANY and 3 * singles > 2 * len(self.weights)
 
 
 def _natural(level: Level) -> tuple[bool, Level, str]:

@@ -33,7 +33,7 @@ class Group:
 
 
 def recipe(made_by: dict[str, Any], wanted: dict[str, Any], options: ReadOptions) -> str:
-    """A digest of all that decides a file's labels, apart from the file. A release may mend how it is read."""
+    """A digest of all that decides a file's labels, apart from the file. A release may read it otherwise."""
     reading = [plain_filters(options.filters), *(getattr(options, name) for name in TEXT_OPTIONS)]
     return hashlib.sha256(
         json.dumps([__version__, made_by, wanted, repr(reading)], sort_keys=True).encode()

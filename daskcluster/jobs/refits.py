@@ -73,7 +73,11 @@ def differences(config: JobConfig, document: dict[str, Any]) -> list[str]:
     if "k" not in provenance:
         # Runs before release 0.2 have only the K that won, and the first only whether columns were chosen.
         same_k = not ks or document["scores"]["k"] in ks
-        same_columns |= "column_choice" not in provenance and provenance["reading"].get("picked", False)
+        same_columns |= "column_choice" not in provenance and provenance.get("reading", {}).get(
+            "picked", False
+        )
+    # Whether a text file has a header decides what its columns are called.
+    same_columns &= config.header in (None, provenance.get("reading", {}).get("header", config.header))
     same = {
         "method": document["method"] == config.method,
         "k": same_k,

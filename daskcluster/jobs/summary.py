@@ -57,10 +57,10 @@ def input_facts(summary: dict[str, Any]) -> dict[str, str]:
         else transformed(name, summary["transforms"].get(name))
         for name in summary["columns"]
     ]
-    left_out = abridge(f"{name} ({why})" for name, why in summary["left_out"].items())
+    left_out = abridge(f"{name} ({why})" for name, why in summary.get("left_out", {}).items())
     return {
         "Columns": ", ".join(columns) + (" (standardised)" if summary["standardized"] else ""),
-        **({"Left out": left_out} if left_out and not summary["choices"] else {}),
+        **({"Left out": left_out} if left_out and not summary.get("choices") else {}),
         "Rows": row_counts(summary["n_rows"], summary["n_incomplete"], summary["n_dropped"]),
         **_table_facts(summary.get("table")),
     }

@@ -45,14 +45,14 @@ def findings(subject: Subject) -> list[str]:
         return [f"All {rows} are in one cluster."]
     shares, about = subject.clusters.row_weights, "" if subject.counted else "about "
     found = [f"The {rows} fall into {count(k, 'cluster')}."]
+    by_weight = "" if origin["total_weight"] == origin["n_rows"] else ", by weight"
     if k > 1:
-        whole = "them" if origin["total_weight"] == origin["n_rows"] else "their weight"
+        whole = "their weight" if by_weight else "them"
         largest, smallest = percent(shares.max()), percent(shares.min())
         found.append(f"The largest holds {about}{largest} of {whole}, and the smallest {about}{smallest}.")
     if noise:
-        found.append(
-            f"Noise, which belongs to none, takes {about}{percent(max(0, round(1 - shares.sum(), 12)))}."
-        )
+        rest = percent(max(0, round(1 - shares.sum(), 12)))
+        found.append(f"Noise, which belongs to none, takes {about}{rest} of the rows{by_weight}.")
     found += _on_separation(subject, table)
     if "uncertain" in table and k > 1 and table["rows"].sum():
         share = (table["uncertain"] * table["rows"]).sum() / table["rows"].sum()

@@ -69,5 +69,5 @@ def transformed(name: str, transform: Any) -> str:
 
 def row_counts(n_rows: int, n_incomplete: int | None, n_dropped: int) -> str:
     """`n_incomplete` is known only where gaps were kept."""
-    kept = "" if n_incomplete is None else f" ({n_incomplete:,} with gaps)"
+    kept = f" ({n_incomplete:,} with gaps)" if n_incomplete else ""
     return f"{n_rows:,} used{kept}, {n_dropped:,} dropped for missing values"

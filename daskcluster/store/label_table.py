@@ -91,6 +91,8 @@ class LabelTable:
                 for name in () if self._committing else self.folder.names():
                     if name.endswith(f"{run}.parquet"):
                         (self.folder / name).remove()
+                if not self._committing and len((self.folder / _OURS).names()) > 1:
+                    self._manifest(run).remove()
             raise
 
     def commit(

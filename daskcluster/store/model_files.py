@@ -147,11 +147,6 @@ def named_run(out: Location) -> str | None:
     return run if isinstance(run, str) and re.fullmatch(r"\w[\w.-]*", run) else None
 
 
-def latest_run(out: Location) -> str | None:
-    """The id of the run that a job's output names, if it names one yet. A damaged pointer is an error."""
-    return _follow(out / LATEST).parent.path.rpartition("/")[2] if (out / LATEST).is_file() else None
-
-
 def _find_model(location: Location) -> Location:
     if location.is_file():
         return _follow(location) if location.path.rpartition("/")[2] == LATEST else location

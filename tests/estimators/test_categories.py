@@ -94,9 +94,9 @@ def fitted():
 
 def test_an_unseen_level_counts_as_missing(fitted):
     frame, model = fitted
-    assert_array_equal(
-        model.score_samples(frame.assign(c0="new")), model.score_samples(frame.assign(c0=None))
-    )
+    with pytest.warns(dc.DaskclusterWarning, match="column 'c0' is empty, or has a level"):
+        unseen, absent = (model.score_samples(frame.assign(c0=cell)) for cell in ("new", None))
+    assert_array_equal(unseen, absent)
     with pytest.raises(dc.DaskclusterError, match="'c0' of the input has the unknown level 'new'"):
         dc.fit(frame, 1, categorical="auto", missing="raise").predict(frame.assign(c0="new"))
 
@@ -118,7 +118,9 @@ def test_drawn_rows_and_marginals_follow_the_probabilities(fitted):
     )
     for columns in (["c1", "x1"], ["c2"], ["x0"]):
         blanked = frame.assign(**dict.fromkeys(set(frame) - set(columns), np.nan))
-        assert_allclose(model.marginal(columns).score_samples(frame), model.score_samples(blanked))
+        with pytest.warns(dc.DaskclusterWarning, match="is empty"):
+            expected = model.score_samples(blanked)
+        assert_allclose(model.marginal(columns).score_samples(frame), expected)
 
 
 def test_a_refit_with_other_levels_and_order_keeps_the_ids_and_scores_the_previous_model(fitted):

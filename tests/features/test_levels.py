@@ -128,7 +128,7 @@ def test_a_csv_keeps_its_zeros_and_knows_its_gaps(tmp_path):
     frame = pd.DataFrame({"x": [1, 2, 4, 3], "id": ["7", "NA", "NA", "07"]})
     pd.concat([frame, frame]).to_csv(path, index=False)
     assert found(path, "id", categorical="auto") == ["07", "7"]
-    model = dc.fit(frame, 1, categorical="id")
+    model = dc.fit(frame, 1, categorical="id", missing="drop")
     assert_allclose(model.score_samples(path).compute()[:4], model.score_samples(frame))
     assert list(model.predict(frame.assign(id=["7", "007", "7.0", ""]))) == [0, -1, 0, -1]
 
@@ -198,7 +198,7 @@ def test_a_gap_is_never_filled_with_the_pool():
 
 def test_only_the_empty_column_is_blamed_for_dropping_every_row():
     with pytest.raises(dc.DaskclusterError, match=r"\(b: 2\)"):
-        dc.fit({"a": ["x", "y"], "b": [None, None]}, 1, categorical=["a", "b"])
+        dc.fit({"a": ["x", "y"], "b": [None, None]}, 1, categorical=["a", "b"], missing="drop")
 
 
 def test_rows_of_weight_zero_give_no_level_and_no_error():

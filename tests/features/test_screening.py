@@ -3,14 +3,16 @@
 import numpy as np
 import pytest
 
-from daskcluster.features.screening import screen
+from daskcluster.features.screening import redundant, screen
 
 RANDOM, N = np.random.default_rng(0), 400
 A, B = RANDOM.normal(50, 9, N).round(2), RANDOM.lognormal(3, 1, N).round(2)
 
 
 def reason(name, column):
-    return screen(np.column_stack([A, B, column]), ["a", "b", name], 3, N, named=True).get(name)
+    values, names = np.column_stack([A, B, column]), ["a", "b", name]
+    found = screen(values, names, 3, N, named=True)
+    return (found | redundant(values, names, 3, found)).get(name)
 
 
 @pytest.mark.parametrize(

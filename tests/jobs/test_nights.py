@@ -71,7 +71,7 @@ def test_unchanged_input_and_settings_skip_the_fit(run, tmp_path):
     first = run(PLACES)
     assert run() == run(keep_runs=5) == first
     assert (
-        len({first, run(labels=True), run(k="2..5"), run(k="2..5", previous=None)})
+        len({first, run(labels=True), run(k="2..5"), run(k="2..5", previous="none")})
         == len(runs(tmp_path))
         == 4
     )

@@ -34,7 +34,7 @@ def original(tmp_path_factory):
         (folder / f"in/day={day}").mkdir(parents=True)
         share = frame[50 * day : 50 * (day + 1)].astype({"id": "int32" if day % 2 else "int16"})
         share.assign(LABEL="x").to_parquet(folder / f"in/day={day}/rows.parquet", index=False)
-    dc.fit(frame[["a", "b"]], 3).save(folder / "model", report=False)
+    dc.fit(frame[["a", "b"]], 3, missing="drop").save(folder / "model", report=False)
     dc.fit(frame[["a", "b"]], 2, method="kmeans").save(folder / "means", report=False)
     return folder, frame
 
@@ -80,7 +80,7 @@ def test_every_reader_gets_every_row_in_order(rows, capsys):
 
 @pytest.mark.parametrize("method", ["gmm", "kmeans", "minibatch", "kmedoids", "linkage"])
 def test_a_fit_and_a_prediction_write_the_models_labels(rows, method):
-    Path("fit.yaml").write_text("data: in\nk: 3\ncolumns: a,b\noutput: fit\nreport: false")
+    Path("fit.yaml").write_text("data: in\nk: 3\ncolumns: a,b\noutput: fit\nreport: false\nmissing: drop")
     assert main(["fit", "--config", "fit.yaml", "--method", method, "--keep", "id"]) == 0
     Path("job.yaml").write_text("model: fit\ndata: in\noutput: out\nkeep: [id]")
     assert main(["predict", "--config", "job.yaml"]) == 0
@@ -153,12 +153,12 @@ def test_kept_types_that_differ(capsys, first, second, outcome):
         assert pq.read_table("out")["key"].type == outcome
 
 
-def test_csv_keys_stay_text_and_no_rows_give_an_empty_table(rows):
+def test_csv_keys_stay_text_and_no_rows_give_an_empty_table_without_the_gate(rows):
     Path("rows.csv").write_text("id,a,b\n007,0,0\n8,,1\n")
     assert main(["predict", "model", "rows.csv", "-o", "out", "--keep", "id"]) == 0
     assert pd.read_parquet("out")["id"].tolist() == ["007", "8"]
     rows[:0].to_parquet("none.parquet")
-    assert main(["predict", "model", "none.parquet", "-o", "out", "--keep", "id"]) == 0
+    assert main(["predict", "model", "none.parquet", "-o", "out", "--keep", "id", "--no-gate"]) == 0
     assert pd.read_parquet("out").shape == (0, 2)
 
 

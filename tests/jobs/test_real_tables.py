@@ -47,7 +47,7 @@ def job(tmp_path):
         {"categorical": "a, b", "transforms": "x=log, y*=asinh:5", "missing": "keep"},
         {"categorical": ["a", "b"], "transforms": {"x": "log", "y*": "asinh:5"}, "missing": "keep"},
         {
-            "missing": "drop",
+            "missing": None,
             "parameters": {
                 "categorical": ["a", "b"],
                 "transforms": {"x": "log", "y*": ["asinh", 5]},

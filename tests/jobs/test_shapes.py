@@ -36,11 +36,13 @@ def test_a_job_labels_noise_and_draws_it(data, settings, tmp_path):
     )
     run_job(config)
     [run] = (tmp_path / "out/runs").iterdir()
-    labels, model = pd.read_parquet(run / "labels"), dc.load(run)
+    labels = pd.read_parquet(run / "labels")
     assert list(labels) == ["label", "probability_0", "probability_1", "probability_noise"]
     assert_allclose(labels.iloc[:, 1:].sum(axis=1), 1)
     assert (labels["label"] == -1).mean() == pytest.approx(0.1, abs=0.03)
-    assert f"takes {model.noise_weight_:.1%} of the rows" in (run / "report.html").read_text(encoding="utf-8")
+    assert f"takes {(labels['label'] == -1).mean():.1%} of the rows" in (run / "report.html").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_the_flags_reach_the_estimator(data, tmp_path, capsys):

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:The best K")
 
 def test_tycho2_sweep(data_folder):
     with pytest.warns(dc.DaskclusterWarning, match="Dropped 109,539 of 2,539,913 rows"):
-        bics = dc.fit(data_folder / "tycho2", range(1, 9), columns=TYCHO_COLUMNS).sweep_["bic"].to_numpy()
+        model = dc.fit(data_folder / "tycho2", range(1, 9), columns=TYCHO_COLUMNS, missing="drop")
+    bics = model.sweep_["bic"].to_numpy()
     assert bics[0] == pytest.approx(57_270_478, abs=1)
     assert (bics[1:] <= SKLEARN_BICS).all()
 
