@@ -5,7 +5,7 @@ Every figure is a share or a mean over several rows, so that none of them gives 
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,14 +33,15 @@ class Cells:
     """Sampled rows by column, with numbers in the input's units, levels as codes, and NaN in the gaps."""
 
     schema: Schema
-    table: pd.DataFrame
+    table: dict[str, np.ndarray]
     weights: np.ndarray  #: (n,), with a sum of one
+    _sorted: dict[str, Values] = field(default_factory=dict, init=False)
 
     @staticmethod
     def of(schema: Schema, values: np.ndarray, weights: np.ndarray) -> Cells:
         """Decode rows that `schema` has encoded."""
-        table = pd.DataFrame(schema.decode(values), columns=pd.Index(schema.columns, object))
-        return Cells(schema, table, weights / weights.sum())
+        columns = np.ascontiguousarray(schema.decode(values).T)
+        return Cells(schema, dict(zip(schema.columns, columns, strict=True)), weights / weights.sum())
 
     @property
     def n_rows(self) -> float:
@@ -49,9 +50,11 @@ class Cells:
 
     def column(self, name: str) -> Values:
         """Return the values that a column has."""
-        values = self.table[name].to_numpy()
-        order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
-        return Values(values[order], self.weights[order])
+        if name not in self._sorted:
+            values = self.table[name]
+            order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+            self._sorted[name] = Values(values[order], self.weights[order])
+        return self._sorted[name]
 
 
 @dataclass(frozen=True)
@@ -81,9 +84,16 @@ class Values:
         order = np.argsort(np.abs(self.values))[np.count_nonzero(self.values == 0) :]
         return Values(np.abs(self.values[order]), self.weights[order])
 
+    def tally(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the distinct values, with the weighted share and the number of the rows that have each."""
+        starts = np.flatnonzero(np.r_[True, self.values[1:] != self.values[:-1]])
+        shares = np.add.reduceat(self.weights, starts) / self.weights.sum()
+        return self.values[starts], shares, np.diff(starts, append=len(self))
+
     def commonest(self) -> float:
-        """Return the share of the most frequent value."""
-        return _commonest(np.unique(self.values, return_inverse=True)[1], self.weights)
+        """Return the share of the most frequent value. One row is no repetition, however much it weighs."""
+        _, shares, counts = self.tally()
+        return float(shares[counts > 1].max(initial=0))
 
     def distance(self, quantiles: np.ndarray) -> float:
         """Return the Kolmogorov–Smirnov distance to the distribution that has these quantiles."""
@@ -143,18 +153,21 @@ class Baseline:
             Link([names[i], names[j]], float(strengths[i, j]), _equal_share(cells, names[i], names[j]))
             for i, j in zip(*tree.nonzero(), strict=True)
         ]
-        rows = pd.factorize(pd.util.hash_pandas_object(cells.table[names], index=False))[0]
-        return Baseline(
-            round(cells.n_rows),
-            tuple(names),
-            marginals,
-            tuple(links),
-            round(_commonest(rows, cells.weights), 4),
+        hashes = pd.util.hash_pandas_object(
+            pd.DataFrame({name: cells.table[name] for name in names}), index=False
         )
+        order = np.argsort(hashes := hashes.to_numpy())
+        commonest = Values(hashes[order], cells.weights[order]).commonest()
+        return Baseline(round(cells.n_rows), tuple(names), marginals, tuple(links), round(commonest, 4))
 
     def stored(self) -> dict[str, Any]:
         """Return the baseline in JSON's types."""
-        return asdict(self) | {"columns": list(self.columns), "links": list(map(asdict, self.links))}
+        marginals = {name: vars(item) for name, item in self.marginals.items()}
+        return vars(self) | {
+            "columns": list(self.columns),
+            "marginals": marginals,
+            "links": list(map(vars, self.links)),
+        }
 
     @staticmethod
     def restore(provenance: dict[str, Any]) -> Baseline:
@@ -206,22 +219,23 @@ def dependences(cells: Cells, names: list[str], least_share: float = LINKED_SHAR
 
 def _bins(cells: Cells, name: str, generator: np.random.Generator) -> np.ndarray:
     """Return each row's quartile, or its level's rank by frequency. A gap takes another row's at random."""
-    values, seen = cells.table[name].to_numpy(), cells.column(name)
+    values, seen = cells.table[name], cells.column(name)
     if not len(seen):
         return np.zeros(len(values), np.intp)
-    values = np.where(np.isnan(values), generator.choice(seen.values, len(values)), values)
+    if len(seen) < len(values):
+        values = np.where(np.isnan(values), generator.choice(seen.values, len(values)), values)
+    distinct, shares, _ = seen.tally()
     if name in cells.schema.categorical:
-        ranks = np.argsort(np.argsort(-np.bincount(seen.values.astype(np.intp), seen.weights), kind="stable"))
-        return np.minimum(ranks[values.astype(np.intp)], _N_BINS - 1)
+        ranks = np.argsort(np.argsort(-shares, kind="stable"))
+        return np.minimum(ranks[np.searchsorted(distinct, values)], _N_BINS - 1)
     # By its middle rank, a value that fills most of the column still gets a bin of its own.
-    passed = np.r_[0, seen.weights.cumsum()] / seen.weights.sum()
-    first, last = (passed[np.searchsorted(seen.values, values, side=side)] for side in ("left", "right"))
-    return np.minimum((first + last) / 2 * _N_BINS, _N_BINS - 1).astype(np.intp)
+    firsts = np.searchsorted(shares.cumsum() - shares / 2, np.arange(1, _N_BINS) / _N_BINS)
+    return sum((values >= edge for edge in np.r_[distinct, np.inf][firsts]), np.zeros(len(values), np.intp))
 
 
 def _equal_share(cells: Cells, first: str, second: str) -> float:
     """Rows in which both hold the commonest value do not count, or any two sparse columns would be equal."""
-    one, other = cells.table[first].to_numpy(), cells.table[second].to_numpy()
+    one, other = cells.table[first], cells.table[second]
     levels = cells.schema.categorical
     if (first in levels) != (second in levels):
         return 0.0
@@ -232,17 +246,9 @@ def _equal_share(cells: Cells, first: str, second: str) -> float:
             seen, np.nan_to_num(codes[np.where(seen, other, -1).astype(np.intp)], nan=-1), np.nan
         )
     both = ~np.isnan(one + other)
-    if not both.any():
-        return 0.0
-    distinct, counts = np.unique(one[both], return_counts=True)
-    telling = both & ((one != distinct[counts.argmax()]) | (other != one))
-    if telling.sum() < LEAST_ROWS:
-        return 0.0
     # Decoding a transform rounds.
-    return round(float(np.isclose(one[telling], other[telling], rtol=1e-12, atol=0).mean()), 4)
-
-
-def _commonest(groups: np.ndarray, weights: np.ndarray) -> float:
-    """A row that stands alone is no repetition, however much it weighs."""
-    repeated = np.bincount(groups, weights)[np.bincount(groups) > 1]
-    return float(repeated.max(initial=0) / weights.sum())
+    if not (equal := np.abs(one - other) <= 1e-12 * np.abs(one)).any():
+        return 0.0
+    distinct, shares, _ = cells.column(first).tally()
+    telling = both & ~(equal & (one == distinct[shares.argmax()]))
+    return round(float(equal[telling].mean()), 4) if telling.sum() >= LEAST_ROWS else 0.0

@@ -15,6 +15,7 @@ import pandas as pd
 
 from daskcluster.features.baseline import (
     LEAST_ROWS,
+    SHARES,
     Baseline,
     Cells,
     Marginal,
@@ -26,6 +27,7 @@ from daskcluster.features.baseline import (
 from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Survey
 from daskcluster.features.units import unit_changes
+from daskcluster.numerics import moments
 
 # The range of a column reaches this share of its width beyond its outermost quantiles.
 _MARGIN = 0.25
@@ -37,6 +39,8 @@ _OTHER_UNITS = 2.0
 _CONTINUOUS = 0.01
 # Without a baseline of so many rows, a range is that of the clusters' centres and so many deviations.
 _ROWS_FOR_TAILS, _DEVIATIONS = 200, 3
+# Every fault moves the share of values below one of these quantiles (10%, 30% to 90%) by more than this.
+_PROBES, _PLAIN = slice(2, None, 4), 0.08
 _MOST_TOLD = 5
 
 
@@ -57,7 +61,9 @@ class Inspector:
         names, baseline = watched(schema), Baseline.restore(provenance)
         ranges, pooled = {}, {}
         if components is not None:
-            ranges = _clusters_ranges(schema, components, names)
+            known = baseline.marginals if baseline.n_rows >= _ROWS_FOR_TAILS else {}
+            if others := [name for name in names if name not in known and name not in schema.categorical]:
+                ranges = _clusters_ranges(schema, components, others)
             shares = level_shares(schema, components)
             pooled = {name: shares[name][-1] for name, levels in schema.categorical.items() if levels.pooled}
         for name, marginal in baseline.marginals.items():
@@ -75,10 +81,29 @@ class Inspector:
         found = dict(self._gaps(survey))
         if len(survey.values):
             cells = Cells.of(self.schema.select(self.places), survey.values, survey.weights)
-            columns = {name: cells.column(name) for name in cells.schema.columns if name not in found}
+            columns = {name: cells.column(name) for name in self._unusual(cells) if name not in found}
             found |= {name: fault for name, item in columns.items() if (fault := self._fault(name, item))}
             found |= {name: fault for name, fault in self._units(columns, cells.n_rows) if name not in found}
         return [f"column {name!r} {fault}" for name, fault in found.items()]
+
+    def _unusual(self, cells: Cells) -> list[str]:
+        """Return the columns that need a closer look. Most are plainly as they were, and need no sorting."""
+        marginals, expected = self.baseline.marginals, SHARES[_PROBES]
+        # A common value would blur the shares below the quantiles, and a fit of few rows has rough ones.
+        names = [
+            name for name in cells.table if name in marginals and marginals[name].commonest < expected[0]
+        ]
+        if not names or self.baseline.n_rows < _ROWS_FOR_TAILS:
+            return list(cells.table)
+        values = np.array([cells.table[name] for name in names])
+        edges = np.array([marginals[name].quantiles[_PROBES] for name in names])
+        seen = ~np.isnan(values) @ cells.weights
+        below = np.column_stack(
+            [moments.share((values < edge[:, None]) @ cells.weights, seen) for edge in edges.T]
+        )
+        limit = max(_PLAIN, 1.5 / np.sqrt(cells.n_rows))
+        plain = dict(zip(names, np.abs(below - expected).max(axis=1) < limit, strict=True))
+        return [name for name in cells.table if not plain.get(name)]
 
     def _gaps(self, survey: Survey) -> Iterator[tuple[str, str]]:
         shares = survey.gaps / survey.n_rows

@@ -13,7 +13,7 @@ from daskcluster.features.chunk import Chunk
 from daskcluster.features.schema import Schema
 
 # An input is judged by about this many rows, to which each of its parts gives at least the second number.
-_ROWS, _ROWS_EACH = 4000, 64
+_ROWS, _ROWS_EACH = 2000, 64
 
 
 @dataclass(frozen=True)

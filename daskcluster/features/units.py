@@ -22,12 +22,12 @@ def unit_changes(
     """
     earlier = {name: np.array(marginals[name].quantiles) for name in columns}
     changes = {name: column.distance(earlier[name]) for name, column in columns.items()}
-    factors = {name: _factor(column, earlier[name]) for name, column in columns.items()}
+    factors = {name: _factor(columns[name], earlier[name]) for name in columns if changes[name] > chance}
     found = {}
     for name, factor in factors.items():
         left = columns[name].distance(factor * earlier[name])
         others = [
-            changes[other] for other in columns if abs(np.log(factors[other] / factor)) > np.log(_SAME_FACTOR)
+            changes[other] for other in factors if abs(np.log(factors[other] / factor)) > np.log(_SAME_FACTOR)
         ]
         if changes[name] - left > max([left, chance, *others]) and _is_even(
             columns[name], earlier[name], factor

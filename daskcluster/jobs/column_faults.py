@@ -64,7 +64,7 @@ class _Comparison:
         self.levels = {
             name: levels
             for name, levels in previous.schema.categorical.items()
-            if name in cells.schema.categorical and name in before.columns and cells.table[name].notna().any()
+            if name in cells.schema.categorical and name in before.columns and len(cells.column(name))
         }
         self.shares = level_shares(previous.schema, previous.tables["components"])
         self.values = {name: cells.column(name) for name in (*self.numeric, *self.levels)}

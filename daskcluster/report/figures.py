@@ -12,6 +12,7 @@ import numpy as np
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.features.schema import Schema
+from daskcluster.numerics.column_kernel import column_moments
 from daskcluster.numerics.moments import Moments, share
 from daskcluster.store.result import FitResult
 
@@ -71,7 +72,9 @@ class Census:
         gaps = np.isnan(self._numbers)
         self._seen = ~gaps if gaps.any() else None
         everyone = np.zeros(len(sample), np.intp)
-        self._whole = self._moments(everyone, 1)
+        self._whole = (
+            self._moments(everyone, 1) if gaps.any() else column_moments(self._numbers, sample.weights)
+        )
         n_values = self._n_values(everyone, 1)[0]
         mean, deviation = self._whole.means[0], np.sqrt(np.maximum(self._whole.covariances[0], 0))
         reach = np.fmax(np.fmax.reduce(self._numbers) - mean, mean - np.fmin.reduce(self._numbers))

@@ -28,6 +28,8 @@ _ROWS_EACH, _LEAST_ROWS, _MOST_BYTES = 256, 2**13, 400 * 2**20
 _COSTLY, _CHEAP_PASS = 3e8, 3e8
 # scikit-learn's default, which serves an explicit start.
 _PLAIN_TOL = 1e-4
+# A start may be found without the rows that have gaps, if they are no more than this share.
+_MOST_INCOMPLETE = 0.05
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,14 @@ def fit_kmeans(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Cluste
 def grow_centres(
     rows: Rows, ks: Sequence[int], settings: Settings, size: int | None = None, haste: float = 1.0
 ) -> dict[int, Grown]:
-    """For those K at which breathing would cost too much. It takes no gaps, and no other seeding."""
-    suits = settings.init == "k-means++" and not rows.statistics.n_incomplete
-    large = [k for k in ks if suits and k > 1 and is_costly(rows, k)]
+    """Find starts for those K at which breathing would cost too much.
+
+    It takes no other seeding, and only complete rows, so nearly all rows must be complete.
+    """
+    n_incomplete = rows.statistics.n_incomplete
+    suits = settings.init == "k-means++" and n_incomplete <= _MOST_INCOMPLETE * rows.n_rows
+    most = (rows.n_rows - n_incomplete) // 2 if n_incomplete else rows.n_rows
+    large = [k for k in ks if suits and 1 < k <= most and is_costly(rows, k)]
     if not large:
         return {}
     # Narrow rows are cheap, and more of them show rarer clusters.
@@ -80,6 +87,8 @@ def grow_centres(
     size = max(size or math.ceil(max(settings.effort, 1 / 4) * usual), _LEAST_ROWS)
     size = max(4 * large[-1], min(size, _MOST_BYTES // (len(rows.columns) * rows.source.dtype.itemsize)))
     drawn = rows.sample(size, np.random.default_rng(settings.seed), None)
+    if n_incomplete:
+        drawn = drawn.take(~np.isnan(drawn.values).any(axis=1))
     sample = Points.of(drawn, settings.frame.scale, rows.statistics.deviation)
     n_init, n_threads = settings.n_init or 1, Scheduler().local_threads
     calls = [(k, attempt, settings, haste) for k in large for attempt in range(n_init)]
