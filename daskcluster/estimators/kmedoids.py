@@ -211,7 +211,9 @@ class KMedoids(MetricPartitioner, DistanceTransformer):
         described = super()._describe_clusters(best) | {"medoid_index": best.model.model.row_numbers}
         if self.metric == "precomputed":
             described["variance"] = np.full(best.model.centres.shape, np.nan).tolist()
-        return described
+            return described
+        # In many columns a cluster's medoid jumps far from one sample to the next, so refits match by this.
+        return described | {"mean": best.model.model.tally.means.tolist()}
 
     @property
     def _medoid_rows(self) -> np.ndarray:

@@ -122,6 +122,11 @@ def _features(components: pd.DataFrame, schema: Schema, transformed: list[str]) 
 
     The `transformed` columns are compared in those units, in which clusters are not skewed.
     """
+    if "mean" in components:
+        means = np.array(components["mean"].tolist(), float)
+        components = components.assign(
+            centre=schema.decode(means).tolist(), transformed_centre=means.tolist()
+        )
     features = {name: _by_column(components, name, schema.numeric) for name in ("centre", "variance")}
     for name, table in features.items():
         if transformed:

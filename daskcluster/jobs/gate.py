@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from daskcluster.data.columns import TIMES, abridge
+from daskcluster.features.baseline import Baseline, level_shares
 from daskcluster.features.identifiers import PERSONAL
 from daskcluster.features.screening import ID
 from daskcluster.jobs import column_faults
@@ -16,6 +17,9 @@ from daskcluster.jobs import column_faults
 if TYPE_CHECKING:
     from daskcluster.jobs.gate_config import GateOptions
     from daskcluster.store.result import FitResult
+
+# A column in which fewer rows than this are expected to have an unusual value may have none by chance.
+_LEAST_UNUSUAL = 15
 
 
 def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
@@ -29,10 +33,11 @@ def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
     if set(result.schema.columns) & set(previous.schema.columns):
         drift = result.tables["drift"]
         figures["vanished_weight"] = float(drift["previous_weight"][drift["status"] == "vanished"].sum())
-        shifts = drift["shift"].fillna(0.0).to_numpy()
+        shifts = _beyond_chance(drift, result, previous)
         figures["shift"] = float(_median(shifts[:, None], drift["previous_weight"].to_numpy())[0])
     figures |= column_faults.measure(result, previous)
-    if len(ratios := _spread_ratios(result, previous)):
+    ratios = _spread_ratios(result, previous)
+    if len(ratios := ratios[ratios.index.isin(_varied(previous, figures["rows"]))]):
         figures["spread_ratio"], figures["spread_column"] = float(ratios.max()), ratios.idxmax()
     if (now := refit["previous_score"]) is not None:
         weight = previous.provenance["total_weight"]
@@ -43,20 +48,8 @@ def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
     return figures
 
 
-def flaws(result: FitResult) -> Iterator[str]:
-    """Yield each reason to hold a model back that lies in its fit, as a clause."""
-    refit = result.provenance["refit"]
-    if not result.scores["converged"]:
-        yield "it did not converge"
-    elif refit and refit["worse"]:
-        yield (
-            f"its {refit['measure']}, {refit['score']:.6g}, is worse than the previous model's on the same "
-            f"data, {refit['previous_score']:.6g}"
-        )
-
-
 def objections(figures: dict[str, Any], gate: GateOptions) -> Iterator[str]:
-    """Yield each reason to hold a model back that lies in its data, as a clause."""
+    """Yield each threshold that the figures break, as a clause."""
     for name, (key, wording) in _FAILURES.items():
         if name in figures and getattr(gate, key) is not None and getattr(gate, key) is not False:
             yield f"{wording}: {abridge(figures[name])} ({key} is on)"
@@ -107,13 +100,40 @@ _FAILURES = {
 }
 
 
+def _beyond_chance(drift: pd.DataFrame, result: FitResult, previous: FitResult) -> np.ndarray:
+    """Return each cluster's shift, less what sampling alone gives, which is much in many columns."""
+    sides = (("weight", result), ("previous_weight", previous))
+    sizes = np.array([drift[name] * side.provenance["n_rows"] for name, side in sides])
+    noise = len(result.schema.numeric) * (1 / np.maximum(sizes, 1)).sum(axis=0)
+    return np.sqrt(np.maximum(drift["shift"].fillna(0.0).to_numpy() ** 2 - noise, 0))
+
+
+def _varied(previous: FitResult, n_rows: int) -> set[str]:
+    """Return the previous model's columns in which so many rows cannot all be alike or empty by chance."""
+    provenance, marginals = previous.provenance, Baseline.restore(previous.provenance).marginals
+    usual = {name: item.commonest for name, item in marginals.items()}
+    usual |= {
+        name: item.max()
+        for name, item in level_shares(previous.schema, previous.tables["components"]).items()
+    }
+    usual |= dict.fromkeys(provenance.get("constant_columns", ()), 1.0)
+    gaps = provenance.get("missing_shares", {})
+    # The previous share is itself an estimate, so the smaller of the two tables counts.
+    rows = min(n_rows, provenance["n_rows"])
+    return {
+        name
+        for name in previous.schema.columns
+        if rows * (1 - gaps.get(name, 0)) * (1 - usual.get(name, 0)) >= _LEAST_UNUSUAL
+    }
+
+
 def _failed_columns(result: FitResult, previous: FitResult) -> dict[str, list[str]]:
     """Those that are lost, unless the job has been told to choose others, and those that are stuck."""
     now, before = (
         {name: name in side.schema.numeric for name in side.schema.columns} for side in (result, previous)
     )
     alike = chose_alike(result.provenance.get("column_choice"), previous.provenance.get("column_choice"))
-    varied = before.keys() - previous.provenance.get("constant_columns", ())
+    varied = _varied(previous, result.provenance["n_rows"])
     # Only a model that took its columns unscreened can have had these.
     misleading = {
         name for name, why in result.provenance.get("left_out", {}).items() if why in (ID, TIMES, PERSONAL)
@@ -144,8 +164,19 @@ def _spread_ratios(result: FitResult, previous: FitResult) -> pd.Series:
     Other units change both. Another K changes only the first, and a cluster far away only the second.
     """
     (within, whole), (within_before, whole_before) = map(_spreads, (result, previous))
-    logs = pd.DataFrame({"within": within - within_before, "whole": whole - whole_before}).dropna()
+    # Outliers change a standard deviation many times over, so all rows are measured by quantiles if possible.
+    widths = (_widths(result) - _widths(previous)).reindex(whole.index).fillna(whole - whole_before)
+    logs = pd.DataFrame({"within": within - within_before, "whole": widths}).dropna()
     return np.exp(logs.abs().min(axis=1) * (logs.prod(axis=1) > 0))
+
+
+def _widths(result: FitResult) -> pd.Series:
+    """Return the logarithm of the range that holds nine tenths of each column, where it has one."""
+    marginals = Baseline.restore(result.provenance).marginals
+    widths = pd.Series(
+        {name: item.quantiles[-2] - item.quantiles[1] for name, item in marginals.items()}, dtype=float
+    )
+    return np.log(widths[widths > 0])
 
 
 def _spreads(result: FitResult) -> tuple[pd.Series, pd.Series]:

@@ -11,7 +11,6 @@ from daskcluster.jobs.gate_config import GateOptions
 from daskcluster.jobs.job import from_environment
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import LATEST, RUNS, open_model
-from daskcluster.store.model_json import plain
 from daskcluster.store.run_folders import document_of, documents
 
 if TYPE_CHECKING:
@@ -124,23 +123,19 @@ def judged(result: FitResult, config: JobConfig, state: Ledger) -> FitResult:
         figures = gate.measure(result, previous)
         options = config.gate if isinstance(config.gate, GateOptions) else GateOptions()
         result = result.amended(gate=figures)
-        faults = list(gate.objections(figures, options))
-        # Unasked, the gate does not overrule a choice of the user's, such as fewer clusters or iterations.
-        if config.gate or (previous and previous.scores["converged"] and _same_settings(result, previous)):
-            faults = [*gate.flaws(result), *faults]
+        faults = []
+        if not result.scores["converged"] and (config.gate or (previous and previous.scores["converged"])):
+            faults.append("it did not converge")
+        # A worse score often follows from a user's choice, or from a method that does not minimise it.
+        elif config.gate and (refit := result.provenance["refit"]) and refit["worse"]:
+            faults.append(
+                f"its {refit['measure']}, {refit['score']:.6g}, is worse than the previous model's on the "
+                f"same data, {refit['previous_score']:.6g}"
+            )
+        faults += gate.objections(figures, options)
         if faults:
             note = (
                 f"The gate held this model back, as {', and '.join(faults)}: {kept}. To accept it, promote "
                 "the run, or run with --no-gate."
             )
     return result.amended(note, held_back=note) if note else result
-
-
-def _same_settings(result: FitResult, previous: FitResult) -> bool:
-    """Return whether both fits had the same candidates and parameters, whichever candidate won."""
-    ours, theirs = (plain(side.parameters) for side in (result, previous))
-    names = ours.keys() & theirs.keys() - {"n_components", "n_clusters", "covariance_type", "random_state"}
-    tried = [side.tables.get("sweep", {}).get("covariance_type", ()) for side in (result, previous)]
-    same_families = result.method == "auto" or set(tried[0]) == set(tried[1])
-    same_ks = result.provenance["k"] == previous.provenance.get("k", result.provenance["k"])
-    return same_ks and same_families and all(ours[name] == theirs[name] for name in names)

@@ -208,11 +208,18 @@ class MixedFamily(Family):
     def inherit(self, mixture: Mixture, carried: Carryover) -> Statistics:
         """A level that is new starts equally rare in every component, so it moves no row."""
         assert isinstance(mixture.components, Mixed)
-        d, earlier = len(self.numbers.unit), mixture.components.categories.by_column
+        # The refit may have fewer numeric columns than this family, as it leaves out those that are constant.
+        d, first, earlier = (
+            len(carried.constants),
+            len(self.numbers.unit),
+            mixture.components.categories.by_column,
+        )
         numbers = self.numbers.inherit(_numeric(mixture), replace(carried, columns=carried.columns[:d]))
         columns = [
             np.where(
-                np.isnan(codes), 1e-3 / len(codes), earlier[j - d][:, np.nan_to_num(codes).astype(np.intp)]
+                np.isnan(codes),
+                1e-3 / len(codes),
+                earlier[j - first][:, np.nan_to_num(codes).astype(np.intp)],
             )
             for j, codes in zip(carried.columns[d:], carried.codes, strict=True)
         ]

@@ -18,7 +18,7 @@ PLACES = np.array([[10, 50, 0], [17, 50, 7], [10, 57, 14.0]])
 METHODS = ["auto", "gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage"]
 
 # With a cluster absent, a mixture may spend its third component on a few rows.
-pytestmark = pytest.mark.filterwarnings("ignore:Degenerate")
+pytestmark = pytest.mark.filterwarnings("ignore:Degenerate", "ignore:A constant")
 
 
 class Nights:
@@ -125,6 +125,33 @@ def test_a_cluster_that_returns_has_its_id_and_so_have_the_others(nights, method
         assert nights.run(method=method) is None
         assert nights.ids() == ids
         assert ids[gone] in nights.last._result.provenance["refit"]["returned"]
+
+
+@pytest.mark.parametrize("method", ["kmeans", "kmedoids", "linkage"])
+def test_the_chance_differences_between_wide_nights_hold_none_back(nights, method):
+    centres, labels = np.random.default_rng(9).normal(size=(8, 300)), []
+    for night in range(3):
+        nights.count += 1
+        rows = pd.DataFrame(np.random.default_rng(night).normal(centres.repeat(20, axis=0))).add_prefix("c")
+        assert nights.run(rows.assign(c0=(rows.index == 7) * float(night == 0)), method, k=8) is None
+        labels.append(nights.last.predict(rows).tolist())
+    assert labels[0] == labels[1] == labels[2]
+
+
+@pytest.mark.parametrize("settings", [{"method": "auto"}, {"categorical": "plan"}], ids=["auto", "gmm"])
+def test_a_mixture_with_levels_is_refitted_on_a_night_when_a_column_is_stuck(nights, settings):
+    def night():
+        return nights.table().assign(plan=lambda rows: np.where(rows["a"] > 13.5, "pro", "basic"))
+
+    nights.run(night(), **settings)
+    for stuck in (["b"], ["a", "b", "c"]):
+        with pytest.warns(dc.DaskclusterWarning):
+            assert "now constant" in nights.run(night().assign(**dict.fromkeys(stuck, 1.0)), **settings)
+
+
+def test_a_few_gross_outliers_are_no_change_of_spread(nights):
+    nights.run(k=1)
+    assert nights.run(nights.table().assign(b=lambda rows: rows["b"].mask(rows.index < 3, 5000)), k=1) is None
 
 
 def test_a_held_back_run_in_which_a_cluster_returns_can_be_promoted(nights):

@@ -87,8 +87,9 @@ def json_keys():
     """The nested keys that each command prints under --json."""
     found = {}
     with tempfile.TemporaryDirectory() as folder:
+        (config := Path(folder) / "job.yaml").write_text("{exclude: year, report: false}")
         for method in METHODS:
-            out, fit = f"{folder}/{method}", ["fit", PENGUINS, "--method", method, "--exclude", "year"]
+            out, fit = f"{folder}/{method}", ["fit", PENGUINS, "--method", method, "--config", str(config)]
             _printed([*fit, "-k", "2", "-o", out])
             found[f"fit {method}"] = _printed([*fit, "-k", "2,3", "-o", out, "--previous", "latest"])
             found[f"show {method}"] = _printed(["show", out])

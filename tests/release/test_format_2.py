@@ -83,6 +83,29 @@ def test_a_stored_ledger_keeps_its_pins_rollbacks_and_used_ids(tmp_path, capsys)
     assert not (out / "runs" / LATEST).exists()
 
 
+@pytest.mark.parametrize(
+    ("job", "flags"),
+    [("job", ["-k", 3, "--exclude", "id"]), ("job-defaults", ["-k", 3]), ("job-auto", [])],
+    ids=["gated", "defaults", "auto"],
+)
+def test_a_job_follows_a_stored_output_unasked_and_drops_its_id_column(job, flags, tmp_path, capsys):
+    out, rows = shutil.copytree(V2 / job, tmp_path / "job"), pd.read_parquet(ROWS)
+    rows.assign(id=rows["id"] + 500).to_parquet(tmp_path / "night.parquet")
+    run = fit(capsys, tmp_path, tmp_path / "night.parquet", out, *flags)
+    assert (run["held_back"], run["n_rows"], "id" in run["columns"]) == (None, 180, False)
+    complete = rows.dropna()
+    assert dc.load(out).predict(complete).tolist() == dc.load(V2 / job).predict(complete).tolist()
+
+
+def test_a_stored_model_refuses_input_in_other_units(tmp_path, capsys):
+    rows = pd.read_parquet(ROWS)
+    rows.assign(x=rows["x"] * 100).to_parquet(tmp_path / "cents.parquet")
+    assert (
+        main(["predict", str(V2 / "job"), str(tmp_path / "cents.parquet"), "-o", str(tmp_path / "out")]) == 1
+    )
+    assert "column 'x'" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("incremental", [[], ["--incremental"]], ids=["all", "incremental"])
 def test_stored_labels_are_replaced_by_the_same(incremental, tmp_path, capsys):
     labels = shutil.copytree(V2 / "predicted", tmp_path / "labels")

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import daskcluster as dc
+from daskcluster.cli import main
 
 TYCHO_COLUMNS = ["pm_ra", "pm_dec", "bt_mag", "vt_mag"]
 #: Of scikit-learn 1.9's GaussianMixture with its defaults, for K = 2..8.
@@ -17,6 +18,15 @@ def test_tycho2_sweep(data_folder):
     bics = model.sweep_["bic"].to_numpy()
     assert bics[0] == pytest.approx(57_270_478, abs=1)
     assert (bics[1:] <= SKLEARN_BICS).all()
+
+
+def test_the_readmes_job_runs_on_tycho2(data_folder, tmp_path):
+    data, out, labels = (
+        str(path) for path in (data_folder / "tycho2", tmp_path / "out", tmp_path / "labels")
+    )
+    assert main(["fit", data, "-o", out]) == main(["predict", out, data, "-o", labels]) == 0
+    found = pd.read_parquet(labels)["label"]
+    assert (len(found), sorted(found.unique())) == (2_539_913, dc.load(out).cluster_ids_.tolist())
 
 
 def test_the_retinas_background_is_reported_as_a_spike(data_folder):
