@@ -91,11 +91,13 @@ class Plan:
             )
         if "components" not in previous._result.tables:
             raise DaskclusterError(
-                "The previous model lacks the components.parquet to match by. Give its whole folder."
+                "The previous model lacks the components.parquet to match by. Give its whole folder, or in a "
+                "job set `previous` to none."
             )
         if "precomputed" in (getattr(item, "metric", None) for item in (previous, self.estimator)):
             raise DaskclusterError(
-                'metric="precomputed" gives no coordinates to match by. Leave `previous` out.'
+                'metric="precomputed" gives no coordinates to match by. Leave `previous` out, or in a job '
+                "set it to none."
             )
         return replace(self, grid=replace(self.grid, previous=previous, least_id=least_id))
 

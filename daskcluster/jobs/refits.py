@@ -42,7 +42,7 @@ def previous_model(config: JobConfig, state: Ledger) -> Clusterer | None:
     out = output_of(config)
     if config.previous not in (None, "latest", "none"):
         place = Location.of(str(config.previous), from_environment(config.storage_options))
-    elif config.previous == "none" or not state.latest:
+    elif not _may_follow(config, state):
         return None
     elif names_previous(config):
         # Where the run is gone, reading the pointer says so.
@@ -52,6 +52,12 @@ def previous_model(config: JobConfig, state: Ledger) -> Clusterer | None:
     else:
         return None
     return restore(open_model(place)[0])
+
+
+def _may_follow(config: JobConfig, state: Ledger) -> bool:
+    """Return whether the output has a run that the job could follow. Distances alone cannot be matched."""
+    matchable = names_previous(config) or config.parameters.get("metric") != "precomputed"
+    return bool(state.latest) and config.previous != "none" and matchable
 
 
 def _published(out: Location, state: Ledger) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -65,30 +71,25 @@ def differences(config: JobConfig, document: dict[str, Any]) -> list[str]:
     """Return the settings that keep a job out of the line of the run that has this model.json."""
     provenance, choice = document["provenance"], column_choice(config)
     ks = [config.k] if isinstance(config.k, int) else config.k or []
-    same_k, same_columns = (
-        provenance.get("k") == ks,
-        gate.chose_alike(choice, provenance.get("column_choice")),
-    )
+    reading, same_k = provenance.get("reading", {}), provenance.get("k") == ks
+    same_columns = gate.chose_alike(choice, provenance.get("column_choice"))
     if "k" not in provenance:
         # Runs before release 0.2 have only the K that won, and the first only whether columns were chosen.
         same_k = not ks or document["scores"]["k"] in ks
-        same_columns |= "column_choice" not in provenance and provenance.get("reading", {}).get(
-            "picked", False
-        )
+        same_columns |= "column_choice" not in provenance and reading.get("picked", False)
     # Whether a text file has a header decides what its columns are called.
-    same_columns &= config.header in (None, provenance.get("reading", {}).get("header", config.header))
+    same_columns &= config.header in (None, reading.get("header", config.header))
     same = {
         "method": document["method"] == config.method,
         "k": same_k,
         "choice of columns": same_columns,
-        "kind of distance, with no coordinates to match": config.parameters.get("metric") != "precomputed",
     }
     return [name for name, alike in same.items() if not alike]
 
 
 def new_line_note(config: JobConfig, state: Ledger) -> str | None:
     """Say why a job that has no previous model does not follow its output's latest run, if there is one."""
-    if config.previous == "none" or not state.latest:
+    if not _may_follow(config, state):
         return None
     latest = document_of(output_of(config) / RUNS / state.latest)
     cause = f"has another {' and '.join(differences(config, latest))} than" if latest else "cannot read"

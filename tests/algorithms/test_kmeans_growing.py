@@ -106,6 +106,7 @@ def test_a_handful_of_far_rows_among_many_get_a_centre():
     assert list(np.flatnonzero(labels == labels[0])) == [0, 1, 2, 3]
 
 
+@pytest.mark.system
 def test_the_searches_of_a_sweep_give_the_same_centres_on_workers(client):
     rows = np.random.default_rng(0).normal(size=(20_000, 48)).astype(np.float32)
     fits = []

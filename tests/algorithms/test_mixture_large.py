@@ -91,6 +91,7 @@ def many():
     return truth, truth.rows(150_000, 0)
 
 
+@pytest.mark.system
 def test_many_components_reach_the_optimum_with_an_exact_likelihood_on_any_workers(many, client):
     truth, rows = many
     on_workers = dc.fit(rows, 40)

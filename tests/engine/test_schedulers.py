@@ -47,6 +47,7 @@ def test_worker_processes(reference, client):
     )
 
 
+@pytest.mark.system
 def test_worker_processes_whose_threads_all_hold_fits(reference, client):
     def fit(lazy):
         return dc.fit(da.from_array(MATRIX, (85_000, 2)) if lazy else MATRIX, [2, 3, 4])

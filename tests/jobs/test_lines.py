@@ -186,6 +186,14 @@ def test_the_order_of_names_and_other_parameters_keep_the_line(nights):
     assert nights.last._result.provenance["refit"]["worse"]
 
 
+def test_a_job_on_a_matrix_of_distances_fits_afresh(nights, caplog):
+    for _ in range(2):
+        rows = nights.table(n_rows=60).to_numpy()
+        matrix = pd.DataFrame(np.linalg.norm(rows - rows[:, None], axis=2)).add_prefix("row ")
+        assert nights.run(matrix, "kmedoids", parameters={"metric": "precomputed"}) is None
+    assert (len(nights.runs()), caplog.text) == (2, "")
+
+
 def test_the_gate_and_the_line_can_be_turned_off(nights):
     nights.run()
     nights.table(n_rows=60).to_parquet(few := nights.folder / "few.parquet")
