@@ -42,7 +42,7 @@ def previous_model(config: JobConfig, state: Ledger) -> Clusterer | None:
     out = output_of(config)
     if config.previous not in (None, "latest", "none"):
         place = Location.of(str(config.previous), from_environment(config.storage_options))
-    elif not _may_follow(config, state):
+    elif not (state.latest and _may_follow(config)):
         return None
     elif names_previous(config):
         # Where the run is gone, reading the pointer says so.
@@ -54,10 +54,10 @@ def previous_model(config: JobConfig, state: Ledger) -> Clusterer | None:
     return restore(open_model(place)[0])
 
 
-def _may_follow(config: JobConfig, state: Ledger) -> bool:
-    """Return whether the output has a run that the job could follow. Distances alone cannot be matched."""
+def _may_follow(config: JobConfig) -> bool:
+    """Return whether the job would follow a run of its output. Distances alone cannot be matched."""
     matchable = names_previous(config) or config.parameters.get("metric") != "precomputed"
-    return bool(state.latest) and config.previous != "none" and matchable
+    return config.previous != "none" and matchable
 
 
 def _published(out: Location, state: Ledger) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -89,7 +89,7 @@ def differences(config: JobConfig, document: dict[str, Any]) -> list[str]:
 
 def new_line_note(config: JobConfig, state: Ledger) -> str | None:
     """Say why a job that has no previous model does not follow its output's latest run, if there is one."""
-    if not _may_follow(config, state):
+    if not (state.latest and _may_follow(config)):
         return None
     latest = document_of(output_of(config) / RUNS / state.latest)
     cause = f"has another {' and '.join(differences(config, latest))} than" if latest else "cannot read"
