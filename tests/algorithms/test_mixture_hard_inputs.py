@@ -128,6 +128,7 @@ def test_after_several_starts_the_score_is_the_returned_models(init_params):
 
 @pytest.mark.filterwarnings("ignore:There are no more rows")
 @pytest.mark.parametrize("family", ["diag", "spherical"])
+@pytest.mark.system
 def test_a_diagonal_model_of_wide_rows_never_holds_a_square_matrix(family, tmp_path):
     rows, groups = pair(1, 20, 20_000), np.repeat([0, 1], 20)
     tracemalloc.start()

@@ -107,6 +107,7 @@ def test_many_components_reach_the_optimum_with_an_exact_likelihood_on_any_worke
 
 
 @pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
+@pytest.mark.system
 def test_a_winner_that_bic_did_not_foresee_has_an_exact_likelihood():
     rows = generate(16, 7, seed=4).rows(250_000, 0)
     model = dc.fit(rows, [6, 7, 8], criterion="knee")

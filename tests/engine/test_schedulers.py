@@ -35,6 +35,7 @@ def test_threads(n_threads, reference):
         assert_same(dc.fit(MATRIX, [2, 3, 4]), reference)
 
 
+@pytest.mark.system
 def test_worker_processes(reference, client):
     from distributed import get_task_stream
 

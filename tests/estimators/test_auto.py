@@ -111,6 +111,7 @@ def test_one_cloud_is_one_cluster_and_the_model_says_so(seed):
         assert dc.fit(clouds.one_cloud(2000, seed)[0]).n_clusters_ == 1
 
 
+@pytest.mark.system
 def test_more_rows_add_no_clusters_and_take_few_passes():
     table, groups = clouds.separate_clusters(200_000, 105)
     model = dc.fit(table)

@@ -21,6 +21,7 @@ CLOUDS = {
 
 @pytest.mark.parametrize("method", ["gmm", "kmeans", "kmedoids"])
 @pytest.mark.parametrize("cloud", CLOUDS)
+@pytest.mark.system
 def test_one_cloud_has_no_knee(cloud, method, recwarn):
     table = dc.fit(CLOUDS[cloud], range(1, 8), method=method, criterion="knee").sweep_
     assert table["k"][table["best"]].item() == 1 or "no clear knee" in str(recwarn.pop().message)

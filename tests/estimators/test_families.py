@@ -73,6 +73,7 @@ def test_scikit_learns_names_are_four_of_the_codes(name, code):
 
 
 @pytest.mark.parametrize(("code", "n"), [("EEV", 600), ("VEI", 600), ("VVE", 80_000)])
+@pytest.mark.system
 def test_a_sweep_of_all_families_finds_the_one_that_made_the_rows(code, n, tmp_path):
     generator = np.random.default_rng(3)
     roots, labels = (
@@ -159,6 +160,7 @@ def test_clusters_that_differ_only_in_their_subspaces_are_found(n):
     assert adjusted_rand_score(labels, model.predict(rows)) > 0.75
 
 
+@pytest.mark.system
 def test_a_wide_low_rank_model_never_holds_a_matrix(tmp_path):
     rows, labels, _ = factor_rows(120, 20_000, 2, 2, 0, apart=1)
     with pytest.warns(dc.DaskclusterWarning, match="no more rows"):

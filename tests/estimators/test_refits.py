@@ -117,6 +117,7 @@ def test_an_unfitted_previous_model_is_refused():
         dc.fit(night([A, B], 0), 2, previous=dc.KMeans(2))
 
 
+@pytest.mark.system
 def test_a_sweep_starts_from_all_saved_candidates_and_still_finds_a_new_cluster(tmp_path):
     settings = {"k": range(2, 6), "covariance_type": ["diag", "full"]}
     dc.fit(night([A, B, C], 0, 25_000), **settings).save(tmp_path, report=False)

@@ -95,6 +95,7 @@ def test_too_few_rows_and_no_data_are_explained():
         model.stability()
 
 
+@pytest.mark.system
 def test_a_job_stores_it_and_its_report_says_that_the_clusters_are_unstable(tmp_path, capsys):
     pd.DataFrame(CLOUD).add_prefix("x").to_parquet(data := tmp_path / "rows.parquet")
     command = ["fit", str(data), "-k", "5", "--method", "kmeans", "-o", f"{tmp_path}/out", "--gate", "--json"]

@@ -58,6 +58,7 @@ def test_given_degrees_of_freedom_stay_and_are_no_parameters():
 
 @pytest.mark.parametrize("method", ["gmm", "student"])
 @pytest.mark.parametrize("n", [1800, 90_000])
+@pytest.mark.system
 def test_noise_takes_a_uniform_background(method, n):
     rows = with_background(generate(3, 3, 4).rows(n, 0), 0.1, 0)
     model = dc.fit(rows, range(2, 6), method=method, noise=True)

@@ -17,6 +17,7 @@ def test_every_method_has_an_example():
 
 @pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.system
 def test_an_example_publishes_a_model_that_labels_its_data(path, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     config = JobConfig.from_file(path).model_copy(update={"output": str(tmp_path)})

@@ -79,6 +79,7 @@ def interrupt(config, passes, after):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.system
 def test_every_method_resumes_without_repeating_a_pass(method, data, tmp_path, passes, caplog):
     parameters = {"sample_size": 300, "metric": "mahalanobis"} if method in ("kmedoids", "linkage") else {}
     parameters |= {"linkage": "average"} if method == "linkage" else {}
