@@ -79,20 +79,25 @@ def check(config: JobConfig) -> None:
 
 
 def unchanged_run(config: JobConfig) -> str | None:
-    """The folder of the output's latest run, if this job would only repeat it."""
-    out = refits.output_of(config)
-    if config.previous == "none" or not (run := named_run(out)) or not document_of(out / RUNS / run):
+    """Return the folder of the output's latest run, if this job would only repeat it.
+
+    If the job that published that run was killed in its last steps, those are finished here.
+    """
+    out, state = refits.output_of(config), _state(config)
+    if config.previous == "none" or not (run := state.latest) or not document_of(out / RUNS / run):
         return None
     latest = methods.restore(open_model(out / RUNS / run)[0])
-    if not refits.follows(latest, config, _state(config)):
+    if not refits.follows(latest, config, state):
         return None
-    source = _open(config, plan(config))
-    same_labels = not config.labels or latest._result.provenance.get("labels") == config.labels.model_dump(
-        mode="json"
-    )
-    return (
-        runs.run_folder(config.output, run) if same_labels and plan(config).repeats(latest, source) else None
-    )
+    source, provenance = _open(config, plan(config)), latest._result.provenance
+    same_labels = not config.labels or provenance.get("labels") == config.labels.model_dump(mode="json")
+    if not (same_labels and plan(config).repeats(latest, source)):
+        return None
+    if named_run(out) != run:
+        ledger.change(out, f"name {run} in latest.json", lambda present: present)
+    if checkpoint := _checkpoint(config, provenance["identity"]):
+        checkpoint.discard()
+    return runs.run_folder(config.output, run)
 
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
