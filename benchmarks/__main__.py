@@ -9,6 +9,7 @@ from pathlib import Path
 NAMES = (
     "real_tables",
     "cluster_counts",
+    "hard_tables",
     "large_tables",
     "profile",
     "em_iteration",

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import pdist
 
 
 def _skewed(generator, n, d):
@@ -101,6 +102,35 @@ def with_spikes(n, seed):
     if seed % 5 > 2:
         rows[:, 0] = np.minimum(rows[:, 0], np.quantile(rows[:, 0], 0.8))
     return np.column_stack([rows, *([spiked[0]], [spiked[1]], spiked, [], [spiked[2]])[seed % 5]]), labels
+
+
+def round_clusters(n, k, d, apart, seed, on_axes=False):
+    """`k` unit Gaussians in `d` columns, the nearest two of which are `apart`, and their labels."""
+    generator = np.random.default_rng([seed, 14])
+    centres = generator.standard_normal((k, d))
+    if k <= d:
+        centres = np.eye(k, d) if on_axes else np.linalg.qr(centres.T)[0].T
+    labels = generator.integers(k, size=n)
+    return (centres * apart / pdist(centres).min())[labels] + generator.standard_normal((n, d)), labels
+
+
+def counts_with_zeros(n, d, seed):
+    """Three groups of Poisson counts, of which a fifth are lost as zeros, and their labels."""
+    generator = np.random.default_rng([seed, 15])
+    rates = np.transpose([np.roll([3, 15, 40], shift) for shift in generator.permutation(d)])
+    labels = generator.integers(3, size=n)
+    return generator.poisson(rates[labels]) * (generator.random((n, d)) > 0.2), labels
+
+
+def latent_classes(n, k, d, seed):
+    """Answers to `d` questions of four levels, where each of `k` classes has its usual ones, and the classes."""
+    generator = np.random.default_rng([seed, 16])
+    usual, labels = (
+        np.transpose([generator.permutation(4)[:k] for _ in range(d)]),
+        generator.integers(k, size=n),
+    )
+    codes = np.where(generator.random((n, d)) < 0.8, usual[labels], generator.integers(4, size=(n, d)))
+    return pd.DataFrame(np.array(list("abcd"))[codes]).add_prefix("q"), labels
 
 
 def winding(n, seed):

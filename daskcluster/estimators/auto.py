@@ -11,15 +11,15 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from daskcluster.algorithms.auto.anonymity import LEAST_ROWS, anonymous
-from daskcluster.algorithms.auto.choosing import Settings, Shape
-from daskcluster.algorithms.auto.fitting import Clustering, Previous, fit_clusters
+from daskcluster.algorithms.auto.carrier import Shape
+from daskcluster.algorithms.auto.fitting import Clustering, Previous, Settings, fit_clusters
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.data.columns import Everything
 from daskcluster.engine.learning import Features
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimators.choices import NO_CLUSTERS, choices
+from daskcluster.estimators.choices import NO_CLUSTERS, SLICES, choices
 from daskcluster.estimators.components import components_table
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.density import Density
@@ -32,6 +32,7 @@ from daskcluster.features.schema import Schema
 from daskcluster.models.family import Family
 from daskcluster.models.hierarchy import Clustered, Hierarchy, Parts
 from daskcluster.models.mixture import Mixture
+from daskcluster.report.resolutions import resolutions
 from daskcluster.report.subject import Subject
 from daskcluster.store.result import FitResult
 
@@ -131,6 +132,12 @@ class AutoMixture(Density):
         return pd.DataFrame(self._result.fitted["choices"])
 
     @property
+    def resolutions_(self) -> pd.DataFrame:
+        """The nested clusterings that the views support best, the coarsest first. `cut` gives each."""
+        check_is_fitted(self)
+        return resolutions(self._result.fitted, self.n_clusters_)
+
+    @property
     def mixture_(self) -> EllipticalMixture:
         """The density, whose labels are the components."""
         check_is_fitted(self)
@@ -180,7 +187,7 @@ class AutoMixture(Density):
                 | _by_cluster(parts, groups, np.arange(k), record.fitted["mixture"])
                 | {"label_ids": np.arange(k), "next_id": k, "retired": [], "choices": chosen.to_dict("list")},
                 scores=record.scores | {"k": k},
-                warnings=[note for note in record.warnings if note != NO_CLUSTERS],
+                warnings=[note for note in record.warnings if note not in (NO_CLUSTERS, SLICES)],
                 tables=made
                 | {"components": components}
                 | {n: made[n].assign(k=k) for n in {"sweep"} & made.keys()},
@@ -259,8 +266,6 @@ class AutoMixture(Density):
             statistics = next(iter(earlier._inherited(context).values()))
             shape = Shape(earlier.covariance_type_, earlier.prior, isinstance(earlier, StudentMixture))
             previous = Previous(shape, statistics, context.previous._clustered().groups)
-        # Only a fit can find that a table needs smoothing, and the resamples of its rows are too small to.
-        known = context.previous or context.grid.original
         settings = Settings(
             family=lambda shape: self._unfitted(shape, schema)._family(shape.covariance_type, schema),
             covariance_types=names,
@@ -268,10 +273,8 @@ class AutoMixture(Density):
             student=self.degrees_of_freedom is not None,
             noise=bool(self.noise),
             ks=context.grid.ks,
-            seed=context.seed,
-            smoothed=bool(known and known._result.fitted["smoothed"]),
         )
-        return anonymous(fit_clusters(context.rows, settings, previous), context.rows, context.seed)
+        return anonymous(fit_clusters(context.rows, settings, previous), context.rows)
 
     def _describe_clusters(self, best: Candidate) -> dict[str, Any]:
         return best.model[1].describe(best.model[2])
@@ -284,7 +287,7 @@ class AutoMixture(Density):
             "parts": vars(parts),
             "choices": choices(context, clustering, self.get_params()).to_dict("list"),
             "left_out": dict(context.rows.source.left_out),
-            "smoothed": clustering.evidence.smoothed,
+            "resolutions": clustering.nesting.stored(),
             "converged": best.scores["converged"],
             "n_iter": best.scores["n_iter"],
         }
@@ -305,10 +308,13 @@ class AutoMixture(Density):
         )
 
     def _with_figures(self, drawn: DescribedRows) -> FitResult:
-        """Describe the nearest other cuts too, since `cut` has no rows."""
+        """Describe the resolutions and the nearest other cuts too, since `cut` has no rows."""
         result, mixture = super()._with_figures(drawn), self._mixture()
         parts, hierarchy = Parts.restore(result.fitted["parts"]), Hierarchy(result.fitted["merges"], 1)
-        ks = np.array(sorted(range(1, len(mixture) + 1), key=lambda k: abs(k - self.n_clusters_)))
+        offered = set(self.resolutions_["k"])
+        ks = np.array(
+            sorted(range(1, len(mixture) + 1), key=lambda k: (k not in offered, abs(k - self.n_clusters_)))
+        )
         width = 2 * len(result.schema.numeric) + len(result.schema.level_names) + 2
         ks = ks[(ks + 1).cumsum() * width <= _MOST_CUT_FIGURES]
         drawn = drawn.thinned(_MOST_CUT_VALUES // (max(1, len(ks)) * (width + len(mixture))))
@@ -325,7 +331,11 @@ class AutoMixture(Density):
         return {}
 
     def _remarks(self, context: FitContext, best: Candidate, ids: np.ndarray) -> list[str]:
-        return [NO_CLUSTERS] * (len(ids) == 1 and not context.grid.ks)
+        if best.model[0].evidence.n_found > 1:
+            return []
+        if len(ids) > 1:
+            return [SLICES]
+        return [] if context.grid.ks else [NO_CLUSTERS]
 
     def _subject(self, sample: Sample | None = None) -> Subject:
         return replace(super()._subject(sample), groups=self._clustered().groups)
@@ -356,7 +366,7 @@ class AutoMixture(Density):
 
 
 def _parts(clustering: Clustering, schema: Schema) -> Parts:
-    return Parts.of(clustering.statistics, tuple(map(len, schema.levels)), clustering.strays)
+    return Parts.of(clustering.statistics, tuple(map(len, schema.levels)))
 
 
 def _by_cluster(parts: Parts, groups: np.ndarray, ids: np.ndarray, mixture: dict[str, Any]) -> dict[str, Any]:

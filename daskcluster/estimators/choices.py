@@ -6,20 +6,19 @@ from typing import Any
 import pandas as pd
 
 from daskcluster.algorithms.auto.anonymity import LEAST_ROWS
-from daskcluster.algorithms.auto.choosing import most_components
-from daskcluster.algorithms.auto.contacts import FEW_ROWS, WIDE
-from daskcluster.algorithms.auto.fitting import Clustering, smoothing
+from daskcluster.algorithms.auto.fitting import WIDE, Clustering
 from daskcluster.data.columns import abridge
 from daskcluster.estimators.context import FitContext
 from daskcluster.features.transforms import resolve
 from daskcluster.report.wording import count, transformed
 
-STATED, _KEPT = "You stated it.", "The previous model had it, and it still suits the rows."
+STATED = "You stated it."
 NO_CLUSTERS = "The rows form one cluster: no valley in their density parts one group of them from another."
+SLICES = "The rows form one cloud, so these clusters are slices of it, with no gaps between them."
 _FAMILIES = {
     "full": "Each component has its own spreads and correlations, which suits clusters of any shape.",
-    "tied": "One matrix for all components fits clearly better than one for each.",
-    "diag": "The rows are too few for correlations between so many columns.",
+    "tied": "One matrix for all components scores better than one for each.",
+    "diag": "Correlations within the components would not pay for their parameters.",
     "lowrank": f"With over {WIDE} numeric columns, each component's correlations come from a few factors.",
 }
 _Row = tuple[str, str, str]
@@ -30,20 +29,30 @@ def choices(context: FitContext, clustering: Clustering, parameters: Mapping[str
     rows = [
         _count(context, clustering),
         *_columns(context, parameters),
+        *_search(clustering),
         *_mixture(context, clustering, parameters),
     ]
     return pd.DataFrame(rows, columns=["choice", "value", "reason"])
 
 
 def _count(context: FitContext, clustering: Clustering) -> _Row:
-    k, found, ks = clustering.hierarchy.n_clusters, clustering.evidence.n_found, context.grid.ks
-    reason = f"Valleys in the density part the rows into {found} groups." if found > 1 else NO_CLUSTERS
+    k, evidence, ks = clustering.hierarchy.n_clusters, clustering.evidence, context.grid.ks
+    if evidence.n_found == 1:
+        reason = SLICES if k > 1 else NO_CLUSTERS
+    elif k == evidence.n_found:
+        agreement = clustering.nesting.agreements[clustering.nesting.chosen]
+        reason = (
+            f"This is the finest clustering that is well supported. Several methods, each run on "
+            f"{count(evidence.n_sampled, 'row')}, agree with it to {agreement:.2f}."
+        )
+    else:
+        reason = f"The rows themselves show {evidence.n_found} groups."
+    if evidence.n_rare:
+        reason += f" A larger sample showed {evidence.n_rare} of them, as rare groups that lie apart."
     if len(ks) == 1:
         reason = f"{STATED} {reason}"
-    elif k != found:
-        reason += (
-            " This is the nearest count that you allowed." if ks else " The previous count fits as well."
-        )
+    elif k != evidence.n_found:
+        reason += " This is the nearest count that you allowed."
     return "clusters", str(k), reason
 
 
@@ -71,52 +80,41 @@ def _columns(context: FitContext, parameters: Mapping[str, Any]) -> list[_Row]:
     return rows
 
 
-def _mixture(context: FitContext, clustering: Clustering, parameters: Mapping[str, Any]) -> list[_Row]:
-    shape, evidence, k = clustering.shape, clustering.evidence, len(clustering.strays)
-
-    def why(stated: bool, reason: str) -> str:
-        return STATED if stated else _KEPT if evidence.kept else reason
-
+def _search(clustering: Clustering) -> list[_Row]:
+    evidence = clustering.evidence
     rows = [
         ("spike", name, f"{share:.0%} of its values are {value:z.6g}. No component may narrow onto them.")
         for name, (value, share) in evidence.spikes.items()
     ]
-    if evidence.smoothed:
+    if evidence.ignored:
         reason = (
-            "Two samples gave different clusters, as the table has very fine detail. So components are kept "
-            "this wide, and groups that touch are joined."
+            "No other column is related to such a column, and it has no valley of its own. The search ignored "
+            "it, and the model still describes it."
         )
-        rows.append(
-            ("smoothing", f"{smoothing(len(context.schema.numeric))} standard deviations", why(False, reason))
-        )
+        rows.append(("unrelated", abridge(evidence.ignored), reason))
+    return rows
+
+
+def _mixture(context: FitContext, clustering: Clustering, parameters: Mapping[str, Any]) -> list[_Row]:
+    shape, evidence, rows = clustering.shape, clustering.evidence, []
     if context.schema.numeric:
-        tails = "Heavy tails were not needed."
-        if evidence.n_gaussians:
-            tails = f"One for each cluster fits better than {evidence.n_gaussians} Gaussians."
-        enough = f"There are {'fewer than' if shape.prior else 'at least'} {FEW_ROWS} rows for each column."
-        stated = context.grid.variants != ("auto",)
-        rows += [
-            ("covariance", shape.covariance_type, why(stated, _FAMILIES.get(shape.covariance_type, ""))),
-            ("prior", "yes" if shape.prior else "no", why(parameters["prior"] != "auto", enough)),
+        family = _FAMILIES[shape.covariance_type] if context.grid.variants == ("auto",) else STATED
+        prior = f"{'Some' if shape.prior else 'No'} cluster has too few rows for a covariance of its own."
+        tails = "Heavy tails fit better than Gaussians." if shape.student else "Heavy tails were not needed."
+        rows = [
+            ("covariance", shape.covariance_type, family),
+            ("prior", "yes" if shape.prior else "no", prior if parameters["prior"] == "auto" else STATED),
             (
                 "tails",
                 "Student-t" if shape.student else "Gaussian",
-                why(bool(parameters["degrees_of_freedom"]), tails),
+                STATED if parameters["degrees_of_freedom"] else tails,
             ),
         ]
-    least = f", among those with room for {context.grid.ks[0]} clusters" if context.grid.ks else ""
-    reason = why(False, f"This number scores best on {count(evidence.n_sampled, 'row')}{least}.")
-    if n_strays := int(clustering.strays.sum()):
-        reason += f" Outliers take {n_strays} of them, and join the nearest cluster."
+    reason = "This number has the best BIC, of those that can carry every resolution."
     if evidence.n_removed:
         reason += f" Outliers took {evidence.n_removed} more, which are left out so as to give no row away."
     if evidence.n_blurred:
         reason += (
             f" Under {LEAST_ROWS} rows lie behind {evidence.n_blurred} of them, whose centres are blurred."
         )
-    if (
-        k + evidence.n_removed >= (most := most_components(clustering.candidate.model.family))
-        and not context.grid.ks
-    ):
-        reason += f" The search stops at {most}, so give k if you expect more clusters."
-    return [*rows, ("components", str(k), reason)]
+    return [*rows, ("components", str(len(clustering.statistics.counts)), reason)]

@@ -17,7 +17,9 @@ from daskcluster.numerics.moments import diagonals
 class Hierarchy:
     """K − 1 merges, of which the first make the clusters, and the rest join those."""
 
-    merges: np.ndarray  #: (K − 1, 3) a component of each of the two groups, and their overlap
+    merges: (
+        np.ndarray
+    )  #: (K − 1, 3) a component of each of the two groups, and how closely they belong together
     n_clusters: int
 
     def cut(self, k: int) -> np.ndarray:
@@ -77,19 +79,18 @@ class Parts:
     """The rows of each component, from which any group's description follows."""
 
     sizes: np.ndarray  #: (K,)
-    strays: np.ndarray  #: (K,) whether they are outliers, which describe no group that has other rows
+    strays: np.ndarray  #: (K,) whether they are outliers, as only models before version 0.3 kept any
     means: np.ndarray  #: (K, d)
     variances: np.ndarray  #: (K, d) with no floor or prior
     shares: np.ndarray  #: (K, m) of each level
 
     @staticmethod
-    def of(statistics: Statistics, levels: tuple[int, ...], strays: np.ndarray) -> "Parts":
+    def of(statistics: Statistics, levels: tuple[int, ...]) -> "Parts":
         """`levels` are the number of each categorical column's."""
         moments, sums = statistics.moments, statistics.sums
         shares = normalised(sums, levels) if levels else sums
-        return Parts(
-            statistics.counts, strays, moments.means, np.maximum(diagonals(moments.covariances), 0), shares
-        )
+        variances = np.maximum(diagonals(moments.covariances), 0)
+        return Parts(statistics.counts, np.zeros(len(sums), bool), moments.means, variances, shares)
 
     @staticmethod
     def restore(arrays: dict[str, Any]) -> "Parts":

@@ -1,1 +1,1 @@
-"""Choosing a mixture for a table, and joining its components into clusters."""
+"""The automatic fit: views of a sample propose clusters, agreement chooses, and a mixture carries them."""

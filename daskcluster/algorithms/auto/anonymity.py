@@ -18,14 +18,14 @@ _SUBSTANTIAL = 0.05
 _COUNTED_ROWS = 2**15
 
 
-def anonymous(clustering: Clustering, rows: Rows, seed: int) -> Clustering:
+def anonymous(clustering: Clustering, rows: Rows) -> Clustering:
     """Return the same clusters, without the components of very few rows or with their centres blurred.
 
     Such a component has already kept its outliers from stretching the others, so it can go if its cluster has
     a larger one. Its rows then get the label of the likeliest component that remains.
     """
     fit, counts, hierarchy = clustering.candidate.model, clustering.statistics.counts, clustering.hierarchy
-    scarce = _n_values(fit.mixture, counts, rows, seed) < LEAST_ROWS - 0.5
+    scarce = _n_values(fit.mixture, counts, rows) < LEAST_ROWS - 0.5
     few, scarce = scarce[:, 0], scarce[:, 1:]
     groups = hierarchy.cut(hierarchy.n_clusters)
     kept = ~(few & np.isin(groups, groups[~few]) & (counts < _SUBSTANTIAL * counts.sum()))
@@ -41,10 +41,10 @@ def anonymous(clustering: Clustering, rows: Rows, seed: int) -> Clustering:
     return clustering
 
 
-def _n_values(mixture: Mixture, counts: np.ndarray, rows: Rows, seed: int) -> np.ndarray:
+def _n_values(mixture: Mixture, counts: np.ndarray, rows: Rows) -> np.ndarray:
     """Return (K, 1 + d) each component's rows and then its values in each column, whatever they weigh."""
     k, d = mixture.components.means.shape
-    sample = rows.sample(min(_COUNTED_ROWS, most_rows(rows)), np.random.default_rng(seed))
+    sample = rows.sample(min(_COUNTED_ROWS, most_rows(rows)), np.random.default_rng(0))
     seen, sampled = np.c_[np.ones(len(sample), bool), ~np.isnan(sample.values[:, :d])], np.zeros((k, 1 + d))
     for some in slices(sample.values, k):
         sampled += mixture.posteriors(sample.values[some])[:, :k].T @ seen[some]
@@ -73,7 +73,7 @@ def _without(clustering: Clustering, kept: np.ndarray) -> Clustering:
             sizes / np.maximum(counts[kept], 1e-300)
         ),
         hierarchy=clustering.hierarchy.among(kept),
-        strays=clustering.strays[places],
+        nesting=clustering.nesting.take(places),
         evidence=replace(clustering.evidence, n_removed=int((~kept).sum())),
     )
 

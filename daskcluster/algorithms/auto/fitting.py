@@ -1,42 +1,56 @@
-"""From rows to clusters: choose a mixture on a sample, finish it on all rows, and join its components.
+"""From rows to clusters: search a sample, carry its clusters in a mixture, and finish that on all rows.
 
-Every choice is made on a sample of bounded size, so more rows sharpen the parameters and add no components.
+Every choice is made on a sample of bounded size, so more rows sharpen the parameters and add no clusters.
+No step takes a seed, so the same rows always give the same clusters.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from sklearn.metrics import adjusted_rand_score
 
-from daskcluster.algorithms.auto.choosing import MAX_ITER, Choice, Chooser, Settings, Shape
-from daskcluster.algorithms.auto.contacts import contacts
-from daskcluster.algorithms.auto.joining import join
-from daskcluster.algorithms.loop import Summarize, run_together
+from daskcluster.algorithms.auto.agreement import Ensemble
+from daskcluster.algorithms.auto.carrier import Carrier, Shape, Trim, carry, fit_within, outlier_floor
+from daskcluster.algorithms.auto.constants import Constants
+from daskcluster.algorithms.auto.embedding import embed, equally_weighted
+from daskcluster.algorithms.auto.nesting import Nesting, nest
+from daskcluster.algorithms.auto.partitions import renumbered
+from daskcluster.algorithms.auto.rare import separate_groups
+from daskcluster.algorithms.auto.selection import Precedent, Selector
+from daskcluster.algorithms.auto.views import propose
+from daskcluster.algorithms.loop import Summarize
 from daskcluster.algorithms.mixture.candidates import score_family
 from daskcluster.algorithms.mixture.em import Estimate
 from daskcluster.algorithms.mixture.fitting import calibration
-from daskcluster.algorithms.mixture.problem import Problem
-from daskcluster.algorithms.mixture.scouting import Scout
-from daskcluster.algorithms.mixture.surrogate import StepControl, surrogate_em
 from daskcluster.algorithms.samples import draw_samples
 from daskcluster.algorithms.sweep import Candidate
 from daskcluster.engine.rows import Rows
-from daskcluster.engine.sampling import Sample
+from daskcluster.errors import DaskclusterError
 from daskcluster.models.family import Family
-from daskcluster.models.hierarchy import Hierarchy
+from daskcluster.models.hierarchy import Clustered, Hierarchy
 from daskcluster.models.mixture import Mixture
 from daskcluster.models.statistics import Statistics
-from daskcluster.numerics.moments import Moments
 from daskcluster.numerics.resolution import spikes
 
-# The rows on which the mixture is chosen, on which its components are joined, and that guide the last steps.
-_SIZES = (2**12, 2**15, 2**17)
-# Where two samples' clusters have a lower adjusted Rand index, the table has more detail than a sample shows.
-_AGREED = 0.7
-# The nats a row that the last steps may leave.
-_TOLERANCE = 2e-3
-# The thresholds of joining are moved by this factor to see which counts of clusters the rows allow.
-_CAUTION = 1.25
+CONSTANTS = Constants()
+#: Beyond this many numeric columns, a matrix for each component costs too much.
+WIDE = 100
+#: The most clusters that can be asked for.
+MOST_CLUSTERS = 1000
+# The rows from which the views' sample is drawn, and in which rare groups are looked for.
+_LARGE_ROWS = 2**17
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user stated. The rest is chosen."""
+
+    family: Callable[[Shape], Family]
+    covariance_types: Sequence[str]  #: empty to choose
+    prior: bool | None
+    student: bool
+    noise: bool
+    ks: Sequence[int]  #: the numbers of clusters that are allowed; empty for any
 
 
 @dataclass(frozen=True)
@@ -53,11 +67,10 @@ class Evidence:
     """What the choices rest on."""
 
     n_sampled: int
+    ignored: list[str]  #: the columns that the views did not see
     spikes: dict[str, tuple[float, float]] = field(default_factory=dict)  #: each one's value and share
-    smoothed: bool = False
-    kept: bool = False  #: whether the mixture is the previous model's
-    n_gaussians: int = 0  #: that Student-t components replaced
-    n_found: int = 0  #: the clusters that the rows show
+    n_found: int = 1  #: the clusters that the rows show
+    n_rare: int = 0  #: those of the model's clusters that only the larger sample showed
     n_removed: int = 0  #: the components of very few rows that were left out of the model
     n_blurred: int = 0  #: those that were kept with coarse centres
 
@@ -70,131 +83,133 @@ class Clustering:
     candidate: Candidate
     statistics: Statistics
     hierarchy: Hierarchy
-    strays: np.ndarray  #: (K,) whether each component only holds outliers
+    nesting: Nesting
     evidence: Evidence
 
 
 def fit_clusters(rows: Rows, settings: Settings, previous: Previous | None) -> Clustering:
-    """It usually takes three passes."""
+    """Find the clusters of the rows, which takes two passes."""
+    if max(settings.ks, default=1) > MOST_CLUSTERS:
+        raise DaskclusterError(
+            f"The automatic fit takes up to {MOST_CLUSTERS:,} clusters, and k={max(settings.ks):,}. For more, "
+            'use method="kmeans".'
+        )
     return _Fit(rows, settings, previous).run()
-
-
-def smoothing(d: int) -> float:
-    """The least width of a component in a table of too much detail, in a column's standard deviations.
-
-    A sample resolves less as the columns grow in number.
-    """
-    return min(d, 10) / 50
 
 
 class _Fit:
     def __init__(self, rows: Rows, settings: Settings, previous: Previous | None) -> None:
         self._rows, self._settings, self._previous = rows, settings, previous
-        self._generator = np.random.default_rng(settings.seed)
-        self._samples = samples = draw_samples(rows, _SIZES, self._generator)
-        self._steps = rows.schema.steps(samples.medium.values, samples.medium.weights, rows.statistics)
-        self._trimmed = trimmed = samples.trimmed(d := len(self._steps))
-        self._small = _bounded(trimmed.small)
-        points, shares, self._reaches = spikes(trimmed.medium.values[:, :d], trimmed.medium.weights)
-        points, spiked = rows.schema.decode(points), np.flatnonzero(self._reaches > 1.5 * self._steps)
+        samples = draw_samples(rows, (_LARGE_ROWS,) * 3, np.random.default_rng(0))
+        steps = rows.schema.steps(samples.medium.values, samples.medium.weights, rows.statistics)
+        usual = samples.trimmed(d := len(steps)).medium
+        self._embedding = embedding = embed(usual, steps, max(settings.ks, default=1), CONSTANTS)
+        self._large = equally_weighted(samples.large, _LARGE_ROWS)[0]
+
+        # No component may narrow onto a spike, so its column counts as rounded to the spike's reach.
+        points, shares, reaches = spikes(usual.values[:, :d], usual.weights)
+        self._steps = np.maximum(steps, 3**0.5 * reaches)
+        self._calibrate = calibration(rows, embedding.sample, self._steps, settings.noise, exact=False)
+        points = rows.schema.decode(points)
         self._evidence = Evidence(
-            round(self._small.total_weight), {rows.columns[j]: (points[j], shares[j]) for j in spiked}
+            len(embedding.sample),
+            [rows.columns[j] for j in np.flatnonzero(embedding.ignored)],
+            {rows.columns[j]: (points[j], shares[j]) for j in np.flatnonzero(reaches > 1.5 * steps)},
         )
-        self._set_floors(settings.smoothed)
 
     def run(self) -> Clustering:
-        rows, samples, evidence = self._rows, self._samples, self._evidence
-        choice, earlier = self._chooser.choose(self._small), []
+        earlier = []
         if (previous := self._previous) is not None:
-            family, old = self._chooser.family(previous.shape), previous.statistics
-            earlier = [family.mixture(family.estimate(old), old.counts, old.noise)]
-            if self._chooser.stands(Choice(previous.shape, earlier[0]), choice, self._small):
-                choice, evidence.kept = Choice(previous.shape, earlier[0]), True
-        if (
-            not (evidence.kept or evidence.smoothed or self._settings.ks)
-            and len(self._trimmed.medium) > 3 * _SIZES[0]
-        ):
-            choice = self._replicated(choice)
-        tail, *scores = rows.aggregate([Scout(choice.mixture), *map(Summarize, earlier)])
-        small, medium, large = (tail.enrich(item) for item in (samples.small, samples.medium, samples.large))
-        choice = gaussians = self._chooser.with_outliers(choice, _bounded(small))
+            family, old = self._family(previous.shape), previous.statistics
+            earlier = [
+                Clustered(family.mixture(family.estimate(old), old.counts, old.noise), previous.groups)
+            ]
+        if len(self._embedding.sample) > 1:
+            carrier = self._search(*earlier)
+        else:
+            carrier = self._carry(np.zeros(1, np.intp), Nesting.single())
+        return self._finish(carrier, [item.mixture for item in earlier])
+
+    def _search(self, earlier: Clustered | None = None) -> Carrier:
+        """Return the clusters that the rows show, or as many as were asked for."""
+        rows, embedding, ks = self._rows, self._embedding, self._settings.ks
+        rows.report("clustering a sample in several ways", 0, 1)
+        ensemble = Ensemble(propose(embedding, ks, CONSTANTS, rows.map))
+        selector = Selector(embedding.by_deviation, ensemble, CONSTANTS, earlier and self._precedent(earlier))
+        rows.report("choosing the clusters", 0, 1)
+        labels = selector.natural()
+        carrier = self._carry(*nest(ensemble, labels, CONSTANTS))
+        rows.report("looking for rare groups", 0, 1)
+        groups, n_common = self._rare_groups(carrier), int(labels.max()) + 1
+        self._evidence.n_found = found = n_common + len(groups)
+        if (k := min(ks, key=lambda k: abs(k - found), default=found)) != found:
+            # Rare groups are kept only if there is room for every group that the rows show.
+            groups = groups if k > found else []
+            carrier = self._carry(*nest(ensemble, selector.with_count(k - len(groups)), CONSTANTS))
+        self._evidence.n_rare = len(groups)
+        return self._with_groups(carrier, groups) if groups else carrier
+
+    def _family(self, shape: Shape) -> Family:
+        return self._calibrate(self._settings.family(shape))
+
+    def _precedent(self, earlier: Clustered) -> Precedent:
+        values, mixture = self._embedding.sample.values, earlier.mixture
+        drawn = mixture.draw(len(values), np.random.default_rng(0))[0]
+        drawn[np.isnan(values)] = np.nan
+        known = mixture.log_density(values) >= outlier_floor(mixture.log_density(drawn))
+        return Precedent(
+            renumbered(replace(earlier, mixture=replace(mixture, noise=None)).labels(values)), known
+        )
+
+    def _carry(self, pieces: np.ndarray, nesting: Nesting) -> Carrier:
+        """Choose the components' covariances, and then their tails."""
+        settings, d, sample = self._settings, len(self._steps), self._embedding.sample
+        names = ["lowrank", "diag"] if d > WIDE else ["full", "tied", "diag"] if d > 1 else ["full"]
+        # With few rows for its columns, a cluster's own covariance is singular or nearly.
+        few = np.bincount(nesting.levels[-1], nesting.sizes).min() < 4 * min(d, WIDE)
+        prior = bool(few) if settings.prior is None else settings.prior
+        shapes = [Shape(name, prior, settings.student) for name in settings.covariance_types or names]
+        found = carry(
+            sample, pieces, nesting, {shape: self._family(shape) for shape in shapes}, self._rows.map
+        )
         # Rows on a spike would pass for the narrow core of heavy tails.
-        if len(self._steps) and not (
-            choice.shape.student or evidence.spikes or evidence.kept or evidence.smoothed
-        ):
-            choice = self._chooser.with_tails(gaussians, _bounded(small))
-            evidence.n_gaussians = len(gaussians.mixture) * choice.shape.student
-        family = self._chooser.family(choice.shape)
-        estimate = self._finish(family, choice.mixture, medium, large)
+        if not d or settings.student or self._evidence.spikes:
+            return found
+        heavy = found.shape._replace(student=True)
+        other = carry(sample, pieces, nesting, {heavy: self._family(heavy)}, self._rows.map)
+        return other if other.score > found.score else found
+
+    def _rare_groups(self, carrier: Carrier) -> list[np.ndarray]:
+        values, mixture, nesting = self._large.values, replace(carrier.mixture, noise=None), carrier.nesting
+        components = mixture.classify(values)[0]
+        steps = np.where(np.isnan(self._embedding.spikes), self._steps, np.nan)
+        clusters = nesting.levels[nesting.chosen][components]
+        return separate_groups(values, mixture, components, clusters, steps, CONSTANTS, self._rows.map)
+
+    def _with_groups(self, carrier: Carrier, groups: list[np.ndarray]) -> Carrier:
+        """Give each group of the large sample's rows a component and a cluster, and fit them all again."""
+        components, densities = replace(carrier.mixture, noise=None).classify(self._large.values)
+        usual = densities >= outlier_floor(densities)
+        nesting = carrier.nesting.with_clusters(
+            np.array([np.bincount(components[g]).argmax() for g in groups])
+        )
+        for place, rows in enumerate(groups, len(carrier.mixture)):
+            components[rows], usual[rows] = place, True
+        kept, components = np.unique(components[usual], return_inverse=True)
+        family = self._family(carrier.shape)
+        return fit_within(self._large.take(usual), components, nesting.take(kept), carrier.shape, family)
+
+    def _finish(self, carrier: Carrier, earlier: list[Mixture]) -> Clustering:
+        """Take one step of EM on all rows. More would let the components drift from the clusters."""
+        rows, family, start = self._rows, self._family(carrier.shape), carrier.mixture
+        rows.report("fitting all rows", 0, 1)
+        floor = outlier_floor(start.log_density(self._large.values))
+        first, *scores = rows.aggregate([Trim(start, floor), *map(Summarize, earlier)])
+        mixture = family.m_step(first.usual, start)
+        [last] = rows.aggregate([Trim(mixture, floor)])
+        estimate = Estimate.first(start, first.whole).then(mixture, last.whole).finished(True)
         [candidate] = score_family([estimate], family)
         candidate = replace(candidate, previous_score=scores[0].log_likelihood if scores else None)
-        return Clustering(
-            choice.shape,
-            candidate,
-            estimate.statistics,
-            *self._join(estimate.mixture, medium),
-            evidence,
-        )
-
-    def _set_floors(self, smoothed: bool) -> None:
-        """A floor is that of rounding to a coarser step. A spike's deviation is half its reach."""
-        sample, least = self._trimmed.medium, self._reaches / 2
-        if smoothed:
-            whole = Moments.observed(sample.values, sample.weights, np.zeros(len(sample), np.intp), 1)
-            least = np.maximum(least, smoothing(len(least)) * np.sqrt(whole.covariances[0, : len(least)]))
-        steps = np.maximum(self._steps, 12**0.5 * least)
-        calibrate = calibration(self._rows, sample, steps, self._settings.noise, exact=False)
-        self._chooser = Chooser(self._rows, self._settings, calibrate, self._steps, self._generator, smoothed)
-        self._evidence.smoothed = smoothed
-
-    def _replicated(self, choice: Choice) -> Choice:
-        """The choice, if another sample gives much the same clusters, and otherwise a smoother one."""
-        judges = self._trimmed.medium.thin(2 * _SIZES[0], self._generator)
-        sample = _bounded(self._trimmed.large.thin(_SIZES[0], self._generator).collapse())
-        mixtures = choice.mixture, self._chooser.choose(sample).mixture
-        labels = [self._chooser.clustered(mixture, judges).labels(judges.values) for mixture in mixtures]
-        if adjusted_rand_score(*labels) > _AGREED:
-            return choice
-        self._set_floors(smoothed=True)
-        return self._chooser.choose(self._small)
-
-    def _finish(self, family: Family, mixture: Mixture, medium: Sample, large: Sample) -> Estimate:
-        rows = self._rows
-        rows.report("refining on a larger sample", 0, 1)
-        problem = Problem(medium, family, MAX_ITER)
-        mixture = problem.improve(problem.evaluate(mixture)).mixture
-        start = Estimate.first(mixture, rows.aggregate([Summarize(mixture)])[0])
-        control = StepControl(_TOLERANCE * rows.total_weight, 0.2)
-        if not family.linear:
-            control = StepControl(10 * control.tolerance, 1.0)
-        elif self._samples.complete and len(large) <= 2 * _SIZES[0]:
-            # The sample is all rows, so precision costs no passes.
-            control = StepControl(control.tolerance / 1000, 0.0)
-        return run_together(rows, [surrogate_em(start, large, family, lambda _: control, MAX_ITER)])[0]
-
-    def _join(self, mixture: Mixture, sample: Sample) -> tuple[Hierarchy, np.ndarray]:
-        """The hierarchy, cut where the rows, the previous model or the user has it, and the strays."""
-        self._rows.report("joining components", 0, 1)
-        found, ks = contacts(mixture, sample, self._steps, self._generator), self._settings.ks
-        fewest, hierarchy, most = (
-            join(found, self._evidence.smoothed, caution) for caution in (1 / _CAUTION, 1.0, _CAUTION)
-        )
-        self._evidence.n_found = count = hierarchy.n_clusters
-        if self._previous and self._evidence.kept:
-            before = int(self._previous.groups.max()) + 1
-            count = before if fewest.n_clusters <= before <= most.n_clusters else count
-        if ks:
-            count = min((k for k in ks if k <= len(mixture)), key=lambda k: abs(k - count))
-        # A count that is given trusts a shallow valley between large groups more than a small far group.
-        hierarchy = most if len(ks) == 1 or count > hierarchy.n_clusters else hierarchy
-        return replace(hierarchy, n_clusters=count), found.strays
-
-
-def _bounded(sample: Sample) -> Sample:
-    """Heavy or repeated rows count for little more than the sample holds, or each would be a cluster."""
-    copies = sample.weights / sample.weights.min()
-    # A table that is repeated whole shows no more than one copy of it.
-    if sample.weights.min() > 1 and np.allclose(copies, copies.round(), rtol=1e-12):
-        sample = replace(sample, weights=copies)
-    most = np.clip(4 * len(sample), _SIZES[0] / 4, 1.5 * _SIZES[0])
-    return sample.times(min(1.0, most / sample.total_weight))
+        statistics = last.usual.times(last.whole.statistics.counts / np.maximum(last.usual.counts, 1e-300))
+        nesting = carrier.nesting
+        return Clustering(carrier.shape, candidate, statistics, nesting.hierarchy, nesting, self._evidence)

@@ -23,11 +23,15 @@ def build_tree(sample: Sample, linkage: str, metric: Metric) -> np.ndarray:
     if linkage in ("single", "complete"):
         # Copies of a row change no least or greatest distance.
         return hierarchy.linkage(distances, linkage)
-    unit = sample.weights.max()
-    weights = np.maximum(sample.weights / unit, _LEAST_WEIGHT)
-    pairs, heights = np.empty((len(sample) - 1, 2), np.int64), np.empty(len(sample) - 1)
-    merge_all(weights[:, None], distances, linkage == "ward", pairs, heights)
-    return _number_merges(pairs, heights * np.sqrt(unit) if linkage == "ward" else heights)
+    return tree_of_distances(distances, sample.weights, linkage == "ward")
+
+
+def tree_of_distances(distances: np.ndarray, weights: np.ndarray, ward: bool) -> np.ndarray:
+    """Return Ward's or the average linkage of weighted leaves. It overwrites the condensed `distances`."""
+    unit = weights.max()
+    pairs, heights = np.empty((len(weights) - 1, 2), np.int64), np.empty(len(weights) - 1)
+    merge_all(np.maximum(weights / unit, _LEAST_WEIGHT)[:, None], distances, ward, pairs, heights)
+    return _number_merges(pairs, heights * np.sqrt(unit) if ward else heights)
 
 
 def count_clusters(tree: np.ndarray, height: float) -> int:

@@ -1,0 +1,124 @@
+"""Coarser and finer clusterings that nest with the chosen one."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial.distance import squareform
+
+from daskcluster.algorithms.auto.agreement import Ensemble
+from daskcluster.algorithms.auto.constants import Constants
+from daskcluster.algorithms.auto.partitions import (
+    entropy,
+    means_by_label,
+    rand_indices,
+    renumbered,
+    ward_tree,
+)
+from daskcluster.algorithms.linkage.tree import cut, tree_of_distances
+from daskcluster.models.hierarchy import Hierarchy
+
+MOST_RESOLUTIONS = 5
+# The sample is cut into six pieces for each cluster and at least so many, as far as each would have ten rows.
+_LEAST_PIECES = 32
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """Nested clusterings of M pieces, which are groups of rows at first and a mixture's components later."""
+
+    levels: np.ndarray  #: (R, M) each piece's cluster at each resolution, the coarsest first
+    agreements: np.ndarray  #: (R,)
+    chosen: int  #: the place of the default resolution
+    distances: np.ndarray  #: (M, M) the share of the views' partitions that part two pieces' rows
+    sizes: np.ndarray  #: (M,)
+
+    @staticmethod
+    def single() -> "Nesting":
+        """Return the nesting of one piece."""
+        return Nesting(np.zeros((1, 1), np.intp), np.ones(1), 0, np.zeros((1, 1)), np.ones(1))
+
+    @property
+    def counts(self) -> list[int]:
+        """The number of clusters at each resolution."""
+        return [len(np.unique(level)) for level in self.levels]
+
+    def stored(self) -> dict[str, list[float]]:
+        """Return each resolution's `k` and `agreement`. Where two have come to one count, the default stays."""
+        found = dict(zip(self.counts, self.agreements.round(3).tolist(), strict=True))
+        found[self.counts[self.chosen]] = round(float(self.agreements[self.chosen]), 3)
+        return {"k": list(found), "agreement": list(found.values())}
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        """The average linkage of the pieces, of which every resolution is a cut."""
+        parted = (self.levels[:, :, None] != self.levels[:, None]).sum(axis=0)
+        condensed = squareform(self.distances + 2.0 * parted, checks=False)
+        tree, leaves = tree_of_distances(condensed, self.sizes, ward=False), list(range(len(self.sizes)))
+        merges = np.empty((len(tree), 3))
+        for step, (left, right, height, _) in enumerate(tree):
+            first, second = leaves[int(left)], leaves[int(right)]
+            merges[step] = first, second, np.clip(1 - height + 2 * parted[first, second], 0, 1)
+            leaves.append(first)
+        return Hierarchy(merges, self.counts[self.chosen])
+
+    def take(self, pieces: np.ndarray) -> "Nesting":
+        """Return the nesting of some of the pieces. A piece may be taken several times."""
+        return replace(
+            self,
+            levels=self.levels[:, pieces],
+            distances=self.distances[np.ix_(pieces, pieces)],
+            sizes=self.sizes[pieces],
+        )
+
+    def pooled(self, groups: np.ndarray) -> "Nesting":
+        """Return the nesting of the `groups` (M,) of a cut, without the resolutions that are finer than it."""
+        members, kept = (
+            np.eye(groups.max() + 1)[groups].T * self.sizes,
+            np.less_equal(self.counts, groups.max() + 1),
+        )
+        shares, levels = (
+            members / members.sum(axis=1, keepdims=True),
+            self.levels[kept][:, members.argmax(axis=1)],
+        )
+        return Nesting(
+            levels,
+            self.agreements[kept],
+            self.chosen,
+            shares @ self.distances @ shares.T,
+            members.sum(axis=1),
+        )
+
+    def with_clusters(self, hosts: np.ndarray) -> "Nesting":
+        """Add a piece beside each of `hosts`, as a cluster of its own from the default resolution on."""
+        grown, n = self.take(np.r_[: len(self.sizes), hosts]), len(self.sizes)
+        grown.levels[self.chosen :, n:] = self.levels.max() + 1 + np.arange(len(hosts))
+        return grown
+
+
+def nest(ensemble: Ensemble, labels: np.ndarray, constants: Constants) -> tuple[np.ndarray, Nesting]:
+    """Return each row's piece, and the best distinct resolutions, of which `labels` is the default."""
+    n, k = len(labels), labels.max() + 1
+    # No join within a cluster costs as much as n, so the pieces lie within clusters.
+    tree = ward_tree(ensemble.disagreements + np.float32(n) * (labels[:, None] != labels))
+    pieces = renumbered(cut(tree, max(k, min(n // 10, max(6 * k, _LEAST_PIECES)))))
+    distances = means_by_label(means_by_label(ensemble.disagreements, pieces).T, pieces)
+    clusters = labels[np.unique(pieces, return_index=True)[1]]
+    alone = Nesting(clusters[None], np.ones(1), 0, distances, np.bincount(pieces).astype(float))
+    if k == 1:
+        return pieces, alone
+
+    hierarchy = alone.hierarchy
+    cuts = np.array([hierarchy.cut(count) for count in range(2, min(len(clusters), 2 * k + 2) + 1)])
+    partitions, offered = cuts[:, pieces], [k - 2]
+    agreements = np.clip(ensemble.agreement(partitions), 0, 1)
+    scores = agreements + constants.detail * np.array([entropy(partition) for partition in partitions])
+    while len(offered) < MOST_RESOLUTIONS:
+        distinct = rand_indices(partitions, partitions[offered]).max(axis=1) < constants.distinct
+        if not distinct.any():
+            break
+        offered.append(np.flatnonzero(distinct)[scores[distinct].argmax()])
+    offered.sort()
+    return pieces, replace(
+        alone, levels=cuts[offered], agreements=agreements[offered], chosen=offered.index(k - 2)
+    )

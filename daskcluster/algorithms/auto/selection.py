@@ -1,0 +1,110 @@
+"""Choosing among the views' partitions: the finest that is well supported, or none where there is one cloud."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from daskcluster.algorithms.auto.agreement import Ensemble
+from daskcluster.algorithms.auto.constants import Constants
+from daskcluster.algorithms.auto.graphs import cut_ratio
+from daskcluster.algorithms.auto.partitions import (
+    entropy,
+    rand_indices,
+    renumbered,
+    squared_distances,
+    ward_tree,
+)
+from daskcluster.algorithms.auto.valleys import Borders
+from daskcluster.algorithms.linkage.tree import cut
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """The labels that an earlier model gives the points."""
+
+    labels: np.ndarray  #: (n,)
+    known: np.ndarray  #: (n,) whether the model has seen rows like each one
+
+
+@dataclass(frozen=True)
+class Selector:
+    """It scores a partition by its agreement, plus a credit for the detail that valleys bear out.
+
+    Agreement alone leans to coarse partitions, since all views agree on the first split. In few columns it
+    also leans to thin slices, since all views find the same chance gaps.
+    """
+
+    points: np.ndarray
+    ensemble: Ensemble
+    constants: Constants
+    precedent: Precedent | None = None
+
+    def natural(self) -> np.ndarray:
+        """Return the clusters that the rows show, which may be one."""
+        partitions, agreements = self._with_precedent(self.ensemble.partitions, self.ensemble.agreements)
+        borders, constants = self._best(partitions, agreements), self.constants
+        # A valley that is not half as deep as a deep one parts nothing, however many rows show it.
+        unsure = borders.unsure(constants.sure_valley) | (borders.levels > 2 * constants.deep_valley)
+        labels = borders.joined(unsure & (borders.levels > constants.deep_valley))
+        if not labels.any() or borders.joined(unsure).any():
+            return labels
+        return labels * (cut_ratio(self.points, constants.neighbours) < constants.cloud_cut)
+
+    def with_count(self, k: int) -> np.ndarray:
+        """Return the best partition into exactly `k` clusters."""
+        if k == 1:
+            return np.zeros(len(self.points), np.intp)
+        # A cut of the consensus is there for any k. It was made from all views, so one view's worth is taken off.
+        consensus = renumbered(cut(ward_tree(self.ensemble.disagreements), k))[None]
+        partitions, agreements = self._with_precedent(
+            np.r_[self.ensemble.partitions, consensus],
+            np.r_[self.ensemble.agreements, self.ensemble.agreement(consensus) - 0.02],
+        )
+        right = partitions.max(axis=1) + 1 == k
+        return self._best(partitions[right], agreements[right], k).labels
+
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return squared_distances(self.points)
+
+    def _with_precedent(
+        self, partitions: np.ndarray, agreements: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Add the earlier model's partition, and favour those that are like it."""
+        if self.precedent is None or not (known := self.precedent.known).any():
+            return partitions, agreements
+        labels = self.precedent.labels[None]
+        if labels.any():
+            partitions, agreements = (
+                np.r_[partitions, labels],
+                np.r_[agreements, self.ensemble.agreement(labels)],
+            )
+        likeness = rand_indices(partitions[:, known], labels[:, known])[:, 0]
+        return partitions, agreements + self.constants.loyalty * likeness
+
+    def _best(self, partitions: np.ndarray, agreements: np.ndarray, k: int | None = None) -> Borders:
+        """Return the borders of the best partition, once its rows have been put to the views' vote."""
+        detail = self.constants.detail
+        bounds = agreements + detail * np.array([entropy(labels) for labels in partitions])
+        scored: list[tuple[float, Borders]] = []
+        for place in np.argsort(-bounds, kind="stable"):
+            if scored and bounds[place] <= max(score for score, _ in scored):
+                break
+            labels = partitions[place].astype(np.intp)
+            if (voted := self.ensemble.voted(labels)).max() + 1 == k or k is None:
+                labels = voted
+            borders = Borders.of(self.points, self._squares, labels)
+            parted = entropy(borders.joined(borders.unsure(self.constants.likely_valley)))
+            if k is None:
+                score = agreements[place] + detail * (2 * parted - entropy(labels))
+            else:
+                score = agreements[place] + detail * entropy(labels) - self._n_slivers(borders)
+            scored.append((score, borders))
+        return max(scored, key=lambda pair: pair[0])[1]
+
+    def _n_slivers(self, borders: Borders) -> int:
+        """Count the clusters that have under a tenth of an equal share, and that no valley sets apart."""
+        sizes = np.bincount(borders.labels)
+        touching = np.unique(borders.pairs[borders.unsure(self.constants.sure_valley)])
+        return int((10 * sizes[touching] < sizes.mean()).sum())
