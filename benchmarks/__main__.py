@@ -8,6 +8,7 @@ from pathlib import Path
 
 NAMES = (
     "real_tables",
+    "same_answer",
     "cluster_counts",
     "hard_tables",
     "large_tables",

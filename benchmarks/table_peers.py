@@ -45,8 +45,12 @@ def umap_hdbscan(rows):
 def mclust(rows):
     """It is fitted to 1,000 rows on 20 principal axes."""
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        pd.DataFrame(PCA(min(20, rows.shape[1]), random_state=0).fit_transform(rows)).to_csv(file.name, index=False)
-        printed = subprocess.run(["Rscript", "-e", _SCRIPT, file.name], capture_output=True, check=True).stdout
+        pd.DataFrame(PCA(min(20, rows.shape[1]), random_state=0).fit_transform(rows)).to_csv(
+            file.name, index=False
+        )
+        printed = subprocess.run(
+            ["Rscript", "-e", _SCRIPT, file.name], capture_output=True, check=True
+        ).stdout
     return np.array(printed.split(), int)
 
 

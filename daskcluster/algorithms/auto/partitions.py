@@ -11,7 +11,7 @@ from daskcluster.numerics.partition_kernel import count_shared_pairs
 
 def renumbered(labels: np.ndarray) -> np.ndarray:
     """Return the same partition with no unused label."""
-    return np.unique(labels, return_inverse=True)[1]
+    return (np.bincount(labels) > 0).cumsum()[labels] - 1
 
 
 def entropy(labels: np.ndarray) -> float:

@@ -88,7 +88,8 @@ class Selector:
         detail = self.constants.detail
         bounds = agreements + detail * np.array([entropy(labels) for labels in partitions])
         scored: list[tuple[float, Borders]] = []
-        for place in np.argsort(-bounds, kind="stable"):
+        shortlist = _shortlist(partitions, agreements) if k is None else np.arange(len(partitions))
+        for place in shortlist[np.argsort(-bounds[shortlist], kind="stable")]:
             if scored and bounds[place] <= max(score for score, _ in scored):
                 break
             labels = partitions[place].astype(np.intp)
@@ -108,3 +109,10 @@ class Selector:
         sizes = np.bincount(borders.labels)
         touching = np.unique(borders.pairs[borders.unsure(self.constants.sure_valley)])
         return int((10 * sizes[touching] < sizes.mean()).sum())
+
+
+def _shortlist(partitions: np.ndarray, agreements: np.ndarray) -> np.ndarray:
+    """Return the places of the two most agreed partitions of each count, or of each few counts that are large."""
+    ranked = np.argsort(-agreements, kind="stable")
+    bins = np.round(5 * np.log2(partitions.max(axis=1) + 1.0))[ranked]
+    return np.concatenate([ranked[bins == value][:2] for value in np.unique(bins)])

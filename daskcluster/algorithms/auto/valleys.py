@@ -49,7 +49,8 @@ def valley_between(places: np.ndarray, start: float, end: float) -> Valley:
 
 def valley_along(places: np.ndarray, first: np.ndarray) -> Valley:
     """Return the valley between the medians of the `places` that are `first` and of the others."""
-    return valley_between(places, np.median(places[first]), np.median(places[~first]))
+    start, end = (np.sort(side)[len(side) // 2] for side in (places[first], places[~first]))
+    return valley_between(places, start, end)
 
 
 def discriminant(points: np.ndarray, first: np.ndarray) -> np.ndarray:

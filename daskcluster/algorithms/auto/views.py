@@ -114,31 +114,33 @@ def _mixture(points: np.ndarray, labels: np.ndarray, tied: bool) -> tuple[np.nda
 
     Covariances are shrunk to the pooled one, which keeps components of a few rows from collapsing.
     """
-    (n, d), shares, total = points.shape, np.eye(labels.max() + 1)[labels], points.T @ points
+    (n, d), total, lines = points.shape, points.T @ points, np.ascontiguousarray(points.T, np.float32)
+    shares = (labels == np.arange(labels.max() + 1)[:, None]).astype(np.float32)
     i, j = np.triu_indices(0 if tied else d)
-    products = points[:, i] * points[:, j]
+    products = lines[i] * lines[j]
     for _ in range(_EM_STEPS):
-        shares = shares[:, shares.sum(axis=0) > 0.5]
-        sizes = shares.sum(axis=0)
-        means = shares.T @ points / sizes[:, None]
+        shares = shares[shares.sum(axis=1) > 0.5]
+        sizes = shares.sum(axis=1).astype(float)
+        means = shares @ lines.T / sizes[:, None]
         pooled = (total - (means.T * sizes) @ means) / n
         pooled += np.eye(d) * (1e-3 * np.trace(total) / d + np.trace(pooled) / 4) / n
         if tied:
-            slopes = np.linalg.solve(pooled, means.T).T
-            scores = points @ slopes.T
+            slopes, levels = np.linalg.solve(pooled, means.T).T, np.log(sizes)
+            scores = slopes.astype(np.float32) @ lines
         else:
             scatter = np.empty((len(sizes), d, d))
             scatter[:, i, j] = scatter[:, j, i] = (
-                shares.T @ products - (means[:, i] * means[:, j]) * sizes[:, None]
+                shares @ products.T - means[:, i] * means[:, j] * sizes[:, None]
             )
             precisions = np.linalg.inv((scatter + (d + 2) * pooled) / (sizes + d + 2)[:, None, None])
             slopes = (precisions @ means[:, :, None])[:, :, 0]
-            scores = points @ slopes.T - products @ (precisions[:, i, j] / (1 + (i == j))).T
-            scores += np.linalg.slogdet(precisions)[1] / 2
-        scores += np.log(sizes) - (means * slopes).sum(axis=1) / 2
-        scores -= scores.max(axis=1, keepdims=True)
-        before, shares = shares, np.exp(np.maximum(scores, -50), dtype=np.float32).astype(float)
-        shares /= shares.sum(axis=1, keepdims=True)
+            levels = np.log(sizes) + np.linalg.slogdet(precisions)[1] / 2
+            scores = slopes.astype(np.float32) @ lines
+            scores -= (precisions[:, i, j] / (1 + (i == j))).astype(np.float32) @ products
+        scores += (levels - (means * slopes).sum(axis=1) / 2).astype(np.float32)[:, None]
+        scores -= scores.max(axis=0)
+        before, shares = shares, np.exp(np.maximum(scores, -30, out=scores), out=scores)
+        shares /= shares.sum(axis=0)
         if np.abs(shares - before).sum() < 2e-3 * n:
             break
-    return renumbered(shares.argmax(axis=1)), pooled
+    return renumbered(shares.argmax(axis=0)), pooled
