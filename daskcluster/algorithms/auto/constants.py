@@ -18,7 +18,7 @@ class Constants:
     neighbours: int = 15
     #: A row is left to the mixture if its neighbours are this many times farther than nearly all rows' are.
     isolation: float = 2.0
-    #: The share of a column's mean variance that is added before whitening, so that noise is not magnified.
+    #: The share of a typical axis's variance that is added before whitening, so that noise is not magnified.
     ridge: float = 0.05
     #: The noise that is added to a level's indicator, so that each combination of levels is no cluster.
     blur: float = 0.15

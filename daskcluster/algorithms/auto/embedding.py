@@ -32,6 +32,7 @@ class Embedding:
     by_range: np.ndarray  #: (n, m) where it was divided by its range, which favours columns of several modes
     spikes: np.ndarray  #: (d,) the value that was taken for a gap in each numeric column, or NaN
     ignored: np.ndarray  #: whether each column was found to say nothing by itself
+    of_levels: bool  #: whether most of the related columns are categorical
 
 
 def embed(rows: Sample, steps: np.ndarray, least: int, constants: Constants) -> Embedding:
@@ -58,6 +59,7 @@ def embed(rows: Sample, steps: np.ndarray, least: int, constants: Constants) -> 
 
     used = informative(features, gaps, owners, d, constants)
     shared = _axes_above_noise(features[:, ~used[owners]], owners[~used[owners]], constants.axes)
+    of_levels = bool(used[d:].sum() > used[:d].sum() + shared.shape[1])
     used |= not (used.any() or shared.size)
     kept = used[owners]
     features = _filled(features[:, kept], gaps[:, kept], owners[kept], constants.neighbours, generator)
@@ -68,7 +70,9 @@ def embed(rows: Sample, steps: np.ndarray, least: int, constants: Constants) -> 
     ]
     by_deviation, by_range = (_spread_out(points, copies, generator) for points in spaces)
     sample = replace(sample, values=sample.values[:, back])
-    return Embedding(sample, by_deviation, by_range, spikes[back[:d]], ~used[back] & (not shared.size))
+    return Embedding(
+        sample, by_deviation, by_range, spikes[back[:d]], ~used[back] & (not shared.size), of_levels
+    )
 
 
 def principal_scores(features: np.ndarray, most: int) -> np.ndarray:

@@ -105,20 +105,17 @@ def nest(ensemble: Ensemble, labels: np.ndarray, constants: Constants) -> tuple[
     distances = means_by_label(means_by_label(ensemble.disagreements, pieces).T, pieces)
     clusters = labels[np.unique(pieces, return_index=True)[1]]
     alone = Nesting(clusters[None], np.ones(1), 0, distances, np.bincount(pieces).astype(float))
-    if k == 1:
-        return pieces, alone
-
-    hierarchy = alone.hierarchy
-    cuts = np.array([hierarchy.cut(count) for count in range(2, min(len(clusters), 2 * k + 2) + 1)])
-    partitions, offered = cuts[:, pieces], [k - 2]
-    agreements = np.clip(ensemble.agreement(partitions), 0, 1)
+    counts = range(min(k, 2), min(len(clusters), 2 * k + 2) + 1)
+    cuts = np.array([alone.hierarchy.cut(count) for count in counts])
+    partitions, offered = cuts[:, pieces], [counts.index(k)]
+    # Any view agrees with one cluster, if it is coarse enough.
+    agreements = np.where(cuts.any(axis=1), np.clip(ensemble.agreement(partitions), 0, 1), 1.0)
     scores = agreements + constants.detail * np.array([entropy(partition) for partition in partitions])
     while len(offered) < MOST_RESOLUTIONS:
         distinct = rand_indices(partitions, partitions[offered]).max(axis=1) < constants.distinct
         if not distinct.any():
             break
-        offered.append(np.flatnonzero(distinct)[scores[distinct].argmax()])
+        offered.append(int(np.flatnonzero(distinct)[scores[distinct].argmax()]))
     offered.sort()
-    return pieces, replace(
-        alone, levels=cuts[offered], agreements=agreements[offered], chosen=offered.index(k - 2)
-    )
+    chosen = offered.index(counts.index(k))
+    return pieces, replace(alone, levels=cuts[offered], agreements=agreements[offered], chosen=chosen)

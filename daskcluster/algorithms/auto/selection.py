@@ -7,6 +7,7 @@ import numpy as np
 
 from daskcluster.algorithms.auto.agreement import Ensemble
 from daskcluster.algorithms.auto.constants import Constants
+from daskcluster.algorithms.auto.embedding import Embedding
 from daskcluster.algorithms.auto.graphs import cut_ratio
 from daskcluster.algorithms.auto.partitions import (
     entropy,
@@ -35,7 +36,7 @@ class Selector:
     also leans to thin slices, since all views find the same chance gaps.
     """
 
-    points: np.ndarray
+    embedding: Embedding
     ensemble: Ensemble
     constants: Constants
     precedent: Precedent | None = None
@@ -47,14 +48,15 @@ class Selector:
         # A valley that is not half as deep as a deep one parts nothing, however many rows show it.
         unsure = borders.unsure(constants.sure_valley) | (borders.levels > 2 * constants.deep_valley)
         labels = borders.joined(unsure & (borders.levels > constants.deep_valley))
-        if not labels.any() or borders.joined(unsure).any():
+        # Levels that go together are latent classes. No Gaussian is a fair reference for them.
+        if not labels.any() or borders.joined(unsure).any() or self.embedding.of_levels:
             return labels
-        return labels * (cut_ratio(self.points, constants.neighbours) < constants.cloud_cut)
+        return labels * (cut_ratio(self.embedding.by_deviation, constants.neighbours) < constants.cloud_cut)
 
     def with_count(self, k: int) -> np.ndarray:
         """Return the best partition into exactly `k` clusters."""
         if k == 1:
-            return np.zeros(len(self.points), np.intp)
+            return np.zeros(len(self.embedding.by_deviation), np.intp)
         # A cut of the consensus is there for any k. It was made from all views, so one view's worth is taken off.
         consensus = renumbered(cut(ward_tree(self.ensemble.disagreements), k))[None]
         partitions, agreements = self._with_precedent(
@@ -66,7 +68,7 @@ class Selector:
 
     @cached_property
     def _squares(self) -> np.ndarray:
-        return squared_distances(self.points)
+        return squared_distances(self.embedding.by_deviation)
 
     def _with_precedent(
         self, partitions: np.ndarray, agreements: np.ndarray
@@ -95,7 +97,7 @@ class Selector:
             labels = partitions[place].astype(np.intp)
             if (voted := self.ensemble.voted(labels)).max() + 1 == k or k is None:
                 labels = voted
-            borders = Borders.of(self.points, self._squares, labels)
+            borders = Borders.of(self.embedding.by_deviation, self._squares, labels)
             parted = entropy(borders.joined(borders.unsure(self.constants.likely_valley)))
             if k is None:
                 score = agreements[place] + detail * (2 * parted - entropy(labels))

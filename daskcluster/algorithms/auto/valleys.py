@@ -62,7 +62,9 @@ def discriminant(points: np.ndarray, first: np.ndarray) -> np.ndarray:
     ours, theirs = points[first].mean(axis=0), points[~first].mean(axis=0)
     residuals, offsets = points - np.where(first[:, None], ours, theirs), points - (ours + theirs) / 2
     scatter = residuals.T @ residuals
-    precision = np.linalg.inv(scatter + np.eye(d) * (np.trace(scatter) * (1 / n + 1e-4 / d) + 1e-12))
+    precision = np.linalg.inv(
+        scatter + np.diag(scatter.diagonal() * d / n + 1e-9 * np.trace(scatter) + 1e-12)
+    )
     direction, pulls = precision @ (ours - theirs), residuals @ precision
     # Sherman and Morrison's formula takes the row out of the scatter, and `shifts` out of its group's mean.
     shifts = np.where(first, 1 / max(first.sum() - 1, 1), -1 / max((~first).sum() - 1, 1))

@@ -8,7 +8,7 @@ import numpy as np
 from daskcluster.algorithms.auto.constants import Constants
 from daskcluster.algorithms.auto.embedding import Embedding
 from daskcluster.algorithms.auto.graphs import lloyd, louvain, nearest_rows, neighbour_graph, spectral
-from daskcluster.algorithms.auto.partitions import renumbered, squared_distances, ward_tree
+from daskcluster.algorithms.auto.partitions import entropy, renumbered, squared_distances, ward_tree
 from daskcluster.algorithms.linkage.tree import cut
 
 #: The numbers of clusters that the views try, as far as each would have ten rows.
@@ -45,10 +45,23 @@ def _call(function: Callable[..., Any], *arguments: Any) -> list[np.ndarray]:
 
 
 def _tied(points: np.ndarray, counts: list[int], constants: Constants) -> list[np.ndarray]:
-    """Return the view of mixtures with one covariance, and the points whitened by that of a fine one."""
+    """Return the view of mixtures with one covariance, and the points whitened by that of a fine one.
+
+    Few clusters also start from the sphered points, where long ones that lie side by side come apart.
+    """
     fits = [_mixture(points, lloyd(points, labels), tied=True) for labels in _ward(points, counts)]
-    fine = np.abs(np.array(counts) - (12 if len(points) > 600 else 6)).argmin()
+    fine = int(np.abs(np.array(counts) - (12 if len(points) > 600 else 6)).argmin())
+    sphered = whitened(points, np.diag(points.var(axis=0)), constants)
+    for place, labels in enumerate(_ward(sphered, counts[: fine + 1])):
+        fits[place] = min(
+            fits[place], _mixture(points, lloyd(sphered, labels), tied=True), key=_description_length
+        )
     return [_view([labels for labels, _ in fits]), whitened(points, fits[fine][1], constants)]
+
+
+def _description_length(fit: tuple[np.ndarray, np.ndarray]) -> float:
+    """Return the nats a row, up to a constant, of a partition and its pooled covariance."""
+    return entropy(fit[0]) + np.linalg.slogdet(fit[1])[1] / 2
 
 
 def _ranged(scaled: np.ndarray, points: np.ndarray, counts: list[int], constants: Constants) -> list[View]:
@@ -105,7 +118,11 @@ def _view(partitions: list[np.ndarray]) -> View:
 
 def whitened(points: np.ndarray, covariance: np.ndarray, constants: Constants) -> np.ndarray:
     """Return the points in units in which the `covariance`, with a ridge, is the identity."""
-    ridge = constants.ridge * covariance.diagonal().mean() + 1e-18
+    variances = np.linalg.eigvalsh(covariance)
+    # One long axis must not set a ridge that swamps the thin ones.
+    ridge = (
+        constants.ridge * np.clip(5 * np.median(variances), 1e-6 * variances.mean(), variances.mean()) + 1e-18
+    )
     return points @ np.linalg.cholesky(np.linalg.inv(covariance + ridge * np.eye(len(covariance))))
 
 
@@ -123,7 +140,7 @@ def _mixture(points: np.ndarray, labels: np.ndarray, tied: bool) -> tuple[np.nda
         sizes = shares.sum(axis=1).astype(float)
         means = shares @ lines.T / sizes[:, None]
         pooled = (total - (means.T * sizes) @ means) / n
-        pooled += np.eye(d) * (1e-3 * np.trace(total) / d + np.trace(pooled) / 4) / n
+        pooled += np.diag(1e-3 * total.diagonal() + pooled.diagonal() * d / 4) / n
         if tied:
             slopes, levels = np.linalg.solve(pooled, means.T).T, np.log(sizes)
             scores = slopes.astype(np.float32) @ lines
