@@ -11,6 +11,7 @@ NAMES = (
     "same_answer",
     "cluster_counts",
     "hard_tables",
+    "ablation",
     "large_tables",
     "profile",
     "em_iteration",

@@ -81,10 +81,13 @@ def near_gaussians(n, seed):
     ), labels
 
 
-def rare_cluster(n, seed):
-    """Two Gaussian clusters, and a far one of 0.5% of the rows."""
+def rare_cluster(n, seed, share=0.005):
+    """Two Gaussian clusters, and a far one of a small share of the rows."""
     generator = np.random.default_rng([seed, 11])
-    d, labels = 2 + seed % 5, generator.permutation(np.searchsorted([0.6, 0.995], np.arange(n) / n, "right"))
+    d, labels = (
+        2 + seed % 5,
+        generator.permutation(np.searchsorted([0.6, 1 - share], np.arange(n) / n, "right")),
+    )
     centres = (
         np.array([[0, 0], [8, 0], [4, 12 + 6 * (seed % 4)]])
         @ np.linalg.qr(generator.normal(size=(d, 2)))[0].T
@@ -112,6 +115,15 @@ def round_clusters(n, k, d, apart, seed, on_axes=False):
         centres = np.eye(k, d) if on_axes else np.linalg.qr(centres.T)[0].T
     labels = generator.integers(k, size=n)
     return (centres * apart / pdist(centres).min())[labels] + generator.standard_normal((n, d)), labels
+
+
+def side_by_side(n, seed):
+    """2 to 4 long, thin Gaussians that lie side by side and across the axes, and their labels."""
+    generator = np.random.default_rng([seed, 17])
+    k, d = 2 + seed % 3, (5, 8, 10)[seed // 3 % 3]
+    labels, rows = generator.integers(k, size=n), generator.standard_normal((n, d))
+    rows[:, :3] = rows[:, :3] * [30, 1, 1] + 6 * np.column_stack([0 * labels, labels % 2, labels // 2])
+    return rows @ np.linalg.qr(np.c_[np.ones(d), generator.standard_normal((d, d - 1))])[0].T, labels
 
 
 def counts_with_zeros(n, d, seed):

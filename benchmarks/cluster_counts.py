@@ -15,6 +15,7 @@ KINDS = {
     "Gaussians four deviations apart": (clouds.near_gaussians, 12, 0.85, 0.9),
     "A far cluster of 0.5%": (clouds.rare_cluster, 10, 0.95, 0.9),
     "With spikes": (clouds.with_spikes, 15, 0.95, 0.9),
+    "Long, and side by side": (clouds.side_by_side, 6, 0.95, None),
     "Moons, rings and waves": (clouds.winding, 8, 0.95, None),
 }
 

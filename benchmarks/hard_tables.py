@@ -94,19 +94,23 @@ def run(folder):
     )
 
     cells = pd.read_parquet(folder / "more-labelled/mouse_flow.parquet")
-    for name in cells["label"].value_counts().loc[lambda sizes: sizes >= 300].index:
+    for name in ("B cells", "NK cells", "gd T cells"):
         for share in (0.005, 0.001):
             draws = [thinned(cells, name, share, 60_000, seed) for seed in range(2)]
             found = [best_jaccard(own, timed(dc.fit, rows)[1].predict(rows)) for rows, own in draws]
             row(f"{name} at {share:.1%} of 60,000 cells", f"Jaccard {np.round(found, 2)}", "")
 
     flights = pd.read_parquet(folder / "flights", columns=FLIGHT_COLUMNS)
-    fits = [timed(dc.fit, flights, 6, method="auto", random_state=seed)[1] for seed in range(4)]
-    labels = [model.predict(flights) for model in fits]
-    agreement = np.mean([adjusted_rand_score(*pair) for pair in combinations(labels, 2)])
-    shares = [model.weights_ for model in fits]
-    result = f"shares {np.min(shares):.0%} to {np.max(shares):.0%}, seeds agree to {agreement:.2f}"
-    row("Flights, k=6", result, against(0.9, agreement >= 0.9))
+    changes = {
+        "other seeds": [(flights, seed) for seed in range(2)],
+        "other orders of the rows": [(flights.sample(frac=1, random_state=seed), 0) for seed in range(3)],
+    }
+    for name, runs in changes.items():
+        fits = [timed(dc.fit, table, 6, method="auto", random_state=seed)[1] for table, seed in runs]
+        labels, shares = [model.predict(flights) for model in fits], [model.weights_ for model in fits]
+        agreement = np.mean([adjusted_rand_score(*pair) for pair in combinations(labels, 2)])
+        result = f"shares of {np.min(shares):.1%} to {np.max(shares):.0%}, which agree to {agreement:.2f}"
+        row(f"Flights, k=6, {name}", result, against(0.9, agreement >= 0.9))
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         seconds, megabytes, index = pool.submit(_wide).result()

@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
@@ -11,12 +12,13 @@ NEEDS = "."
 
 
 def run(folder):
-    header("Large real tables", "Table", "Clusters", "Passes", "Seconds", "Sweep", "Ratio", "Seeds agree")
+    header("Large real tables", "Table", "Clusters", "Passes", "Seconds", "Sweep", "Ratio", "Orders agree")
     timed(dc.fit, "examples/penguins")
     for name in ("flights", "tycho2"):
-        times, models = zip(
-            *(timed(dc.fit, folder / name, random_state=seed) for seed in range(3)), strict=True
-        )
+        # The fit takes no seed, but another order of so many rows gives it another sample.
+        frame = pd.read_parquet(folder / name)
+        inputs = [folder / name, *(frame.sample(frac=1, random_state=seed) for seed in range(2))]
+        times, models = zip(*(timed(dc.fit, data) for data in inputs), strict=True)
         sweep = timed(dc.fit, folder / name, range(1, 13))[0]
         labels = [model.predict(folder / name).compute() for model in models]
         agreement = min(adjusted_rand_score(*pair) for pair in combinations(labels, 2))

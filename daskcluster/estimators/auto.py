@@ -32,7 +32,6 @@ from daskcluster.features.schema import Schema
 from daskcluster.models.family import Family
 from daskcluster.models.hierarchy import Clustered, Hierarchy, Parts
 from daskcluster.models.mixture import Mixture
-from daskcluster.report.resolutions import resolutions
 from daskcluster.report.subject import Subject
 from daskcluster.store.result import FitResult
 
@@ -45,18 +44,19 @@ _MOST_CUT_FIGURES, _MOST_CUT_VALUES = 2**14, 2**25
 class AutoMixture(Density):
     """The clusters of a table, with nothing to choose.
 
-    It takes every usable column and every row, chooses a mixture for them, and joins the components that no
-    valley parts. A cluster may so have any shape, and their number does not grow with the rows. Whatever you
-    state wins over its choice. Labels, probabilities and summaries are by cluster, the largest first.
+    Several methods cluster a sample of the rows, and the finest partition that they agree on wins. A mixture
+    then carries it to all rows, with as many components for a cluster as its shape needs. The number of clusters
+    does not grow with the rows. Whatever you state wins over the fit's own choice. Labels, probabilities and
+    summaries are by cluster, the largest first.
 
     Args:
         n_clusters: The number of clusters. By default it is found, and may be one.
         covariance_type: The family of the components, as in `GaussianMixture`.
         rank: The number of factors, where `covariance_type` is "lowrank".
-        prior: Whether the covariances have a prior. "auto" gives them one where the rows are few.
+        prior: Whether the covariances have a prior. "auto" gives them one where a cluster's rows are few.
         degrees_of_freedom: A number makes the components Student-t. By default the tails are chosen.
         noise: Add a uniform component, whose rows get the label -1.
-        random_state: The seed of samples and starts.
+        random_state: The seed of `sample` and of the rows that pictures show. The clusters do not depend on it.
         standardize: Measure each column in its standard deviations, in the few families where units matter.
         missing: "keep", "drop" or "raise".
         categorical: Further columns that hold levels, beside text, booleans and flags of 0 and 1.
@@ -65,14 +65,15 @@ class AutoMixture(Density):
 
     Attributes:
         n_clusters_: The number of clusters.
+        resolutions_: Up to five nested clusterings, with their `k`, their `agreement` and which is `chosen`.
         choices_: A table of each `choice`, its `value` and its `reason`.
         mixture_: The density, as a `GaussianMixture` or `StudentMixture` of all components.
         component_clusters_: The id of each component's cluster.
         weights_: The clusters' shares of the rows. They sum to one with `noise_weight_`.
         noise_weight_: The share of the rows that is noise.
         means_: The clusters' centres in the numeric columns, transformed.
-        converged_: Whether EM on all rows met its stopping rule.
-        n_iter_: The number of its iterations.
+        converged_: Whether the fit on all rows was completed.
+        n_iter_: The number of its steps of EM.
         history_: The log-likelihood, entropy and Q on all rows, at the start and after each iteration.
         cluster_ids_: Each cluster's label, in the order of the fitted arrays.
         transforms_: The transform of each column that has one.
@@ -83,12 +84,12 @@ class AutoMixture(Density):
         feature_names_in_: Their names, if the input had any.
 
     References:
-        - Hennig (2010). Methods for merging Gaussian mixture components. Advances in Data Analysis and
-          Classification 4(1).
-        - Baudry, Raftery, Celeux, Lo and Gottardo (2010). Combining mixture components for clustering.
-          Journal of Computational and Graphical Statistics 19(2).
-        - Chazal, Guibas, Oudot and Skraba (2013). Persistence-based clustering in Riemannian manifolds.
-          Journal of the ACM 60(6).
+        - Strehl and Ghosh (2002). Cluster ensembles: a knowledge reuse framework for combining multiple
+          partitions. Journal of Machine Learning Research 3.
+        - Fred and Jain (2005). Combining multiple clusterings using evidence accumulation. IEEE Transactions
+          on Pattern Analysis and Machine Intelligence 27(6).
+        - Hastie and Tibshirani (1996). Discriminant analysis by Gaussian mixtures. Journal of the Royal
+          Statistical Society B 58(1).
 
     Examples:
         >>> import daskcluster as dc
@@ -135,7 +136,11 @@ class AutoMixture(Density):
     def resolutions_(self) -> pd.DataFrame:
         """The nested clusterings that the views support best, the coarsest first. `cut` gives each."""
         check_is_fitted(self)
-        return resolutions(self._result.fitted, self.n_clusters_)
+        # A model that was stored before version 0.3 has only its own count.
+        table = pd.DataFrame(
+            self._result.fitted.get("resolutions", {"k": [self.n_clusters_], "agreement": [np.nan]})
+        )
+        return table.assign(chosen=table["k"] == self.n_clusters_)
 
     @property
     def mixture_(self) -> EllipticalMixture:

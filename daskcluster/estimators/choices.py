@@ -86,6 +86,9 @@ def _search(clustering: Clustering) -> list[_Row]:
         ("spike", name, f"{share:.0%} of its values are {value:z.6g}. No component may narrow onto them.")
         for name, (value, share) in evidence.spikes.items()
     ]
+    if len(counts := clustering.nesting.stored()["k"]) > 1:
+        reason = "These clusterings nest, and the methods support them best. `cut` gives each."
+        rows.insert(0, ("resolutions", ", ".join(map(str, counts)), reason))
     if evidence.ignored:
         reason = (
             "No other column is related to such a column, and it has no valley of its own. The search ignored "

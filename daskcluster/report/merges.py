@@ -15,7 +15,7 @@ _MOST_WRITTEN = 24
 
 
 def draw_merges(subject: Subject) -> Axes:
-    """The tree's height is the order of joining, which weighs the groups' sizes beside their overlap."""
+    """The tree's height is the order of joining."""
     assert subject.mixture is not None
     merges, ids = np.reshape(subject.record.fitted["merges"], (-1, 3)), subject.clusters.ids[subject.owners]
     n, k = len(ids), len(subject.clusters)
@@ -26,12 +26,13 @@ def draw_merges(subject: Subject) -> Axes:
     order = members[0]
     tops = {j: (float(x), float(n)) for x, j in enumerate(order)}
     axes, links = new_axes(f"How {n} components are joined into {count(k, 'cluster')}", height=4.6), []
-    for left, (first, second), overlap in zip(range(n - 1, 0, -1), pairs, merges[:, 2], strict=True):
+    for left, (first, second), closeness in zip(range(n - 1, 0, -1), pairs, merges[:, 2], strict=True):
         links.append([tops[first], (tops[first][0], left), (tops[second][0], left), tops[second]])
         tops[first] = (tops[first][0] + tops[second][0]) / 2, left
         if n <= _MOST_WRITTEN:
-            text = "outliers" if overlap == 1 else f"{overlap:.2f}"
-            axes.annotate(text, tops[first], (3, 2), textcoords="offset points", size=8, color="dimgrey")
+            axes.annotate(
+                f"{closeness:.2f}", tops[first], (3, 2), textcoords="offset points", size=8, color="dimgrey"
+            )
     tints = [tuple(colours(ids[j])) if step < n - k else to_rgba("grey") for step, (j, _) in enumerate(pairs)]
     axes.add_collection(LineCollection(links, colors=tints, lw=1.5))
     axes.scatter(range(n), [n] * n, c=colours(ids[order]), s=14, zorder=3)
@@ -41,7 +42,9 @@ def draw_merges(subject: Subject) -> Axes:
     written = order if n <= _MOST_WRITTEN else []
     axes.set_xticks(range(len(written)), [whole_percent(subject.mixture.weights[j]) for j in written], size=8)
     axes.set_xlabel(
-        "components, with their shares of the rows; at each join, the overlap" if written else "components"
+        "components, with their shares of the rows; at each join, how closely they belong together"
+        if written
+        else "components"
     )
     named = subject.clusters.ids[subject.clusters.largest(MOST_NAMED)]
     name_points(

@@ -16,6 +16,7 @@ from daskcluster.report.histograms import draw_density
 from daskcluster.report.merges import draw_merges
 from daskcluster.report.pairs import draw_pairs
 from daskcluster.report.profiles import draw_profiles
+from daskcluster.report.resolutions import draw_resolutions
 from daskcluster.report.scatter import draw_clusters
 from daskcluster.report.subject import CERTAIN, Subject
 
@@ -62,6 +63,13 @@ KINDS = {
         lambda subject: subject.has_coordinates and subject.mixture is not None,
         lambda subject: subject.weights @ (subject.certainties < CERTAIN) > 0.01 * subject.weights.sum(),
     ),
+    "resolutions": Kind(
+        draw_resolutions,
+        'method="auto" and two resolutions or more',
+        lambda subject: (
+            subject.has_coordinates and len(subject.record.fitted.get("resolutions", {}).get("k", ())) > 1
+        ),
+    ),
     "merges": Kind(
         draw_merges,
         'method="auto" and two components or more',
@@ -96,7 +104,11 @@ def kinds_of(subject: Subject) -> list[str]:
 
 
 def check_kind(subject: Subject, kind: str, columns: Any) -> None:
-    if columns is not None and kind in ("uncertainty", *(name for name in KINDS if KINDS[name].technical)):
+    if columns is not None and kind in (
+        "uncertainty",
+        "resolutions",
+        *(name for name in KINDS if KINDS[name].technical),
+    ):
         raise DaskclusterError(f"The plot {kind!r} shows no columns. Leave `columns` out.")
     subject = _in(subject, columns)
     offered = kinds_of(subject)

@@ -1,4 +1,4 @@
-"""A fit with nothing to choose, on real tables."""
+"""A fit with nothing to choose, on the half of the real tables that its rules were not chosen on."""
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning"
 def test_the_clusters_are_near_the_published_classes(data_folder):
     indices = [
         adjusted_rand_score(classes, dc.fit(frame).predict(frame))
-        for _, frame, classes in tables(data_folder / "labelled")
+        for _, frame, classes in list(tables(data_folder))[1::2]
     ]
-    assert (len(indices), np.mean(indices) >= 0.55) == (15, True)
+    assert len(indices) == 20
+    assert np.mean(indices) >= 0.62
