@@ -4,17 +4,19 @@ import contextlib
 import math
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from daskcluster.algorithms.auto.nesting import Nesting
+from daskcluster.algorithms.auto.partitions import renumbered
 from daskcluster.algorithms.auto.views import Mapper
 from daskcluster.algorithms.mixture.starts import group
 from daskcluster.engine.sampling import Sample
 from daskcluster.features.chunk import Chunk
 from daskcluster.models.family import Family
+from daskcluster.models.hierarchy import Clustered
 from daskcluster.models.mixture import Mixture
 from daskcluster.models.statistics import EStep, Statistics
 
@@ -38,6 +40,16 @@ class Carrier:
     mixture: Mixture
     nesting: Nesting  #: of the components
     score: float  #: the log-likelihood of the rows with their clusters, less BIC's penalty
+
+    def surviving(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return the `labels` that it was fitted to, without the clusters that would lose most of their rows.
+
+        Such a cluster comes from how gaps were filled, or from something else that the model cannot see.
+        """
+        clusters = self.nesting.levels[self.nesting.chosen]
+        posteriors = Clustered(replace(self.mixture, noise=None), clusters).posteriors(values)
+        kept = 2 * np.bincount(labels, posteriors.argmax(axis=1) == labels) > np.bincount(labels)
+        return renumbered(np.where(kept[labels], labels, np.where(kept, posteriors, -1).argmax(axis=1)))
 
 
 def carry(

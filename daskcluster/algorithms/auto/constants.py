@@ -25,9 +25,9 @@ class Constants:
     #: A spike is taken for gaps unless the other columns explain this share of where it occurs.
     explained_spike: float = 0.05
     #: The agreement that a nat of entropy is worth where valleys part the clusters, and costs where none do.
-    detail: float = 0.15
+    detail: float = 0.2
     #: A valley of this many standard errors earns that credit.
-    likely_valley: float = 1.5
+    likely_valley: float = 2.0
     #: A valley of this many standard errors shows by itself that there are clusters.
     sure_valley: float = 3.0
     #: A valley is deep if the density falls to this share of the lower peak.

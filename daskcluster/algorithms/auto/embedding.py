@@ -180,7 +180,8 @@ def _filled(
     if not len(rows := np.flatnonzero(gaps.any(axis=1))):
         return features
     # A donor's own gaps count against it, or rows with few values would be near to all.
-    distances = (features**2 + 2 * gaps * features.var(axis=0)).sum(axis=1) - 2 * features[rows] @ features.T
+    squares = features**2 + 2 * gaps * features.var(axis=0)
+    distances = ~gaps[rows] @ squares.T - 2 * features[rows] @ features.T
     donors = np.argpartition(distances, min(_N_DONORS, len(features) - 1), axis=1)[:, :_N_DONORS]
     donors = np.take_along_axis(donors, np.take_along_axis(distances, donors, 1).argsort(axis=1), 1)
     filled = features.copy()
@@ -197,24 +198,24 @@ def _filled(
 def _predicting_levels(
     features: np.ndarray, owners: np.ndarray, d: int, blur: float, generator: np.random.Generator
 ) -> np.ndarray:
-    """Give each categorical column a variance of one, blur it, and replace it by what the others predict.
+    """Replace each categorical column, at half a number's variance, by what the others predict of it.
 
-    Its levels would otherwise cut every cluster into pieces. It now counts as far as other columns bear it out.
+    Its levels would otherwise cut every cluster into pieces. It now counts as far as other columns bear it
+    out. The predictions are blurred, or whitening would find the levels again in their thinnest directions.
     """
     columns = [np.flatnonzero(owners == column) for column in np.unique(owners[owners >= d])]
     features, noise = features.copy(), np.zeros(features.shape)
     for own in columns:
         deviations, draws = features[:, own].std(axis=0), generator.normal(0, blur, (len(features), len(own)))
-        noise[:, own] = (draws - draws.mean(axis=1, keepdims=True)) * 2**0.5 * np.minimum(2 * deviations, 1)
-        for array in (features, noise):
-            array[:, own] /= np.linalg.norm(deviations) or 1.0
-    blurred = features + noise
+        draws = (draws - draws.mean(axis=1, keepdims=True)) * 2**0.5 * np.minimum(2 * deviations, 1)
+        scale = 2**0.5 * np.linalg.norm(deviations) or 1.0
+        features[:, own], noise[:, own] = features[:, own] / scale, draws / scale
     if 0 < (owners >= d).sum() <= _MOST_PREDICTED and owners[0] != owners[-1]:
         precision = shrunk_precision(features)
-        pulls = blurred @ precision
+        pulls = features @ precision
         for own in columns:
-            blurred[:, own] -= pulls[:, own] @ np.linalg.inv(precision[np.ix_(own, own)])
-    return blurred
+            features[:, own] -= pulls[:, own] @ np.linalg.inv(precision[np.ix_(own, own)])
+    return features + noise
 
 
 def _spread_out(points: np.ndarray, copies: np.ndarray, generator: np.random.Generator) -> np.ndarray:

@@ -139,6 +139,8 @@ class _Fit:
         rows.report("choosing the clusters", 0, 1)
         labels = selector.natural()
         carrier = self._carry(*nest(ensemble, labels, CONSTANTS))
+        if (carried := carrier.surviving(embedding.sample.values, labels)).max() < labels.max():
+            labels, carrier = carried, self._carry(*nest(ensemble, carried, CONSTANTS))
         rows.report("looking for rare groups", 0, 1)
         groups, n_common = self._rare_groups(carrier), int(labels.max()) + 1
         self._evidence.n_found = found = n_common + len(groups)

@@ -107,6 +107,7 @@ def nest(ensemble: Ensemble, labels: np.ndarray, constants: Constants) -> tuple[
     alone = Nesting(clusters[None], np.ones(1), 0, distances, np.bincount(pieces).astype(float))
     counts = range(min(k, 2), min(len(clusters), 2 * k + 2) + 1)
     cuts = np.array([alone.hierarchy.cut(count) for count in counts])
+    cuts[counts.index(k)] = clusters
     partitions, offered = cuts[:, pieces], [counts.index(k)]
     # Any view agrees with one cluster, if it is coarse enough.
     agreements = np.where(cuts.any(axis=1), np.clip(ensemble.agreement(partitions), 0, 1), 1.0)

@@ -134,7 +134,7 @@ def _group_around(
         return None
     ball = points[near].astype(float)
     ball = principal_scores(ball, constants.axes) if ball.shape[1] > constants.axes else ball
-    sure = among(constants.sure_valley, constants.worst_share * len(points) / size)
+    sure = among(constants.sure_valley, len(points) / size)
     for places in (-discriminant(ball, first), np.sqrt(radii[near], dtype=float)):
         valley = valley_along(places, first)
         if valley.significance > sure and valley.level < constants.deep_valley:

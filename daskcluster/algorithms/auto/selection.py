@@ -98,9 +98,9 @@ class Selector:
             if (voted := self.ensemble.voted(labels)).max() + 1 == k or k is None:
                 labels = voted
             borders = Borders.of(self.embedding.by_deviation, self._squares, labels)
-            parted = entropy(borders.joined(borders.unsure(self.constants.likely_valley)))
             if k is None:
-                score = agreements[place] + detail * (2 * parted - entropy(labels))
+                parted = entropy(borders.joined(borders.unsure(self.constants.likely_valley)))
+                score = agreements[place] + detail * (parted - (entropy(labels) - parted))
             else:
                 score = agreements[place] + detail * entropy(labels) - self._n_slivers(borders)
             scored.append((score, borders))

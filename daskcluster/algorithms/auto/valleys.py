@@ -48,15 +48,17 @@ def valley_between(places: np.ndarray, start: float, end: float) -> Valley:
 
 
 def valley_along(places: np.ndarray, first: np.ndarray) -> Valley:
-    """Return the valley between the medians of the `places` that are `first` and of the others."""
-    start, end = (np.sort(side)[len(side) // 2] for side in (places[first], places[~first]))
+    """Return the valley between two groups' medians. Places beyond the length of `first` are in neither."""
+    own = places[: len(first)]
+    start, end = (np.sort(side)[len(side) // 2] for side in (own[first], own[~first]))
     return valley_between(places, start, end)
 
 
-def discriminant(points: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """Return each row's place on Fisher's discriminant of the rows that are `first` and the others.
+def discriminant(points: np.ndarray, first: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:
+    """Return each row's place on Fisher's discriminant of the rows that are `first` and the rest.
 
-    Each row is left out of its own discriminant, since in many columns some direction parts any rows.
+    Each row is left out of its own discriminant, since in many columns some direction parts any rows. After
+    them come the places of those `others` that lie as near to the line between the groups as their own rows.
     """
     n, d = points.shape
     ours, theirs = points[first].mean(axis=0), points[~first].mean(axis=0)
@@ -69,9 +71,15 @@ def discriminant(points: np.ndarray, first: np.ndarray) -> np.ndarray:
     # Sherman and Morrison's formula takes the row out of the scatter, and `shifts` out of its group's mean.
     shifts = np.where(first, 1 / max(first.sum() - 1, 1), -1 / max((~first).sum() - 1, 1))
     leverages, reaches = (pulls * residuals).sum(axis=1), (pulls * offsets).sum(axis=1)
-    scales = 1 + np.abs(shifts)
-    own = (residuals @ direction - shifts * leverages) / np.maximum(1 - scales * leverages, 0.05)
-    return offsets @ direction + reaches * (scales * own - shifts)
+    scales, along = 1 + np.abs(shifts), residuals @ direction
+    own = (along - shifts * leverages) / np.maximum(1 - scales * leverages, 0.05)
+    places = offsets @ direction + reaches * (scales * own - shifts)
+    if others is None:
+        return places
+    others, length = others - (ours + theirs) / 2, direction @ (ours - theirs) + 1e-300
+    across = ((others @ precision) * others).sum(axis=1) - (others @ direction) ** 2 / length
+    radius = np.sort(leverages - along**2 / length)[9 * n // 10]
+    return np.r_[places, others[across <= radius] @ direction]
 
 
 @dataclass(frozen=True)
@@ -101,7 +109,9 @@ class Borders:
         for place, (i, j) in enumerate(pairs):
             both = (labels == i) | (labels == j)
             first = labels[both] == i
-            straight = valley_along(discriminant(points[both], first), first)
+            # Two cells of a tiling have a waist where they meet, which the cells around them fill.
+            around = points[~both & ((nearest == i) | (nearest == j))]
+            straight = valley_along(discriminant(points[both], first, around), first)
             bent = valley_along((distances[i] - distances[j])[both], first)
             significances[place], levels[place] = min(straight.significance, bent.significance), bent.level
         return Borders(labels, pairs, significances, levels)
