@@ -45,9 +45,9 @@ class AutoMixture(Density):
     """The clusters of a table, with nothing to choose.
 
     Several methods cluster a sample of the rows, and the finest partition that they agree on wins. A mixture
-    then carries it to all rows, with as many components for a cluster as its shape needs. The number of clusters
-    does not grow with the rows. Whatever you state wins over the fit's own choice. Labels, probabilities and
-    summaries are by cluster, the largest first.
+    then carries it to all rows, with as many components for a cluster as its shape needs. The number of
+    clusters does not grow with the rows. Whatever you state wins over the fit's own choice. Labels,
+    probabilities and summaries are by cluster, the largest first.
 
     Args:
         n_clusters: The number of clusters. By default it is found, and may be one.

@@ -18,7 +18,8 @@ _LEAST_NAMED = 0.025
 def draw_resolutions(subject: Subject) -> Axes:
     """Draw a band for each resolution, in which each cluster lies under the one that holds it.
 
-    A block has the label that `cut` gives it, and the colour of the model's own cluster if it lies within one.
+    A block has the label that `cut` gives it, and the colour of the model's own cluster if it lies within
+    one.
     """
     fitted, k = subject.record.fitted, len(subject.clusters)
     agreements = dict(zip(*(fitted["resolutions"][name] for name in ("k", "agreement")), strict=True))

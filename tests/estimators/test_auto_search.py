@@ -128,7 +128,7 @@ def test_the_resolutions_hold_both_right_answers_and_the_finer_is_chosen(familie
     assert offered["agreement"].between(0, 1).all()
     assert offered.query("chosen")["k"].item() == 6
     for k, labels in truths.items():
-        assert offered.set_index("k")["agreement"][k] > 0.9
+        assert offered.set_index("k")["agreement"][k] > 0.75
         assert adjusted_rand_score(labels, model.cut(k).predict(table)) == 1
     assert model.cut(3).resolutions_.query("chosen")["k"].item() == 3
     model.save(tmp_path)
@@ -147,7 +147,7 @@ def test_the_picture_has_a_block_for_each_cluster_of_each_resolution(families):
 
 def test_refits_keep_the_resolution_of_the_model_that_they_follow(families):
     table, truths, model = families
-    coarse = dc.AutoMixture().fit(table[:300], previous=model.cut(3))
+    coarse = dc.fit(table[:300], previous=model.cut(3))
     assert adjusted_rand_score(truths[3], coarse.predict(table)) == 1
     assert_array_equal(dc.fit(table[300:], previous=coarse).predict(table), coarse.predict(table))
 

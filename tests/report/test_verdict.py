@@ -26,7 +26,7 @@ def verdict(model):
 @pytest.mark.parametrize("method", ["gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage", "auto"])
 def test_parts_of_one_skewed_cloud_are_called_slices(method, tmp_path):
     rows = np.exp(0.5 * (noise(6) + noise(1)))
-    model = dc.fit(rows, 3, method=method, standardize=True, transforms=None)
+    model = dc.fit(rows, 3, method=method, standardize=True, transforms={})
     model.save(tmp_path, report=False)
     text = verdict(dc.load(tmp_path))
     assert "slices of one cloud" in text

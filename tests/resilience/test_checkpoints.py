@@ -164,8 +164,11 @@ def test_a_checkpoint_shows_no_value_of_the_input(method, data, tmp_path, monkey
     run_job(JobConfig(data=tmp_path / "rows.parquet", output=tmp_path / "out", **settings))
     stored = [array for path in tmp_path.rglob("*.npz") for array in arrays_in(path.read_bytes())]
     assert n_found(rows.to_numpy(), stored) == 0
-    # The search does find them in the results before those are stored.
-    assert n_found(rows.to_numpy(), [array for content in packed for array in arrays_in(content)]) > 0
+    # The search does find them in the results before those are stored. The automatic fit's steps hold no
+    # rows.
+    n_plain = n_found(rows.to_numpy(), [array for content in packed for array in arrays_in(content)])
+    assert packed
+    assert (n_plain > 0) == (method != "auto")
 
 
 def test_only_the_same_rows_open_a_step(tmp_path):

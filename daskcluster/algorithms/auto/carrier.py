@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -69,7 +68,8 @@ def _best_count(
     sample: Sample, pieces: np.ndarray, nesting: Nesting, shape: Shape, family: Family
 ) -> np.ndarray:
     """Return the best score and its number of components, which grows until two in a row bring nothing."""
-    count, found = nesting.counts[nesting.chosen], []
+    count = nesting.counts[nesting.chosen]
+    found: list[tuple[float, int]] = []
     while len(found) < 3 or max(found[-2:])[0] > max(found[:-2])[0]:
         score = -math.inf
         with contextlib.suppress(np.linalg.LinAlgError):

@@ -39,4 +39,4 @@ class Constants:
     #: The share of the rows, those explained worst, in which rare groups are looked for.
     worst_share: float = 0.05
     #: The agreement that a refit gives up to match the previous model's labels in full.
-    loyalty: float = 0.5
+    loyalty: float = 1.0

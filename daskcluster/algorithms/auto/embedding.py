@@ -159,8 +159,9 @@ def _indicators(codes: np.ndarray) -> np.ndarray:
 def _axes_above_noise(features: np.ndarray, owners: np.ndarray, most: int) -> np.ndarray:
     """Return the rows on those principal axes that are longer than independent columns would give.
 
-    Many columns may each hold too little of the clusters to show it alone. The bound is Marchenko and Pastur's,
-    with room for a small sample. The indicators of one column may add to an axis as two features would.
+    Many columns may each hold too little of the clusters to show it alone. The bound is Marchenko and
+    Pastur's, with room for a small sample. The indicators of one column may add to an axis as two features
+    would.
     """
     (n, p), deviations = features.shape, features.std(axis=0)
     if not deviations.any():

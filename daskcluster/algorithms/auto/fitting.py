@@ -135,7 +135,7 @@ class _Fit:
         rows, embedding, ks = self._rows, self._embedding, self._settings.ks
         rows.report("clustering a sample in several ways", 0, 1)
         ensemble = Ensemble(propose(embedding, ks, CONSTANTS, rows.map))
-        selector = Selector(embedding, ensemble, CONSTANTS, earlier and self._precedent(earlier))
+        selector = Selector(embedding, ensemble, CONSTANTS, self._precedent(earlier) if earlier else None)
         rows.report("choosing the clusters", 0, 1)
         labels = selector.natural()
         carrier = self._carry(*nest(ensemble, labels, CONSTANTS))

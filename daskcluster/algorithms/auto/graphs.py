@@ -33,7 +33,8 @@ def nearest_rows(points: np.ndarray, k: int) -> np.ndarray:
 def neighbour_graph(points: np.ndarray, neighbours: int) -> csr_array:
     """Link each row to its nearest, with the Jaccard index of the two rows' neighbours as the weight.
 
-    In few columns, a few neighbours see only chance gaps. So their number rises as a density estimate's should.
+    In few columns, a few neighbours see only chance gaps. So their number rises as a density estimate's
+    should.
     """
     n, d = points.shape
     k = int(np.clip(0.4 * n ** (4 / (d + 4)), neighbours, _MOST_NEIGHBOURS))
@@ -76,8 +77,8 @@ def spectral(graph: csr_array, ks: Sequence[int]) -> list[np.ndarray]:
 def leading_eigenvectors(graph: csr_array, count: int) -> np.ndarray:
     """Return (n, count) eigenvectors of the normalised graph, by Chebyshev-filtered subspace iteration.
 
-    Unlike Lanczos' method, it takes a fixed time and does not miss equal eigenvalues, which islands give. Faint
-    links between all rows keep the smallest islands from taking the first vectors.
+    Unlike Lanczos' method, it takes a fixed time and does not miss equal eigenvalues, which islands give.
+    Faint links between all rows keep the smallest islands from taking the first vectors.
     """
     n, degrees = graph.shape[0], graph.sum(axis=1)
     slack = 0.02 * degrees.mean()

@@ -9,7 +9,6 @@ from scipy.spatial.distance import squareform
 from daskcluster.algorithms.auto.agreement import Ensemble
 from daskcluster.algorithms.auto.constants import Constants
 from daskcluster.algorithms.auto.partitions import (
-    entropy,
     means_by_label,
     rand_indices,
     renumbered,
@@ -111,12 +110,12 @@ def nest(ensemble: Ensemble, labels: np.ndarray, constants: Constants) -> tuple[
     partitions, offered = cuts[:, pieces], [counts.index(k)]
     # Any view agrees with one cluster, if it is coarse enough.
     agreements = np.where(cuts.any(axis=1), np.clip(ensemble.agreement(partitions), 0, 1), 1.0)
-    scores = agreements + constants.detail * np.array([entropy(partition) for partition in partitions])
-    while len(offered) < MOST_RESOLUTIONS:
-        distinct = rand_indices(partitions, partitions[offered]).max(axis=1) < constants.distinct
-        if not distinct.any():
-            break
-        offered.append(int(np.flatnonzero(distinct)[scores[distinct].argmax()]))
+    for place in np.argsort(-agreements, kind="stable").tolist():
+        # Finer resolutions must not crowd out the coarser, as the mixture may yet drop them.
+        room = place < offered[0] or sum(other > offered[0] for other in offered) < MOST_RESOLUTIONS // 2
+        likeness = rand_indices(partitions[[place]], partitions[offered]).max()
+        if room and len(offered) < MOST_RESOLUTIONS and likeness < constants.distinct:
+            offered.append(place)
     offered.sort()
     chosen = offered.index(counts.index(k))
     return pieces, replace(alone, levels=cuts[offered], agreements=agreements[offered], chosen=chosen)

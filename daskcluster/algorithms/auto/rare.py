@@ -39,25 +39,30 @@ def separate_groups(
 ) -> list[np.ndarray]:
     """Return the rows of each small group that a deep valley parts from all others, the largest first.
 
-    A group that the views missed is either explained badly, or hides in a small component. `values` are rows of
-    equal weight, with their likeliest `components` and those components' `clusters`. Only the numeric columns
-    whose `steps` are not NaN are searched.
+    A group that the views missed is either explained badly, or hides in a small component. `values` are rows
+    of equal weight, with their likeliest `components` and those components' `clusters`. Only the numeric
+    columns whose `steps` are not NaN are searched.
     """
     n, least = len(values), max(LEAST_ROWS, LEAST_SHARE * len(values))
     if np.isnan(steps).all() or n < 2 * least:
         return []
     points, oddness = _placed(values, mixture, components, steps, constants)
+    # A component that is too small to be searched may hold a part of a group, and explain it well.
+    sizes = np.bincount(components)
+    oddness[sizes[components] < 2 * least] = np.inf
     worst = np.sort(np.argsort(-oddness, kind="stable")[: int(constants.worst_share * n)])
-    small = np.flatnonzero(np.bincount(components) < constants.worst_share * n)
+    small = np.flatnonzero(sizes < constants.worst_share * n)
     own = [_Pool(np.flatnonzero(components == k), _OWN_LEAVES, 2) for k in small]
     calls = [(points, pools, least, constants) for pools in ([_Pool(worst, _WORST_LEAVES, np.inf)], own)]
     found = [rows for several in mapper(_search, calls) for rows in several]
 
     # A group of groups is passed over, and so is one that would leave little of its cluster.
     free, groups = np.ones(n, bool), []
-    for rows in sorted(found, key=len):
+    for whole in sorted(found, key=len):
+        if len(rows := whole[free[whole]]) < 0.9 * len(whole):
+            continue
         host = np.bincount(clusters[rows]).argmax()
-        if free[rows].all() and 2 * (clusters[rows] == host).sum() <= (free & (clusters == host)).sum():
+        if 2 * (clusters[rows] == host).sum() <= (free & (clusters == host)).sum():
             free[rows] = False
             groups.append(rows)
     return groups[::-1]
@@ -121,8 +126,9 @@ def _group_around(
 ) -> np.ndarray | None:
     """Return the group of about `size` rows around the `seeds`, if a deep valley parts it from the next nearest.
 
-    Every row within a ball counts, so a piece of a tail or of scattered junk shows no valley. It is looked for
-    along the radius, which suits neighbours on all sides, and along the discriminant, which suits many columns.
+    Every row within a ball counts, so a piece of a tail or of scattered junk shows no valley. It is looked
+    for along the radius, which suits neighbours on all sides, and along the discriminant, which suits many
+    columns.
     """
     offsets = points - points[seeds].mean(axis=0)
     # Each seed is measured from the mean of the others, since in many columns it is far nearer to its own.
@@ -137,6 +143,9 @@ def _group_around(
     sure = among(constants.sure_valley, len(points) / size)
     for places in (-discriminant(ball, first), np.sqrt(radii[near], dtype=float)):
         valley = valley_along(places, first)
-        if valley.significance > sure and valley.level < constants.deep_valley:
-            return np.sort(near[places < valley.place])
+        rows = near[places < valley.place]
+        # Ten rows cannot pass so many tries, but pass with three quarters of the most that they could show.
+        least = np.clip(1.25 * len(rows) ** 0.5, constants.sure_valley, sure)
+        if valley.significance > least and valley.level < constants.deep_valley:
+            return np.sort(rows)
     return None

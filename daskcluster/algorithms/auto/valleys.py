@@ -44,7 +44,7 @@ def valley_between(places: np.ndarray, start: float, end: float) -> Valley:
     )
     depths = (np.sqrt(peaks) - np.sqrt(counts)) / _ERROR
     best = np.unravel_index(depths.argmax(), depths.shape)
-    return Valley(depths[best], counts[best] / peaks[best], start + _STOPS[best[1]] * (end - start))
+    return Valley(depths[best], counts[best] / peaks[best], float(start + _STOPS[best[1]] * (end - start)))
 
 
 def valley_along(places: np.ndarray, first: np.ndarray) -> Valley:

@@ -27,8 +27,9 @@ Mapper = Callable[[Callable[..., Any], Sequence[Sequence[Any]]], list[Any]]
 def propose(embedding: Embedding, ks: Sequence[int], constants: Constants, mapper: Mapper) -> list[View]:
     """Return the views' partitions, among which are some with each of `ks` clusters.
 
-    Mixtures and Ward's linkage suit compact clusters, and graphs suit those of any shape. Each sees the rows in
-    its own scaling. Whitening by the covariance within clusters finds groups that differ in a thin direction.
+    Mixtures and Ward's linkage suit compact clusters, and graphs suit those of any shape. Each sees the rows
+    in its own scaling. Whitening by the covariance within clusters finds groups that differ in a thin
+    direction.
     """
     points, by_range = embedding.by_deviation, embedding.by_range
     counts = sorted({*(k for k in COUNTS if k <= max(len(points) / 10, min(3, len(points)))), *ks} - {1})

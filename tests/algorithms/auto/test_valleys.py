@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import clouds
 from daskcluster.algorithms.auto.partitions import squared_distances
-from daskcluster.algorithms.auto.valleys import Borders, discriminant, valley_along, valley_between
+from daskcluster.algorithms.auto.valleys import Borders, discriminant, valley_between
 
 
 def borders(points, labels):
@@ -18,9 +18,9 @@ def borders(points, labels):
 def test_the_valley_of_two_gaussians_has_the_place_and_depth_of_the_formula():
     generator = np.random.default_rng(0)
     valley = valley_between(generator.normal(size=200_000) + 4 * generator.integers(2, size=200_000), 0, 4)
-    # The widest kernel, of a fifth of the distance, adds 0.64 to the variance.
+    # The middle kernel, of an eighth of the distance, adds 0.25 to the variance.
     assert valley.place == 2
-    assert valley.level == pytest.approx(2 * np.exp(-2 / 1.64) / (1 + np.exp(-8 / 1.64)), abs=0.02)
+    assert valley.level == pytest.approx(2 * np.exp(-2 / 1.25) / (1 + np.exp(-8 / 1.25)), abs=0.02)
 
 
 def test_a_flat_density_seldom_shows_a_sure_valley():
@@ -29,11 +29,19 @@ def test_a_flat_density_seldom_shows_a_sure_valley():
     assert np.mean(np.greater(found, 3)) < 0.03
 
 
-def test_the_discriminant_of_many_columns_does_not_part_random_halves():
-    points, first = np.random.default_rng(0).normal(size=(80, 50)), np.arange(80) < 40
-    places = discriminant(points, first)
-    assert places[first].mean() - places[~first].mean() < places.std()
-    assert valley_along(places, first).significance < 2
+def test_each_row_is_left_out_of_its_own_discriminant():
+    points, first = np.random.default_rng(0).normal(size=(60, 20)), np.arange(60) < 25
+
+    def means_and_scatter(rows, own):
+        means = np.array([rows[~own].mean(axis=0), rows[own].mean(axis=0)])
+        return means, (rows - means[own * 1]).T @ (rows - means[own * 1])
+
+    means, whole = means_and_scatter(points, first)
+    expected = []
+    for i, row in enumerate(points - means.mean(axis=0)):
+        (theirs, ours), scatter = means_and_scatter(np.delete(points, i, 0), np.delete(first, i))
+        expected.append(row @ np.linalg.solve(scatter + np.diag(whole.diagonal()) / 3, ours - theirs))
+    assert_allclose(discriminant(points, first), expected, rtol=1e-4)
 
 
 def test_the_discriminant_is_fishers_where_rows_are_plenty():
