@@ -135,7 +135,7 @@ def counts_with_zeros(n, d, seed):
 
 
 def latent_classes(n, k, d, seed):
-    """Answers to `d` questions of four levels, where each of `k` classes has its usual ones, and the classes."""
+    """Answers to `d` questions of four levels, which `k` classes each have a habit in, and the classes."""
     generator = np.random.default_rng([seed, 16])
     usual, labels = (
         np.transpose([generator.permutation(4)[:k] for _ in range(d)]),

@@ -56,7 +56,7 @@ class AutoMixture(Density):
         prior: Whether the covariances have a prior. "auto" gives them one where a cluster's rows are few.
         degrees_of_freedom: A number makes the components Student-t. By default the tails are chosen.
         noise: Add a uniform component, whose rows get the label -1.
-        random_state: The seed of `sample` and of the rows that pictures show. The clusters do not depend on it.
+        random_state: The seed of `sample` and of the rows in pictures. The clusters do not depend on it.
         standardize: Measure each column in its standard deviations, in the few families where units matter.
         missing: "keep", "drop" or "raise".
         categorical: Further columns that hold levels, beside text, booleans and flags of 0 and 1.

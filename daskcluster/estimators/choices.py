@@ -91,8 +91,8 @@ def _search(clustering: Clustering) -> list[_Row]:
         rows.insert(0, ("resolutions", ", ".join(map(str, counts)), reason))
     if evidence.ignored:
         reason = (
-            "No other column is related to such a column, and it has no valley of its own. The search ignored "
-            "it, and the model still describes it."
+            "No other column is related to such a column, and it has no valley of its own. The search "
+            "ignored it, and the model still describes it."
         )
         rows.append(("unrelated", abridge(evidence.ignored), reason))
     return rows

@@ -30,10 +30,10 @@ class Constants:
     likely_valley: float = 2.0
     #: A valley of this many standard errors shows by itself that there are clusters.
     sure_valley: float = 3.0
-    #: A valley is deep if the density falls to this share of the lower peak.
+    #: A valley is deep if the density falls to this share of the lower peak, and shallow if by no more.
     deep_valley: float = 0.3
     #: The rows are one cloud if every cut of their graph costs this share of a Gaussian's, or more.
-    cloud_cut: float = 0.7
+    cloud_cut: float = 0.65
     #: Two resolutions are both offered only if their adjusted Rand index is under this.
     distinct: float = 0.9
     #: The share of the rows, those explained worst, in which rare groups are looked for.

@@ -99,7 +99,7 @@ def _canonical_order(rows: Sample, d: int) -> np.ndarray:
 
 
 def equally_weighted(rows: Sample, most: int, least: int = 1) -> tuple[Sample, np.ndarray]:
-    """Return up to `most` rows of weight one, drawn evenly from the sorted `rows`, and which of them are repeats.
+    """Return up to `most` rows of weight one, drawn evenly from the sorted `rows`, and which are repeats.
 
     A table that is repeated whole shows no more than one copy of it. Nor are heavy rows repeated much beyond
     the number of distinct ones, or each would be a cluster.
@@ -220,7 +220,7 @@ def _predicting_levels(
 
 
 def _spread_out(points: np.ndarray, copies: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """Scatter the `copies` of a row as far as the next distinct row usually is, so that they form no island."""
+    """Scatter the `copies` of a row as far as distinct rows usually lie apart, so they form no island."""
     spacing = 1e-6 * (points.std() or 1.0)
     if copies.any() and (~copies).sum() > 1:
         squares = squared_distances(points[~copies])

@@ -91,8 +91,8 @@ def fit_clusters(rows: Rows, settings: Settings, previous: Previous | None) -> C
     """Find the clusters of the rows, which takes two passes."""
     if max(settings.ks, default=1) > MOST_CLUSTERS:
         raise DaskclusterError(
-            f"The automatic fit takes up to {MOST_CLUSTERS:,} clusters, and k={max(settings.ks):,}. For more, "
-            'use method="kmeans".'
+            f"The automatic fit takes up to {MOST_CLUSTERS:,} clusters, and k={max(settings.ks):,}. "
+            'For more, use method="kmeans".'
         )
     return _Fit(rows, settings, previous).run()
 

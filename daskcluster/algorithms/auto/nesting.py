@@ -43,7 +43,7 @@ class Nesting:
         return [len(np.unique(level)) for level in self.levels]
 
     def stored(self) -> dict[str, list[float]]:
-        """Return each resolution's `k` and `agreement`. Where two have come to one count, the default stays."""
+        """Return each resolution's `k` and `agreement`. Of two with one count, the default stays."""
         found = dict(zip(self.counts, self.agreements.round(3).tolist(), strict=True))
         found[self.counts[self.chosen]] = round(float(self.agreements[self.chosen]), 3)
         return {"k": list(found), "agreement": list(found.values())}
@@ -71,7 +71,7 @@ class Nesting:
         )
 
     def pooled(self, groups: np.ndarray) -> "Nesting":
-        """Return the nesting of the `groups` (M,) of a cut, without the resolutions that are finer than it."""
+        """Return the nesting of the `groups` (M,) of a cut, without any finer resolution."""
         members, kept = (
             np.eye(groups.max() + 1)[groups].T * self.sizes,
             np.less_equal(self.counts, groups.max() + 1),

@@ -124,7 +124,7 @@ def _search(points: np.ndarray, pools: list[_Pool], least: float, constants: Con
 def _group_around(
     points: np.ndarray, seeds: np.ndarray, size: int, constants: Constants
 ) -> np.ndarray | None:
-    """Return the group of about `size` rows around the `seeds`, if a deep valley parts it from the next nearest.
+    """Return the group of about `size` rows around the `seeds`, if a deep valley sets it apart.
 
     Every row within a ball counts, so a piece of a tail or of scattered junk shows no valley. It is looked
     for along the radius, which suits neighbours on all sides, and along the discriminant, which suits many
@@ -143,7 +143,10 @@ def _group_around(
     sure = among(constants.sure_valley, len(points) / size)
     for places in (-discriminant(ball, first), np.sqrt(radii[near], dtype=float)):
         valley = valley_along(places, first)
-        rows = near[places < valley.place]
+        rows = near[inside := places < valley.place]
+        # What reaches the ball's rim is a piece of something longer.
+        if inside[-n_near // 10 :].mean() > 0.1:
+            continue
         # Ten rows cannot pass so many tries, but pass with three quarters of the most that they could show.
         least = np.clip(1.25 * len(rows) ** 0.5, constants.sure_valley, sure)
         if valley.significance > least and valley.level < constants.deep_valley:

@@ -1,4 +1,4 @@
-"""Choosing among the views' partitions: the finest that is well supported, or none where there is one cloud."""
+"""Choosing the finest of the views' partitions that is well supported, or none for one cloud."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,9 +45,14 @@ class Selector:
         """Return the clusters that the rows show, which may be one."""
         partitions, agreements = self._with_precedent(self.ensemble.partitions, self.ensemble.agreements)
         borders, constants = self._best(partitions, agreements), self.constants
-        # A valley that is not half as deep as a deep one parts nothing, however many rows show it.
-        unsure = borders.unsure(constants.sure_valley) | (borders.levels > 2 * constants.deep_valley)
-        labels = borders.joined(unsure & (borders.levels > constants.deep_valley))
+        while True:
+            # A shallow valley parts nothing, however many rows show it.
+            unsure = borders.unsure(constants.sure_valley) | (borders.levels > 1 - constants.deep_valley)
+            labels = borders.joined(unsure & (borders.levels > constants.deep_valley))
+            if labels.max() in (0, borders.labels.max()):
+                break
+            # A chance gap between two small slices is none between the groups that they have joined.
+            borders = Borders.of(self.embedding.by_deviation, self._squares, labels)
         # Levels that go together are latent classes. No Gaussian is a fair reference for them.
         if not labels.any() or borders.joined(unsure).any() or self.embedding.of_levels:
             return labels
@@ -115,7 +120,7 @@ class Selector:
 
 
 def _shortlist(partitions: np.ndarray, agreements: np.ndarray) -> np.ndarray:
-    """Return the places of the two most agreed partitions of each count, or of each few counts that are large."""
+    """Return the places of the two most agreed partitions of each count. Large counts go in bins."""
     ranked = np.argsort(-agreements, kind="stable")
     bins = np.round(5 * np.log2(partitions.max(axis=1) + 1.0))[ranked]
     return np.concatenate([ranked[bins == value][:2] for value in np.unique(bins)])

@@ -117,7 +117,7 @@ class Borders:
         return Borders(labels, pairs, significances, levels)
 
     def unsure(self, errors: float) -> np.ndarray:
-        """Return whether each valley has under so many standard errors, allowing for the number of clusters."""
+        """Return whether each valley has under so many standard errors, allowing for the many tries."""
         return self.significances < among(errors, (self.labels.max() + 1) / 2)
 
     def joined(self, where: np.ndarray) -> np.ndarray:
