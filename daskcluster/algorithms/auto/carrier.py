@@ -40,6 +40,11 @@ class Carrier:
     nesting: Nesting  #: of the components
     score: float  #: the log-likelihood of the rows with their clusters, less BIC's penalty
 
+    @property
+    def n_clusters(self) -> int:
+        """The number of clusters at the default resolution."""
+        return self.nesting.counts[self.nesting.chosen]
+
     def surviving(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return the `labels` that it was fitted to, without the clusters that would lose most of their rows.
 

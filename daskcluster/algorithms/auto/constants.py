@@ -1,7 +1,4 @@
-"""Every constant that steers the automatic fit. `benchmarks/ablation.py` shows what each one is worth.
-
-The other numbers in this package only bound time and memory, or keep arithmetic finite.
-"""
+"""The tuned constants of the automatic fit. `benchmarks/ablation.py` shows what each one is worth."""
 
 from dataclasses import dataclass
 

@@ -142,14 +142,17 @@ class _Fit:
         if (carried := carrier.surviving(embedding.sample.values, labels)).max() < labels.max():
             labels, carrier = carried, self._carry(*nest(ensemble, carried, CONSTANTS))
         rows.report("looking for rare groups", 0, 1)
-        groups, n_common = self._rare_groups(carrier), int(labels.max()) + 1
-        self._evidence.n_found = found = n_common + len(groups)
-        if (k := min(ks, key=lambda k: abs(k - found), default=found)) != found:
-            # Rare groups are kept only if there is room for every group that the rows show.
-            groups = groups if k > found else []
-            carrier = self._carry(*nest(ensemble, selector.with_count(k - len(groups)), CONSTANTS))
+        groups = self._rare_groups(carrier)
+        found = self._with_groups(carrier, groups)
+        self._evidence.n_found = found.n_clusters
+        k = min(ks, key=lambda k: abs(k - found.n_clusters), default=found.n_clusters)
+        # Rare groups are kept only if there is room for every group that the rows show.
+        for kept in (groups, []) if k > found.n_clusters else ([],):
+            if found.n_clusters != k:
+                labels = selector.with_count(k - len(groups := kept))
+                found = self._with_groups(self._carry(*nest(ensemble, labels, CONSTANTS)), groups)
         self._evidence.n_rare = len(groups)
-        return self._with_groups(carrier, groups) if groups else carrier
+        return found
 
     def _family(self, shape: Shape) -> Family:
         return self._calibrate(self._settings.family(shape))
@@ -190,6 +193,8 @@ class _Fit:
 
     def _with_groups(self, carrier: Carrier, groups: list[np.ndarray]) -> Carrier:
         """Give each group of the large sample's rows a component and a cluster, and fit them all again."""
+        if not groups:
+            return carrier
         components, densities = replace(carrier.mixture, noise=None).classify(self._large.values)
         usual = densities >= outlier_floor(densities)
         nesting = carrier.nesting.with_clusters(

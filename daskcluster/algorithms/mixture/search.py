@@ -38,9 +38,6 @@ _MOST_WORK = 2e9
 # More families than this borrow from a few of these, which find unlike partitions.
 _MOST_SEARCHED = 4
 _LEADERS = ("VVV", "full", "EEE", "tied", "VVI", "diag", "VII", "spherical")
-# A growing mixture also meets a fresh start at these K.
-_RESTARTS = (2, 3, 4, 6, 9, 13, 19, 28, 40, 60, 90)
-_MOST_AFTER_GROWING = 6
 # The best slots by BIC, which offer moves whatever their family.
 _N_CONTENDERS = 3
 # A slot that is this many nats a row behind the best, beyond what a sample's noise explains, is no contender.
@@ -65,7 +62,6 @@ class Search:
         wanted: Iterable[Slot],
         max_iter: int,
         seed: int,
-        serial: bool = False,
     ) -> None:
         """`samples` are the one to search and the one to validate on, which may be the same."""
         self.best: dict[Slot, Scored] = {}
@@ -77,10 +73,10 @@ class Search:
         n_parameters = max(families[name].n_parameters(k) for name, k in self._wanted)
         size = len(self.sample) * n_parameters
         worth = _WORTH_A_TASK if len(self.sample) > _FEW_ROWS else _WORTH_A_TASK_ON_FEW
-        self.parallel = size > worth and not serial  #: whether its work is spread over threads or workers
+        self.parallel = size > worth  #: whether its work is spread over threads or workers
         self._large = self.parallel and len(self.sample) > _FEW_ROWS
         self._rounds = Rounds(rows, samples, n_parameters, self.parallel)
-        self.price = math.log(len(self.validation)) / 2  #: of a parameter, which is BIC's
+        self._price = math.log(len(self.validation)) / 2  #: of a parameter, which is BIC's
         self._n_rounds = 0
         linear = all(families[name].linear for name, _ in self._wanted)
         self._n_offers = _MAX_OFFERS if linear else int(np.clip(_MOST_WORK / size, 1, _MAX_OFFERS))
@@ -115,45 +111,6 @@ class Search:
             if reach:
                 self.share(list(self.best))
 
-    def grow(self, least: int) -> None:
-        """Add one component at a time, to `least` and on until BIC has twice failed to gain.
-
-        This finds the best K of a wide range at a small part of the cost of searching them all.
-        """
-        rising, ks = (
-            list(dict.fromkeys(name for name, _ in self._wanted)),
-            sorted({k for _, k in self._wanted}),
-        )
-        for k in ks:
-            offers: list[tuple[Slot, Proposer]] = [
-                ((name, k), partial(proposals.grow, self.best[name, k - 1].estimate))
-                for name in rising
-                if (name, k - 1) in self.best
-            ]
-            if k in (ks[0], least, *_RESTARTS):
-                offers += [((name, k), partial(proposals.start, k, "kmeans")) for name in rising]
-            self._round(offers)
-            rising = [name for name in rising if k <= least or self._may_win(name, k)]
-        self._slots = set(self.best)
-        peaks = ((name, max(least, self._best_k(name))) for name, k in self.best if k >= least)
-        self.explore(dict.fromkeys(peaks), _MOST_AFTER_GROWING)
-
-    def _may_win(self, name: str, k: int) -> bool:
-        """Whether a family's BIC has gained lately, at a pace that could reach the best of all."""
-        if self._best_k(name) <= k - 2 or (name, k) not in self.best:
-            return False
-        pace = (
-            self.penalized((name, k)) - self.penalized((name, k - 2))
-            if (name, k - 2) in self.best
-            else math.inf
-        )
-        return self.penalized((name, self._best_k(name))) + 3 * max(pace, 0) >= max(
-            map(self.penalized, self.best)
-        )
-
-    def _best_k(self, name: str) -> int:
-        return max((slot for slot in self.best if slot[0] == name), key=self.penalized, default=(name, 0))[1]
-
     def adopt(self, mixtures: Mapping[Slot, Mixture]) -> None:
         """Refit mixtures that were found elsewhere."""
         self._round(
@@ -186,12 +143,9 @@ class Search:
             ]
         )
 
-    def explore(self, fresh: Iterable[Slot], most: float = math.inf) -> None:
-        """Trade components between neighbouring K, from the `fresh` fits on, until no fit improves.
-
-        At `most` so many fits make offers.
-        """
-        waiting, budget = self.offering(fresh), min(most, self._n_offers * len(self._slots))
+    def explore(self, fresh: Iterable[Slot]) -> None:
+        """Trade components between neighbouring K, from the `fresh` fits on, until no fit improves."""
+        waiting, budget = self.offering(fresh), self._n_offers * len(self._slots)
         # The width cannot follow the number of workers, or the model would.
         width = max(2, len(self._slots) // 4)
         while waiting and budget > 0:
@@ -219,7 +173,7 @@ class Search:
 
     def penalized(self, slot: Slot) -> float:
         """The best fit's objective, less BIC's penalty."""
-        return self.best[slot].objective - self.price * self._families[slot[0]].n_parameters(slot[1])
+        return self.best[slot].objective - self._price * self._families[slot[0]].n_parameters(slot[1])
 
     @property
     def mixtures(self) -> dict[Slot, Mixture]:
