@@ -97,6 +97,17 @@ def test_weights_count_as_copies():
     assert weighted.means_ == pytest.approx(repeated.means_)
 
 
+def test_heavy_rows_are_no_clusters():
+    table, labels = clouds.round_clusters(500, 3, 4, 9, 0)
+    frame = pd.DataFrame(table).add_prefix("x").assign(w=np.random.default_rng(0).lognormal(0, 1, 500))
+    assert adjusted_rand_score(labels, dc.fit(frame, weights="w").predict(frame)) == 1
+
+
+def test_a_mass_of_equal_rows_is_a_cluster_and_blurs_no_other():
+    table, labels = clouds.round_clusters(400, 3, 4, 9, 0)
+    check(np.r_[table + 20, np.zeros((400, 4))], np.r_[labels, np.full(400, 3)], least=0.99)
+
+
 def test_slices_of_one_cloud_have_some_size_and_are_called_slices():
     table = clouds.one_cloud(600, 7)[0]
     with pytest.warns(dc.DaskclusterWarning, match="slices"):

@@ -21,6 +21,8 @@ from daskcluster.models.statistics import EStep, Statistics
 
 # EM within the clusters takes at most so many steps, and stops when one gains less than this a row.
 _EM_STEPS, _TOLERANCE = 20, 2e-3
+# A cluster needs so many distinct rows, or else this share of all.
+_LEAST_DISTINCT, _SUBSTANTIAL = 5, 0.05
 
 
 class Shape(NamedTuple):
@@ -45,14 +47,18 @@ class Carrier:
         """The number of clusters at the default resolution."""
         return self.nesting.counts[self.nesting.chosen]
 
-    def surviving(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Return the `labels` that it was fitted to, without the clusters that would lose most of their rows.
+    def surviving(self, sample: Sample, labels: np.ndarray) -> np.ndarray:
+        """Return the `labels` that it was fitted to, without the clusters that are artefacts of the sample.
 
-        Such a cluster comes from how gaps were filled, or from something else that the model cannot see.
+        One kind would lose most of its rows, as it comes from something that the model cannot see, such as
+        how gaps were filled. The other is small, and only the copies of a few heavy rows.
         """
         clusters = self.nesting.levels[self.nesting.chosen]
-        posteriors = Clustered(replace(self.mixture, noise=None), clusters).posteriors(values)
+        posteriors = Clustered(replace(self.mixture, noise=None), clusters).posteriors(sample.values)
         kept = 2 * np.bincount(labels, posteriors.argmax(axis=1) == labels) > np.bincount(labels)
+        firsts = np.unique(sample.row_numbers, return_index=True)[1]
+        distinct = np.bincount(labels[firsts], minlength=len(kept))
+        kept &= (distinct >= _LEAST_DISTINCT) | (np.bincount(labels) >= _SUBSTANTIAL * len(labels))
         return renumbered(np.where(kept[labels], labels, np.where(kept, posteriors, -1).argmax(axis=1)))
 
 

@@ -104,11 +104,13 @@ class _Fit:
         steps = rows.schema.steps(samples.medium.values, samples.medium.weights, rows.statistics)
         usual = samples.trimmed(d := len(steps)).medium
         self._embedding = embedding = embed(usual, steps, max(settings.ks, default=1), CONSTANTS)
-        self._large = equally_weighted(samples.large, _LARGE_ROWS)[0]
+        # Copies of a row would pass for a rare group, so that search sees each row once.
+        self._large = equally_weighted(samples.large, _LARGE_ROWS)[0].collapse()
 
-        # No component may narrow onto a spike, so its column counts as rounded to the spike's reach.
+        # No component may narrow onto a spike, so its column counts as rounded to the spike's reach. Where
+        # the spike marks a cluster, a tenth of that leaves the other clusters their own widths.
         points, shares, reaches = spikes(usual.values[:, :d], usual.weights)
-        self._steps = np.maximum(steps, 3**0.5 * reaches)
+        self._steps = np.maximum(steps, 3**0.5 * reaches * np.where(np.isnan(embedding.spikes), 0.1, 1))
         self._calibrate = calibration(rows, embedding.sample, self._steps, settings.noise, exact=False)
         points = rows.schema.decode(points)
         self._evidence = Evidence(
@@ -139,7 +141,7 @@ class _Fit:
         rows.report("choosing the clusters", 0, 1)
         labels = selector.natural()
         carrier = self._carry(*nest(ensemble, labels, CONSTANTS))
-        if (carried := carrier.surviving(embedding.sample.values, labels)).max() < labels.max():
+        while (carried := carrier.surviving(embedding.sample, labels)).max() < labels.max():
             labels, carrier = carried, self._carry(*nest(ensemble, carried, CONSTANTS))
         rows.report("looking for rare groups", 0, 1)
         groups = self._rare_groups(carrier)

@@ -39,8 +39,8 @@ def separate_groups(
 ) -> list[np.ndarray]:
     """Return the rows of each small group that a deep valley parts from all others, the largest first.
 
-    A group that the views missed is either explained badly, or hides in a small component. `values` are rows
-    of equal weight, with their likeliest `components` and those components' `clusters`. Only the numeric
+    A group that the views missed is either explained badly, or hides in a small component. `values` are
+    distinct rows, with their likeliest `components` and those components' `clusters`. Only the numeric
     columns whose `steps` are not NaN are searched.
     """
     n, least = len(values), max(LEAST_ROWS, LEAST_SHARE * len(values))
