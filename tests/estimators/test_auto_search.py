@@ -104,8 +104,8 @@ def test_heavy_rows_are_no_clusters():
 
 
 def test_a_mass_of_equal_rows_is_a_cluster_and_blurs_no_other():
-    table, labels = clouds.round_clusters(400, 3, 4, 9, 0)
-    check(np.r_[table + 20, np.zeros((400, 4))], np.r_[labels, np.full(400, 3)], least=0.99)
+    table, labels = clouds.round_clusters(500, 3, 4, 9, 0)
+    check(np.r_[table + 20, np.zeros((500, 4))], np.r_[labels, np.full(500, 3)], least=0.99)
 
 
 def test_slices_of_one_cloud_have_some_size_and_are_called_slices():
