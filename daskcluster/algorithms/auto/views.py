@@ -16,6 +16,8 @@ COUNTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 26, 34, 45, 60, 80, 110)
 _RESOLUTIONS = (0.02, 0.05, 0.1, 0.15, 0.25, 0.4, 0.6, 1, 1.5, 2.5, 4, 7)
 # The most clusters of the two views whose cost grows fastest, and the most axes of a full covariance.
 _MOST_SPECTRAL, _MOST_FULL, _MOST_FULL_AXES = 60, 34, 20
+# Sphering more axes than this would give their noise the lead.
+_MOST_SPHERED_AXES = 10
 _EM_STEPS = 20
 
 #: The (p, n) partitions of one view.
@@ -52,7 +54,8 @@ def _tied(points: np.ndarray, counts: list[int], constants: Constants) -> list[n
     """
     fits = [_mixture(points, lloyd(points, labels), tied=True) for labels in _ward(points, counts)]
     fine = int(np.abs(np.array(counts) - (12 if len(points) > 600 else 6)).argmin())
-    sphered = whitened(points, np.diag(points.var(axis=0)), constants)
+    leading = points[:, :_MOST_SPHERED_AXES]
+    sphered = whitened(leading, np.diag(leading.var(axis=0)), constants)
     for place, labels in enumerate(_ward(sphered, counts[: fine + 1])):
         fits[place] = min(
             fits[place], _mixture(points, lloyd(sphered, labels), tied=True), key=_description_length
