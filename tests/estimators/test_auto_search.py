@@ -59,6 +59,15 @@ def test_a_group_of_a_thousandth_of_a_large_table_is_found():
 
 
 @pytest.mark.system
+def test_a_rare_and_diffuse_group_is_not_trimmed_as_outliers():
+    table = clouds.round_clusters(20_000, 2, 20, 10, 0)[0]
+    rare = np.random.default_rng(0).normal(30, 5, (100, 20))
+    model = dc.fit(np.r_[table, rare], transforms={})
+    assert model.n_clusters_ == 3
+    assert model.means_[2] == pytest.approx(rare.mean(axis=0), abs=0.1)
+
+
+@pytest.mark.system
 def test_scattered_junk_in_a_large_table_makes_no_clusters():
     table, labels = clouds.round_clusters(40_000, 3, 5, 8, 0)
     model = dc.fit(with_junk(pd.DataFrame(table).add_prefix("x"), 0))

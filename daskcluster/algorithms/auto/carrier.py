@@ -21,8 +21,8 @@ from daskcluster.models.statistics import EStep, Statistics
 
 # EM within the clusters takes at most so many steps, and stops when one gains less than this a row.
 _EM_STEPS, _TOLERANCE = 20, 2e-3
-# A cluster needs so many distinct rows, or else this share of all.
-_LEAST_DISTINCT, _SUBSTANTIAL = 5, 0.05
+# A cluster needs so many distinct rows, or else so many copies and this share of all rows.
+_LEAST_DISTINCT, _LEAST_COPIES, _SUBSTANTIAL = 5, 25, 0.05
 
 
 class Shape(NamedTuple):
@@ -58,7 +58,9 @@ class Carrier:
         kept = 2 * np.bincount(labels, posteriors.argmax(axis=1) == labels) > np.bincount(labels)
         firsts = np.unique(sample.row_numbers, return_index=True)[1]
         distinct = np.bincount(labels[firsts], minlength=len(kept))
-        kept &= (distinct >= _LEAST_DISTINCT) | (np.bincount(labels) >= _SUBSTANTIAL * len(labels))
+        kept &= (distinct >= _LEAST_DISTINCT) | (
+            np.bincount(labels) >= max(_LEAST_COPIES, _SUBSTANTIAL * len(labels))
+        )
         return renumbered(np.where(kept[labels], labels, np.where(kept, posteriors, -1).argmax(axis=1)))
 
 
@@ -149,6 +151,14 @@ def outlier_floor(densities: np.ndarray) -> float:
     """
     low, middle = np.quantile(densities, [0.01, 0.5])
     return float(low - 2 * (middle - low) - 1)
+
+
+def lowest_floor(mixture: Mixture, values: np.ndarray) -> float:
+    """Return the outlier floor of the thinnest component, so that no rare or diffuse cluster is under it."""
+    components, densities = mixture.classify(values)
+    places = renumbered(components + 1)
+    middles = np.array([np.median(densities[places == place]) for place in range(places.max() + 1)])
+    return outlier_floor(densities - middles[places]) + middles.min()
 
 
 @dataclass(frozen=True)

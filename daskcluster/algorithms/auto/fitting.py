@@ -10,7 +10,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from daskcluster.algorithms.auto.agreement import Ensemble
-from daskcluster.algorithms.auto.carrier import Carrier, Shape, Trim, carry, fit_within, outlier_floor
+from daskcluster.algorithms.auto.carrier import (
+    Carrier,
+    Shape,
+    Trim,
+    carry,
+    fit_within,
+    lowest_floor,
+    outlier_floor,
+)
 from daskcluster.algorithms.auto.constants import Constants
 from daskcluster.algorithms.auto.embedding import embed, equally_weighted
 from daskcluster.algorithms.auto.nesting import Nesting, nest
@@ -212,7 +220,7 @@ class _Fit:
         """Take one step of EM on all rows. More would let the components drift from the clusters."""
         rows, family, start = self._rows, self._family(carrier.shape), carrier.mixture
         rows.report("fitting all rows", 0, 1)
-        floor = outlier_floor(start.log_density(self._large.values))
+        floor = lowest_floor(start, self._large.values)
         first, *scores = rows.aggregate([Trim(start, floor), *map(Summarize, earlier)])
         mixture = family.m_step(first.usual, start)
         [last] = rows.aggregate([Trim(mixture, floor)])

@@ -72,21 +72,11 @@ class Nesting:
 
     def pooled(self, groups: np.ndarray) -> "Nesting":
         """Return the nesting of the `groups` (M,) of a cut, without any finer resolution."""
-        members, kept = (
-            np.eye(groups.max() + 1)[groups].T * self.sizes,
-            np.less_equal(self.counts, groups.max() + 1),
-        )
-        shares, levels = (
-            members / members.sum(axis=1, keepdims=True),
-            self.levels[kept][:, members.argmax(axis=1)],
-        )
-        return Nesting(
-            levels,
-            self.agreements[kept],
-            self.chosen,
-            shares @ self.distances @ shares.T,
-            members.sum(axis=1),
-        )
+        members = np.eye(groups.max() + 1)[groups].T * self.sizes
+        sizes, kept = members.sum(axis=1), np.less_equal(self.counts, len(members))
+        distances = members @ self.distances @ members.T / np.outer(sizes, sizes)
+        levels = self.levels[kept][:, members.argmax(axis=1)]
+        return Nesting(levels, self.agreements[kept], self.chosen, distances, sizes)
 
     def with_clusters(self, hosts: np.ndarray) -> "Nesting":
         """Add a piece beside each of `hosts`, as a cluster of its own from the default resolution on."""

@@ -11,8 +11,8 @@ from daskcluster.algorithms.auto.valleys import among, discriminant, valley_alon
 from daskcluster.algorithms.auto.views import Mapper, whitened
 from daskcluster.models.mixture import Mixture
 
-#: Fewer rows than this, or a smaller share of them, are outliers and no cluster.
-LEAST_ROWS, LEAST_SHARE = 8, 0.0005
+# Fewer rows than this, or a smaller share of them, are outliers and no cluster.
+_LEAST_ROWS, _LEAST_SHARE = 8, 0.0005
 # The rows of a tree, among the worst explained and in one component.
 _WORST_LEAVES, _OWN_LEAVES = 2048, 256
 # In more columns than this, distances ignore their correlations.
@@ -43,7 +43,7 @@ def separate_groups(
     distinct rows, with their likeliest `components` and those components' `clusters`. Only the numeric
     columns whose `steps` are not NaN are searched.
     """
-    n, least = len(values), max(LEAST_ROWS, LEAST_SHARE * len(values))
+    n, least = len(values), max(_LEAST_ROWS, _LEAST_SHARE * len(values))
     if np.isnan(steps).all() or n < 2 * least:
         return []
     points, oddness = _placed(values, mixture, components, steps, constants)

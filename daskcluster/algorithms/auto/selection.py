@@ -62,8 +62,8 @@ class Selector:
         """Return the best partition into exactly `k` clusters."""
         if k == 1:
             return np.zeros(len(self.embedding.by_deviation), np.intp)
-        # A cut of the consensus is there for any k. It was made from all views, so one view's worth is taken
-        # off.
+        # A cut of the consensus is there for any k. The views that judge it also made it, so it is
+        # handicapped.
         consensus = renumbered(cut(ward_tree(self.ensemble.disagreements), k))[None]
         partitions, agreements = self._with_precedent(
             np.r_[self.ensemble.partitions, consensus],
