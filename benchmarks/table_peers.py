@@ -29,8 +29,11 @@ def matrix_of(frame):
 
 
 def evoc(rows):
+    """It refuses rows of under four columns, which then count as one cluster."""
     from evoc import EVoC
 
+    if rows.shape[1] < 4:
+        return np.zeros(len(rows), int)
     return _without_noise(rows, EVoC(random_state=0).fit_predict(rows))
 
 

@@ -84,7 +84,9 @@ def test_outliers_get_a_label_and_leave_no_trace(n_outliers, settings, tmp_path)
     if "noise" in settings:
         assert not np.isclose(np.ravel(model._result.fitted["noise_bounds"])[:, None], SALARIES, 0.01).any()
     if not settings:
-        text = re.sub(r'src="[^"]*"', "", (tmp_path / "report.html").read_text(encoding="utf-8"))
+        text = (tmp_path / "report.html").read_text(encoding="utf-8")
+        # Pictures and the checksum hold any digits by chance.
+        text = re.sub(r'src="[^"]*"|[0-9a-f]{64}', "", text)
         assert not re.search(r"9,?8\d\d,?\d\d\d|9\.8\d*e", text)
         assert [model.cut(k).n_clusters_ for k in range(1, len(centres) + 1)][-1] == len(centres)
 
