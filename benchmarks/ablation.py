@@ -1,6 +1,6 @@
 """What each constant of the automatic fit is worth: the kind of table that it serves, with and without it.
 
-A figure is the mean adjusted Rand index. The real tables are from the half that the constants were chosen on.
+A figure is the mean adjusted Rand index. The real tables are among those that the constants were chosen on.
 """
 
 import math
@@ -13,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
 from benchmarks import clouds
-from benchmarks.hard_tables import with_junk
+from benchmarks.hard_tables import penguins_with, with_junk
 from benchmarks.harness import header, row, timed
 from benchmarks.real_tables import tables
 from daskcluster.algorithms.auto import fitting
@@ -54,16 +54,16 @@ def trials(real):
 
     wine, classes = real["wine"]
     junk = [(with_junk(wine, seed), classes) for seed in range(5)], "wine with 1% junk"
-    answers = [clouds.latent_classes(1500, 3, d, d) for d in (5, 6, 8)], "`latent_classes`"
+    penguins = [penguins_with(extra) for extra in (1, 5, "category")], "penguins with sex and island"
     return {
         "sample_rows": (250, *named("pendigits", "satellite", "rice"), default),
         "axes": (3, *named("pendigits", "olive", "date_fruit"), default),
-        "neighbours": (3, *named("pendigits", "wdbc", "date_fruit", "athletes"), default),
+        "neighbours": (60, *named("olive", "ecoli", "date_fruit", "wdbc"), default),
         "isolation": (math.inf, *junk, default),
         "ridge": (100.0, *generated(clouds.side_by_side, 800, range(3)), default),
-        "blur": (0.0, *answers, default),
+        "blur": (0.0, *penguins, default),
         "explained_spike": (-math.inf, *generated(clouds.with_spikes, 1000, (1, 2, 6, 7)), default),
-        "detail": (0.0, *generated(clouds.near_gaussians, 1500, (1, 2, 5, 8)), default),
+        "detail": (0.0, *penguins, default),
         "likely_valley": (math.inf, *named("olive", "ecoli", "date_fruit"), default),
         "sure_valley": (0.0, *generated(clouds.one_cloud, 1000, range(4)), default),
         "deep_valley": (1.0, *generated(clouds.winding, 1500, range(4)), default),
