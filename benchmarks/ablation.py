@@ -16,7 +16,7 @@ from benchmarks import clouds
 from benchmarks.hard_tables import penguins_with, with_junk
 from benchmarks.harness import header, row, timed
 from benchmarks.real_tables import tables
-from daskcluster.algorithms.auto import fitting
+from daskcluster.methods.auto import fitting
 
 NEEDS = "."
 

@@ -6,8 +6,8 @@ import time
 import warnings
 from pathlib import Path
 
-from daskcluster.algorithms.loop import Summarize
 from daskcluster.engine.loading import load
+from daskcluster.methods.loop import Summarize
 
 
 def timed(function, *arguments, **keywords):

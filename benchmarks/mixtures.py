@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskcluster.models.covariances.forms import Dense
-from daskcluster.models.gaussian import Gaussians
-from daskcluster.models.mixture import Mixture
+from daskcluster.estimation.covariances.forms import Dense
+from daskcluster.estimation.gaussian import Gaussians
+from daskcluster.estimation.mixture import Mixture
 
 #: Columns and K.
 SHAPES = ((2, 6), (4, 8), (8, 12), (16, 16))

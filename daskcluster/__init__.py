@@ -11,7 +11,6 @@ from daskcluster._version import __version__
 from daskcluster.errors import DaskclusterError, DaskclusterWarning
 
 if TYPE_CHECKING:
-    from daskcluster.data.array import read
     from daskcluster.estimators.auto import AutoMixture
     from daskcluster.estimators.gaussian import GaussianMixture
     from daskcluster.estimators.kmeans import KMeans
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from daskcluster.estimators.methods import load
     from daskcluster.estimators.minibatch import MiniBatchKMeans
     from daskcluster.estimators.student import StudentMixture
+    from daskcluster.io.array import read
     from daskcluster.jobs.fitting import fit
 
 __all__ = [
@@ -49,7 +49,7 @@ _HOMES = {
     "StudentMixture": "estimators.student",
     "fit": "jobs.fitting",
     "load": "estimators.methods",
-    "read": "data.array",
+    "read": "io.array",
 }
 
 

@@ -9,9 +9,9 @@ from cyclopts import App, CycloptsError, Parameter
 
 from daskcluster import results
 from daskcluster._version import __version__
-from daskcluster.data.files.credentials import scrub
-from daskcluster.data.files.faults import is_lasting
 from daskcluster.errors import DaskclusterError, DaskclusterWarning
+from daskcluster.io.files.credentials import scrub
+from daskcluster.io.files.faults import is_lasting
 from daskcluster.options import Date, Fitting, Json, Shared, StorageOptions
 
 if TYPE_CHECKING:

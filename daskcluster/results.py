@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from daskcluster.data.files.credentials import redact
+from daskcluster.io.files.credentials import redact
 
 if TYPE_CHECKING:
-    from daskcluster.data.options import StorageOptions
+    from daskcluster.io.options import StorageOptions
     from daskcluster.jobs.config import JobConfig
 
 

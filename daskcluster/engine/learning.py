@@ -8,9 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.data.columns import NO_VALUES, TIMES, abridge, logger, split_element
-from daskcluster.data.narrowing import narrowed
-from daskcluster.data.source import Part, Source
 from daskcluster.engine.mapping import reduce_parts
 from daskcluster.engine.progress import Listener, Progress
 from daskcluster.engine.rows import Rows
@@ -21,6 +18,9 @@ from daskcluster.features import transforms
 from daskcluster.features.levels import IDS, MAX_LEVELS, LevelCounts, Levels, distinct
 from daskcluster.features.schema import Schema
 from daskcluster.features.screening import CONSTANT, ID, is_named_as_id, screen
+from daskcluster.io.columns import NO_VALUES, TIMES, abridge, logger, split_element
+from daskcluster.io.narrowing import narrowed
+from daskcluster.io.source import Part, Source
 
 # The rows from which columns and transforms are chosen.
 _SAMPLE_ROWS = 2000

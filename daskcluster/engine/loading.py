@@ -4,10 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from daskcluster.data.columns import Everything
-from daskcluster.data.opening import Columns, open_source
-from daskcluster.data.options import ReadOptions
-from daskcluster.data.source import Source
 from daskcluster.engine.learning import Features, Learner
 from daskcluster.engine.progress import Listener
 from daskcluster.engine.rows import Rows
@@ -15,6 +11,10 @@ from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.usable import UsableLearner
 from daskcluster.features import transforms
 from daskcluster.features.schema import Schema
+from daskcluster.io.columns import Everything
+from daskcluster.io.opening import Columns, open_source
+from daskcluster.io.options import ReadOptions
+from daskcluster.io.source import Source
 
 _DEFAULTS = Features()
 

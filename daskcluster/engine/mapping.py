@@ -12,8 +12,6 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from daskcluster.data.source import PART_BYTES, Part, Source
-from daskcluster.data.weights import as_delayed
 from daskcluster.engine.scheduling import Held, Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import warn
@@ -22,6 +20,8 @@ from daskcluster.features.chunk import Chunk
 from daskcluster.features.inspection import Inspector, in_words
 from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Encoder, Survey, joined
+from daskcluster.io.source import PART_BYTES, Part, Source
+from daskcluster.io.weights import as_delayed
 
 # Where a part's length is unknown, a chunk of results may be this many times the size of the part.
 _MAX_GROWTH = 2

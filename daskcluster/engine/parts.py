@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.data.source import JOINED_BYTES, Part
 from daskcluster.engine.cache import CacheFile, Extent
 from daskcluster.engine.memory import reserve
 from daskcluster.features.chunk import Chunk, ColumnStatistics
 from daskcluster.features.schema import Schema
+from daskcluster.io.source import JOINED_BYTES, Part
 
 
 @dataclass(frozen=True)

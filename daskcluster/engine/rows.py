@@ -15,9 +15,6 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.utils import parse_bytes
 
-from daskcluster.data.columns import abridge
-from daskcluster.data.planning import runs_to_join
-from daskcluster.data.source import Source
 from daskcluster.engine.mapping import on_parts
 from daskcluster.engine.parts import KeptPart, Reading
 from daskcluster.engine.progress import Listener, Progress
@@ -26,7 +23,10 @@ from daskcluster.engine.scheduling import Held, Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import Chunk, ColumnStatistics
 from daskcluster.features.schema import Schema
-from daskcluster.numerics.moments import Moments
+from daskcluster.io.columns import abridge
+from daskcluster.io.planning import runs_to_join
+from daskcluster.io.source import Source
+from daskcluster.kernels.moments import Moments
 
 # Parts are joined where that leaves this many times fewer.
 _WORTH_JOINING = 8

@@ -18,11 +18,11 @@ from dask.local import get_sync
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
-from daskcluster.data.source import Source
 from daskcluster.engine.memory import process_limit
 from daskcluster.engine.nesting import current_worker, free_worker_thread, in_local_task
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.engine.waiting import completions
+from daskcluster.io.source import Source
 
 if TYPE_CHECKING:
     from distributed import Client, Future

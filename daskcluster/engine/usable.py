@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskcluster.data.columns import NO_VALUES, abridge, split_element
-from daskcluster.data.narrowing import narrowed
 from daskcluster.engine.learning import Learner
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -14,6 +12,8 @@ from daskcluster.features.identifiers import PERSONAL
 from daskcluster.features.levels import IDS, MAX_LEVELS, MEASUREMENTS, Levels
 from daskcluster.features.schema import Schema
 from daskcluster.features.screening import is_flag, redundant, screen
+from daskcluster.io.columns import NO_VALUES, abridge, split_element
+from daskcluster.io.narrowing import narrowed
 
 # Each level costs every component a parameter, so a column that nobody asked for has its rarer ones pooled.
 _MOST_UNASKED_LEVELS = 32

@@ -10,15 +10,14 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from daskcluster.algorithms.auto.anonymity import LEAST_ROWS, anonymous
-from daskcluster.algorithms.auto.carrier import Shape
-from daskcluster.algorithms.auto.fitting import Clustering, Previous, Settings, fit_clusters
-from daskcluster.algorithms.sweep import Candidate
-from daskcluster.data.columns import Everything
+from daskcluster.describe.subject import Subject
 from daskcluster.engine.learning import Features
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimation.family import Family
+from daskcluster.estimation.hierarchy import Clustered, Hierarchy, Parts
+from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimators.choices import NO_CLUSTERS, SLICES, choices
 from daskcluster.estimators.components import components_table
 from daskcluster.estimators.context import FitContext, Grid
@@ -29,10 +28,11 @@ from daskcluster.estimators.gaussian import GaussianMixture
 from daskcluster.estimators.parameters import AUTO, COUNT, FLAG, NONE, Rule, check
 from daskcluster.estimators.student import StudentMixture
 from daskcluster.features.schema import Schema
-from daskcluster.models.family import Family
-from daskcluster.models.hierarchy import Clustered, Hierarchy, Parts
-from daskcluster.models.mixture import Mixture
-from daskcluster.report.subject import Subject
+from daskcluster.io.columns import Everything
+from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
+from daskcluster.methods.auto.carrier import Shape
+from daskcluster.methods.auto.fitting import Clustering, Previous, Settings, fit_clusters
+from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
 _MIXTURES: dict[str, type[EllipticalMixture]] = {"gmm": GaussianMixture, "student": StudentMixture}

@@ -13,10 +13,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from daskcluster.algorithms.sweep import Candidate, choose, sweep_note
-from daskcluster.data.columns import abridge
-from daskcluster.data.options import ReadOptions
-from daskcluster.data.source import Source
+from daskcluster.describe.subject import sample_to_show
 from daskcluster.engine.learning import Features
 from daskcluster.engine.loading import load
 from daskcluster.engine.memory import SMALL_BYTES, USABLE_SHARE
@@ -34,7 +31,10 @@ from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.provenance import constant_columns, provenance
 from daskcluster.features.baseline import Baseline, Cells
 from daskcluster.features.schema import Schema
-from daskcluster.report.subject import sample_to_show
+from daskcluster.io.columns import abridge
+from daskcluster.io.options import ReadOptions
+from daskcluster.io.source import Source
+from daskcluster.methods.sweep import Candidate, choose, sweep_note
 from daskcluster.store.result import FitResult
 
 # Parameters in three forms, a chunk's sums, the part's, and the inputs of a merge in the tree.

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from daskcluster.algorithms.sweep import Candidate
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.context import Grid
 from daskcluster.estimators.metrics import check_metric, restore_metric
 from daskcluster.estimators.partitioning import Partitioner
+from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
 

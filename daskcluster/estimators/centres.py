@@ -9,20 +9,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from daskcluster.algorithms.kmeans.fitting import Settings
-from daskcluster.algorithms.kmeans.seeding import SEEDINGS
-from daskcluster.algorithms.loop import Summarize
-from daskcluster.algorithms.sweep import Candidate
 from daskcluster.engine.learning import Features
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimation.centroids import Centroids
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.exporting import sklearn_kmeans
 from daskcluster.estimators.parameters import AMOUNT, ARRAY, AUTO, COUNT, Rule, one_of, shaped, whole
 from daskcluster.estimators.partitioning import DistanceTransformer
 from daskcluster.features.schema import Schema
-from daskcluster.models.centroids import Centroids
+from daskcluster.methods.kmeans.fitting import Settings
+from daskcluster.methods.kmeans.seeding import SEEDINGS
+from daskcluster.methods.loop import Summarize
+from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
 _METRIC = Rule(

@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from daskcluster.algorithms.auto.anonymity import LEAST_ROWS
-from daskcluster.algorithms.auto.fitting import WIDE, Clustering
-from daskcluster.data.columns import abridge
+from daskcluster.describe.wording import count, transformed
 from daskcluster.estimators.context import FitContext
 from daskcluster.features.transforms import resolve
-from daskcluster.report.wording import count, transformed
+from daskcluster.io.columns import abridge
+from daskcluster.methods.auto.anonymity import LEAST_ROWS
+from daskcluster.methods.auto.fitting import WIDE, Clustering
 
 STATED = "You stated it."
 NO_CLUSTERS = "The rows form one cluster: no valley in their density parts one group of them from another."

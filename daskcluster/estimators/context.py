@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.data.columns import abridge
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimation.redundancy import Redundancy
 from daskcluster.estimators.parameters import seed_from
 from daskcluster.estimators.provenance import notes_on, underflowing_columns
 from daskcluster.features.schema import Schema
-from daskcluster.models.redundancy import Redundancy
+from daskcluster.io.columns import abridge
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ from typing import Any, Self
 import dask.dataframe as dd
 import numpy as np
 
-from daskcluster.data.options import ReadOptions
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimation import univariate
+from daskcluster.estimation.mixture import Mixture
+from daskcluster.estimation.redundancy import Extended
 from daskcluster.estimators.components import in_input_units
 from daskcluster.estimators.imputation import as_frame, impute
 from daskcluster.estimators.mixture import MixtureEstimator, stored_noise
 from daskcluster.estimators.parameters import Rule, check, seed_from, whole
-from daskcluster.models import univariate
-from daskcluster.models.mixture import Mixture
-from daskcluster.models.redundancy import Extended
+from daskcluster.io.options import ReadOptions
 
 _THRESHOLD_VALUES = 2**22
 _FRACTION = Rule(

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.algorithms import separation
+from daskcluster.describe.figures import Census
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.features.schema import Schema
-from daskcluster.report.figures import Census
+from daskcluster.methods import separation
 from daskcluster.store.result import FitResult
 
 # A table within both bounds is described exactly.

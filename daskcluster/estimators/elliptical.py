@@ -11,23 +11,23 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from daskcluster.algorithms.mixture.diagnosis import find_redundancy
-from daskcluster.algorithms.mixture.starts import GivenStart
-from daskcluster.algorithms.sweep import Candidate
-from daskcluster.data.columns import abridge
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimation.covariances.constraints import CODES, CONSTRAINTS
+from daskcluster.estimation.covariances.forms import Dense
+from daskcluster.estimation.factor_family import FactorFamily
+from daskcluster.estimation.family import Family
+from daskcluster.estimation.gaussian_family import GaussianFamily
+from daskcluster.estimation.mixed import Mixed, MixedFamily
+from daskcluster.estimation.mixture import Mixture
+from daskcluster.estimation.redundancy import Extended, Redundancy
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.density import Density
 from daskcluster.estimators.parameters import AMOUNT, ARRAY, AUTO, FLAG, NONE, Rule, one_of, shaped, whole
 from daskcluster.features.schema import Schema
-from daskcluster.models.covariances.constraints import CODES, CONSTRAINTS
-from daskcluster.models.covariances.forms import Dense
-from daskcluster.models.factor_family import FactorFamily
-from daskcluster.models.family import Family
-from daskcluster.models.gaussian_family import GaussianFamily
-from daskcluster.models.mixed import Mixed, MixedFamily
-from daskcluster.models.mixture import Mixture
-from daskcluster.models.redundancy import Extended, Redundancy
+from daskcluster.io.columns import abridge
+from daskcluster.methods.mixture.diagnosis import find_redundancy
+from daskcluster.methods.mixture.starts import GivenStart
+from daskcluster.methods.sweep import Candidate
 
 LOW_RANK = "lowrank"
 _USUAL_RANK = 8

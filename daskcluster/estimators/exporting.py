@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.data.columns import abridge
 from daskcluster.errors import DaskclusterError
-from daskcluster.models.centroids import Centroids
-from daskcluster.models.covariances.constraints import Constraint
+from daskcluster.estimation.centroids import Centroids
+from daskcluster.estimation.covariances.constraints import Constraint
+from daskcluster.io.columns import abridge
 
 
 def sklearn_mixture(model: Any, mixture: Any, form: Any, constraint: Constraint) -> Any:

@@ -16,10 +16,8 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from daskcluster.data.columns import Described
-from daskcluster.data.opening import Columns
-from daskcluster.data.options import ReadOptions, StorageOptions
-from daskcluster.data.source import Source
+from daskcluster.describe import page, tables
+from daskcluster.describe.subject import Subject, sample_to_show
 from daskcluster.engine.mapping import RowFunction, map_rows
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -32,8 +30,10 @@ from daskcluster.estimators.pickles import first_release_result
 from daskcluster.features.baseline import LEAST_ROWS
 from daskcluster.features.inspection import Inspector
 from daskcluster.features.schema import Schema
-from daskcluster.report import page, tables
-from daskcluster.report.subject import Subject, sample_to_show
+from daskcluster.io.columns import Described
+from daskcluster.io.opening import Columns
+from daskcluster.io.options import ReadOptions, StorageOptions
+from daskcluster.io.source import Source
 from daskcluster.store.model_files import write_model
 from daskcluster.store.result import FitResult
 
@@ -150,7 +150,7 @@ class Fitted(BaseEstimator, ABC):
             sample_weight: The weights of `X`.
             **read_options: How to read `X`.
         """
-        from daskcluster.report import plots
+        from daskcluster.describe import plots
 
         subject = self._subject()
         plots.check_kind(subject, kind, columns)

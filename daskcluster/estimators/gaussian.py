@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimation.covariances.constraints import CODES, CONSTRAINTS
+from daskcluster.estimation.covariances.forms import Dense
+from daskcluster.estimation.redundancy import Extended
 from daskcluster.estimators.elliptical import EllipticalMixture
 from daskcluster.estimators.exporting import sklearn_mixture
-from daskcluster.models.covariances.constraints import CODES, CONSTRAINTS
-from daskcluster.models.covariances.forms import Dense
-from daskcluster.models.redundancy import Extended
 
 
 @dataclass(eq=False, repr=False)

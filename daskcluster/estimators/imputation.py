@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskcluster.data.arrow import IN_MEMORY
-from daskcluster.data.filters import row_mask
-from daskcluster.data.memory.matrices import as_numbers
-from daskcluster.data.source import Batch, Part, Source
 from daskcluster.engine.mapping import on_parts
 from daskcluster.engine.scheduling import Scheduler
+from daskcluster.estimation.mixed import Mixed
+from daskcluster.estimation.mixture import Mixture
 from daskcluster.features.levels import distinct
 from daskcluster.features.schema import Schema
-from daskcluster.models.mixed import Mixed
-from daskcluster.models.mixture import Mixture
+from daskcluster.io.arrow import IN_MEMORY
+from daskcluster.io.filters import row_mask
+from daskcluster.io.memory.matrices import as_numbers
+from daskcluster.io.source import Batch, Part, Source
 
 
 def as_frame(schema: Schema, rows: np.ndarray) -> pd.DataFrame:

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from daskcluster.algorithms.kmeans.fitting import fit_kmeans, score_clusterings
-from daskcluster.algorithms.partitions import AUDIT_ROWS
-from daskcluster.algorithms.sweep import Candidate
 from daskcluster.estimators.centres import CentreEstimator
 from daskcluster.estimators.context import FitContext
 from daskcluster.estimators.parameters import AMOUNT, AUTO, Rule, one_of
+from daskcluster.methods.kmeans.fitting import fit_kmeans, score_clusterings
+from daskcluster.methods.partitions import AUDIT_ROWS
+from daskcluster.methods.sweep import Candidate
 
 
 @dataclass(eq=False, repr=False)

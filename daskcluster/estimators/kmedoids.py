@@ -11,15 +11,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from daskcluster.algorithms.kmedoids.fitting import Settings, fit_kmedoids, plan_sample
-from daskcluster.algorithms.kmedoids.precomputed import UNDEFINED, check_matrix, fit_precomputed
-from daskcluster.algorithms.loop import Summarize
-from daskcluster.algorithms.sweep import Candidate
-from daskcluster.data.columns import default_names
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimation.medoids import Medoids, PrecomputedMedoids
 from daskcluster.estimators.by_metric import MetricPartitioner, sparse_rows_note
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.metrics import RULES, learn_metric, restore_metric
@@ -27,7 +23,11 @@ from daskcluster.estimators.parameters import AUTO, COUNT, Rule, one_of, whole
 from daskcluster.estimators.partitioning import DistanceTransformer, labels_of
 from daskcluster.features.recoding import Recoding
 from daskcluster.features.schema import Schema
-from daskcluster.models.medoids import Medoids, PrecomputedMedoids
+from daskcluster.io.columns import default_names
+from daskcluster.methods.kmedoids.fitting import Settings, fit_kmedoids, plan_sample
+from daskcluster.methods.kmedoids.precomputed import UNDEFINED, check_matrix, fit_precomputed
+from daskcluster.methods.loop import Summarize
+from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
 

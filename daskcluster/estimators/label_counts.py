@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from daskcluster.describe.subject import CERTAIN
 from daskcluster.engine.sampling import Sample
-from daskcluster.models.components import slices
-from daskcluster.report.subject import CERTAIN
+from daskcluster.estimation.components import slices
 
 
 def tally(probabilities: Callable[[np.ndarray], np.ndarray], k: int, sample: Sample) -> np.ndarray:

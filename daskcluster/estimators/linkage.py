@@ -8,12 +8,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from daskcluster.algorithms.linkage.assignment import Assignment
-from daskcluster.algorithms.linkage.fitting import MeasureCuts, Settings, fit_linkage, within_squares
-from daskcluster.algorithms.linkage.memory import check_sample_fits
-from daskcluster.algorithms.linkage.tree import LINKAGES
-from daskcluster.algorithms.sweep import Candidate
-from daskcluster.data.source import Source
 from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
@@ -22,6 +16,12 @@ from daskcluster.estimators.by_metric import MetricPartitioner, sparse_rows_note
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.parameters import AMOUNT, COUNT, NONE, Rule, one_of, whole
 from daskcluster.features.recoding import Recoding
+from daskcluster.io.source import Source
+from daskcluster.methods.linkage.assignment import Assignment
+from daskcluster.methods.linkage.fitting import MeasureCuts, Settings, fit_linkage, within_squares
+from daskcluster.methods.linkage.memory import check_sample_fits
+from daskcluster.methods.linkage.tree import LINKAGES
+from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
 _SAMPLE_SIZE = 10_000

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from daskcluster.data.columns import abridge, default_names, split_element
-from daskcluster.data.memory.requests import as_rows
-from daskcluster.data.opening import open_source
-from daskcluster.data.options import STYLE, Precedent, ReadOptions
-from daskcluster.data.source import Source
 from daskcluster.errors import DaskclusterError, warn
+from daskcluster.io.columns import abridge, default_names, split_element
+from daskcluster.io.memory.requests import as_rows
+from daskcluster.io.opening import open_source
+from daskcluster.io.options import STYLE, Precedent, ReadOptions
+from daskcluster.io.source import Source
 from daskcluster.store.result import FitResult
 
 

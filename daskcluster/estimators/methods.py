@@ -9,8 +9,6 @@ from typing import Any, cast, get_args
 
 from sklearn.base import clone
 
-from daskcluster.data.options import NAMES, StorageOptions
-from daskcluster.data.source import Source
 from daskcluster.engine.learning import Features
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
@@ -27,6 +25,8 @@ from daskcluster.estimators.minibatch import MiniBatchKMeans
 from daskcluster.estimators.mixture import MixtureEstimator
 from daskcluster.estimators.parameters import COUNT, FLAG, check, one_of, whole
 from daskcluster.estimators.student import StudentMixture
+from daskcluster.io.options import NAMES, StorageOptions
+from daskcluster.io.source import Source
 from daskcluster.limits import MAX_SWEEP
 from daskcluster.store.model_files import read_model
 from daskcluster.store.model_json import plain

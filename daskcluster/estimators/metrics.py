@@ -11,9 +11,9 @@ from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.parameters import NONE, Rule, one_of, shaped
 from daskcluster.features.chunk import Chunk
-from daskcluster.numerics.distances import Gower, Metric, matrix_power_factor
-from daskcluster.numerics.extremes import Extremes
-from daskcluster.numerics.moments import Moments
+from daskcluster.kernels.distances import Gower, Metric, matrix_power_factor
+from daskcluster.kernels.extremes import Extremes
+from daskcluster.kernels.moments import Moments
 
 #: Each distance's fields of `Metric`, before its parameters.
 _FORMS: dict[str, dict[str, Any]] = {

@@ -9,15 +9,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from daskcluster.algorithms.kmeans.fitting import centroids_of, grow_centres, search
-from daskcluster.algorithms.kmeans.minibatch import Learner, Schedule, learn, score_learners
-from daskcluster.algorithms.kmeans.stream import Stream
-from daskcluster.algorithms.loop import Summarize
-from daskcluster.algorithms.partitions import AUDIT_ROWS
-from daskcluster.algorithms.samples import draw_samples
-from daskcluster.algorithms.sweep import Candidate
-from daskcluster.data.columns import NO_VALUES, abridge
-from daskcluster.data.options import ReadOptions
 from daskcluster.engine.loading import load
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
@@ -26,7 +17,16 @@ from daskcluster.estimators.centres import CentreEstimator
 from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.parameters import AMOUNT, FLAG, NONE, Rule, seed_from, whole
 from daskcluster.features.screening import CONSTANT
-from daskcluster.numerics.moments import share
+from daskcluster.io.columns import NO_VALUES, abridge
+from daskcluster.io.options import ReadOptions
+from daskcluster.kernels.moments import share
+from daskcluster.methods.kmeans.fitting import centroids_of, grow_centres, search
+from daskcluster.methods.kmeans.minibatch import Learner, Schedule, learn, score_learners
+from daskcluster.methods.kmeans.stream import Stream
+from daskcluster.methods.loop import Summarize
+from daskcluster.methods.partitions import AUDIT_ROWS
+from daskcluster.methods.samples import draw_samples
+from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
 # A stream's batches are scored at every call, so on fewer rows than a whole fit.

@@ -14,30 +14,30 @@ import pandas as pd
 from sklearn.base import DensityMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from daskcluster.algorithms.loop import Summarize
-from daskcluster.algorithms.mixture.fitting import Settings, fit_mixtures
-from daskcluster.algorithms.mixture.rounds import Slot
-from daskcluster.algorithms.mixture.starts import GivenStart
-from daskcluster.algorithms.samples import most_rows
-from daskcluster.algorithms.sweep import Candidate
-from daskcluster.data.columns import abridge
+from daskcluster.describe.subject import Subject, sample_to_show
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
+from daskcluster.estimation.family import Carryover, Family
+from daskcluster.estimation.mixture import Mixture
+from daskcluster.estimation.noise import Noise
+from daskcluster.estimation.statistics import Statistics
 from daskcluster.estimators import label_counts
 from daskcluster.estimators.base import Clusterer
 from daskcluster.estimators.context import FitContext
 from daskcluster.estimators.parameters import AMOUNT, AUTO, COUNT, Rule, one_of, whole
 from daskcluster.estimators.partitioning import labels_of
 from daskcluster.features.schema import Schema
-from daskcluster.models.family import Carryover, Family
-from daskcluster.models.mixture import Mixture
-from daskcluster.models.noise import Noise
-from daskcluster.models.statistics import Statistics
-from daskcluster.numerics.criteria import information_criteria
-from daskcluster.numerics.moments import Moments
-from daskcluster.numerics.validity import nan_euclidean
-from daskcluster.report.subject import Subject, sample_to_show
+from daskcluster.io.columns import abridge
+from daskcluster.kernels.criteria import information_criteria
+from daskcluster.kernels.moments import Moments
+from daskcluster.kernels.validity import nan_euclidean
+from daskcluster.methods.loop import Summarize
+from daskcluster.methods.mixture.fitting import Settings, fit_mixtures
+from daskcluster.methods.mixture.rounds import Slot
+from daskcluster.methods.mixture.starts import GivenStart
+from daskcluster.methods.samples import most_rows
+from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
 _AUTO_STARTS = ("kmeans", "whitened", "k-means++")

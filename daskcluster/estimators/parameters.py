@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.data.columns import abridge
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.schema import Schema
 from daskcluster.features.transforms import Transform
+from daskcluster.io.columns import abridge
 from daskcluster.limits import MAX_K
 from daskcluster.store.model_json import plain
 

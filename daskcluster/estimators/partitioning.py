@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from daskcluster.algorithms.loop import Parameters, Summarize
-from daskcluster.algorithms.sweep import Candidate
 from daskcluster.engine.mapping import map_rows
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimators.base import Clusterer
 from daskcluster.estimators.context import FitContext
+from daskcluster.methods.loop import Parameters, Summarize
+from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
 

@@ -6,15 +6,15 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from daskcluster.data.source import Batch, Part, Source
+from daskcluster.describe.tables import grouped
 from daskcluster.engine.mapping import RowFunction, reduce_parts
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.levels import distinct
 from daskcluster.features.profiles import Crosstab, Profile
 from daskcluster.features.schema import Schema
-from daskcluster.numerics.moments import Moments
-from daskcluster.report.tables import grouped
+from daskcluster.io.source import Batch, Part, Source
+from daskcluster.kernels.moments import Moments
 
 
 def profile(

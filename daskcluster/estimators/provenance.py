@@ -8,10 +8,10 @@ import dask
 import numpy as np
 
 from daskcluster._version import __version__
-from daskcluster.data.columns import abridge
-from daskcluster.data.source import Source
 from daskcluster.engine.rows import Rows
 from daskcluster.features.screening import looks_like_id
+from daskcluster.io.columns import abridge
+from daskcluster.io.source import Source
 
 
 def notes_on(rows: Rows) -> list[str]:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskcluster.algorithms.matching import Profiles, match, shifts
-from daskcluster.algorithms.sweep import Candidate
 from daskcluster.estimators.context import FitContext
 from daskcluster.features.schema import Schema
+from daskcluster.methods.matching import Profiles, match, shifts
+from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
 # Fits of the same data differ by this much through their stopping rules and samples alone.

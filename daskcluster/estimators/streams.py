@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.algorithms.kmeans.minibatch import Learner
-from daskcluster.algorithms.kmeans.stream import Stream
 from daskcluster.engine.rows import Rows, snapped, weight_scale
-from daskcluster.models.centroids import Centroids
+from daskcluster.estimation.centroids import Centroids
+from daskcluster.methods.kmeans.minibatch import Learner
+from daskcluster.methods.kmeans.stream import Stream
 from daskcluster.store.result import FitResult
 
 # These describe the first fit's columns, which a stream keeps.

@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from daskcluster.algorithms.samples import most_rows
-from daskcluster.algorithms.stability import best_jaccards, resample
-from daskcluster.data.opening import open_source
-from daskcluster.data.source import Batch
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.schema import Schema
-from daskcluster.numerics.moments import share
-from daskcluster.numerics.validity import silhouette_widths
+from daskcluster.io.opening import open_source
+from daskcluster.io.source import Batch
+from daskcluster.kernels.moments import share
+from daskcluster.kernels.validity import silhouette_widths
+from daskcluster.methods.samples import most_rows
+from daskcluster.methods.stability import best_jaccards, resample
 
 # A refit has this many rows, or this many for each cluster if that is more. They come from a larger pool.
 _ROWS, _ROWS_EACH, _POOL = 5000, 50, 8

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from daskcluster.data.columns import split_element
 from daskcluster.features.schema import Schema
+from daskcluster.io.columns import split_element
 
 #: The shares of a column's values that lie below each of its stored quantiles.
 SHARES = np.r_[0.005, np.arange(1, 20) / 20, 0.995]

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from daskcluster.numerics.moments import Moments
+from daskcluster.kernels.moments import Moments
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from daskcluster.features.baseline import (
 from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Survey
 from daskcluster.features.units import unit_changes
-from daskcluster.numerics import moments
+from daskcluster.kernels import moments
 
 # The range of a column reaches this share of its width beyond its outermost quantiles.
 _MARGIN = 0.25

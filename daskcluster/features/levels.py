@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daskcluster.data.columns import NO_VALUES, TIMES
-from daskcluster.data.readers.numerals import are_measurements
-from daskcluster.data.source import Batch
 from daskcluster.features.identifiers import PERSONAL, identifies_people
+from daskcluster.io.columns import NO_VALUES, TIMES
+from daskcluster.io.readers.numerals import are_measurements
+from daskcluster.io.source import Batch
 
 #: A column with more levels has its rare ones pooled into the last.
 MAX_LEVELS = 1000

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskcluster.features.levels import Level, LevelCounts, Levels
-from daskcluster.numerics.moments import Moments
+from daskcluster.kernels.moments import Moments
 
 
 @dataclass(frozen=True)

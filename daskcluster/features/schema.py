@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.data.columns import abridge
-from daskcluster.data.source import Batch
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import Chunk, ColumnStatistics
 from daskcluster.features.levels import Levels, distinct
 from daskcluster.features.transforms import Transform
-from daskcluster.numerics.column_kernel import column_moments
-from daskcluster.numerics.distances import unit_rows
-from daskcluster.numerics.moments import Moments
-from daskcluster.numerics.resolution import column_steps
+from daskcluster.io.columns import abridge
+from daskcluster.io.source import Batch
+from daskcluster.kernels.column_kernel import column_moments
+from daskcluster.kernels.distances import unit_rows
+from daskcluster.kernels.moments import Moments
+from daskcluster.kernels.resolution import column_steps
 
 # A value is common if it fills this share of its column.
 _COMMON = 0.02

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from daskcluster.data.columns import NO_VALUES, TIMES, abridge
-from daskcluster.numerics.resolution import column_steps
+from daskcluster.io.columns import NO_VALUES, TIMES, abridge
+from daskcluster.kernels.resolution import column_steps
 
 CONSTANT, ID = "constant, or nearly", "an id"
 _ID_NAME = re.compile(r"(^|[_ .])(?i:id|key|index)$|[a-z]I[dD]$")

@@ -8,9 +8,9 @@ from functools import partial, reduce
 
 import numpy as np
 
-from daskcluster.data.source import Batch, Part
 from daskcluster.features.chunk import Chunk
 from daskcluster.features.schema import Schema
+from daskcluster.io.source import Batch, Part
 
 # An input is judged by about this many rows, to which each of its parts gives at least the second number.
 _ROWS, _ROWS_EACH = 2000, 64

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.data.columns import no_such_column
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.columns import no_such_column
 
 # A column is left alone unless its skewness is above this.
 _SKEWED = 0.5

@@ -7,7 +7,7 @@ from typing import Any
 from prefect.events import emit_event
 from prefect.settings import get_current_settings
 
-from daskcluster.data.files.credentials import redact
+from daskcluster.io.files.credentials import redact
 from daskcluster.jobs.summary import refit_facts, summarize
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import RUNS, open_model

@@ -11,7 +11,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import State
 
-from daskcluster.data.files.faults import is_lasting
+from daskcluster.io.files.faults import is_lasting
 
 T = TypeVar("T")
 

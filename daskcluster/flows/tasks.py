@@ -9,11 +9,11 @@ from typing import Any
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from daskcluster.data.columns import abridge
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.flows import artifacts, events
 from daskcluster.flows.watching import forwarded_logs, progress_bar
+from daskcluster.io.columns import abridge
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.summary import summarize

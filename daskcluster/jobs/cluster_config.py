@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from daskcluster.data.files.credentials import MASK, REFERENCE, mask
+from daskcluster.io.files.credentials import MASK, REFERENCE, mask
 from daskcluster.jobs.validation import Section, each_text, variable
 
 if TYPE_CHECKING:

@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterable
 from typing import Any, Literal, cast, overload
 
-from daskcluster.data.opening import Columns, open_source
-from daskcluster.data.options import NAMES, ReadOptions
 from daskcluster.engine.loading import read
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimators import methods
@@ -18,6 +16,8 @@ from daskcluster.estimators.methods import Estimator
 from daskcluster.estimators.minibatch import MiniBatchKMeans
 from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.student import StudentMixture
+from daskcluster.io.opening import Columns, open_source
+from daskcluster.io.options import NAMES, ReadOptions
 
 _K = int | Iterable[int] | None
 

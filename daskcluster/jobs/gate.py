@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from daskcluster.data.columns import TIMES, abridge
 from daskcluster.features.baseline import Baseline, level_shares
 from daskcluster.features.identifiers import PERSONAL
 from daskcluster.features.screening import ID
+from daskcluster.io.columns import TIMES, abridge
 from daskcluster.jobs import column_faults
 
 if TYPE_CHECKING:

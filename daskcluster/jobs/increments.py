@@ -17,9 +17,9 @@ from typing import Any
 import pyarrow as pa
 
 from daskcluster._version import __version__
-from daskcluster.data.filters import plain_filters
-from daskcluster.data.options import TEXT_OPTIONS, ReadOptions
-from daskcluster.data.source import FileStamp, Source
+from daskcluster.io.filters import plain_filters
+from daskcluster.io.options import TEXT_OPTIONS, ReadOptions
+from daskcluster.io.source import FileStamp, Source
 
 
 @dataclass

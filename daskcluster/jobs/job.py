@@ -10,9 +10,9 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationError, model_validator
 
-from daskcluster.data.files.credentials import MASK, REFERENCE, mask, redact
-from daskcluster.data.options import NAMES, ReadOptions
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.files.credentials import MASK, REFERENCE, mask, redact
+from daskcluster.io.options import NAMES, ReadOptions
 from daskcluster.jobs.cluster_config import ClusterConfig
 from daskcluster.jobs.config_file import read_settings
 from daskcluster.jobs.validation import Section, each_text, explain, variable

@@ -11,11 +11,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daskcluster.data.files.kept import conform
-from daskcluster.data.options import ReadOptions
-from daskcluster.data.planning import batch_rows
-from daskcluster.data.readers.opening import FilePart
-from daskcluster.data.source import Part, Source
 from daskcluster.engine.mapping import RowFunction, compute_parts
 from daskcluster.engine.progress import Listener, Progress
 from daskcluster.engine.scheduling import Scheduler
@@ -25,6 +20,11 @@ from daskcluster.estimators.mixture import MixtureEstimator
 from daskcluster.features.inspection import Inspector, in_words
 from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Encoder, Encoding, Survey, joined
+from daskcluster.io.files.kept import conform
+from daskcluster.io.options import ReadOptions
+from daskcluster.io.planning import batch_rows
+from daskcluster.io.readers.opening import FilePart
+from daskcluster.io.source import Part, Source
 from daskcluster.jobs import increments
 from daskcluster.jobs.increments import Group
 from daskcluster.jobs.predict_config import LabelOptions

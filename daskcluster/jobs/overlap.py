@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 
-from daskcluster.data.files.listing import is_visible
-from daskcluster.data.options import StorageOptions
-from daskcluster.data.source import Source
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.files.listing import is_visible
+from daskcluster.io.options import StorageOptions
+from daskcluster.io.source import Source
 from daskcluster.store.location import Location
 
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from daskcluster.data.source import FileStamp, Source
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterWarning
 from daskcluster.estimators.base import Clusterer
 from daskcluster.estimators.methods import restore
 from daskcluster.features.schema import Schema
+from daskcluster.io.source import FileStamp, Source
 from daskcluster.jobs import increments
 from daskcluster.jobs.increments import Group
 from daskcluster.jobs.job import from_environment

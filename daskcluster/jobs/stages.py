@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from daskcluster.data.opening import open_source
-from daskcluster.data.source import FileStamp, Source
+from daskcluster.describe import page
 from daskcluster.engine import loading
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators import methods
+from daskcluster.io.opening import open_source
+from daskcluster.io.source import FileStamp, Source
 from daskcluster.jobs import refits
 from daskcluster.jobs.config import MIXTURE_KEYS
 from daskcluster.jobs.job import from_environment
 from daskcluster.jobs.labelling import check_options, write_labels
 from daskcluster.jobs.overlap import refuse_output_in_input
-from daskcluster.report import page
 from daskcluster.store import ledger, runs
 from daskcluster.store.checkpoints import CHECKPOINTS, Checkpoint
 from daskcluster.store.curation import prune

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from daskcluster.data.columns import abridge
-from daskcluster.report.clusters import Clusters
-from daskcluster.report.descriptions import traits
-from daskcluster.report.wording import commonest, count, number, row_counts, transformed
+from daskcluster.describe.clusters import Clusters
+from daskcluster.describe.descriptions import traits
+from daskcluster.describe.wording import commonest, count, number, row_counts, transformed
+from daskcluster.io.columns import abridge
 from daskcluster.store.model_json import json_safe, plain
 
 if TYPE_CHECKING:

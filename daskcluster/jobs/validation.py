@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from daskcluster.data.files.credentials import scrub
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.files.credentials import scrub
 
 
 class Section(BaseModel):

@@ -23,7 +23,7 @@ import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from daskcluster.numerics.compiling import source_digest
+from daskcluster.kernels.compiling import source_digest
 from daskcluster.store.location import Location, is_draft
 from daskcluster.store.packing import fingerprint, pack, unpack
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from daskcluster.data.columns import abridge
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.columns import abridge
 from daskcluster.store import ledger
 from daskcluster.store.labels import remove_labels
 from daskcluster.store.ledger import Ledger

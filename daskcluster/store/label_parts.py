@@ -10,7 +10,7 @@ from itertools import chain, islice
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskcluster.data.source import BATCH_BYTES
+from daskcluster.io.source import BATCH_BYTES
 from daskcluster.store.location import Location
 
 # A writer holds a description of each column of each row group until it closes, so files must end.

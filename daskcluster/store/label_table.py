@@ -16,9 +16,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskcluster.data.columns import abridge
-from daskcluster.data.readers.tables import delta, delta_stores
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.columns import abridge
+from daskcluster.io.readers.tables import delta, delta_stores
 from daskcluster.store.delta_limits import delta_type, unhonoured
 from daskcluster.store.label_parts import Staging
 from daskcluster.store.labels import FORMAT_VERSION

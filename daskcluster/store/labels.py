@@ -18,8 +18,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from daskcluster.data.columns import abridge
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.columns import abridge
 from daskcluster.store.label_parts import Staging
 from daskcluster.store.location import Location, is_draft
 

@@ -16,10 +16,10 @@ from typing import IO
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from daskcluster.data.files.credentials import redact
-from daskcluster.data.files.stores import open_store, store_errors
-from daskcluster.data.options import StorageOptions
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.files.credentials import redact
+from daskcluster.io.files.stores import open_store, store_errors
+from daskcluster.io.options import StorageOptions
 
 PathLike = str | os.PathLike[str]
 

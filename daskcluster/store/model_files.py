@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskcluster.data.options import StorageOptions
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.schema import Schema
+from daskcluster.io.options import StorageOptions
 from daskcluster.store import model_json
 from daskcluster.store.location import Location, PathLike
 from daskcluster.store.result import FitResult

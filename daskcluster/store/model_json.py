@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskcluster.data.records import as_record
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.records import as_record
 from daskcluster.limits import MAX_MODEL_BYTES
 from daskcluster.store.result import FitResult
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-_LAYERS = tuple(f"daskcluster.{name}." for name in ("numerics", "features", "models", "engine", "algorithms"))
+_LAYERS = tuple(f"daskcluster.{name}." for name in ("kernels", "features", "estimation", "engine", "methods"))
 
 
 def fingerprint(value: Any) -> str:

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from daskcluster.data.files.credentials import redact
-from daskcluster.data.options import StorageOptions
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.files.credentials import redact
+from daskcluster.io.options import StorageOptions
 from daskcluster.store import ledger
 from daskcluster.store.ledger import Ledger
 from daskcluster.store.location import Location, PathLike

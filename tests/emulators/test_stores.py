@@ -13,9 +13,9 @@ import pytest
 import zarr
 
 import daskcluster as dc
-from daskcluster.data.opening import open_source
-from daskcluster.data.options import ReadOptions
 from daskcluster.flows.retrying import is_transient
+from daskcluster.io.opening import open_source
+from daskcluster.io.options import ReadOptions
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
 from daskcluster.store.location import Location

@@ -10,9 +10,9 @@ from deltalake import DeltaTable, write_deltalake
 import daskcluster as dc
 from daskcluster.jobs.predict_config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
-from tests.data.test_snapshots import Iceberg, day
 from tests.emulators.conftest import SECRET
 from tests.emulators.test_stores import ROWS, check, failing, read
+from tests.io.test_snapshots import Iceberg, day
 
 KEPT = ROWS[ROWS["a"] < 9]
 

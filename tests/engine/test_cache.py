@@ -132,8 +132,8 @@ def test_many_tiny_files_become_one_chunk_that_keeps_row_numbers(tmp_path):
 @pytest.mark.system
 @pytest.mark.parametrize("method", METHODS)
 def test_memory_does_not_follow_the_number_of_rows(method, scratch, monkeypatch):
-    monkeypatch.setattr("daskcluster.data.planning.PART_BYTES", 2**20)
-    monkeypatch.setattr("daskcluster.algorithms.samples.SAMPLE_BYTES", 2**19)
+    monkeypatch.setattr("daskcluster.io.planning.PART_BYTES", 2**20)
+    monkeypatch.setattr("daskcluster.methods.samples.SAMPLE_BYTES", 2**19)
     settings = {"sample_size": 300} if method in ("kmedoids", "linkage") else {}
     peaks = []
     for n_chunks in (1, 8, 80):

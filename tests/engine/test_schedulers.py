@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import daskcluster as dc
 from benchmarks.mixtures import generate
 from daskcluster.engine.loading import load
-from daskcluster.models.mixture import Mixture
+from daskcluster.estimation.mixture import Mixture
 
 MATRIX = generate(2, 3, seed=3).rows(170_000, seed=0)
 

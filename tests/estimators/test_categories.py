@@ -14,8 +14,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
 from benchmarks.mixtures import mixed_table
-from daskcluster.models.statistics import Statistics, extrapolate
-from daskcluster.numerics.moments import Moments
+from daskcluster.estimation.statistics import Statistics, extrapolate
+from daskcluster.kernels.moments import Moments
 from tests.estimators.references import matrices
 from tests.families import FAMILIES
 

@@ -14,9 +14,9 @@ from sklearn.metrics import silhouette_samples
 from sklearn.preprocessing import scale
 
 import daskcluster as dc
-from daskcluster.algorithms.stability import best_jaccards
 from daskcluster.cli import main
 from daskcluster.estimators.methods import METHODS
+from daskcluster.methods.stability import best_jaccards
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 GROUPS = np.arange(600) % 3

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from daskcluster.data.source import Batch
 from daskcluster.features.schema import Schema
+from daskcluster.io.source import Batch
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=30), st.data())

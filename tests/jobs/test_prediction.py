@@ -14,8 +14,8 @@ import pytest
 
 import daskcluster as dc
 from daskcluster.cli import main
-from daskcluster.data import planning
 from daskcluster.engine import mapping
+from daskcluster.io import planning
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
 

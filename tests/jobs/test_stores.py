@@ -17,9 +17,9 @@ from pydantic import ValidationError
 
 import daskcluster as dc
 from daskcluster.cli import main
-from daskcluster.data.files.credentials import redact
-from daskcluster.data.opening import open_source
-from daskcluster.data.options import ReadOptions
+from daskcluster.io.files.credentials import redact
+from daskcluster.io.opening import open_source
+from daskcluster.io.options import ReadOptions
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
 from tests.servers import MOTO, started

@@ -13,13 +13,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
 from benchmarks.mixtures import generate
-from daskcluster.algorithms.kmeans import fitting
-from daskcluster.algorithms.mixture import problem
-from daskcluster.models.categorical import Categories
-from daskcluster.models.mixed import Mixed
-from daskcluster.models.mixture import Mixture
-from daskcluster.models.supports import Anchor, Supports
-from daskcluster.numerics import simd
+from daskcluster.estimation.categorical import Categories
+from daskcluster.estimation.mixed import Mixed
+from daskcluster.estimation.mixture import Mixture
+from daskcluster.estimation.supports import Anchor, Supports
+from daskcluster.kernels import simd
+from daskcluster.methods.kmeans import fitting
+from daskcluster.methods.mixture import problem
 
 pytestmark = [
     pytest.mark.system,

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskcluster.numerics.moments import Moments
+from daskcluster.kernels.moments import Moments
 from daskcluster.store.packing import fingerprint, pack, unpack
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from daskcluster.data.opening import open_source
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.opening import open_source
 
 FILES = sorted(Path(os.environ.get("DASKCLUSTER_DATA", ""), "parquet-testing").glob("*.parquet"))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from daskcluster.data.files.credentials import scrub, secrets_of
+from daskcluster.io.files.credentials import scrub, secrets_of
 
 # Shorter values are counts and sizes, and hiding every "2" would leave a message unreadable.
 _SHORTEST_SECRET = 4

@@ -8,11 +8,11 @@ from typing import Any
 
 from distributed import Client, LocalCluster, SpecCluster
 
-from daskcluster.data.files.stores import raise_unchained
 from daskcluster.engine.clusters.classes import find_class, with_defaults
 from daskcluster.engine.clusters.masking import Mask
 from daskcluster.engine.clusters.replacing import replacing_lost_jobs, submit_workers
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.files.stores import raise_unchained
 
 logger = logging.getLogger("daskcluster")
 

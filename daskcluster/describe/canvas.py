@@ -1,0 +1,175 @@
+"""What all pictures share. Figures are made without pyplot, so they need no display and no closing."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, font_manager
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import Formatter, MaxNLocator
+
+from daskcluster.describe.wording import number
+from daskcluster.features.transforms import Transform
+
+# For the scripts that matplotlib's own font lacks.
+_FALLBACKS = {
+    "Noto Sans CJK JP",
+    "Noto Sans Devanagari",
+    "Noto Sans Thai",
+    "Arial Unicode MS",
+    "Microsoft YaHei",
+    "Malgun Gothic",
+    "Nirmala UI",
+}
+_FONTS = ["sans-serif", *sorted(_FALLBACKS.intersection(font_manager.get_font_names()))]
+#: Text properties for whatever holds a column's name.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "fontfamily": _FONTS}
+INK = "#333333"
+NOISE = (0.55, 0.55, 0.55, 1.0)
+#: The most clusters that a picture names one by one.
+MOST_NAMED = 40
+
+_DPI = 120
+# Without the greys, which stand for all rows here.
+_PALETTE = np.array(
+    [colormaps["tab20"](i) for i in (0, 2, 4, 6, 8, 10, 12, 16, 18)]
+    + [colormaps["tab20b"](i) for start in (0, 2, 3) for i in range(start, 20, 4)]
+    + [colormaps["tab20"](i) for i in (1, 3, 5, 7, 13, 19)]
+)
+
+
+class Picture(Figure):
+    """A notebook draws a plain Figure only after pyplot has been set up."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self)
+
+
+class _Plain(Formatter):
+    """Whole values, since an offset in the axis's corner is easily missed."""
+
+    step = 0.0
+
+    def set_locs(self, locs: Any) -> None:
+        self.step = abs(locs[1] - locs[0]) if len(locs) > 1 else 0.0
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        text = number(x, self.step)
+        return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
+
+
+def new_axes(title: str, height: float = 4.2, width: float = 8.0) -> Axes:
+    axes = Picture((width, height), layout="constrained").add_subplot()
+    # A given height spares a search of all artists for one.
+    axes.set_title(title, loc="left", fontsize=11, y=1.0, wrap=True, **LITERAL)
+    return plain(axes, 6)
+
+
+def plain(axes: Axes, n_ticks: int) -> Axes:
+    """With two spines, and ticks in whole values."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=9)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(_Plain())
+    axes.locator_params(nbins=n_ticks)
+    return axes
+
+
+def add_legend(axes: Axes, tints: Iterable[Any], names: list[str], **placing: Any) -> None:
+    """The names are set afterwards, as matplotlib would drop one that starts with an underscore."""
+    handles = [Patch(color=tint) for tint in tints]
+    legend = axes.legend(
+        handles,
+        ["?"] * len(names),
+        frameon=False,
+        fontsize=9,
+        handlelength=1,
+        columnspacing=1,
+        labelspacing=0.3,
+        **placing,
+    )
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **LITERAL)
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
+    return buffer.getvalue()
+
+
+def colours(ids: np.ndarray) -> np.ndarray:
+    """By id, so that a cluster keeps its colour in every picture and through refits. Noise is grey."""
+    return np.where(np.asarray(ids)[..., None] < 0, NOISE, _PALETTE[ids % len(_PALETTE)])
+
+
+def css_colour(cluster: int) -> str:
+    return to_hex(tuple(colours(np.asarray(cluster))))
+
+
+def scale_name(transform: Transform) -> str:
+    return "log" if transform.cofactor is None else "asinh"
+
+
+def set_axis(
+    axes: Axes,
+    name: str,
+    label: str,
+    limits: tuple[float, float],
+    transform: Transform | None,
+    small: bool = False,
+) -> None:
+    """Make axis "x" or "y" even in transformed values, such as `limits`, while it takes the input's."""
+    axis = getattr(axes, f"{name}axis")
+    parts = [label, *([f"({scale_name(transform)} scale)"] if transform else [])]
+    axis.set_label_text(("\n" if small else " ").join(parts), **LITERAL)
+    axes.set(**{f"{name}lim": transform.invert(np.array(limits)) if transform else limits})
+    if transform:
+        width = {} if transform.cofactor is None else {"linear_width": transform.cofactor}
+        getattr(axes, f"set_{name}scale")(scale_name(transform), **width)
+        ticks = _round_ticks(transform, *limits, *((2, 4.5) if small else (4, 14)))
+        axis.set_ticks(ticks, [f"{tick:z,.12g}" for tick in ticks])
+        axis.set_ticks([], minor=True)
+
+
+def _round_ticks(transform: Transform, low: float, high: float, least: int, most: float) -> list[float]:
+    """Zero and powers of ten, then their doubles and halves, then even steps, until there are enough."""
+    ends = transform.invert(np.array([low, high]))
+    powers = np.outer(10.0 ** (np.floor(np.log10(np.abs(ends).max())) - np.arange(40)), [1, -1]).ravel()
+    even = np.asarray(MaxNLocator(6).tick_values(*ends))
+    ticks: list[float] = []
+    for offered in (np.r_[0, powers], np.r_[0, powers, 5 * powers, 2 * powers], even):
+        ticks = []
+        for tick in offered[(offered >= ends[0]) & (offered <= ends[1])]:
+            if (np.abs(transform.apply(np.array(ticks)) - transform.apply(tick)) > (high - low) / most).all():
+                ticks.append(float(tick))
+        if len(ticks) >= least:
+            break
+    return sorted(ticks)
+
+
+def name_points(axes: Axes, points: np.ndarray, ids: np.ndarray) -> None:
+    """Write each id at its point, or on a short line beside it where another is in the way."""
+    low, high = axes.transScale.transform(np.array([axes.get_xlim(), axes.get_ylim()]).T)
+    size = 72 * 0.85 * np.array(axes.figure.bbox.size) / axes.figure.dpi
+    turns = np.arange(60)
+    spiral = 9 * turns[:, None] ** 0.5 * np.c_[np.sin(2.4 * turns), np.cos(2.4 * turns)]
+    taken = np.empty((0, 2))
+    for point, name, colour in zip(points, ids, colours(ids), strict=True):
+        spots = (axes.transScale.transform(point) - low) / (high - low) * size + spiral
+        free = (np.abs(spots[:, None] - taken).max(axis=2) > 15).all(axis=1)
+        choice = int((free & ((spots > 0) & (spots < size)).all(axis=1)).argmax())
+        taken = np.vstack([taken, spots[choice]])
+        x, y = axes.transScale.inverted().transform(low + spots[choice] / size * (high - low))
+        if choice:
+            axes.plot(
+                [point[0], x], [point[1], y], color=INK, lw=0.6, marker=".", markevery=[0], in_layout=False
+            )
+        box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": colour, "lw": 1.3}
+        axes.text(x, y, str(name), ha="center", va="center", size=8, bbox=box, zorder=5, in_layout=False)

@@ -1,0 +1,169 @@
+"""The means, medians and shares of the rows that have each label, as a groupby would give them.
+
+A fitted centre is none of these: a mixture counts rows in part, a medoid is one row, and transforms bend it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskcluster.engine.sampling import Sample
+from daskcluster.features.schema import Schema
+from daskcluster.kernels.column_kernel import column_moments
+from daskcluster.kernels.moments import Moments, share
+from daskcluster.store.result import FitResult
+
+MEAN, MEDIAN = "mean", "median"
+#: The columns of components.parquet that hold a cluster's figures.
+COLUMNS = ("row_average", "row_spread", "row_shares")
+# A value is an outlier if it holds this share of its column's variance, and lies this many deviations out.
+_DOMINANT, _FAR = 0.2, 5
+# Values whose spread is below this share of their size differ by floating-point rounding alone.
+_SAME = 1e-12
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The arrays have a row for each of K clusters, and a last one for all rows. NaN is not known."""
+
+    statistics: list[str]  #: whether each numeric column has a mean or a median
+    n_sampled: int | None  #: the rows that the figures come from, or None if that is all of them
+    averages: np.ndarray  #: (K + 1, d) rounded to the second digit of their spreads
+    spreads: np.ndarray  #: (K + 1, d) standard deviations of means, and interquartile ranges of medians
+    shares: np.ndarray  #: (K + 1, m) of each level, among the rows that have a value in its column
+
+    def stored(self) -> tuple[dict[str, list[Any]], dict[str, Any]]:
+        """Return the columns for the components table and the provenance's `figures`, in JSON's types."""
+        arrays = zip(COLUMNS, (self.averages, self.spreads, self.shares), strict=True)
+        lists = {name: list(map(_listed, array)) for name, array in arrays if array.size}
+        whole = {name: rows.pop() for name, rows in lists.items()}
+        return lists, {"statistics": self.statistics, "n_sampled": self.n_sampled, **whole}
+
+    @staticmethod
+    def restore(record: FitResult) -> Figures:
+        """Read a model's figures. All are NaN where it has none, as after `partial_fit`."""
+        table, schema = record.tables["components"], record.schema
+        whole = record.provenance.get("figures", {}) if table.columns.isin(COLUMNS).any() else {}
+        widths = len(schema.numeric), len(schema.numeric), len(schema.level_names)
+        arrays = [np.full((len(table) + 1, width), np.nan) for width in widths]
+        for name, array in zip(COLUMNS, arrays, strict=True):
+            for k, row in enumerate([*table[name], whole[name]] if name in whole else []):
+                array[k] = np.array(row, float)
+        return Figures(whole.get("statistics", [MEAN] * widths[0]), whole.get("n_sampled"), *arrays)
+
+    def select(self, numeric: list[int], levels: np.ndarray) -> Figures:
+        """Return the figures of some numeric columns and some levels."""
+        statistics = [self.statistics[j] for j in numeric]
+        arrays = self.averages[:, numeric], self.spreads[:, numeric], self.shares[:, levels]
+        return Figures(statistics, self.n_sampled, *arrays)
+
+
+class Census:
+    """Rows that are ready to be described under any number of labellings."""
+
+    def __init__(self, schema: Schema, sample: Sample, complete: bool) -> None:
+        """`complete` says whether the sample holds every row of the fit."""
+        d = len(schema.numeric)
+        self.sample, self.complete, self.schema = sample, complete, schema
+        self._numbers = schema.decode(sample.values[:, :d]) if schema.transforms else sample.values[:, :d]
+        gaps = np.isnan(self._numbers)
+        self._seen = ~gaps if gaps.any() else None
+        everyone = np.zeros(len(sample), np.intp)
+        self._whole = (
+            self._moments(everyone, 1) if gaps.any() else column_moments(self._numbers, sample.weights)
+        )
+        n_values = self._n_values(everyone, 1)[0]
+        mean, deviation = self._whole.means[0], np.sqrt(np.maximum(self._whole.covariances[0], 0))
+        reach = np.fmax(np.fmax.reduce(self._numbers) - mean, mean - np.fmin.reduce(self._numbers))
+        evenness = sample.weights.mean() / sample.weights.max()
+        # An outlier would drag a mean far from the other rows, and could be worked out from it.
+        dominated = reach > deviation * np.maximum(_FAR, np.sqrt(_DOMINANT * n_values * evenness))
+        #: for each column that has medians, the rows that have a value, in ascending order of it
+        self._orders: dict[int, np.ndarray] = {}
+        for j in sorted({*np.flatnonzero(dominated).tolist(), *schema.transforms}):
+            column = self._numbers[:, j]
+            order = np.argsort(column)[: int(n_values[j])]
+            # Where most rows share one value, such as zero, that would be nearly every cluster's median.
+            if len(order) and (
+                dominated[j] or 2 * (column == column[order[len(order) // 2]]).sum() < len(order)
+            ):
+                self._orders[j] = order
+
+    def figures(self, places: np.ndarray, k: int, least: int) -> Figures:
+        """Describe `k` clusters, given each row's place among them or −1 for noise.
+
+        A figure that would rest on fewer than `least` values is left out.
+        """
+        labels, weights = np.where(places < 0, k, places), self.sample.weights
+        own = self._moments(labels, k + 1)
+        averages = np.r_[own.means[:k], self._whole.means]
+        spreads = np.sqrt(np.maximum(np.r_[own.covariances[:k], self._whole.covariances], 0))
+        for j, order in self._orders.items():
+            values, copies = self._numbers[order, j], weights[order]
+            by_label = _quartiles(values, copies, labels[order], k + 1)[:, :k]
+            low, averages[:, j], high = np.c_[by_label, _quartiles(values, copies, 0 * order, 1)]
+            spreads[:, j] = high - low
+        unknown = _with_total(self._n_values(labels, k + 1)) < least
+        averages, spreads = (np.where(unknown, np.nan, array) for array in _rounded(averages, spreads))
+        d, shares = averages.shape[1], [np.empty((k + 1, 0))]
+        for j, levels in enumerate(self.schema.levels, d):
+            seen = ~np.isnan(codes := self.sample.values[:, j])
+            cells = labels[seen] * len(levels) + codes[seen].astype(np.intp)
+            sums = _with_total(np.bincount(cells, weights[seen], (k + 1) * len(levels)).reshape(k + 1, -1))
+            known = _with_total(np.bincount(labels[seen], minlength=k + 1)[:, None]) >= least
+            shares.append(np.where(known, share(sums, sums.sum(axis=1, keepdims=True)), np.nan))
+        statistics = [MEDIAN if j in self._orders else MEAN for j in range(d)]
+        n_sampled = None if self.complete else len(self.sample)
+        return Figures(statistics, n_sampled, averages, spreads, np.hstack(shares))
+
+    def _moments(self, labels: np.ndarray, k: int) -> Moments:
+        by_label = Moments.by_label if self._seen is None else Moments.observed
+        return by_label(self._numbers, self.sample.weights, labels, k)
+
+    def _n_values(self, labels: np.ndarray, k: int) -> np.ndarray:
+        """Return the (k, d) number of rows with each label that have a value in each column."""
+        if self._seen is None:
+            return np.repeat(np.bincount(labels, minlength=k)[:, None], self._numbers.shape[1], axis=1)
+        return np.array([np.bincount(labels, seen, k) for seen in self._seen.T]).T
+
+
+def _listed(row: np.ndarray) -> list[float | None] | None:
+    """Write None for a figure that is not known, and for a whole row of them."""
+    unknown = np.isnan(row)
+    return None if unknown.all() else np.where(unknown, np.array(None), row).tolist()
+
+
+def _with_total(sums: np.ndarray) -> np.ndarray:
+    """Replace the last row, which is the noise's, with the sum of all."""
+    return np.r_[sums[:-1], sums.sum(axis=0, keepdims=True)]
+
+
+def _quartiles(values: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+    """Return the (3, k) quartiles of ascending values by label. Whole weights count as copies of a row."""
+    order = np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")
+    # Other weights count as very many copies, which leaves nothing to interpolate.
+    copies = weights if (weights == weights.round()).all() else (weights * (2**50 / weights.sum())).round()
+    sizes, passed = np.bincount(labels, copies, k), copies[order].cumsum()
+    ranks = sizes.cumsum() - sizes + np.outer([0.25, 0.5, 0.75], np.maximum(sizes - 1, 0))
+    below, above = (
+        values[order[np.minimum(np.searchsorted(passed, rank, side="right"), len(order) - 1)]]
+        for rank in (np.floor(ranks), np.ceil(ranks))
+    )
+    return below + ranks % 1 * (above - below)
+
+
+def _rounded(averages: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keep only the digits that are shown, as an exact median is some row's value."""
+    varies = spreads > np.maximum(_SAME * np.abs(averages), 1e-290)
+    spreads = np.where(varies, spreads, 1.0)
+
+    def to_second_digit(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        factor = 10.0 ** np.maximum(0, 1 - np.floor(np.log10(reference)))
+        # Undoing a transform leaves a median such as 173.5 a hair to one side.
+        return (values * factor).round(6).round() / factor
+
+    spreads = to_second_digit(spreads, spreads)
+    return np.where(varies, to_second_digit(averages, spreads), averages), spreads * varies

@@ -1,0 +1,207 @@
+"""The top of the report, in plain words: what was found, and a card for each cluster."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from daskcluster.describe.clusters import Clusters
+from daskcluster.describe.descriptions import traits
+from daskcluster.describe.figures import COLUMNS
+from daskcluster.describe.subject import CERTAIN, Subject
+from daskcluster.describe.wording import count, percent, whole_percent
+from daskcluster.io.columns import abridge
+from daskcluster.methods.separation import WEAK
+
+_MOST_CARDS = 60
+# Hennig's (2007) bounds for a cluster that is stable, and for one that has dissolved.
+_STABLE, _DISSOLVED = 0.75, 0.5
+_HIGHLY_STABLE = 0.85
+# From this share of uncertain rows, a border is blurred.
+_BLURRED = 0.1
+
+
+class Card(NamedTuple):
+    cluster: int
+    colour: str
+    size: str
+    share: str
+    traits: list[str]
+    verdict: str  #: on its stability, if that was measured
+    doubtful: bool
+    evidence: list[str]
+
+
+def findings(subject: Subject) -> list[str]:
+    """Sentences on the clusters as a whole."""
+    table, k, origin = _table(subject), len(subject.clusters), subject.record.provenance
+    rows, noise = count(origin["n_rows"], "row"), subject.record.fitted.get("noise_weight")
+    # After `partial_fit`, the clusters may hold more than the rows that the provenance counts.
+    if not noise and not np.isclose(subject.clusters.sizes.sum(), origin["total_weight"], rtol=1e-3):
+        rows = "rows"
+    if k == 1 and not noise:
+        return [f"All {rows} are in one cluster."]
+    shares, about = subject.clusters.row_weights, "" if subject.counted else "about "
+    found = [f"The {rows} fall into {count(k, 'cluster')}."]
+    by_weight = "" if origin["total_weight"] == origin["n_rows"] else ", by weight"
+    if k > 1:
+        whole = "their weight" if by_weight else "them"
+        largest, smallest = percent(shares.max()), percent(shares.min())
+        found.append(f"The largest holds {about}{largest} of {whole}, and the smallest {about}{smallest}.")
+    if noise:
+        rest = percent(max(0, round(1 - shares.sum(), 12)))
+        found.append(f"Noise, which belongs to none, takes {about}{rest} of the rows{by_weight}.")
+    found += _on_separation(subject, table)
+    if "uncertain" in table and k > 1 and table["rows"].sum():
+        share = (table["uncertain"] * table["rows"]).sum() / table["rows"].sum()
+        # A model may be sure of every row and still have cut one cloud into slices.
+        if share >= _BLURRED:
+            doubtful = whole_percent(share)
+            found.append(
+                f"The borders are blurred: {doubtful} of the rows could well belong to another cluster."
+            )
+    if "jaccard" in table:
+        found.append(_on_stability(table))
+    elif k > 1:
+        found.append("Whether the clusters come back in other samples of the rows was not measured.")
+    return found
+
+
+def cards(subject: Subject) -> list[Card]:
+    """For the largest clusters."""
+    from daskcluster.describe.canvas import css_colour
+
+    table = _table(subject)
+    described = traits(subject.clusters) if subject.has_coordinates else [[]] * len(table)
+    made = []
+    for k in subject.clusters.largest(_MOST_CARDS):
+        row, evidence = table.iloc[k].dropna(), []
+        if "jaccard" in row:
+            evidence.append(f"match {row['jaccard']:.2f}")
+        if "uncertain" in row and len(table) > 1:
+            evidence.append(f"{whole_percent(row['uncertain'])} uncertain")
+        if "silhouette" in row:
+            evidence.append(f"silhouette {row['silhouette']:z.2f}")
+        made.append(
+            Card(
+                cluster=(cluster := subject.clusters.ids[k]),
+                colour=css_colour(cluster),
+                size=("" if subject.counted else "about ") + count(round(row["rows"]), "row"),
+                share=percent(subject.clusters.row_weights[k]),
+                traits=described[k],
+                verdict=_verdict(row["jaccard"]) if "jaccard" in row else "",
+                doubtful=row.get("jaccard", 1) < _STABLE,
+                evidence=evidence,
+            )
+        )
+    return made
+
+
+def key(subject: Subject) -> str:
+    """How to read the cards."""
+    table, notes = _table(subject), []
+    if len(table) > _MOST_CARDS:
+        notes.append(f"These are the {_MOST_CARDS} largest of {len(table):,} clusters.")
+    if subject.has_coordinates and len(table) > 1:
+        notes += _on_figures(subject.clusters)
+    if subject.record.provenance["total_weight"] != subject.record.provenance["n_rows"]:
+        notes.append("A row counts as often as its weight says.")
+    if "uncertain" in table:
+        notes.append(
+            f"A row is uncertain if it belongs to its cluster with a probability under {CERTAIN:.0%}."
+        )
+    if "jaccard" in table:
+        notes.append(
+            "The match is the Jaccard index with the clusters of refits to other samples, and is stable from "
+            f"{_STABLE}."
+        )
+    elif len(table) > 1:
+        notes.append("To measure stability, fit with the setting stability: true.")
+    if "silhouette" in table:
+        notes.append("A silhouette, from a sample, is near 1 far from other clusters and near 0 among them.")
+    return " ".join(notes)
+
+
+def _table(subject: Subject) -> pd.DataFrame:
+    """By cluster, the `rows` and whatever is known of `uncertain`, `jaccard` and `silhouette`."""
+    components = subject.table("components").set_index("cluster")
+    table = components.filter(["uncertain"]).assign(rows=subject.clusters.counts)
+    # One cluster always comes back.
+    if len(stability := subject.table("stability")) > 1:
+        table = table.combine_first(stability.set_index("cluster"))
+    if "silhouette" not in table and (separation := _separation(subject)):
+        table["silhouette"] = np.array(separation["silhouettes"], float)
+    return table
+
+
+def _separation(subject: Subject) -> dict[str, Any]:
+    """Return what the fit measured. A model that was made from another one has only that one's."""
+    surveyed = subject.table("components").columns.isin(COLUMNS).any() or not subject.has_coordinates
+    return (subject.record.provenance.get("separation") if surveyed else None) or {}
+
+
+def _on_figures(clusters: Clusters) -> list[str]:
+    figures, notes = clusters.figures, []
+    unknown = np.isnan(np.c_[figures.averages, figures.shares][clusters.largest(_MOST_CARDS)])
+    if not unknown.all():
+        source = "" if figures.n_sampled is None else f", in a sample of {figures.n_sampled:,}"
+        notes.append(
+            f"A card gives the mean, median or share of the rows that have its label{source}, where they "
+            "differ most from all rows. Gaps do not count. A standard deviation follows ±, and IQR is the "
+            "interquartile range."
+        )
+        if clusters.schema.unit:
+            notes.append("The figures are those of the rows scaled to length one.")
+    if unknown.any():
+        notes.append(
+            "A fitted centre, spread or share is a parameter of the model, and not a figure of the rows. "
+            "model.profile(data) gives those."
+        )
+    return notes
+
+
+def _on_separation(subject: Subject, table: pd.DataFrame) -> list[str]:
+    """Say whether the clusters lie apart, in words that agree with the cards' silhouettes."""
+    if len(table) == 1:
+        return []
+    if "silhouette" not in table:
+        return ["Whether gaps part the clusters was not measured."]
+    measured, found = table.dropna(subset="silhouette"), _separation(subject)
+    mean = np.average(measured["silhouette"], weights=measured["rows"] + 1e-300)
+    evidence, clouds = f"mean silhouette is {mean:z.2f}", found.get("clouds", [])
+    if found.get("apart"):
+        shapes = ", which is low only because of their shapes, outliers or the number of columns"
+        which = "clusters" if found["n_judged"] == len(table) else "larger clusters"
+        return [f"Gaps part the {which}, and the {evidence}{shapes if mean < WEAK else ''}."]
+    if found.get("apart") is None:
+        low = ", so they may well be slices of one cloud" if mean < WEAK else ""
+        return [f"The clusters' {evidence}{low}."]
+    if len(clouds) == 1 and len(clouds[0]) == found["n_judged"]:
+        return [f"The clusters are slices of one cloud: no gap parts them, and their {evidence}."]
+    if not clouds:
+        return [f"Some clusters touch, and the {evidence}."]
+    first, *others = (abridge(map(str, cloud)) for cloud in clouds)
+    more = "".join(f", as are {names}" for names in others)
+    return [f"Clusters {first} are slices of one cloud{more}: no gap parts them. The {evidence}."]
+
+
+def _verdict(jaccard: float) -> str:
+    words = ("Very unstable", "Unstable", "Stable", "Highly stable")
+    return words[np.digitize(jaccard, (_DISSOLVED, _STABLE, _HIGHLY_STABLE))]
+
+
+def _on_stability(table: pd.DataFrame) -> str:
+    doubted = table.index[table["jaccard"] < _STABLE]
+    if not len(doubted):
+        unseen = table["jaccard"].isna().any()
+        return (
+            f"All clusters{' that the sample held' * int(unseen)} are stable: they come back when the "
+            "fit is repeated on other samples of the rows."
+        )
+    cause = "other samples of the rows are divided differently"
+    if len(doubted) == 1:
+        return f"Cluster {doubted[0]} is unstable: {cause}, so do not rely on it."
+    which = "The clusters" if len(doubted) == len(table) else f"Clusters {abridge(map(str, doubted))}"
+    return f"{which} are unstable: {cause}, so do not rely on them."

@@ -1,0 +1,152 @@
+"""A model as HTML: a summary for notebooks, and the whole report."""
+
+from __future__ import annotations
+
+import base64
+import logging
+import warnings
+from itertools import starmap
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from daskcluster.describe import findings, tables
+from daskcluster.describe.subject import Subject
+from daskcluster.describe.wording import count, number, row_counts, transformed
+from daskcluster.engine.threads import one_blas_thread
+from daskcluster.io.columns import abridge
+from daskcluster.io.files.credentials import redact
+from daskcluster.store.location import Location
+from daskcluster.store.model_files import REPORT, store_report
+from daskcluster.store.model_json import plain
+from daskcluster.store.result import FitResult
+
+logger = logging.getLogger("daskcluster")
+
+_MOST_FILES = 20
+_TEMPLATES = Environment(
+    loader=PackageLoader("daskcluster.describe"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+
+
+def summary_html(subject: Subject) -> str:
+    """A fragment with no pictures, small enough to show after every cell."""
+    clusters = tables.cluster_table(subject, 30, 8) if "components" in subject.record.tables else None
+    return _TEMPLATES.get_template("summary.html").render(_overview(subject), clusters=clusters)
+
+
+def write_report(subject: Subject, folder: Location) -> None:
+    """A failure is only logged: the model is worth more than its report, and a warning may be an error."""
+    try:
+        with one_blas_thread():
+            html = report_html(subject)
+        store_report(folder, html)
+    except Exception as error:
+        logger.warning("The model is saved, but %s could not be written: %r", folder / REPORT, error)
+
+
+def report_html(subject: Subject) -> str:
+    """A page that refers to no other file."""
+    record = subject.record
+    makers = {"components": tables.cluster_table, "drift": tables.drift_table, "sweep": tables.sweep_table}
+    files, described = record.provenance["files"], "components" in record.tables
+    return _TEMPLATES.get_template("report.html").render(
+        _overview(subject),
+        findings=described and findings.findings(subject),
+        cards=described and findings.cards(subject),
+        key=described and findings.key(subject),
+        pictures=_pictures(subject, technical=False),
+        choices=list(zip(*record.fitted.get("choices", {}).values(), strict=True)),
+        diagnostics=_pictures(subject, technical=True),
+        tables=[make(subject) for name, make in makers.items() if name in record.tables],
+        provenance=_provenance(record),
+        files=[redact(stamp["path"]) for stamp in files[:_MOST_FILES]],
+        more_files=max(0, len(files) - _MOST_FILES),
+    )
+
+
+def _overview(subject: Subject) -> dict[str, Any]:
+    record = subject.record
+    scores, origin = record.scores, record.provenance
+    schema = record.schema
+    facts = [f"{count(origin['n_rows'], 'row')} in {count(len(schema.columns), 'column')}"]
+    if schema.levels:
+        facts.append(f"{len(schema.levels):,} of them categorical")
+    if schema.scaling:
+        facts.append("standardised")
+    if schema.numeric and (family := scores.get("covariance_type")):
+        prior = record.fitted.get("mixture", vars(record))["parameters"].get("prior")
+        facts.append(f"{family} covariance" + " with a prior" * bool(prior))
+    if len(sweep := record.tables.get("sweep", ())) > 1:
+        facts.append(f"the best of {len(sweep):,} candidates by {tables.in_words(scores['criterion'])}")
+    title = f"{subject.title}, {count(scores['k'], 'cluster')}"
+    sentences = [", ".join(facts)]
+    if (noise := record.fitted.get("noise_weight")) is not None:
+        sentences.append(f"Noise, which has the label -1, has a fitted weight of {noise:.1%}")
+    if n_incomplete := origin.get("n_incomplete"):
+        sentences.append(f'Gaps are kept (missing="keep"), in {count(n_incomplete, "row")}')
+    if schema.transforms:
+        sentences.append(f"Fitted as {abridge(starmap(transformed, schema.named_transforms.items()))}")
+    if left_out := _left_out(record):
+        sentences.append(f"Left out: {abridge(left_out)}")
+    return {"title": title, "facts": ". ".join(sentences), "warnings": record.warnings}
+
+
+def _left_out(record: FitResult) -> dict[str, str]:
+    """Return the reason for each column that the fit left out."""
+    return record.provenance.get("left_out") or record.fitted.get("left_out", {})
+
+
+def _pictures(subject: Subject, technical: bool) -> list[dict[str, str]]:
+    from daskcluster.describe.canvas import png
+    from daskcluster.describe.plots import KINDS, kinds_of, plot
+
+    pictures = []
+    for kind in kinds_of(subject):
+        if KINDS[kind].technical != technical or not KINDS[kind].tells(subject):
+            continue
+        try:
+            with warnings.catch_warnings():
+                # The tables beside the picture have the name in the browser's own fonts.
+                warnings.filterwarnings("ignore", "Glyph .* missing")
+                content = png(plot(subject, kind))
+            pictures.append({"kind": kind, "png": base64.b64encode(content).decode(), "error": ""})
+        except Exception as error:
+            logger.warning("The report lacks its %s plot: %r", kind, error)
+            pictures.append({"kind": kind, "png": "", "error": repr(error)})
+    return pictures
+
+
+def _provenance(record: FitResult) -> dict[str, str]:
+    origin, reading = record.provenance, record.provenance.get("reading", {})
+    facts = {
+        "Fitted": origin["created"],
+        "Rows": row_counts(origin["n_rows"], origin.get("n_incomplete"), origin["n_dropped"]),
+        "Total weight": number(origin["total_weight"]) * (origin["total_weight"] != origin["n_rows"]),
+        "Columns": abridge(record.schema.columns),
+        "Left out": abridge(f"{name} ({reason})" for name, reason in _left_out(record).items()),
+        "Categorical": abridge(
+            f"{name} ({count(len(levels), 'level')})" for name, levels in record.schema.categorical.items()
+        ),
+        "Filters": "; ".join(reading.get("filters", ())),
+        "Weights": reading.get("weights", ""),
+        "Passes over all rows": str(origin["n_passes"]),
+        "Seed": str(origin["seed"]),
+        "Parameters": ", ".join(
+            f"{name}={_setting(value)}" for name, value in plain(record.parameters).items()
+        ),
+        "Versions": ", ".join(f"{name} {version}" for name, version in origin["versions"].items()),
+        "Held back": str(origin.get("held_back") or ""),
+    }
+    if refit := origin.get("refit"):
+        facts["Previous model"] = f"fitted {refit['previous_created']}"
+        if refit["previous_score"] is not None:
+            scores = f"{refit['previous_score']:.6g}, and this model's {refit['score']:.6g}"
+            facts["Previous model"] += f"; its {refit['measure']} on these rows is {scores}"
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {_setting(item)}" for name, item in value.items()) + "}"
+    return "[…]" if isinstance(value, list) else str(value)

@@ -1,0 +1,136 @@
+"""The table of pictures. Importing it imports matplotlib."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from daskcluster.describe.bars import draw_categories, draw_uncertainty
+from daskcluster.describe.curves import climbs, draw_convergence, draw_criterion
+from daskcluster.describe.dendrogram import draw_dendrogram
+from daskcluster.describe.histograms import draw_density
+from daskcluster.describe.merges import draw_merges
+from daskcluster.describe.pairs import draw_pairs
+from daskcluster.describe.profiles import draw_profiles
+from daskcluster.describe.resolutions import draw_resolutions
+from daskcluster.describe.scatter import draw_clusters
+from daskcluster.describe.subject import CERTAIN, Subject
+from daskcluster.errors import DaskclusterError
+
+
+class Kind(NamedTuple):
+    draw: Callable[[Subject], Axes]
+    needs: str
+    applies: Callable[[Subject], bool]
+    tells: Callable[[Subject], bool] = lambda subject: True  #: whether it is worth a place in the report
+    technical: bool = False  #: whether it is about the fit, and not about columns
+
+
+KINDS = {
+    "density": Kind(
+        draw_density,
+        "a mixture with one column of numbers",
+        lambda subject: subject.mixture is not None and len(subject.schema.numeric) == 1,
+    ),
+    "clusters": Kind(
+        draw_clusters,
+        "clusters with coordinates, in a numeric column or in several categorical ones",
+        lambda subject: subject.has_coordinates and bool(subject.schema.numeric or subject.schema.levels[1:]),
+    ),
+    "profiles": Kind(
+        draw_profiles,
+        "clusters with coordinates, in several columns or in a categorical one",
+        lambda subject: subject.has_coordinates and bool(subject.schema.numeric[1:] or subject.schema.levels),
+        lambda subject: len(subject.clusters) > 1,
+    ),
+    "pairs": Kind(
+        draw_pairs,
+        "clusters with coordinates, in two numeric columns or more",
+        lambda subject: subject.has_coordinates and len(subject.schema.numeric) > 1,
+        lambda subject: len(subject.schema.numeric) > 2 and len(subject.clusters) > 1,
+    ),
+    "categories": Kind(
+        draw_categories,
+        "a categorical column",
+        lambda subject: subject.has_coordinates and bool(subject.schema.levels),
+    ),
+    "uncertainty": Kind(
+        draw_uncertainty,
+        "a mixture",
+        lambda subject: subject.has_coordinates and subject.mixture is not None,
+        lambda subject: subject.weights @ (subject.certainties < CERTAIN) > 0.01 * subject.weights.sum(),
+    ),
+    "resolutions": Kind(
+        draw_resolutions,
+        'method="auto" and two resolutions or more',
+        lambda subject: (
+            subject.has_coordinates and len(subject.record.fitted.get("resolutions", {}).get("k", ())) > 1
+        ),
+    ),
+    "merges": Kind(
+        draw_merges,
+        'method="auto" and two components or more',
+        lambda subject: subject.has_coordinates and len(subject.record.fitted.get("merges", ())) > 0,
+        lambda subject: len(subject.owners) > len(subject.clusters),
+        technical=True,
+    ),
+    "dendrogram": Kind(
+        draw_dendrogram,
+        'method="linkage" and two rows or more',
+        lambda subject: len(subject.record.fitted.get("linkage_matrix", ())) > 0,
+        technical=True,
+    ),
+    "criterion": Kind(
+        draw_criterion,
+        "a sweep, such as k=range(1, 9)",
+        lambda subject: len(subject.table("sweep")) > 1,
+        technical=True,
+    ),
+    "convergence": Kind(
+        draw_convergence,
+        "a history of iterations",
+        lambda subject: len(subject.table("history")) > 0,
+        climbs,
+        technical=True,
+    ),
+}
+
+
+def kinds_of(subject: Subject) -> list[str]:
+    return [name for name, kind in KINDS.items() if kind.applies(subject)]
+
+
+def check_kind(subject: Subject, kind: str, columns: Any) -> None:
+    if columns is not None and kind in (
+        "uncertainty",
+        "resolutions",
+        *(name for name in KINDS if KINDS[name].technical),
+    ):
+        raise DaskclusterError(f"The plot {kind!r} shows no columns. Leave `columns` out.")
+    subject = _in(subject, columns)
+    offered = kinds_of(subject)
+    if isinstance(kind, str) and kind in offered:
+        return
+    if not isinstance(kind, str):
+        cause = f"The first argument is the kind of plot, not a {type(kind).__name__}"
+    else:
+        cause = (
+            f"The plot {kind!r} needs {KINDS[kind].needs}" if kind in KINDS else f"There is no plot {kind!r}"
+        )
+    remedy = "This model has" if columns is None else "In these columns, the model has"
+    remedy += f" {', '.join(map(repr, offered)) or 'no plots'}."
+    if "components" not in subject.record.tables:
+        remedy += " It was loaded without its tables; load its whole folder."
+    raise DaskclusterError(f"{cause}. {remedy}")
+
+
+def plot(subject: Subject, kind: str, columns: Any = None) -> Figure:
+    """Draw what `check_kind` accepts."""
+    return cast(Figure, KINDS[kind].draw(_in(subject, columns)).figure)
+
+
+def _in(subject: Subject, columns: Any) -> Subject:
+    return subject if columns is None else subject.select(subject.schema.find(columns))

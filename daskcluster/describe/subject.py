@@ -1,0 +1,161 @@
+"""What tables and pictures are made from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from daskcluster.describe.clusters import Clusters
+from daskcluster.describe.figures import COLUMNS
+from daskcluster.engine.mapping import RowFunction
+from daskcluster.engine.rows import Rows
+from daskcluster.engine.sampling import Sample
+from daskcluster.errors import DaskclusterError
+from daskcluster.estimation.hierarchy import Clustered
+from daskcluster.estimation.mixture import Mixture
+from daskcluster.features.schema import Schema
+from daskcluster.store.result import FitResult
+
+#: A row whose top probability is lower is uncertain.
+CERTAIN = 0.8
+_MOST_ROWS, _MOST_BYTES = 4000, 4 * 2**20
+
+
+def sample_to_show(rows: Rows, seed: int) -> Sample:
+    """Enough rows for a picture, and fewer where they are wide."""
+    size = max(1, min(_MOST_ROWS, _MOST_BYTES // (8 * len(rows.columns))))
+    return rows.sample(size, np.random.default_rng(seed))
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, and the rows to draw it on. There may be none."""
+
+    title: str  #: of the method
+    record: FitResult
+    sample: Sample | None
+    #: called only when rows are drawn, so that a model that is only tabulated pays nothing for it
+    labeller: Callable[[], RowFunction]
+    mixture: Mixture | None = None
+    groups: np.ndarray | None = None  #: each component's position in `clusters`, where they are joined
+
+    @property
+    def schema(self) -> Schema:
+        return self.record.schema
+
+    @property
+    def values(self) -> np.ndarray:
+        """(n, d) the encoded rows, with NaN in their gaps."""
+        return np.empty((0, len(self.schema.columns))) if self.sample is None else self.sample.values
+
+    @property
+    def weights(self) -> np.ndarray:
+        """(n,)"""
+        return np.empty(0) if self.sample is None else self.sample.weights
+
+    def label(self, values: np.ndarray) -> np.ndarray:
+        """The rows' cluster ids."""
+        return self.labeller().function(values)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """One of the model's tables; empty if it has no such table."""
+        return self.record.tables.get(name, pd.DataFrame())
+
+    @property
+    def has_coordinates(self) -> bool:
+        """Whether the clusters have centres and spreads."""
+        return "components" in self.record.tables and self.record.parameters.get("metric") != "precomputed"
+
+    @property
+    def counted(self) -> bool:
+        """Whether the clusters' `counts` are those of their labels in all rows."""
+        if "rows" in self.table("components"):
+            return bool(self.record.provenance.get("counted_all"))
+        # A mixture's sizes are summed probabilities, and a stream's count rows as they were first labelled.
+        streamed = (
+            self.record.method == "minibatch" and not self.table("components").columns.isin(COLUMNS).any()
+        )
+        return self.mixture is None and not streamed
+
+    @cached_property
+    def clusters(self) -> Clusters:
+        if "components" not in self.record.tables:
+            raise DaskclusterError(
+                "The model was loaded without components.parquet, which describes its clusters. "
+                "Load its whole folder."
+            )
+        return Clusters.of(self.record)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The position in `clusters` of each of a mixture's components."""
+        return np.arange(len(self.clusters)) if self.groups is None else self.groups
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The rows' numeric columns. A gap holds what a mixture expects, or else its cluster's centre."""
+        d = len(self.schema.numeric)
+        if not (gaps := np.isnan(self.values[:, :d])).any():
+            return self.values[:, :d]
+        if self.mixture is not None:
+            return self.mixture.complete(self.values)[:, :d]
+        return np.where(gaps, self.clusters.centres[self.places, :d], self.values[:, :d])
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        """Each row's cluster id, or −1 for noise."""
+        return self.label(self.values) if len(self.values) else np.empty(0, int)
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Each row's position in `clusters`, or −1 for noise."""
+        return np.where(self.ids < 0, -1, np.searchsorted(self.clusters.ids, self.ids))
+
+    @cached_property
+    def certainties(self) -> np.ndarray:
+        """Each row's top probability, in a mixture."""
+        assert self.mixture is not None
+        return Clustered(self.mixture, self.owners).posteriors(self.values).max(axis=1)
+
+    def select(self, places: list[int]) -> Selected:
+        """In some of the columns."""
+        schema = self.schema.select(places)
+        kept = self.schema.places_of(schema)
+        return Selected(
+            self.title,
+            replace(self.record, schema=schema),
+            self.sample and replace(self.sample, values=self.sample.values[:, kept]),
+            self.labeller,
+            self.mixture and self.mixture.marginal(kept),
+            self.groups,
+            whole=self,
+            kept=kept.tolist(),
+        )
+
+
+@dataclass(frozen=True)
+class Selected(Subject):
+    """The rows keep the labels, the probabilities and the filled gaps that all columns give them."""
+
+    whole: Subject = field(kw_only=True)
+    kept: list[int] = field(kw_only=True)
+
+    @cached_property
+    def clusters(self) -> Clusters:
+        return self.whole.clusters.select(self.kept)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        return self.whole.numbers[:, self.kept[: len(self.schema.numeric)]]
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        return self.whole.ids
+
+    @cached_property
+    def certainties(self) -> np.ndarray:
+        return self.whole.certainties

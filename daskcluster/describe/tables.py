@@ -1,0 +1,147 @@
+"""The summary table, and every table as text for HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskcluster.describe.clusters import highest
+from daskcluster.describe.descriptions import traits
+from daskcluster.describe.subject import Subject
+from daskcluster.describe.wording import commonest, number, percent
+
+_MOST_ROWS, _COLUMNS_IN_VIEW = 100, 5
+_SCORE_WORDS = {
+    "aic": "AIC",
+    "bic": "BIC",
+    "icl": "ICL",
+    "calinski_harabasz": "Calinski–Harabasz",
+    "davies_bouldin": "Davies–Bouldin",
+    "k": "K",
+    "log_likelihood": "log-likelihood",
+    "n_iter": "iterations",
+    "n_parameters": "parameters",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells are plain text, or pairs of a value and a quieter remark."""
+
+    title: str
+    note: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str | tuple[str, str]]]
+    marked: int | None = None  #: the row to stress
+    prose: Sequence[int] = ()  #: the columns that hold words
+
+
+def summary(subject: Subject) -> pd.DataFrame:
+    """A row for each cluster."""
+    clusters, schema = subject.clusters, subject.schema
+    groups = {
+        "size": ([""], clusters.sizes),
+        "weight": ([""], clusters.weights),
+        "rows": ([""], clusters.counts),
+    }
+    if subject.has_coordinates:
+        groups |= {
+            "set_apart_by": ([""], np.array(list(map("; ".join, traits(clusters))), object)),
+            "centre": (list(schema.numeric), clusters.input_centres),
+            "spread": (list(schema.numeric), clusters.input_spreads),
+            "shares": (schema.level_names, clusters.shares[:-1]),
+        }
+    if "medoid_index" in (components := subject.table("components")):
+        groups["medoid_index"] = [""], components["medoid_index"].to_numpy()
+    return grouped(groups, clusters.ids)
+
+
+def grouped(groups: Mapping[str, tuple[list[str], np.ndarray]], ids: np.ndarray) -> pd.DataFrame:
+    """A frame with two levels of columns, so that no input column's name can clash."""
+    index = pd.Index(ids, name="cluster")
+    frames = {group: pd.DataFrame(values, index, names) for group, (names, values) in groups.items() if names}
+    return pd.concat(frames, axis=1)
+
+
+def in_words(name: str) -> str:
+    """A score, or a column of one of the model's tables."""
+    return _SCORE_WORDS.get(name, name.replace("_", " "))
+
+
+def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: int = 100) -> Table:
+    clusters, schema, names = subject.clusters, subject.schema, subject.schema.columns
+    shown = clusters.largest(most_rows)
+    headings = ["cluster", "rows", "share"]
+    rows: list[list[Any]] = [
+        [str(clusters.ids[k]), f"{clusters.counts[k]:,.0f}", percent(clusters.row_weights[k])] for k in shown
+    ]
+    notes = [f"The {len(shown)} largest of {len(clusters):,} clusters."] * (len(shown) < len(clusters))
+    if not subject.counted:
+        notes.append("Rows and shares are estimates.")
+    if not subject.has_coordinates:
+        return Table("Clusters", " ".join(notes), headings, rows)
+    columns, steps = highest(clusters.associations, most_columns), clusters.resolutions
+    described = traits(clusters)
+
+    def cell(k: int, j: int) -> str | tuple[str, str]:
+        if j in clusters.spans:
+            return commonest(schema.levels[j - len(steps)].labels, clusters.shares_in(j)[k])
+        centre, spread = clusters.input_centres[k, j], clusters.input_spreads[k, j]
+        return number(centre, steps[j]), f"± {number(spread, steps[j])}"
+
+    for k, row in zip(shown, rows, strict=True):
+        row += ["; ".join(described[k]), *(cell(k, j) for j in columns)]
+    if schema.numeric:
+        centre = "medoid" if "medoid_index" in subject.table("components") else "fitted centre"
+        notes.append(
+            f"A numeric column shows the {centre} ± the fitted standard deviation, in the input's units. "
+            "These are the model's parameters, and may differ from the figures of the cluster's rows."
+        )
+    if schema.transforms:
+        notes.append("Those of a transformed column are transformed back.")
+    if schema.levels:
+        notes.append(f"A categorical column shows the largest {clusters.shares_title}.")
+    if len(columns) < len(names):
+        notes.append(f"The {len(columns)} of {len(names):,} columns that differ most between clusters.")
+    if len(columns) > _COLUMNS_IN_VIEW:
+        notes.append(f"Scroll sideways for all {len(columns)}.")
+    headings += ["set apart by", *(names[j] for j in columns)]
+    return Table("Clusters", " ".join(notes), headings, rows, prose=[3])
+
+
+def sweep_table(subject: Subject) -> Table:
+    sweep = subject.table("sweep")
+    chosen = int(sweep["best"].to_numpy().argmax())
+    first = max(0, min(chosen - _MOST_ROWS // 2, len(sweep) - _MOST_ROWS))
+    shown = sweep.iloc[first : first + _MOST_ROWS].drop(columns="best")
+    criterion = in_words(subject.record.scores["criterion"])
+    note = f"The marked one was chosen by {criterion}." if len(sweep) > 1 else ""
+    if len(shown) < len(sweep):
+        note += f" The {len(shown)} around it are shown, of {len(sweep):,} in sweep.parquet."
+    return _plain_table("Candidates" if len(sweep) > 1 else "Scores", note, shown, chosen - first)
+
+
+def drift_table(subject: Subject) -> Table:
+    drift = subject.table("drift").drop(columns="centre_change")
+    shown = drift.iloc[np.sort(np.argsort(drift["status"].to_numpy() == "kept", kind="stable")[:_MOST_ROWS])]
+    shares = {name: shown[name].map(percent) for name in ("weight", "previous_weight")}
+    shares["weight_change"] = shown["weight_change"].map("{:+z.1%}".format)
+    note = "A shift is in the cluster's previous standard deviations."
+    if len(shown) < len(drift):
+        note += f" {len(shown)} of the {len(drift):,} clusters in drift.parquet, changed ones first."
+    return _plain_table("Drift since the previous model", note, shown.assign(**shares))
+
+
+def _plain_table(title: str, note: str, frame: pd.DataFrame, marked: int | None = None) -> Table:
+    rows = [list(map(_cell, row.values())) for row in frame.to_dict("records")]
+    return Table(title, note, list(map(in_words, frame.columns)), rows, marked)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return number(value) if isinstance(value, float) else str(value)

@@ -1,0 +1,126 @@
+"""What a mixture asks of its components.
+
+A new type needs `log_densities`, `expectation`, `means` and `variances`. The rest has defaults that suit a
+frozen dataclass of (K, d) arrays whose sufficient statistics are each column's mean and variance.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import fields, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import entr, logsumexp
+
+from daskcluster.estimation.splits import bisections, principal_scores
+from daskcluster.estimation.statistics import EStep, Statistics
+from daskcluster.kernels.moments import Moments
+
+# About this many responsibilities are held at a time.
+_SLICE_VALUES = 2**17
+
+
+class Components(ABC):
+    """K distributions over the rows of a block."""
+
+    means: np.ndarray  #: (K, d)
+    variances: np.ndarray  #: (K, d)
+
+    @abstractmethod
+    def log_densities(self, block: np.ndarray) -> np.ndarray:
+        """(K, n) of each row of `block` (n, d) under each component."""
+
+    @abstractmethod
+    def expectation(self, statistics: Statistics) -> np.ndarray:
+        """(K,) the expected log-density, summed over rows that gave `statistics`, up to a constant."""
+
+    def summarize(self, block: np.ndarray, responsibilities: np.ndarray) -> Statistics:
+        """The statistics of rows that the components share out by the weights (K, n)."""
+        offsets = block - block[0].astype(np.float64)
+        sums = responsibilities.sum(axis=1), responsibilities @ offsets, responsibilities @ offsets**2
+        return Statistics.of(Moments.about(block[:1], *sums))
+
+    def e_step(
+        self, log_weights: np.ndarray, block: np.ndarray, weights: np.ndarray | None, densities: np.ndarray
+    ) -> EStep:
+        """Of a mixture of these components. `densities`, unless empty, receives the rows' log-densities."""
+        steps = []
+        for rows in slices(block, len(log_weights)):
+            posteriors = np.empty((len(block[rows]), len(log_weights)))
+            own = self.evaluate(log_weights, block[rows], posteriors)[1]
+            copies = np.ones(len(own)) if weights is None else weights[rows]
+            statistics = self.summarize(block[rows], posteriors.T * copies)
+            steps.append(EStep(statistics, float(copies @ own), float(copies @ entr(posteriors).sum(axis=1))))
+            if len(densities):
+                densities[rows] = own
+        return reduce(EStep.merge, steps)
+
+    def evaluate(
+        self, log_weights: np.ndarray, block: np.ndarray, posteriors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's likeliest component and log-density. `posteriors` (n, K) is filled unless empty."""
+        labels, densities = np.empty(len(block), np.int64), np.empty(len(block))
+        for rows in slices(block, len(log_weights)):
+            joint = log_weights[:, None] + self.log_densities(block[rows])
+            labels[rows], densities[rows] = joint.argmax(axis=0), logsumexp(joint, axis=0)
+            if posteriors.size:
+                posteriors[rows] = np.exp(joint - densities[rows]).T
+        return labels, densities
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The stored form, which `Family.restore` reads. Each array has the components on its first axis."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
+    def take(self, components: np.ndarray | slice) -> Self:
+        """Some of the components."""
+        return replace(self, **{name: array[components] for name, array in self.arrays().items()})  # type: ignore[type-var]
+
+    def marginal(self, columns: np.ndarray) -> Self:
+        """The distributions of some of the columns."""
+        return replace(self, **{name: array[:, columns] for name, array in self.arrays().items()})  # type: ignore[type-var]
+
+    def implied(self, counts: np.ndarray) -> Statistics:
+        """The statistics of `counts` (K,) rows that follow the components exactly."""
+        return Statistics.of(Moments(counts, self.means, self.variances * counts[:, None]))
+
+    def transplant(self, weights: np.ndarray, statistics: Statistics) -> Statistics:
+        """Give groups of too few rows for a shape of their own the components' average shape."""
+        counts, usual = statistics.counts, self.implied(weights / weights.sum()).moments.scatter.sum(axis=0)
+        moments = Moments(counts, statistics.moments.means, np.multiply.outer(counts, usual))
+        return replace(statistics, moments=moments)
+
+    def covariance_matrices(self, columns: np.ndarray) -> np.ndarray:
+        """(K, m, m) in a few columns."""
+        return self.variances[:, columns, None] * np.eye(len(columns))
+
+    def describe(self) -> dict[str, Any]:
+        """The components' columns of components.parquet."""
+        return {"centre": self.means.tolist(), "variance": self.variances.tolist()}
+
+    def draw(self, k: int, n: int, generator: np.random.Generator) -> np.ndarray:
+        """`n` random rows of component `k`."""
+        raise NotImplementedError(f"{type(self).__name__} cannot draw rows")
+
+    def complete(self, log_weights: np.ndarray, block: np.ndarray) -> np.ndarray:
+        """The rows with what a mixture of these components expects in their gaps."""
+        raise NotImplementedError(f"{type(self).__name__} cannot fill gaps")
+
+    def whiten(self, block: np.ndarray, k: int) -> np.ndarray:
+        """Finite coordinates for the rows, in which component `k` has mean zero and unit variances."""
+        return (block - self.means[k]) / np.sqrt(self.variances[k])
+
+    def separations(self) -> np.ndarray:
+        """(K, K) the squared distance of each component from each, in the first one's own spread."""
+        return np.array([(self.whiten(self.means, k) ** 2).sum(axis=1) for k in range(len(self.means))])
+
+    def splits(self, block: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        """Masks that cut the first component's rows in two, in the ways that their shape suggests."""
+        white = self.whiten(block, 0)
+        scores = principal_scores(white, weights)
+        return bisections(white, scores, scores[:, -1], weights)
+
+
+def slices(block: np.ndarray, k: int) -> list[slice]:
+    """Runs of rows that are short enough for a matrix of `k` responsibilities each."""
+    step = max(512, _SLICE_VALUES // max(k, 8))
+    return [slice(start, start + step) for start in range(0, len(block), step)]

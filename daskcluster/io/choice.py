@@ -1,0 +1,416 @@
+"""Resolving names, patterns and exclusions against the columns that an input offers."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from glob import has_magic
+
+import numpy as np
+import pyarrow as pa
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.arrow import IN_MEMORY, kind_of
+from daskcluster.io.blanks import Scan
+from daskcluster.io.columns import (
+    NESTED,
+    NO_VALUES,
+    NUMERIC,
+    PADDED,
+    QUANTITIES,
+    SPARK_VECTOR,
+    TIMES,
+    VECTORS,
+    Field,
+    Kind,
+    Request,
+    Selection,
+    Vector,
+    abridge,
+    check_fields,
+    check_width,
+    has_no_values,
+    logger,
+    no_such_column,
+    split_element,
+)
+from daskcluster.io.described import with_described
+from daskcluster.io.filters import parse_filters
+from daskcluster.io.vectors import first_width, is_spark_vector
+
+#: The rows that show whether text holds numbers.
+SAMPLED_ROWS = 1000
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_WORD = re.compile(r"[^\s,;()\[\]{}]+")
+
+
+def select(
+    fields: Sequence[Field],
+    request: Request,
+    scan: Scan = lambda names: iter(()),
+    named: bool = True,
+    origin: str = IN_MEMORY,
+    is_empty: Callable[[], bool] = lambda: False,
+) -> Selection:
+    """Resolve `request` against the columns of `origin`, or say why that cannot be done.
+
+    Without rows the columns have no true types, and perhaps no names, so then that is given as the cause.
+    """
+    resolve = partial(_resolve, fields, scan=scan, named=named, origin=origin)
+    try:
+        return with_described(request, request.described, resolve) if request.described else resolve(request)
+    except DaskclusterError:
+        if not is_empty():
+            raise
+    raise DaskclusterError(
+        f"There are no rows in {origin}. Check that it is the right one, and was written whole."
+    )
+
+
+def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool, origin: str) -> Selection:
+    check_width(len(fields), origin)
+    lengths = request.vector_lengths or {}
+    fields = [
+        replace(f, kind=Kind.VECTOR)
+        if f.name in lengths and f.kind not in VECTORS and has_no_values(f, scan)
+        else f
+        for f in fields
+    ]
+    offer = _Offer(fields, named, origin, scan, lengths)
+    weights = None if request.weights is None else offer.stored(request.weights)
+    keep = tuple(dict.fromkeys(map(offer.stored, request.keep)))
+    matching = request.if_named and named and request.columns is not None
+    excluded = set() if matching else offer.excluded(request.exclude)
+    # A model's names mean nothing in an input without any, where its labels are found by their types.
+    wanted = None if request.if_named and not named and request.categorical else request.categorical
+    stated = offer.categories(wanted, request.columns, weights)
+    labels = offer.labels(request.columns, weights) if request.everything else []
+    categorical = [name for name in dict.fromkeys(stated + labels) if name not in excluded]
+    if request.columns is None or (request.if_named and not named):
+        chosen = offer.by_default(weights, excluded, categorical, request.everything, request.n_columns)
+    else:
+        chosen = offer.by_request(request.columns, weights, not matching, categorical)
+    order = [
+        name for name in offer.expand(name for name in chosen if name not in excluded) if name not in excluded
+    ]
+    columns = [name for name in order if name not in categorical]
+    if not order:
+        raise DaskclusterError(
+            "`exclude` leaves none of the chosen columns. Exclude fewer, or choose more."
+            if chosen
+            else "`columns` is empty. Name at least one, or leave it out to take all numeric ones."
+        )
+    check_width(len(columns), f"the choice from {origin}")
+
+    vectors = offer.vectors(columns)
+    stored = {*(name for name in columns if name in offer.by_name), *(vector.name for vector in vectors)}
+    narrow = all(offer.by_name[name].kind in (Kind.FLOAT32, Kind.VECTOR32) for name in stored)
+    dtype = np.dtype(np.float32 if narrow else np.float64)
+    selection = Selection(
+        tuple(columns),
+        weights,
+        tuple(dict.fromkeys((*keep, *categorical))),
+        dtype,
+        named,
+        vectors,
+        request.filters,
+    )
+    check_fields(fields, selection, origin, scan)
+    for condition in parse_filters(request.filters):
+        condition.check_column([field.name for field in fields], origin)
+    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+        raise DaskclusterError(f"`columns` names {repeated[0]!r} more than once. Name each column once.")
+    if request.columns is None:
+        taken = {*chosen, *excluded, weights}
+        # Where only numbers are wanted, it goes without saying that text is left out.
+        unused = (f for f in fields if f.name not in taken and (request.everything or not _holds_labels(f)))
+        selection = replace(
+            selection,
+            optional=tuple(name for name in order if name not in stated),
+            left_out=tuple((field.name, _why_unusable(field)) for field in unused),
+        )
+    return replace(selection, notes=tuple(offer.notes), categorical=tuple(categorical), order=tuple(order))
+
+
+class _Offer:
+    """The columns of one input. A vector's length is found only when it is needed."""
+
+    def __init__(
+        self, fields: Sequence[Field], named: bool, origin: str, scan: Scan, lengths: Mapping[str, int]
+    ) -> None:
+        self.fields, self.named, self.origin, self._scan = fields, named, origin, scan
+        self._usual_lengths = lengths
+        self.notes: list[str] = []
+        self.by_name = {field.name: field for field in fields}
+        self._widths: dict[str, int] = {}
+        self._n_keys = sum(field.role == "partition key" for field in fields)
+
+    def stored(self, key: str | int) -> str:
+        """The name of one column as the input stores it."""
+        if not isinstance(key, str):
+            return self._name_at(key)
+        if key not in self.by_name:
+            raise DaskclusterError(no_such_column(key, list(self.by_name), self.origin))
+        return key
+
+    def excluded(self, keys: Iterable[str | int]) -> set[str]:
+        names: set[str] = set()
+        for key in keys:
+            if not self._is_pattern(key):
+                names.add(self._literal(key))
+            elif matches := self._matches(str(key)):
+                names.update(field.name for field in matches)
+            else:
+                raise DaskclusterError(f"In `exclude`: {no_such_column(str(key), self.by_name, self.origin)}")
+        return names
+
+    def categories(
+        self, keys: Sequence[str | int] | None, columns: Sequence[str | int] | None, weights: str | None
+    ) -> list[str]:
+        """With no `keys`, all labels that `columns` asks for, or all of the input's if it asks for none."""
+        if keys is None:
+            return self.labels(columns, weights) or self.labels(None, weights)
+        found = []
+        for key in keys:
+            names = [name for name in self._names(key) if name != weights or not self._is_pattern(key)]
+            if not names or names[0] not in self.by_name:
+                raise DaskclusterError(
+                    f"In `categorical`: {no_such_column(str(key), self.by_name, self.origin)}"
+                )
+            found += names
+        if vectors := list(filter(self._is_vector, found)):
+            raise DaskclusterError(
+                f"Column {vectors[0]!r} of {self.origin} holds vectors, which cannot be levels. "
+                "Leave it out of `categorical`."
+            )
+        if weights in found:
+            raise DaskclusterError(f"Column {weights!r} holds the weights. Leave it out of `categorical`.")
+        return list(dict.fromkeys(found))
+
+    def labels(self, columns: Sequence[str | int] | None, weights: str | None) -> list[str]:
+        """The text, boolean and dictionary columns, among `columns` if those are given."""
+        labels = [f.name for f in self.fields if _holds_labels(f) and f.name != weights]
+        asked = {name for key in columns or () for name in self._names(key)}
+        return [name for name in labels if columns is None or name in asked]
+
+    def _names(self, key: str | int) -> list[str]:
+        if self._is_pattern(key):
+            return [field.name for field in self._matches(str(key)) if field.role != "stored index"]
+        return [key if isinstance(key, str) else self._name_at(key)]
+
+    def by_request(
+        self, keys: Sequence[str | int], weights: str | None, patterns: bool, categorical: list[str]
+    ) -> list[str]:
+        literal = [None if patterns and self._is_pattern(key) else self._literal(key) for key in keys]
+        seen, chosen = set(literal), []
+        for key, name in zip(keys, literal, strict=True):
+            # Patterns may overlap each other and the names, and each column is taken once.
+            new = [name] if name is not None else self._numeric(str(key), weights, categorical)
+            new = [each for each in new if name is not None or each not in seen]
+            seen.update(new)
+            chosen += new
+        return chosen + [name for name in categorical if name not in seen]
+
+    def by_default(
+        self,
+        weights: str | None,
+        excluded: set[str],
+        categorical: list[str],
+        everything: bool,
+        places: int | None,
+    ) -> list[str]:
+        """Return the numeric columns. Blank ones join them if just so they fill a model's `places`."""
+        roles = {
+            field.name: "weights" if field.name == weights else field.role for field in self.fields
+        } | dict.fromkeys(excluded, "excluded")
+        free = [field for field in self.fields if roles[field.name] is None and field.name not in categorical]
+        vectors = [field.name for field in free if field.kind in VECTORS]
+        scalars = [field.name for field in free if field.kind in NUMERIC]
+        kept = {*scalars, *(vectors if everything or not scalars else ()), *categorical}
+        if places and len(kept) < places and not vectors:
+            blank = {f.name for f in free if f.name not in kept and has_no_values(f, self._scan)}
+            kept |= blank if len(kept) + len(blank) == places else set()
+        taken = [field.name for field in self.fields if field.name in kept]
+        left_out = [f"{f.name} ({roles[f.name] or f.type_name})" for f in self.fields if f.name not in kept]
+        if not taken:
+            raise DaskclusterError(
+                f"There is no numeric column in {self.origin}, "
+                f"which has {abridge(left_out) or 'no columns'}. "
+                "Convert a column to numbers, name booleans, Spark vectors or partition keys in `columns`, "
+                "or name text columns in `categorical`."
+            )
+        if self.named or left_out:
+            rest = f" Left out: {abridge(left_out)}." if left_out else ""
+            logger.info("Columns taken from %s: %s.%s", self.origin, abridge(taken), rest)
+        offered = (f for f in self.fields if roles[f.name] in (None, SPARK_VECTOR))
+        self._note_features([field for field in offered if field.name not in kept], taken)
+        return taken
+
+    def _note_features(self, unused: Sequence[Field], taken: Sequence[str]) -> None:
+        """Tell of the columns that look like features, but that the default choice does not take."""
+        name_them = "name them in `columns`"
+        groups = {
+            ("that hold booleans", f"{name_them}, or as levels in `categorical`"): [
+                f.name for f in unused if f.kind is Kind.BOOLEAN
+            ],
+            ("that hold vectors", name_them): [f.name for f in unused if f.kind in VECTORS],
+            ("whose numbers carry units", "remove the units, or name labels in `categorical`"): [
+                f.name for f in unused if f.type_name == QUANTITIES
+            ],
+            (
+                "that hold numbers, but as or among text or objects",
+                "convert them to numbers or lists, or name codes in `categorical`",
+            ): (self._numerals([f.name for f in unused if _may_hide_numbers(f)])),
+        }
+        self.notes += [
+            f"Left out columns of {self.origin} {what}: {abridge(names)}. The columns used are "
+            f"{abridge(taken)}. To cluster on the others, {remedy}; otherwise `exclude` them."
+            for (what, remedy), names in groups.items()
+            if names
+        ]
+
+    def _numerals(self, names: list[str]) -> list[str]:
+        """Those of the columns whose first cells mostly spell a number, or several."""
+        counts = Counter(field.name for field in self.fields)
+        names = [name for name in names if counts[name] == 1]
+        if not names or (head := next(filter(len, self._scan(names)), None)) is None:
+            return []
+        return [name for name in names if _mostly_numbers(head[name][:SAMPLED_ROWS])]
+
+    def expand(self, names: Iterable[str]) -> list[str]:
+        """Replace each vector with its elements."""
+        columns: list[str] = []
+        for name in names:
+            if not self._is_vector(name):
+                columns.append(name)
+                continue
+            elements = [f"{name}[{index}]" for index in range(self._width(name))]
+            if clash := [element for element in elements if element in self.by_name]:
+                raise DaskclusterError(
+                    f"{self.origin} has both the vectors {name!r} and a column {clash[0]!r}. Rename one."
+                )
+            columns += elements
+        return columns
+
+    def vectors(self, columns: Sequence[str]) -> tuple[Vector, ...]:
+        """Where those of `columns` that are elements of vectors come from."""
+        places = defaultdict(list)
+        for position, name in enumerate(columns):
+            if element := self._element(name):
+                places[element[0]].append((element[1], position))
+        return tuple(
+            Vector(name, self._width(name), *zip(*pairs, strict=True)) for name, pairs in places.items()
+        )
+
+    def _is_vector(self, name: str) -> bool:
+        return name in self.by_name and self.by_name[name].kind in VECTORS
+
+    def _element(self, name: str) -> tuple[str, int] | None:
+        element = None if name in self.by_name else split_element(name)
+        return element if element and self._is_vector(element[0]) else None
+
+    def _is_pattern(self, key: str | int) -> bool:
+        return isinstance(key, str) and key not in self.by_name and has_magic(key) and not self._element(key)
+
+    def _literal(self, key: str | int) -> str:
+        if not isinstance(key, str) or (element := self._element(key)) is None:
+            return self.stored(key)
+        if element[1] >= (width := self._width(element[0])):
+            raise DaskclusterError(
+                f"There is no column {key!r} in {self.origin}, as the vectors in {element[0]!r} have "
+                f"{width:,} values. Give longer vectors, or choose elements from 0 to {width - 1}."
+            )
+        return key
+
+    def _matches(self, pattern: str) -> list[Field]:
+        match = re.compile(fnmatch.translate(pattern)).match
+        return [field for field in self.fields if match(field.name)]
+
+    def _numeric(self, pattern: str, weights: str | None, categorical: list[str]) -> list[str]:
+        matches = self._matches(pattern)
+        if not matches:
+            raise DaskclusterError(no_such_column(pattern, self.by_name, self.origin))
+        usable = (*NUMERIC, *VECTORS)
+        if taken := [
+            f.name
+            for f in matches
+            if f.name in categorical or (f.kind in usable and f.role is None and f.name != weights)
+        ]:
+            return taken
+        found = (f"{f.name} ({'weights' if f.name == weights else f.role or f.type_name})" for f in matches)
+        raise DaskclusterError(
+            f"The pattern {pattern!r} matches no numeric column of {self.origin}, only {abridge(found)}. "
+            "Change it, give booleans and partition keys by their full names, or put text in `categorical`."
+        )
+
+    def _width(self, name: str) -> int:
+        if name not in self._widths:
+            chunks = (chunk for table in self._scan([name]) for chunk in table[name].chunks)
+            width = first_width(chunks)
+            if not (width := self._usual_lengths.get(name) if width is None else width):
+                found = "holds no vector" if width is None else "starts with an empty vector"
+                raise DaskclusterError(
+                    f"Column {name!r} of {self.origin} {found}. "
+                    "Fill it with vectors of one length, or choose other columns."
+                )
+            check_width(width, f"column {name!r} of {self.origin}")
+            self._widths[name] = width
+        return self._widths[name]
+
+    def _name_at(self, position: int) -> str:
+        if self.named and str(position) in self.by_name:
+            # A frame's labels may be numbers, as after a pivot.
+            return str(position)
+        if self.named:
+            raise DaskclusterError(
+                f"Choose the columns of {self.origin} by name, not as {position!r}. "
+                f"It has {abridge(self.by_name)}."
+            )
+        if not isinstance(position, int | np.integer) or isinstance(position, bool):
+            raise DaskclusterError(f"A column is a name or a position, not {position!r}.")
+        # Partition keys follow an array's own columns, and have no positions.
+        if not -(count := len(self.fields) - self._n_keys) <= position < count:
+            raise DaskclusterError(
+                f"There is no column {position} in {self.origin}. Positions run from 0 to {count - 1}."
+            )
+        return self.fields[position % count].name
+
+
+def _holds_labels(field: Field) -> bool:
+    kind = field.kept_type
+    if field.role not in (None, "partition key") or field.type_name == NESTED:
+        return False
+    if field.kind not in (Kind.BOOLEAN, Kind.OTHER):
+        return field.type_name == PADDED
+    texts = (pa.string(), pa.large_string(), pa.string_view())
+    return field.kind is Kind.BOOLEAN or kind is None or kind in texts or pa.types.is_dictionary(kind)
+
+
+def _why_unusable(field: Field) -> str:
+    if field.kind is Kind.EMPTY:
+        return NO_VALUES
+    temporal = field.kept_type is not None and pa.types.is_temporal(field.kept_type)
+    return f"a {field.role}" if field.role else TIMES if temporal else f"its type, {field.type_name}"
+
+
+def _may_hide_numbers(field: Field) -> bool:
+    if field.kind not in (Kind.OTHER, Kind.EMPTY) or field.type_name == QUANTITIES or field.kept_type is None:
+        return False
+    # Categories are labels, even when they are numbers.
+    return not pa.types.is_temporal(field.kept_type) and not pa.types.is_dictionary(field.kept_type)
+
+
+def _mostly_numbers(cells: pa.ChunkedArray) -> bool:
+    # The objects in a Dask DataFrame show their type only once they are read.
+    if is_spark_vector(cells.type) or pa.types.is_boolean(cells.type):
+        return True
+    if pa.types.is_struct(cells.type):
+        return any(kind_of(field.type) in (*NUMERIC, *VECTORS) for field in cells.type)
+    # A long text is judged by its start.
+    texts = [str(cell) for cell in cells.to_pylist() if cell is not None]
+    found = [words for text in texts if (words := _WORD.findall(text[:200])[:4])]
+    return 2 * sum(all(map(_NUMBER.fullmatch, words)) for words in found) > len(found)

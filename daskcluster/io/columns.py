@@ -1,0 +1,238 @@
+"""The columns that an input offers, and those that are taken from it."""
+
+from __future__ import annotations
+
+import difflib
+import heapq
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.blanks import Scan, is_blank
+from daskcluster.limits import MAX_COLUMNS
+
+logger = logging.getLogger("daskcluster")
+
+_NAMES_SHOWN = 20
+_NAMES_COMPARED = 200
+_ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,17})\]", re.DOTALL)
+
+
+class Kind(Enum):
+    """What a column's type means for clustering.
+
+    Where files disagree the earlier kind wins, so that the file with text among numbers is reported.
+    """
+
+    VECTOR = auto()  #: a list of NUMBER
+    VECTOR32 = auto()  #: a list of FLOAT32
+    NUMBER = auto()
+    FLOAT32 = auto()  #: float32 or a narrower float
+    BOOLEAN = auto()
+    OTHER = auto()
+    EMPTY = auto()  #: no value was seen, so the type is unknown
+
+
+NUMERIC = (Kind.FLOAT32, Kind.NUMBER)
+VECTORS = (Kind.VECTOR32, Kind.VECTOR)
+
+
+#: The type name of text such as "39.1 mm", which may be a measurement or a label.
+QUANTITIES = "numbers with units"
+#: The type name of text such as "007", which is read as numbers unless labels are wanted.
+PADDED = "zero-padded numbers"
+#: The type name of JSON's objects, and of its arrays that are no vectors.
+NESTED = "nested values"
+#: The role of Spark's struct of a dense or sparse vector, which is read only when it is named.
+SPARK_VECTOR = "Spark vector"
+#: Reasons why a column is left out.
+NO_VALUES, TIMES = "no values", "dates or times"
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column that an input offers."""
+
+    name: str
+    kind: Kind
+    type_name: str  #: for messages
+    role: str | None = None  #: why it is not a measurement whatever its type, such as "partition key"
+    kept_type: pa.DataType | None = None  #: the type in which a file's reader hands it over to be kept
+    blank: bool = False  #: whether the file has only nulls in it, so that its type is a writer's guess
+
+
+@dataclass(frozen=True)
+class Described:
+    """Columns to read beside a model's, each as numbers or as levels by its type. None means all."""
+
+    columns: Any = None
+    categorical: Any = ()  #: those that hold levels, whatever their types
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns that the caller asked for. Integers are positions in an input without names."""
+
+    columns: tuple[str | int, ...] | None = None
+    weights: str | None = None
+    keep: tuple[str | int, ...] = ()
+    #: `columns` are a model's, so they are literal, cannot be excluded, and apply only to an input with names
+    if_named: bool = False
+    exclude: tuple[str | int, ...] = ()
+    filters: tuple[tuple[str, str, Any], ...] = ()
+    categorical: tuple[str | int, ...] | None = ()  #: None for all text, boolean and dictionary columns
+    everything: bool = False  #: whether those join any that `categorical` names, and vectors join numbers
+    described: Described | None = None
+    #: the length of each of a model's vectors, for a column in which every one is missing
+    vector_lengths: Mapping[str, int] | None = None
+    n_columns: int | None = None  #: of a model that finds them by position
+
+
+@dataclass(frozen=True)
+class Everything:
+    """In place of a choice of categorical columns: every column that could be clustered is wanted."""
+
+    categorical: Any = None  #: those that hold levels, whatever their types
+
+
+@dataclass(frozen=True)
+class Vector:
+    """What is taken from a column that holds a vector in each row."""
+
+    name: str
+    width: int
+    elements: tuple[int, ...]
+    positions: tuple[int, ...]  #: of each of the elements, among the selection's columns
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A request resolved against an input."""
+
+    columns: tuple[str, ...]
+    weights: str | None
+    keep: tuple[str, ...]
+    dtype: np.dtype
+    named: bool
+    vectors: tuple[Vector, ...] = ()
+    filters: tuple[tuple[str, str, Any], ...] = ()
+    notes: tuple[str, ...] = ()  #: what the user should be warned of
+    categorical: tuple[str, ...] = ()  #: they are among `keep`, and not among `columns`
+    order: tuple[str, ...] = ()  #: those and `columns`, as the input or the caller has them
+    optional: tuple[str, ...] = ()  #: those that were taken though nobody named them
+    left_out: tuple[tuple[str, str], ...] = ()  #: the columns that were then not taken, each with the reason
+    #: the numeric and the categorical columns to describe, which may go beyond those of `order`
+    described: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+
+    @cached_property
+    def scalars(self) -> dict[str, int]:
+        """The position of each chosen column that is not an element of a vector."""
+        elements = {position for vector in self.vectors for position in vector.positions}
+        return {name: position for position, name in enumerate(self.columns) if position not in elements}
+
+    @cached_property
+    def numeric(self) -> tuple[str, ...]:
+        """The stored columns to read as numbers: the chosen ones, then the weights."""
+        weights = () if self.weights is None else (self.weights,)
+        return (*self.scalars, *(vector.name for vector in self.vectors), *weights)
+
+    @property
+    def needed(self) -> list[str]:
+        """The stored columns to read for any purpose, each once."""
+        return list(dict.fromkeys((*self.numeric, *self.keep, *(column for column, _, _ in self.filters))))
+
+    @property
+    def n_read(self) -> int:
+        """The values that are decoded for each row. A vector is decoded whole."""
+        return len(self.numeric) + len(self.keep) + sum(vector.width - 1 for vector in self.vectors)
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one row of values."""
+        return (len(self.columns) + len(self.categorical)) * self.dtype.itemsize
+
+
+def check_width(count: int, origin: str) -> None:
+    """Refuse too many columns, before anything is built for each."""
+    if count > MAX_COLUMNS:
+        raise DaskclusterError(
+            f"There are {count:,} columns in {origin}, and the limit is {MAX_COLUMNS:,}. "
+            "Transpose it if its rows and columns are swapped, or reduce it to fewer columns first."
+        )
+
+
+def split_element(name: str) -> tuple[str, int] | None:
+    """The column and the index that a name such as `embedding[3]` would mean."""
+    match = _ELEMENT.fullmatch(name)
+    return (match[1], int(match[2])) if match else None
+
+
+def default_names(count: int, origin: str = "the input") -> tuple[str, ...]:
+    """Name the columns of an input that has no names."""
+    check_width(count, origin)
+    return tuple(f"x{position}" for position in range(count))
+
+
+def abridge(names: Iterable[str]) -> str:
+    """Join names for a message, cutting a long list short."""
+    names = list(names)
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def has_no_values(field: Field, scan: Scan) -> bool:
+    """Return whether a column is blank. It is read only as far as its first value."""
+    if field.blank or field.kind is Kind.EMPTY:
+        return True
+    # A partition key is in no file, so a scan would find nothing.
+    return field.role != "partition key" and all(is_blank(rows[field.name]) for rows in scan([field.name]))
+
+
+def check_fields(fields: Sequence[Field], selection: Selection, origin: str, scan: Scan) -> None:
+    """Refuse an input, or one file of it, that cannot supply the selected columns."""
+    counts = Counter(field.name for field in fields)
+    for name in (*selection.numeric, *selection.keep):
+        if not counts[name]:
+            raise DaskclusterError(
+                f"{origin} lacks the column {name!r}, which other files have. "
+                "Leave out the file, or name shared columns in `columns`."
+            )
+        if counts[name] > 1:
+            raise DaskclusterError(
+                f"{origin} has {counts[name]} columns called {name!r}. Rename all but one."
+            )
+    numeric, vectors = set(selection.numeric), {vector.name for vector in selection.vectors}
+    for field in fields:
+        if field.name not in numeric:
+            continue
+        unfit = field.kind is Kind.OTHER or (field.kind in VECTORS) != (field.name in vectors)
+        if unfit and not has_no_values(field, scan):
+            wanted = "vectors of numbers" if field.name in vectors else "numbers"
+            raise DaskclusterError(
+                f"Column {field.name!r} of {origin} holds {field.type_name}, not {wanted}. "
+                f"Convert it to {wanted}, name it in `categorical`, or choose other columns."
+            )
+
+
+def no_such_column(name: str, names: Collection[str], origin: str) -> str:
+    """Say that a name or pattern matches none of `names`, and what may have been meant."""
+    if not names:
+        return f"There is no column {name!r} in {origin}, which is empty. Check the input and `columns`."
+    folded = {other.casefold(): other for other in names}
+    wanted = name.casefold()
+    # difflib takes seconds on the widest inputs, so shared pairs of letters make a shortlist for it.
+    pairs = set(pairwise(wanted))
+    likely = heapq.nsmallest(_NAMES_COMPARED, folded, key=lambda other: len(pairs ^ set(pairwise(other))))
+    near = [repr(folded[match]) for match in difflib.get_close_matches(wanted, likely)]
+    hint = f" Did you mean {' or '.join(near)}?" if near else ""
+    return f"There is no column {name!r} in {origin}.{hint} Its columns are {abridge(names)}."

@@ -1,0 +1,186 @@
+"""From paths, globs and URLs to an ordered list of files."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from glob import has_magic
+from typing import Any
+from urllib.parse import unquote
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.files.credentials import redact
+from daskcluster.io.files.stores import open_store, store_errors
+from daskcluster.io.options import ReadOptions
+from daskcluster.io.source import FileStamp
+
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+
+
+@dataclass(frozen=True)
+class File:
+    """One input file, and the means to open it on any worker."""
+
+    filesystem: fsspec.AbstractFileSystem = field(repr=False)
+    path: str = field(repr=False)  #: as the filesystem spells it, which may include a token
+    stamp: FileStamp
+    is_folder: bool = False  #: a Zarr store, whose stamp covers everything in it
+    #: Each sign of its version that the listing gave, by name, the surest first.
+    versions: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+
+    @property
+    def name(self) -> str:
+        """The path to show in messages."""
+        return self.stamp.path
+
+    def verify(self) -> None:
+        """Raise an error unless the file is still as it was listed."""
+        # Azure's driver would answer from a cached listing of the folder.
+        for path in (self.path, self.path.rpartition("/")[0]):
+            self.filesystem.invalidate_cache(path)
+        info = _info(self.filesystem, self.path)
+        if info is not None and self.is_folder:
+            with store_errors(self.filesystem, self.path):
+                info = _folder_info(self.filesystem.find(self.path, detail=True))
+        if info is None or not self._is_described_by(info):
+            raise DaskclusterError(
+                f"{self.name} was changed or removed during the run, so its rows may be a mix of old and "
+                "new. Run again once nothing is writing to the input."
+            )
+
+    def _is_described_by(self, info: dict[str, Any]) -> bool:
+        """A store may say more or less of a file in a listing than when asked about that file alone."""
+        now = dict(_versions(info))
+        same = next((now[key] == version for key, version in self.versions if key in now), True)
+        return same and (info["size"] or 0) == self.stamp.size
+
+    @property
+    def partition_keys(self) -> dict[str, str | None]:
+        """The `key=value` folders directly above the file, outermost first."""
+        keys: dict[str, str | None] = {}
+        for folder in self.name.split("/")[:-1]:
+            key, _, value = folder.partition("=")
+            if key and key != folder:
+                keys[unquote(key)] = None if value == _HIVE_NULL else unquote(value)
+            else:
+                keys.clear()
+        return keys
+
+
+def list_files(location: str, options: ReadOptions) -> list[File]:
+    """The file at `location`, or the visible files that it holds or matches, in natural order."""
+    filesystem, path = open_store(location, options.storage_options)
+    literal = _info(filesystem, path)
+    with store_errors(filesystem, path):
+        # A name that exists is taken literally, even with brackets in it.
+        matches = _glob(filesystem, path) if literal is None else {path: literal}
+        found = dict(entry for name, info in matches.items() for entry in _expand(filesystem, name, info))
+    return [_file(filesystem, name, found[name]) for name in sorted(found, key=_natural_key)]
+
+
+def _glob(filesystem: fsspec.AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]:
+    if not has_magic(path):
+        return {}
+    pattern = path.split("/")
+    fixed = next(depth for depth, name in enumerate(pattern) if has_magic(name))
+    return {
+        name: info
+        for name, info in filesystem.glob(path, detail=True).items()
+        if is_visible([part for part in name.split("/")[fixed:] if part not in pattern])
+    }
+
+
+def _info(filesystem: fsspec.AbstractFileSystem, path: str) -> dict[str, Any] | None:
+    """fsspec's `exists` would take a refused key for an absent file."""
+    with suppress(FileNotFoundError, NotADirectoryError), store_errors(filesystem, path):
+        return filesystem.info(path)
+    return None
+
+
+def _expand(
+    filesystem: fsspec.AbstractFileSystem, path: str, info: dict[str, Any]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    # Listings describe a link, but its target is what is read. A web server's listing has only names.
+    if info.get("islink") or (info["type"] == "file" and info["size"] is None):
+        info = filesystem.info(path)
+    if info["type"] != "directory":
+        yield path, info
+        return
+    depth = len(path.rstrip("/").split("/"))
+    entries = _find(filesystem, path, depth)
+    roots = {root for root, _, name in (name.rpartition("/") for name in entries) if name in _ZARR_MARKERS}
+    stores: dict[str, dict[str, Any]] = {}
+    for name, entry in entries.items():
+        pieces = name.split("/")
+        above = ("/".join(pieces[:stop]) for stop in range(depth, len(pieces))) if roots else ()
+        if root := next((folder for folder in above if folder in roots), None):
+            stores.setdefault(root, {})[name] = entry
+        # Object stores list a folder's own marker, with a trailing slash.
+        elif not name.endswith("/") and is_visible(pieces[depth:]):
+            yield from _expand(filesystem, name, entry)
+    for root, held in stores.items():
+        if is_visible(root.split("/")[depth:]):
+            yield root, _folder_info(held)
+
+
+def _find(filesystem: fsspec.AbstractFileSystem, path: str, depth: int) -> dict[str, dict[str, Any]]:
+    """Return every file below a folder. On a disk, fsspec would pass over a folder that it may not list."""
+    if not isinstance(filesystem, LocalFileSystem):
+        return filesystem.find(path, detail=True)
+    entries = filesystem.find(path, withdirs=True, detail=True)
+    folders = {name for name, info in entries.items() if info["type"] == "directory"}
+    for folder in folders - {name.rpartition("/")[0] for name in entries}:
+        # Only the root user may list the lost+found of a disk.
+        if is_visible(folder.split("/")[depth:]) and not folder.endswith("/lost+found"):
+            filesystem.ls(folder)
+    return {name: info for name, info in entries.items() if name not in folders}
+
+
+def _folder_info(entries: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Describe a folder as one file, whose version changes when any file in it does."""
+    stamps = sorted((name, info["size"] or 0, _version(info)) for name, info in entries.items())
+    digest = hashlib.sha256(repr(stamps).encode()).hexdigest()
+    return {"type": "directory", "size": sum(size for _, size, _ in stamps), "etag": digest}
+
+
+def is_visible(names: Sequence[str]) -> bool:
+    """Writers hide markers and unfinished work behind `.` and `_`, but a partition key may start with `_`."""
+    return not any(name.startswith(".") or (name.startswith("_") and "=" not in name) for name in names)
+
+
+def _natural_key(path: str) -> tuple[list[str | int], str]:
+    pieces = re.split(r"([0-9]+)", path)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], path
+
+
+def shown_name(filesystem: fsspec.AbstractFileSystem, path: str) -> str:
+    """A path as messages and stored models have it, without credentials."""
+    return redact(filesystem.unstrip_protocol(path).removeprefix("file://"))
+
+
+def _file(filesystem: fsspec.AbstractFileSystem, path: str, info: dict[str, Any]) -> File:
+    stamp = FileStamp(shown_name(filesystem, path), info["size"] or 0, _version(info))
+    return File(filesystem, path, stamp, info["type"] == "directory", tuple(_versions(info)))
+
+
+def _version(info: dict[str, Any]) -> str:
+    """In the store's own spelling, as stored models hold it."""
+    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key) is not None), "")
+
+
+def _versions(info: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """In one spelling: stores give an ETag with or without quotes, and a time as a date or a number."""
+    for key in _VERSION_KEYS:
+        if (value := info.get(key)) is not None:
+            if isinstance(value, datetime) and value.tzinfo:
+                value = value.timestamp()
+            yield key.lower(), str(value).removeprefix("W/").strip('"').removesuffix(".0")

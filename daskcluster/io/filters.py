@@ -1,0 +1,243 @@
+"""Conditions on rows: what they mean for each type, and which ranges of values they rule out."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.arrow import table_of
+from daskcluster.io.columns import no_such_column
+
+_ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+OPERATORS = ("==", "!=", *_ORDERINGS, "in", "not in")
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+# Holds every integer and the usual decimals, so that they compare exactly with a fraction.
+_EXACT = pa.decimal256(76, 30)
+_UNFIT = (ValueError, TypeError, ArithmeticError, pa.ArrowNotImplementedError)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A test of one column. A missing value, null or NaN, meets no condition."""
+
+    column: str
+    operator: str
+    values: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        shown = list(self.values) if self.operator.endswith("in") else self.values[0]
+        return f"{self.column} {self.operator} {shown!r}"
+
+    def check_column(self, names: Sequence[str], origin: str) -> None:
+        """Raise an error unless exactly one of `names` is the column to test."""
+        if self.column not in names:
+            raise DaskclusterError(f"In `filters`: {no_such_column(self.column, names, origin)}")
+        if (count := names.count(self.column)) > 1:
+            raise DaskclusterError(
+                f"{origin} has {count} columns called {self.column!r}, and the filter {self} needs one. "
+                "Rename all but one."
+            )
+
+    def holds(self, cells: pa.Array | pa.ChunkedArray, origin: str) -> np.ndarray:
+        """Whether each cell meets the condition."""
+        if pa.types.is_null(cells.type):
+            return np.zeros(len(cells), bool)
+        cells, values = self._align(cells, origin)
+        if self.operator in _ORDERINGS:
+            met = pc.call_function(_ORDERINGS[self.operator], [cells, values[0]])
+        else:
+            if pa.types.is_floating(cells.type):
+                # Sets compare bits, and adding zero turns -0.0 into 0.0.
+                cells, values = (pc.add(side, pa.scalar(0, side.type)) for side in (cells, values))
+            met = pc.is_in(cells, values)
+            met = met if self.operator in ("==", "in") else pc.invert(met)
+        present = pc.invert(pc.is_null(cells, nan_is_null=True))
+        return np.asarray(pc.and_kleene(met, present), bool)
+
+    def may_hold(self, bounds: pa.Array, origin: str) -> bool:
+        """Whether any cell from `bounds[0]` to `bounds[1]` can meet the condition."""
+        aligned, values = self._align(bounds, origin)
+        # Bounds in the order of text say nothing about the numbers or times that it spells.
+        if _is_text(bounds.type) != _is_text(aligned.type) or any(aligned.is_null(nan_is_null=True).tolist()):
+            return True
+        low, high = aligned
+        if self.operator in ("==", "in"):
+            return any(pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high)).tolist())
+        if self.operator not in _ORDERINGS and not pc.equal(low, high).as_py():
+            return True
+        return bool(self.holds(bounds, origin).any())
+
+    def _align(self, cells: Any, origin: str) -> tuple[Any, pa.Array]:
+        """The cells and the values in one type that changes neither."""
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.cast(cells.type.value_type)
+        reason = "filters take numbers, text, booleans, dates and times"
+        for common in self._common_types(cells.type):
+            try:
+                values = pa.array([_convert(value, common) for value in self.values], common)
+                return cells.cast(common, safe=not pa.types.is_floating(common)), values
+            except _UNFIT as error:
+                reason = str(error)
+        raise DaskclusterError(
+            f"The filter {self} does not fit column {self.column!r} of {origin}, which holds {cells.type} "
+            f"({reason}). Give a value of the column's type: text in quotes, and times as 2024-01-31T12:00."
+        )
+
+    def _common_types(self, own: pa.DataType) -> Iterator[pa.DataType]:
+        if pa.types.is_integer(own):
+            yield from (own, _EXACT, pa.float64())
+        elif pa.types.is_decimal(own):
+            # Arrow cannot search the narrowest decimals.
+            yield from (pa.decimal256(76, own.scale), _EXACT, pa.float64())
+        elif pa.types.is_floating(own):
+            yield pa.float32() if own.bit_width == 16 else own
+        elif pa.types.is_timestamp(own):
+            yield from (own, pa.timestamp("us", own.tz), pa.timestamp("ns", own.tz))
+        elif pa.types.is_date(own):
+            yield pa.timestamp("us")
+        elif pa.types.is_time(own):
+            yield pa.time64("ns")
+        elif pa.types.is_boolean(own):
+            yield own
+        elif _is_text(own):
+            yield from self._types_for_text()
+
+    def _types_for_text(self) -> Iterator[pa.DataType]:
+        """Folder names and CSV spell numbers and dates as text, in which "10" would come before "9"."""
+        if self.operator in _ORDERINGS or not any(isinstance(value, str) for value in self.values):
+            # Microseconds reach 9999-12-31, and nanoseconds are for the cells that have more digits.
+            times = ([pa.timestamp(unit, zone) for unit in ("us", "ns")] for zone in (None, "UTC"))
+            for family in ([_EXACT], *times, [pa.bool_()]):
+                if fitting := list(filter(self._fits, family)):
+                    yield from fitting
+                    return
+        yield pa.large_string()
+
+    def _fits(self, meant: pa.DataType) -> bool:
+        with suppress(*_UNFIT):
+            return len(pa.array([_convert(value, meant) for value in self.values], meant)) > 0
+        return False
+
+
+def row_mask(table: pa.Table, filters: Any, origin: str) -> np.ndarray:
+    """Whether each row meets all `filters`. A table without rows checks them against its schema."""
+    mask = np.ones(table.num_rows, bool)
+    for condition in parse_filters(filters):
+        condition.check_column(table.column_names, origin)
+        mask &= condition.holds(table[condition.column], origin)
+    return mask
+
+
+def filter_rows(table: pa.Table, mask: np.ndarray) -> pa.Table:
+    """The rows that `mask` marks, in the table's own types."""
+    if not table.num_columns:
+        return table_of(int(mask.sum()), {})
+    plain = without_views(table)
+    return table.filter(mask) if plain is table else plain.filter(mask).cast(table.schema)
+
+
+def without_views(table: pa.Table) -> pa.Table:
+    """Arrow has no kernel that selects rows from views, which is how Polars holds text."""
+    if all(_selectable(data_type) == data_type for data_type in table.schema.types):
+        return table
+    return table.cast(pa.schema(field.with_type(_selectable(field.type)) for field in table.schema))
+
+
+def _selectable(data_type: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(data_type):
+        return pa.dictionary(data_type.index_type, _selectable(data_type.value_type), data_type.ordered)
+    if pa.types.is_string_view(data_type):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(data_type) else data_type
+
+
+def parse_filters(filters: Any) -> tuple[Condition, ...]:
+    """Check the form of `filters`, which needs no data."""
+    if not isinstance(filters, list | tuple):
+        raise DaskclusterError(f"`filters` must be a list of (column, operator, value), not {filters!r}.")
+    return tuple(map(_parse, filters))
+
+
+def plain_filters(filters: Any) -> Any:
+    """`filters` with Python's scalars for NumPy's, whose text depends on NumPy's print options."""
+    if isinstance(filters, list | tuple):
+        return (list if isinstance(filters, list) else tuple)(map(plain_filters, filters))
+    if isinstance(filters, np.floating):
+        return float(np.format_float_scientific(filters))
+    return filters.item() if isinstance(filters, np.integer | np.bool_ | np.str_) else filters
+
+
+def _parse(item: Any) -> Condition:
+    if not isinstance(item, list | tuple) or len(item) != 3 or not isinstance(item[0], str):
+        raise DaskclusterError(
+            f"A filter is (column, operator, value), not {item!r}. Give a list such as [('month', '>=', 6)]."
+        )
+    column, operator, value = item
+    if operator not in OPERATORS:
+        raise DaskclusterError(
+            f"The filter on {column!r} has the operator {operator!r}. Use one of {', '.join(OPERATORS)}."
+        )
+    several = pd.api.types.is_list_like(value)
+    if several != operator.endswith("in"):
+        wanted = "one value" if several else "a list of values"
+        raise DaskclusterError(f"The filter `{column} {operator}` needs {wanted}, not {value!r}.")
+    values: Sequence[Any] = list(value) if several else [value]
+    if any(not pd.api.types.is_scalar(each) or pd.isna(each) for each in values):
+        raise DaskclusterError(
+            f"The filter `{column} {operator}` cannot compare with {value!r}. Give numbers, text, booleans "
+            "or times; a row whose value is missing meets no filter."
+        )
+    return Condition(column, operator, tuple(values))
+
+
+def _is_text(data_type: pa.DataType) -> bool:
+    # Some writers do not mark their text as UTF-8.
+    return data_type in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+
+
+def _convert(value: Any, target: pa.DataType) -> Any:
+    """`value` as Python holds a `target`. Raises one of `_UNFIT` if it would change."""
+    text = str(value).strip()
+    if _is_text(target):
+        return str(value)
+    if pa.types.is_boolean(target):
+        if text.lower() not in _BOOLEANS:
+            raise ValueError(f"{value!r} is neither true nor false")
+        return _BOOLEANS[text.lower()]
+    if pa.types.is_time(target):
+        return dt.time.fromisoformat(text)
+    if pa.types.is_timestamp(target):
+        return _moment(value, target)
+    if np.isnan(approximate := float(text)):
+        raise ValueError("NaN equals nothing")
+    if pa.types.is_floating(target):
+        return approximate
+    number = Decimal(text)
+    if pa.types.is_decimal(target):
+        return number
+    if abs(approximate) > 2.0**64 or number != int(number):
+        raise ValueError(f"{value!r} is not an integer of the column's range")
+    return int(number)
+
+
+def _moment(value: Any, target: pa.TimestampType) -> pd.Timestamp:
+    if not isinstance(value, dt.date | np.datetime64):
+        value = str(value).strip()
+        # pandas alone would guess at 01/02/2024.
+        dt.datetime.fromisoformat(value)
+    moment = pd.Timestamp(value)
+    if moment.tz is None:
+        moment = moment.tz_localize(target.tz)
+    elif target.tz is None:
+        raise ValueError("the value has a time zone, and the column has none")
+    return moment.as_unit(target.unit, round_ok=False)

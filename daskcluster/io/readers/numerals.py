@@ -1,0 +1,167 @@
+"""Numbers that are written as text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.columns import PADDED, QUANTITIES, Field, Kind
+from daskcluster.io.options import ReadOptions
+
+MISSING = (
+    *("", "NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "Null", "\\N", "None"),
+    *("NaN", "nan", "NAN", "-nan", "-NaN"),
+)
+_SPACES = " \u00a0\u202f\u2009"
+_THOUSANDS = (",", ".", "'", "’", "_", *_SPACES)
+_DIGITS = rf"(?:\d{{1,3}}(?:[,.'’{_SPACES}]\d{{2,3}})*[,.'’{_SPACES}]\d{{3}}(?:[.,]\d+)?|\d+[.,]?\d*|[.,]\d+)"
+#: What a person would call a number, in any country's spelling, and also as an amount or a percentage.
+_NUMERAL = (
+    rf"^[('’]?[-+−]?[$€£¥]? ?[-+−]?(?:{_DIGITS}(?:[eE][-+]?\d+)?|(?i:inf|infinity))"
+    rf"[{_SPACES}]?[%$€£¥]?[-)']?$"
+)
+_QUANTITY = rf"^[-+−]?{_DIGITS}[{_SPACES}]?[\pL°][\pL/²³]{{0,5}}$"
+# A bare 12A is likelier a seat than a current.
+_SPACED_QUANTITY = rf"^[-+−]?{_DIGITS}(?:[{_SPACES}][\pL°]|[\p{{Ll}}°]|\pL\pL)[\pL/²³]{{0,5}}$"
+_TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0"}
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Cells without the spaces round them, and null where they spell a missing value."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+
+
+def are_numerals(cells: pa.Array) -> pa.Array:
+    """Which of some trimmed cells look like numbers, whether or not the options let them be read."""
+    return pc.match_substring_regex(cells, _NUMERAL)
+
+
+def describe(name: str, cells: pa.Array, n_numerals: int) -> Field:
+    """The column of which `cells` is a trimmed sample."""
+    present = len(cells) - cells.null_count
+    # A mostly numeric column counts as numeric, so that its stray words are reported and not overlooked.
+    if not present:
+        kind, type_name = Kind.EMPTY, "no values"
+    elif 2 * n_numerals >= present:
+        kind, type_name = Kind.NUMBER, PADDED if _are_padded(cells) else "double"
+    elif set(pc.utf8_lower(cells).drop_null().unique().to_pylist()) <= _TRUTHS.keys():
+        kind, type_name = Kind.BOOLEAN, "bool"
+    elif pc.mean(pc.match_substring_regex(cells, _QUANTITY)).as_py() >= 0.5:
+        kind, type_name = Kind.OTHER, QUANTITIES
+    else:
+        kind, type_name = Kind.OTHER, "text"
+    return Field(name, kind, type_name, kept_type=pa.string())
+
+
+def _are_padded(cells: pa.Array) -> bool:
+    padded = pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py()
+    return padded and pc.all(pc.utf8_is_alnum(cells)).as_py()
+
+
+def are_measurements(cells: pa.Array) -> pa.Array:
+    """Which cells look like fractions, amounts or numbers with units, as opposed to words or whole codes."""
+    amounts = pc.and_not(are_numerals(cells), pc.utf8_is_digit(cells))
+    return pc.or_(amounts, pc.match_substring_regex(cells, _SPACED_QUANTITY))
+
+
+def truth_values(cells: pa.Array) -> pa.Array:
+    """Spell true as 1 and false as 0, and leave other cells as they are."""
+    found = pc.index_in(pc.utf8_lower(trimmed(cells)), pa.array(list(_TRUTHS)))
+    return pc.coalesce(pa.array(list(_TRUTHS.values())).take(found), cells)
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The decimal and thousands marks of a file."""
+
+    decimal: str = "."
+    thousands: str | None = None
+
+    @classmethod
+    def of(cls, options: ReadOptions) -> Marks:
+        if options.decimal not in (None, ".", ","):
+            raise DaskclusterError(f"`decimal` is {options.decimal!r}. It must be '.' or ','.")
+        if options.thousands not in (None, *_THOUSANDS):
+            raise DaskclusterError(
+                f"`thousands` is {options.thousands!r}. It must be a comma, a point, an apostrophe, "
+                "an underscore or a space."
+            )
+        decimal = options.decimal or ("," if options.thousands == "." else ".")
+        if decimal == options.thousands:
+            raise DaskclusterError(f"`decimal` and `thousands` are both {decimal!r}. Change one of them.")
+        return cls(decimal, options.thousands)
+
+    def reads(self, cells: pa.Array) -> bool:
+        """Return whether every cell is a number or missing under these marks."""
+        try:
+            self.to_numbers(cells, "", "")
+        except DaskclusterError:
+            return False
+        return True
+
+    def to_numbers(self, cells: pa.Array, column: str, origin: str) -> pa.Array:
+        """Convert text to float64, or name the first cell that is no number under these marks."""
+        cells = trimmed(cells)
+        text = pc.replace_substring(cells, "−", "-")
+        whole, point, mark = r"\d+", re.escape(self.decimal), ""
+        if self.thousands:
+            mark = f"[{_SPACES if self.thousands in _SPACES else self.thousands}]"
+            # Groups are checked, so that 1.5 is never read as 15. Indian numbers have groups of two.
+            whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{mark}\d{{2,3}})*{mark}\d{{3}})"
+        number = rf"^[-+]?(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))$"
+        strays = cells.filter(pc.invert(pc.match_substring_regex(text, number)))
+        if len(strays):
+            raise self._refusal(strays[0].as_py(), column, origin)
+        if mark:
+            text = pc.replace_substring_regex(text, mark, "")
+        return pc.replace_substring(text, self.decimal, ".").cast(pa.float64())
+
+    def _refusal(self, value: str, column: str, origin: str) -> DaskclusterError:
+        remedy = "Correct the cell, empty it, name the column in `categorical`, or choose other columns."
+        if re.fullmatch(rf"[-+−]?{_DIGITS}([eE][-+]?\d+)?", value, re.ASCII):
+            remedy = (
+                f"Set `decimal` (now {self.decimal!r}) and `thousands` (now {self.thousands!r}) to the "
+                "file's marks: 1.234,5 needs decimal=',' and thousands='.', and 1,234.5 needs thousands=','."
+            )
+        return DaskclusterError(f"Column {column!r} of {origin} holds {value[:80]!r}, not a number. {remedy}")
+
+
+def refuse_doubts(doubts: Mapping[str, str], columns: Iterable[str], origin: str) -> None:
+    """Raise an error if one of the columns is among those whose point may mark thousands."""
+    for name in columns:
+        if name in doubts:
+            raise DaskclusterError(
+                f"Column {name!r} of {origin} holds {doubts[name]!r}, and other values suggest that its "
+                "point marks thousands. Set thousands='.' if so, or else decimal='.'."
+            )
+
+
+def doubtful_points(columns: list[pa.Array]) -> dict[int, str]:
+    """The numeric columns whose point may mark thousands, each with a value that shows it.
+
+    All of such a column's points are followed by three digits, and either another column has a decimal
+    comma, or it mixes values like 987 and 1.250, which no program that writes decimals does.
+    """
+
+    def having(cells: pa.Array, pattern: str) -> pa.Array:
+        return cells.filter(pc.match_substring_regex(cells, pattern))
+
+    doubts = {}
+    for position, cells in enumerate(columns):
+        present = cells.drop_null()
+        grouped = r"^[-+]?(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"
+        if not len(present) or not re.match(grouped, present[0].as_py()):
+            continue
+        if len(having(present, grouped)) < len(present) or not len(pointed := having(present, r"\.")):
+            continue
+        mixed = len(having(pointed, "0$")) and len(having(present, r"^[-+]?[1-9]\d*$"))
+        foreign = r"^[-+]?([\d.]+,(\d\d?|\d{4,})|\d+\.\d{3}(,\d+|(\.\d{3})+))$"
+        if mixed or any(len(having(other, foreign)) for other in columns):
+            doubts[position] = pointed[0].as_py()
+    return doubts

@@ -1,0 +1,311 @@
+"""Files of any format as a source."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, groupby, pairwise
+from pathlib import PurePath
+
+import pyarrow as pa
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.arrow import field_of, to_batch
+from daskcluster.io.choice import select
+from daskcluster.io.columns import PADDED, VECTORS, Field, Request, Selection, check_fields
+from daskcluster.io.files.credentials import redact
+from daskcluster.io.files.filtering import RowFilter, plan_row_filter, prune_partitions
+from daskcluster.io.files.kept import conform, kept_schema, widened_files
+from daskcluster.io.files.lakehouse import refuse_tables
+from daskcluster.io.files.listing import File, list_files
+from daskcluster.io.files.stores import store_errors
+from daskcluster.io.filters import parse_filters, plain_filters
+from daskcluster.io.options import LINE_OPTIONS, ReadOptions
+from daskcluster.io.planning import batch_rows, count_parts, plan_bounds
+from daskcluster.io.readers.formats import choose_reader
+from daskcluster.io.readers.grids import by_rows
+from daskcluster.io.readers.precedent import inspect_text, joint_style
+from daskcluster.io.readers.reader import Layout, Reader, Segment
+from daskcluster.io.readers.tables.opening import open_table
+from daskcluster.io.source import Batch, FileStamp, Source
+
+# Reading a footer mostly waits for the store.
+_FOOTER_THREADS = 16
+# Only used to size parts, where a format does not record its row count.
+_TEXT_BYTES_PER_VALUE = 8
+# How finely a divisible file can be cut.
+_TEXT_SPAN_BYTES = 2**20
+# Few enough that the longest vectors fit in memory before their length is known.
+_MEASURED_ROWS = 64
+#: Consecutive groups of one file: all their rows, and the file's layout with those groups alone.
+_Run = tuple[Segment, Layout]
+
+
+@dataclass(frozen=True, eq=False)
+class FilePart:
+    """A recipe for reading consecutive segments of files."""
+
+    reader: Reader
+    segments: tuple[Segment, ...]
+    selection: Selection
+    key_types: Mapping[str, pa.DataType]  #: the columns whose values come from folder names
+    complete: bool  #: whether the footers show that the chosen columns have no nulls
+    kept: pa.Schema
+    row_filter: RowFilter
+    in_memory = False
+
+    @property
+    def files(self) -> list[FileStamp]:
+        """Those that it reads from."""
+        return list(dict.fromkeys(segment.file.stamp for segment in self.segments))
+
+    def batches(self) -> Iterator[Batch]:
+        selection = self.selection
+        numeric, keep = (
+            [name for name in dict.fromkeys(names) if name not in self.key_types]
+            for names in (selection.numeric + self.row_filter.numeric, selection.keep + self.row_filter.keep)
+        )
+        max_rows = batch_rows(selection.n_read + len(self.row_filter.conditions))
+        for segment in self.segments:
+            file = segment.file
+            try:
+                with store_errors(file.filesystem, file.path):
+                    for numbers, kept in self.reader.read(segment, numeric, keep, max_rows):
+                        numbers, kept = self.row_filter.apply(numbers, kept, file.name)
+                        if not numbers.num_rows:
+                            continue
+                        batch = to_batch(
+                            self._with_keys(numbers, file, selection.numeric),
+                            conform(self._with_keys(kept, file, selection.keep), self.kept, file.name),
+                            selection,
+                            file.name,
+                        )
+                        yield replace(batch, null_words=self.reader.null_words)
+            except (DaskclusterError, OSError):
+                # A file that is being replaced looks damaged or unreadable, but that is not the cause.
+                file.verify()
+                raise
+            # Listing a folder of chunks after each part would cost more than reading it.
+            if not file.is_folder:
+                file.verify()
+
+    def _with_keys(self, table: pa.Table, file: File, wanted: Sequence[str]) -> pa.Table:
+        for name, data_type in self.key_types.items():
+            if name in wanted:
+                value = pa.scalar(file.partition_keys[name], pa.string()).cast(data_type)
+                table = table.append_column(name, pa.repeat(value, table.num_rows))
+        return table
+
+
+def open_files(locations: Sequence[str], request: Request, options: ReadOptions, parallelism: int) -> Source:
+    """List the files, read their footers or headers, and plan the parts."""
+    origin = redact(locations[0]) + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
+    conditions = parse_filters(options.filters)
+    table = open_table(locations[0], options, conditions) if len(locations) == 1 and locations[0] else None
+    reader, files = (table.reader, table.files) if table else _plain_files(locations, options, origin)
+    options.check_unused(reader.options, f"{reader.name} files, such as {files[0].name}")
+    folder_types = _partition_key_types(files)
+    files = prune_partitions(files, conditions, folder_types, origin)
+    stamps = tuple(file.stamp for file in files)
+    chosen = set(options.choose(stamps) if options.choose else stamps)
+    inspected = _layouts(reader, options, files, chosen)
+    files = [file for file in files if file.stamp in chosen]
+
+    stored = {field.name for _, layout in inspected for field in layout.fields}
+    key_types = {name: data_type for name, data_type in folder_types.items() if name not in stored}
+    offered = {file.name: _fields_of(file, layout, key_types) for file, layout in inspected}
+    merged, named = _merge(offered.values()), inspected[0][1].named
+    runs = list(_unpruned(inspected))
+    empty = not any(map(_may_have_rows, inspected))
+    selection = select(merged, request, partial(_scan, reader, runs), named, origin, lambda: empty)
+    complete = True
+    for file, layout in inspected:
+        own = list(_unpruned([(file, layout)]))
+        check_fields(offered[file.name], selection, file.name, partial(_scan, reader, own))
+        keys = {name for name in key_types if file.partition_keys.get(name) is not None}
+        complete = complete and (layout.complete | keys).issuperset(selection.columns)
+
+    # Levels are matched by value, so their columns may have another type in each file.
+    levels_only = set(selection.categorical).difference(request.keep)
+    kept = kept_schema([name for name in selection.keep if name not in levels_only], offered)
+    row_filter = plan_row_filter(conditions, merged, offered, key_types)
+    if not named:
+        selection = by_rows(selection, inspected)
+    batches = [runs]
+    if options.choose:
+        by_file = groupby((run for run in runs if run[0].file.stamp in chosen), lambda run: run[0].file.stamp)
+        batches = [list(own) for _, own in by_file] or [[]]
+    plan = [segments for batch in batches for segments in _plan(batch, selection.row_bytes, parallelism)]
+    return Source.of(
+        selection,
+        [FilePart(reader, segments, selection, key_types, complete, kept, row_filter) for segments in plan],
+        None if row_filter.conditions else [_length(segments) for segments in plan],
+        lazy=True,
+        files=stamps,
+        table=table.facts if table else None,
+        identity=_identity(stamps, selection, options),
+        kept=kept,
+        widened=widened_files(kept, [file.name for file in files], offered),
+        verify=partial(_verify, files),
+        style=joint_style([layout for _, layout in inspected]),
+    )
+
+
+def _plain_files(locations: Sequence[str], options: ReadOptions, origin: str) -> tuple[Reader, list[File]]:
+    by_place = [_list(place, options) for place in locations]
+    listed = [file for files in by_place for file in files]
+    if options.only is not None:
+        # If none of them is left, the caller finds them missing from the result.
+        listed = [file for file in listed if file.name in options.only] or listed
+    refuse_tables(listed)
+    named = {
+        files[0].name
+        for place, files in zip(locations, by_place, strict=True)
+        if len(files) == 1 and PurePath(place).name == PurePath(files[0].name).name
+    }
+    return choose_reader(listed, origin, named)
+
+
+def _identity(stamps: tuple[FileStamp, ...], selection: Selection, options: ReadOptions) -> str:
+    """A digest of plain values. Stored models hold it, so an option that is not set must not change it."""
+    plain = replace(options, filters=plain_filters(options.filters))
+    lines = [f"{name}={value}" for name in LINE_OPTIONS if (value := getattr(options, name)) is not None]
+    lines += [f"categorical={selection.categorical} of {selection.order}"] * bool(selection.categorical)
+    described = (stamps, selection.columns, selection.weights, plain, *lines)
+    return hashlib.sha256(repr(described).encode()).hexdigest()
+
+
+def _inspect(reader: Reader, options: ReadOptions, file: File) -> Layout:
+    with store_errors(file.filesystem, file.path):
+        is_text = "encoding" in reader.options
+        return inspect_text(reader, file, options) if is_text else reader.inspect(file, options)
+
+
+def _layouts(
+    reader: Reader, options: ReadOptions, files: Sequence[File], chosen: set[FileStamp]
+) -> list[tuple[File, Layout]]:
+    """Those of the chosen files that may have rows. If there are none, one must show the columns."""
+
+    def inspect(file: File) -> tuple[File, Layout]:
+        return file, _inspect(reader, options, file)
+
+    with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
+        footers = list(pool.map(inspect, [file for file in files if file.stamp in chosen]))
+    if with_rows := list(filter(_may_have_rows, footers)):
+        return with_rows
+    others = (inspect(file) for file in reversed(files) if file.stamp not in chosen)
+    return [next(filter(_may_have_rows, others), None) or inspect(files[0])]
+
+
+def _may_have_rows(inspected: tuple[File, Layout]) -> bool:
+    """Writers often give an empty part a placeholder schema, which must not count against the others."""
+    return inspected[1].groups is None or any(inspected[1].groups)
+
+
+def _scan(reader: Reader, runs: Sequence[_Run], names: Sequence[str]) -> Iterator[pa.Table]:
+    """The rows of vector columns or of others, from the files that have them, for what no footer records."""
+    for segment, layout in runs:
+        kinds = {field.name: field.kind for field in layout.fields}
+        if not kinds.keys() >= set(names):
+            continue
+        numeric, keep = (names, ()) if kinds[names[0]] in VECTORS else ((), names)
+        with store_errors(segment.file.filesystem, segment.file.path):
+            for numbers, kept in reader.read(segment, numeric, keep, _MEASURED_ROWS):
+                yield numbers if numeric else kept
+
+
+def _unpruned(inspected: Sequence[tuple[File, Layout]]) -> Iterator[_Run]:
+    """The runs that the filters leave. Where a file's length is not recorded, its groups are estimates."""
+    for file, layout in inspected:
+        if layout.groups is None:
+            rows = 1 + file.stamp.size // (_TEXT_BYTES_PER_VALUE * max(1, len(layout.fields)))
+            count = 1 + file.stamp.size // _TEXT_SPAN_BYTES if layout.divisible else 1
+            yield Segment(file, None, layout.dialect), replace(layout, groups=(1 + rows // count,) * count)
+            continue
+        first = 0
+        for pruned, run in groupby(range(len(layout.groups)), layout.pruned.__contains__):
+            groups = tuple(layout.groups[index] for index in run)
+            if not pruned and any(groups):
+                yield (
+                    Segment(file, range(first, first + sum(groups)), layout.dialect),
+                    replace(layout, groups=groups),
+                )
+            first += sum(groups)
+
+
+def _verify(files: Sequence[File]) -> None:
+    with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
+        list(pool.map(File.verify, files))
+
+
+def _list(location: str, options: ReadOptions) -> list[File]:
+    files = list_files(location, options) if location else []
+    if not files:
+        raise DaskclusterError(
+            f"No files were found at {redact(location)!r}. Check the path; "
+            "in a folder or a glob, names that start with . or _ are skipped."
+        )
+    return files
+
+
+def _partition_key_types(files: Sequence[File]) -> dict[str, pa.DataType]:
+    """Type the keys in folder names. Only plain integers are numbers, so `zip=01234` keeps its zero."""
+    types: dict[str, pa.DataType] = {}
+    for file in files:
+        for name, value in file.partition_keys.items():
+            types.setdefault(name, pa.int64())
+            if value is not None and not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value):
+                types[name] = pa.string()
+    return types
+
+
+def _fields_of(file: File, layout: Layout, key_types: Mapping[str, pa.DataType]) -> list[Field]:
+    keys = file.partition_keys
+    from_folders = [field_of(name, key_types[name]) for name in keys if name in key_types]
+    return [
+        replace(field, role="partition key") if field.name in keys else field
+        for field in (*layout.fields, *from_folders)
+    ]
+
+
+def _merge(offered: Iterable[Sequence[Field]]) -> list[Field]:
+    """Every column that any file has, so that what is chosen does not depend on which file is first."""
+    merged: dict[str, Field] = {}
+    for fields in offered:
+        for field in fields:
+            known = merged.setdefault(field.name, field)
+            if _rank(field) < _rank(known):
+                merged[field.name] = field
+    return list(merged.values())
+
+
+def _rank(field: Field) -> tuple[bool, int, bool]:
+    return field.blank, field.kind.value, field.type_name != PADDED
+
+
+def _plan(runs: Sequence[_Run], row_bytes: int, parallelism: int) -> list[tuple[Segment, ...]]:
+    """Cut the runs, laid end to end, into parts. A file of unknown length is cut by bytes, if at all."""
+    counted = all(segment.rows is not None for segment, _ in runs)
+    groups = [layout.groups or () for _, layout in runs]
+    edges = [0, *accumulate(map(sum, groups))]
+    n_parts = count_parts(edges[-1], row_bytes, parallelism)
+    bounds = plan_bounds([rows for sizes in groups for rows in sizes], n_parts, parallelism if counted else 1)
+
+    def segments(start: int, stop: int) -> Iterator[Segment]:
+        for index in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
+            (whole, layout), first, count = runs[index], edges[index], edges[index + 1] - edges[index]
+            low, high, size = max(start - first, 0), min(stop - first, count), whole.file.stamp.size
+            span = range(size * low // count, size * high // count) if layout.divisible else None
+            yield replace(whole, rows=whole.rows and whole.rows[low:high], span=span)
+
+    return [tuple(segments(start, stop)) for start, stop in pairwise(bounds)]
+
+
+def _length(segments: Sequence[Segment]) -> int | None:
+    counts = [len(segment.rows) for segment in segments if segment.rows is not None]
+    return sum(counts) if len(counts) == len(segments) else None

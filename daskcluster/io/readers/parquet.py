@@ -1,0 +1,205 @@
+"""The Parquet reader."""
+
+from __future__ import annotations
+
+import datetime as dt
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from decimal import Decimal
+from functools import partial
+from itertools import accumulate
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.arrow import schema_fields
+from daskcluster.io.columns import check_width
+from daskcluster.io.files.listing import File
+from daskcluster.io.filters import Condition, parse_filters
+from daskcluster.io.options import ReadOptions
+from daskcluster.io.readers import int96
+from daskcluster.io.readers.reader import Layout, Reader, Segment
+from daskcluster.io.source import BATCH_BYTES
+
+_MIN_BUFFER_BYTES = 64 * 2**10
+
+
+class ParquetReader(Reader):
+    """Plans from the footer, and streams row groups."""
+
+    name = "Parquet"
+
+    def inspect(self, file: File, options: ReadOptions) -> Layout:
+        return self.inspect_as(file, options, lambda schema: {item.name: item for item in schema})
+
+    def inspect_as(
+        self, file: File, options: ReadOptions, meanings: Callable[[pa.Schema], Mapping[str, pa.Field]]
+    ) -> Layout:
+        """Describe a file of a table, whose columns may have been renamed or widened since.
+
+        Given the file's schema, `meanings` returns for each name in the filters the column that it stands
+        for, with the type in which it is compared.
+        """
+        with _open(file) as (parquet, in_unit):
+            check_width(parquet.metadata.num_columns, file.name)
+            groups = _row_groups(parquet)
+            complete = frozenset(
+                column.name
+                for position, column in enumerate(parquet.schema)
+                if column.path == column.name
+                and (column.max_definition_level == 0 or all(_no_nulls(group, position) for group in groups))
+            )
+            # Some writers record a wrong total, so only the row groups are trusted.
+            sizes = tuple(group.num_rows for group in groups)
+            schema = int96.arrow_schema(parquet, in_unit)
+            conditions = parse_filters(options.filters)
+            pruned = frozenset(_ruled_out(parquet, groups, conditions, meanings(schema), file.name))
+            blank = {
+                column.path
+                for position, column in enumerate(parquet.schema)
+                if column.path not in complete and all(_only_nulls(group, position) for group in groups)
+            }
+            fields = tuple(
+                replace(field, blank=True) if field.name in blank else field
+                for field in schema_fields(schema)
+            )
+            return Layout(fields, sizes, complete, pruned=pruned)
+
+    def read(
+        self, segment: Segment, numeric: Sequence[str], keep: Sequence[str], max_rows: int
+    ) -> Iterator[tuple[pa.Table, pa.Table]]:
+        rows = segment.rows
+        assert rows is not None
+        names = list(dict.fromkeys((*numeric, *keep)))
+        with _open(segment.file, len(names)) as (parquet, in_unit):
+            edges = [0, *accumulate(group.num_rows for group in _row_groups(parquet))]
+            groups = [g for g in range(len(edges) - 1) if edges[g] < rows.stop and edges[g + 1] > rows.start]
+            position = edges[groups[0]] if groups else 0
+            if int96.exact_unit(parquet, in_unit, names, groups, segment.file.name) == "ns":
+                parquet = in_unit("ns")
+            for batch in parquet.iter_batches(max_rows, groups, names, use_threads=False):
+                start, stop = max(rows.start - position, 0), min(rows.stop - position, batch.num_rows)
+                position += batch.num_rows
+                if start < stop:
+                    table = pa.Table.from_batches([batch[start:stop]])
+                    yield table, table
+                if position >= rows.stop:
+                    return
+        raise DaskclusterError(
+            f"{segment.file.name} has fewer rows than its footer listed, so it is damaged or has changed. "
+            "Run again on files that are complete and not being written."
+        )
+
+
+def _row_groups(parquet: pq.ParquetFile) -> list[pq.RowGroupMetaData]:
+    return [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
+
+
+def _ruled_out(
+    parquet: pq.ParquetFile,
+    groups: Sequence[pq.RowGroupMetaData],
+    conditions: Sequence[Condition],
+    meanings: Mapping[str, pa.Field],
+    origin: str,
+) -> Iterator[int]:
+    """The row groups whose statistics show that no row meets the filters."""
+    for condition in conditions:
+        if (meant := meanings.get(condition.column)) is None:
+            continue
+        leaves = [index for index, leaf in enumerate(parquet.schema) if leaf.path == leaf.name == meant.name]
+        if len(leaves) != 1:
+            continue
+        stored, compared = (
+            kind.value_type if pa.types.is_dictionary(kind) else kind
+            for kind in (parquet.schema_arrow.field(meant.name).type, meant.type)
+        )
+        for index, group in enumerate(groups):
+            bounds = _bounds(group.column(leaves[0]).statistics, stored)
+            # A condition that does not fit the column is reported once all files are known.
+            with suppress(DaskclusterError, pa.ArrowException):
+                if bounds is not None and not condition.may_hold(bounds.cast(compared), origin):
+                    yield index
+
+
+def _bounds(statistics: pq.Statistics | None, data_type: pa.DataType) -> pa.Array | None:
+    """A column's least and greatest value, where the footer gives them in the column's own terms."""
+    if statistics is None or not statistics.has_min_max:
+        return None
+    with suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
+        bounds = [statistics.min, statistics.max]
+        # A bare integer would be taken in the wrong unit or scale.
+        scaled = pa.types.is_temporal(data_type) or pa.types.is_decimal(data_type)
+        if not scaled or isinstance(bounds[0], dt.date | Decimal):
+            return pa.array(bounds, data_type)
+    return None
+
+
+def _no_nulls(group: pq.RowGroupMetaData, position: int) -> bool:
+    statistics = group.column(position).statistics
+    return statistics is not None and statistics.has_null_count and statistics.null_count == 0
+
+
+def _only_nulls(group: pq.RowGroupMetaData, position: int) -> bool:
+    statistics = group.column(position).statistics
+    return statistics is not None and statistics.has_null_count and statistics.null_count == group.num_rows
+
+
+class _WatchedStream:
+    """Notes a failure of the store, because Arrow raises OSError for undecodable bytes too."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.failed = False
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            return self._stream.read(size)
+        except OSError:
+            self.failed = True
+            raise
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _plain_footer(source: pa.NativeFile) -> pq.FileMetaData:
+    """Read the footer without its Arrow schema, where a type such as Polars' Int128 bars every column."""
+    source.seek(-8, os.SEEK_END)
+    source.seek(-8 - int.from_bytes(source.read(4), "little"), os.SEEK_END)
+    # A key of the same length leaves the footer's encoding intact.
+    footer = source.read().replace(b"ARROW:schema", b"ARROW:unused")
+    return pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
+
+
+@contextmanager
+def _open(file: File, n_read: int = 0) -> Iterator[tuple[pq.ParquetFile, int96.InUnit]]:
+    """Open a file with INT96 in microseconds. `n_read` is the number of columns whose values will be read."""
+    # Arrow jumps between columns and buffers each itself, so fsspec's read-ahead would be wasted.
+    with file.filesystem.open(file.path, "rb", cache_type="none") as raw:
+        stream = _WatchedStream(raw)
+        try:
+            source = pa.PythonFile(stream, mode="r")
+            opened = partial(pq.ParquetFile, source, pre_buffer=False, page_checksum_verification=True)
+            try:
+                parquet = opened(coerce_int96_timestamp_unit="us")
+            except pa.ArrowNotImplementedError:
+                parquet = opened(coerce_int96_timestamp_unit="us", metadata=_plain_footer(source))
+            # With no buffer, Arrow loads each column of a row group whole, however large. One costs a copy.
+            large = any(group.total_byte_size > 2 * BATCH_BYTES for group in _row_groups(parquet))
+            buffer = max(_MIN_BUFFER_BYTES, BATCH_BYTES // max(1, n_read)) if large else 0
+
+            def in_unit(unit: str) -> pq.ParquetFile:
+                return opened(metadata=parquet.metadata, buffer_size=buffer, coerce_int96_timestamp_unit=unit)
+
+            yield in_unit("us") if n_read and large else parquet, in_unit
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            if stream.failed or isinstance(error, MemoryError):
+                raise
+            reason = " ".join(str(error).split()).rstrip(".")
+            raise DaskclusterError(
+                f"{file.name} is not readable as Parquet ({reason}). Write it again, or leave it out."
+            ) from error

@@ -1,0 +1,66 @@
+"""What a file format must provide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from daskcluster.io.columns import Field
+from daskcluster.io.files.listing import File
+from daskcluster.io.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class TextSample:
+    """What the start of a text file shows of how it was written."""
+
+    separator: str  #: empty in a format that has none
+    numerals: Mapping[str, pa.Array]  #: the trimmed cells of each column that spells numbers as text
+    skips_rows: bool  #: whether the last line that `skip_rows` leaves out could be a row of values
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a file's footer or header tells."""
+
+    fields: tuple[Field, ...]
+    groups: tuple[int, ...] | None = None  #: rows in each separately decodable run; None if not recorded
+    complete: frozenset[str] = frozenset()  #: the columns that are known to have no nulls
+    dialect: Any = None  #: what the reader need not work out again
+    named: bool = True  #: False for a stored array, whose columns have only positions
+    pruned: frozenset[int] = frozenset()  #: the groups in which no row can meet the filters
+    divisible: bool = False  #: whether a file of unrecorded length can be read in spans of bytes
+    sample: TextSample | None = None
+    style: Mapping[str, Any] | None = None  #: how a text file is read, by the keys of `STYLE`
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive rows of one file."""
+
+    file: File
+    rows: range | None  #: None for the whole of a file whose length is not recorded
+    dialect: Any
+    span: range | None = None  #: of a divisible file, the bytes whose ends the reader moves on to rows
+
+
+class Reader(Protocol):
+    """A file format. Bad content raises DaskclusterError, and a failing store raises OSError."""
+
+    name: str  #: the format's, for messages
+    options: tuple[str, ...] = ()  #: the text options that it uses
+    null_words: tuple[str, ...] = ()  #: the texts that stand for a null, in a format that has none
+
+    def inspect(self, file: File, options: ReadOptions) -> Layout:
+        """Describe a file from a bounded amount of it."""
+
+    def read(
+        self, segment: Segment, numeric: Sequence[str], keep: Sequence[str], max_rows: int
+    ) -> Iterator[tuple[pa.Table, pa.Table]]:
+        """Yield the `numeric` and the `keep` columns of at most `max_rows` rows at a time, on this thread.
+
+        Each table has at least the columns asked for, so the two may be the same table.
+        """

@@ -1,0 +1,110 @@
+"""Delta Lake's log, through `deltalake`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+import fsspec
+import pyarrow as pa
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.files.credentials import scrub, secrets_of
+from daskcluster.io.files.listing import shown_name
+from daskcluster.io.files.stores import raise_unchained
+from daskcluster.io.readers.tables.delta_stores import address
+from daskcluster.io.readers.tables.snapshot import Entry, Snapshot, TableReader, missing_library
+
+NAME = "Delta Lake"
+# The reader features that change nothing in how a file is read, or that `snapshot` looks into.
+_HARMLESS = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+_HARMLESS |= {"typeWidening", "typeWidening-preview", "variantType", "variantType-preview"}
+# These words are all that tells refused credentials from a busy store.
+_REFUSED = "The operation lacked"
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+
+
+@contextmanager
+def library(filesystem: fsspec.AbstractFileSystem, root: str) -> Iterator[Any]:
+    """The `deltalake` module, with its faults reported as ours and without credentials."""
+    name = shown_name(filesystem, root)
+    try:
+        import deltalake
+    except ImportError:
+        raise missing_library(name, NAME, "delta") from None
+    try:
+        yield deltalake
+    except (OSError, deltalake.exceptions.DeltaError) as error:
+        told = scrub(_COLOURS.sub("", str(error)), secrets_of(name, filesystem.storage_options))
+        told = " ".join(told.split()).rstrip(".")
+        if isinstance(error, OSError):
+            kind = PermissionError if _REFUSED in told else type(error)
+            raise_unchained(kind(f"Cannot use the {NAME} table {name} ({told}). Check storage_options."))
+        fault = f"{name} is a table in the {NAME} format, but cannot be used ({told})."
+        raise_unchained(DaskclusterError(f"{fault} Check its log, and any table_version."))
+
+
+def snapshot(
+    filesystem: fsspec.AbstractFileSystem, root: str, version: int | None, filtered: Sequence[str]
+) -> Snapshot:
+    """With the bounds of the `filtered` columns."""
+    url, options = address(filesystem, root)
+    if version is not None and not 0 <= version < 2**63:
+        raise DaskclusterError(f"table_version is {version}, which no {NAME} table has. They count from 0.")
+    with library(filesystem, root) as deltalake:
+        table = deltalake.DeltaTable(url, version, storage_options=options)
+        _refuse_unreadable(table, shown_name(filesystem, root))
+        schema, partitions = pa.schema(table.schema().to_arrow()), table.metadata().partition_columns
+        actions = pa.table(table.get_add_actions(flatten=True))
+    wanted = [f"partition.{name}" for name in partitions]
+    wanted += [f"{end}.{name}" for name in set(filtered) for end in ("min", "max")]
+    columns = ["path", "size_bytes", "modification_time", *set(wanted).intersection(actions.column_names)]
+    entries = []
+    rows = pa.table({name: _plain(actions[name]) for name in columns}).to_pylist()
+    for row in sorted(rows, key=lambda row: (row["modification_time"], row["path"])):
+        path, constants = unquote(row["path"]), {name: row[f"partition.{name}"] for name in partitions}
+        bounds = {item.name: _bounds(row, item) for item in schema if item.name in filtered} | {
+            name: (value, value) for name, value in constants.items()
+        }
+        place = filesystem._strip_protocol(path) if ":/" in path else f"{root}/{path}"
+        entries.append(Entry(place, row["size_bytes"], constants, bounds))
+    return Snapshot(NAME, table.version(), TableReader(schema, frozenset(partitions)), entries)
+
+
+def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return times as counts, since Python has no year 10000, in which 9999-12-31 ends west of UTC."""
+    if pa.types.is_timestamp(cells.type):
+        return cells.cast(pa.timestamp("us", cells.type.tz)).cast(pa.int64())
+    return cells.cast(pa.int32()) if pa.types.is_date32(cells.type) else cells
+
+
+def _bounds(row: dict[str, Any], column: pa.Field) -> tuple[Any, Any]:
+    """The log cuts times to milliseconds, and may round decimals and shorten texts."""
+    low, high = row.get(f"min.{column.name}"), row.get(f"max.{column.name}")
+    if not (isinstance(low, int | float) and isinstance(high, int | float)):
+        return None, None
+    if pa.types.is_timestamp(column.type):
+        return low - 1000, high + 1000
+    if pa.types.is_float64(column.type):
+        # A column that was widened has its old files' bounds in the few digits of a float32.
+        return low - abs(low) * 2.0**-23, high + abs(high) * 2.0**-23
+    return low, high
+
+
+def _refuse_unreadable(table: Any, name: str) -> None:
+    features = set(table.protocol().reader_features or ())
+    if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+        fault, remedy = "column mapping", "Copy it to a table without that"
+    elif unknown := features - _HARMLESS:
+        fault, remedy = f"the feature {min(unknown)}", "Copy it to a table without that"
+    elif "deletionVectors" in features and any(batch.num_rows for batch in table.deletion_vectors()):
+        fault, remedy = "deletion vectors", "Apply them with REORG TABLE ... APPLY (PURGE)"
+    else:
+        return
+    raise DaskclusterError(
+        f"The {NAME} table {name} has {fault}, which daskcluster does not read. {remedy}, or pass the Arrow "
+        f"stream of a {NAME} library."
+    )

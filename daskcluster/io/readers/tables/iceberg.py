@@ -1,0 +1,161 @@
+"""Iceberg's metadata and manifests, through `pyiceberg`. It is imported only when a table is met."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import fsspec
+from pyiceberg.conversions import from_bytes
+from pyiceberg.io import FileIO
+from pyiceberg.io.fsspec import FsspecInputFile
+from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.manifest import DataFileContent, FileFormat
+from pyiceberg.transforms import IdentityTransform
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.files.listing import shown_name
+from daskcluster.io.readers.tables.iceberg_metadata import NAME, current_metadata, decoding
+from daskcluster.io.readers.tables.members import Identities, Path
+from daskcluster.io.readers.tables.snapshot import Entry, Snapshot, TableReader, gone
+
+# Those whose bounds `pyiceberg` decodes to what Arrow takes.
+_BOUNDED = ("int", "long", "float", "double", "date", "timestamp", "timestamptz", "string")
+
+
+class _Files(FileIO):
+    """Reads through our own filesystem. The metadata's paths are absolute, but a table may have moved."""
+
+    def __init__(self, filesystem: fsspec.AbstractFileSystem, folder: str, metadata: Any) -> None:
+        self._filesystem, self._location = filesystem, metadata.location.rstrip("/")
+        written_to = metadata.properties.get("write.metadata.path", f"{self._location}/metadata").rstrip("/")
+        # Only a metadata folder that lies within the table's shows where the table is now.
+        within = written_to.removeprefix(self._location)
+        shown = written_to.startswith(f"{self._location}/") and folder.endswith(within)
+        self._root = folder.removesuffix(within) if shown else None
+
+    def path(self, url: str) -> str:
+        if self._root is not None and url.startswith(f"{self._location}/"):
+            return self._root + url.removeprefix(self._location)
+        return self._filesystem._strip_protocol(url)
+
+    def new_input(self, location: str) -> Any:
+        return FsspecInputFile(self.path(location), self._filesystem)
+
+    def new_output(self, location: str) -> Any:
+        raise NotImplementedError
+
+    def delete(self, location: Any) -> None:
+        raise NotImplementedError
+
+
+def snapshot(
+    filesystem: fsspec.AbstractFileSystem,
+    path: str,
+    version: int | None,
+    filtered: Sequence[str],
+    schema_id: int | None,
+) -> Snapshot:
+    """Of a table's folder or of one of its metadata files, with the bounds of the `filtered` columns.
+
+    A snapshot that is asked for has the schema with which it was written, unless `schema_id` names another.
+    """
+    name = shown_name(filesystem, path)
+    folder, metadata = current_metadata(filesystem, path, name)
+    chosen = metadata.current_snapshot() if version is None else metadata.snapshot_by_id(version)
+    if chosen is None and version is not None:
+        known = ", ".join(str(item.snapshot_id) for item in metadata.snapshots[-5:]) or "none"
+        raise DaskclusterError(
+            f"The {NAME} table {name} has no snapshot {version}. Give a table_version such as these: {known}."
+        )
+    schema = metadata.schema()
+    written_with = chosen.schema_id if chosen else None
+    if version is not None:
+        wanted = written_with if schema_id is None else schema_id
+        schema = next((item for item in metadata.schemas if item.schema_id == wanted), schema)
+    files = _Files(filesystem, folder, metadata)
+    try:
+        with decoding(name, "a manifest of its snapshot is damaged"):
+            manifests = chosen.manifests(files) if chosen else []
+            listed = [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(files)]
+    except FileNotFoundError:
+        raise gone(f"A manifest of {name}") from None
+    entries = []
+    for entry in sorted(listed, key=lambda entry: (entry.sequence_number or 0, entry.data_file.file_path)):
+        _refuse_unreadable(data := entry.data_file, name)
+        defaults = {
+            item.name: item.initial_default for item in schema.fields if item.initial_default is not None
+        }
+        constants = defaults | {
+            column: data.partition[place]
+            for place, column in _identity_partitions(metadata.specs()[data.spec_id], schema)
+        }
+        bounds = {item.name: _bounds(data, item) for item in schema.fields if item.name in filtered}
+        entries.append(Entry(files.path(data.file_path), data.file_size_in_bytes, constants, bounds))
+    fields = dict(_paths(schema.as_struct()))
+    identities = Identities(
+        {path: item.field_id for path, item in fields.items()},
+        dict(_mapped(metadata.name_mapping() or ())),
+        frozenset(path for path, item in fields.items() if item.initial_default is not None),
+    )
+    reader = TableReader(
+        schema_to_pyarrow(schema, include_field_ids=False),
+        frozenset(column for _, column in _identity_partitions(metadata.spec(), schema)),
+        identities,
+    )
+    changed = None if schema.schema_id == written_with else schema.schema_id
+    return Snapshot(NAME, chosen.snapshot_id if chosen else None, reader, entries, changed)
+
+
+def _paths(kind: Any, above: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield every column and every member of a record, at any depth, with its path."""
+    for item in getattr(kind, "fields", ()):
+        yield (*above, item.name), item
+        yield from _paths(item.field_type, (*above, item.name))
+    for step in ("element", "key", "value"):
+        if inner := getattr(kind, f"{step}_field", None):
+            yield from _paths(inner.field_type, (*above, step))
+
+
+def _mapped(mapping: Iterable[Any], above: Path = ()) -> Iterator[tuple[Path, int]]:
+    """Yield every path under which a name mapping knows a field, with its id."""
+    for item in mapping:
+        for name in item.names:
+            if item.field_id is not None:
+                yield (*above, name), item.field_id
+            yield from _mapped(item.fields, (*above, name))
+
+
+def _identity_partitions(spec: Any, schema: Any) -> list[tuple[int, str]]:
+    """The place and the column of each of a partition's values that is a column's own."""
+    names = {item.field_id: item.name for item in schema.fields}
+    return [
+        (place, names[item.source_id])
+        for place, item in enumerate(spec.fields)
+        if isinstance(item.transform, IdentityTransform) and item.source_id in names
+    ]
+
+
+def _bounds(data: Any, column: Any) -> tuple[Any, Any]:
+    ends: list[Any] = [(side or {}).get(column.field_id) for side in (data.lower_bounds, data.upper_bounds)]
+    # A column that was widened has shorter bounds in its old files.
+    widened = str(column.field_type) in ("long", "double", "timestamp") and any(
+        len(end or b"") < 8 for end in ends
+    )
+    if None in ends or widened or str(column.field_type) not in _BOUNDED:
+        return None, None
+    return from_bytes(column.field_type, ends[0]), from_bytes(column.field_type, ends[1])
+
+
+def _refuse_unreadable(data: Any, name: str) -> None:
+    if data.content != DataFileContent.DATA:
+        kind = "position" if data.content == DataFileContent.POSITION_DELETES else "equality"
+        fault, remedy = f"{kind} delete files", "Apply them by compacting the table (rewrite_data_files)"
+    elif data.file_format != FileFormat.PARQUET:
+        fault, remedy = f"data files in {data.file_format.name}", "Rewrite them as Parquet"
+    else:
+        return
+    raise DaskclusterError(
+        f"The {NAME} table {name} has {fault}, which daskcluster does not read. {remedy}, or pass the Arrow "
+        f"stream of an {NAME} library."
+    )

@@ -1,0 +1,93 @@
+"""Weights that come as an array beside the input, matched to its rows by position."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+from dask.delayed import Delayed
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.memory.matrices import as_numbers
+from daskcluster.io.source import Batch, Part, Source
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedPart:
+    """A part and a weight for each of its rows."""
+
+    part: Part
+    weights: np.ndarray
+
+    @property
+    def in_memory(self) -> bool:
+        return self.part.in_memory
+
+    def batches(self) -> Iterator[Batch]:
+        start = 0
+        for batch in self.part.batches():
+            stop = start + len(batch.values)
+            yield replace(batch, weights=self.weights[start:stop].astype(np.float64, copy=False))
+            start = stop
+
+
+def as_delayed(part: Part | Delayed) -> Delayed:
+    """Put a part in a graph as one opaque value, which Dask neither hashes nor takes apart."""
+    return part if isinstance(part, Delayed) else dask.delayed(part, traverse=False, pure=False)
+
+
+def attach_weights(source: Source, weights: Any) -> Source:
+    """Give each part its share of `weights`. Parts of unknown length are read once to count them."""
+    weights = _as_vector(weights)
+    if isinstance(weights, da.Array) and not source.lazy:
+        weights = weights.compute()
+    lengths = _count_rows(source)
+    if len(weights) != sum(lengths):
+        raise DaskclusterError(
+            f"There are {len(weights):,} weights for {sum(lengths):,} rows. "
+            "Give one weight per input row, including rows with missing values."
+        )
+    shares = (weights[start:stop] for start, stop in pairwise([0, *accumulate(lengths)]))
+    parts = tuple(_weigh(part, share) for part, share in zip(source.parts, shares, strict=True))
+    return replace(source, parts=parts, lengths=lengths, identity=None)
+
+
+def _weigh(part: Part | Delayed, share: np.ndarray | da.Array) -> Part | Delayed:
+    if isinstance(part, Delayed) or isinstance(share, da.Array):
+        return dask.delayed(WeightedPart)(as_delayed(part), share)
+    return WeightedPart(part, share)
+
+
+def _as_vector(weights: Any) -> np.ndarray | da.Array:
+    if isinstance(weights, dd.Series | dd.DataFrame):
+        # Optimising may fuse partitions, so do it before their lengths are counted.
+        weights = weights.astype(np.float64).optimize().to_dask_array()
+    if not isinstance(weights, da.Array):
+        weights = as_numbers(weights, "the weights")
+    if weights.ndim != 1:
+        raise DaskclusterError(
+            f"The weights have shape {weights.shape}. Give a column name, or a 1-D array of one per row."
+        )
+    if isinstance(weights, da.Array) and math.isnan(weights.shape[0]):
+        # compute_chunk_sizes changes the array that it is called on.
+        return weights.copy().compute_chunk_sizes()
+    return weights
+
+
+def _count_rows(source: Source) -> tuple[int, ...]:
+    counts = [
+        dask.delayed(_length)(as_delayed(part)) if length is None else length
+        for part, length in zip(source.parts, source.lengths, strict=True)
+    ]
+    return tuple(dask.compute(*counts))
+
+
+def _length(part: Part) -> int:
+    return sum(len(batch.values) for batch in part.batches())

@@ -1,0 +1,229 @@
+"""From a table's rows, with their gaps, levels and weights, to plain points that any view can cluster."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from daskcluster.engine.sampling import Sample, draw_marks, locate
+from daskcluster.kernels.moments import Moments, share
+from daskcluster.methods.auto.constants import Constants
+from daskcluster.methods.auto.partitions import squared_distances
+from daskcluster.methods.auto.relevance import idle_spikes, informative, shrunk_precision
+
+# A table of few distinct rows is expanded to this many, so that their frequencies show.
+_LEAST_EXPANDED = 256
+# A row is isolated unless it has this many others near it.
+_N_COMPANIONS = 5
+# The nearest rows from which a gap may take its value.
+_N_DONORS = 50
+# Among more indicators than this, no one column can make clusters, and predicting them would be slow.
+_MOST_PREDICTED = 1024
+# Beyond this many features, principal axes are found by the randomised method.
+_MOST_EXACT = 400
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Rows of equal weight, and their places on principal axes."""
+
+    sample: Sample
+    by_deviation: np.ndarray  #: (n, m) where each number was divided by its standard deviation
+    by_range: np.ndarray  #: (n, m) where it was divided by its range, which favours columns of several modes
+    spikes: np.ndarray  #: (d,) the value that was taken for a gap in each numeric column, or NaN
+    ignored: np.ndarray  #: whether each column was found to say nothing by itself
+    of_levels: bool  #: whether most of the related columns are categorical
+
+
+def embed(rows: Sample, steps: np.ndarray, least: int, constants: Constants) -> Embedding:
+    """Draw at least `least` of the `rows` if there are so many, and place them.
+
+    The leading columns are numbers of resolution `steps`, and the others are codes of levels. The result
+    depends neither on the order of the rows or columns, nor on a seed.
+    """
+    d, generator, order = len(steps), np.random.default_rng(0), _canonical_order(rows, len(steps))
+    sample, copies = equally_weighted(
+        replace(rows, values=rows.values[:, order]), constants.sample_rows, least
+    )
+    usual = ~_isolated(sample.values[:, :d], constants.isolation) | (len(sample) < 2 * least)
+    sample, copies = sample.take(usual), copies[usual]
+    numbers, back = sample.values[:, :d], np.argsort(order)
+    scores, stretch = _standardised(numbers, steps[order[:d]], generator)
+    spikes = idle_spikes(numbers, np.nan_to_num(scores), constants)
+    scores[numbers == spikes] = np.nan
+    blocks = [*scores.T[:, :, None], *map(_indicators, sample.values[:, d:].T)]
+    owners = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
+    gaps = np.isnan(features := np.hstack(blocks))
+    features = np.nan_to_num(features - share(np.nansum(features, axis=0), (~gaps).sum(axis=0)))
+    stretch = np.r_[stretch, np.ones(len(owners) - d)]
+
+    used = informative(features, gaps, owners, d, constants)
+    shared = _axes_above_noise(features[:, ~used[owners]], owners[~used[owners]], constants.axes)
+    of_levels = bool(used[d:].sum() > used[:d].sum() + shared.shape[1])
+    used |= not (used.any() or shared.size)
+    kept = used[owners]
+    features = _filled(features[:, kept], gaps[:, kept], owners[kept], constants.neighbours, generator)
+    features = _predicting_levels(features, owners[kept], d, constants.blur, generator)
+    spaces = [
+        principal_scores(np.hstack([scaled, shared]), constants.axes)
+        for scaled in (features, features * stretch[kept])
+    ]
+    by_deviation, by_range = (_spread_out(points, copies, generator) for points in spaces)
+    sample = replace(sample, values=sample.values[:, back])
+    return Embedding(
+        sample, by_deviation, by_range, spikes[back[:d]], ~used[back] & (not shared.size), of_levels
+    )
+
+
+def principal_scores(features: np.ndarray, most: int) -> np.ndarray:
+    """Return the rows on their leading principal axes: at least one, and at `most` so many."""
+    features = features - features.mean(axis=0)
+    if features.shape[1] > _MOST_EXACT:
+        left, lengths, _ = randomized_svd(features, min(most, *features.shape), random_state=0)
+        scores = left * lengths
+    else:
+        scores = features @ np.linalg.eigh(features.T @ features)[1][:, : -most - 1 : -1]
+    variances = scores.var(axis=0)
+    scores = scores[:, : max(1, (variances > 1e-9 * variances[0]).sum())]
+    return scores * np.where((scores**3).sum(axis=0) < 0, -1, 1)
+
+
+def _canonical_order(rows: Sample, d: int) -> np.ndarray:
+    """Return an order of the columns, numbers first, that depends only on their values' shapes."""
+    whole = Moments.observed(rows.values, rows.weights, np.zeros(len(rows), np.intp), 1)
+    offsets = np.abs(rows.values - whole.means)
+    shapes = share(
+        rows.weights @ np.nan_to_num(offsets, copy=False), np.sqrt(whole.scatter * whole.counts)[0]
+    )
+    return np.lexsort((shapes.round(9), np.arange(len(shapes)) >= d))
+
+
+def equally_weighted(rows: Sample, most: int, least: int = 1) -> tuple[Sample, np.ndarray]:
+    """Return up to `most` rows of weight one, drawn evenly from the sorted `rows`, and which are repeats.
+
+    A table that is repeated whole shows no more than one copy of it. Nor are heavy rows repeated much beyond
+    the number of distinct ones, or each would be a cluster.
+    """
+    rows = rows.collapse()
+    weights = (rows.weights / rows.weights.min()).round(9)
+    size = min(most, weights.sum(), max(1.5 * len(rows), _LEAST_EXPANDED))
+    marks = draw_marks(weights.sum(), max(round(size), least), np.random.default_rng(0))
+    places, counts = locate(marks, weights, len(rows))
+    # Heavy rows must not crowd out the distinct ones that a number of clusters needs.
+    others = np.setdiff1d(np.arange(len(rows)), places)[: max(0, least - len(places))]
+    places = np.sort(np.r_[places.repeat(counts), others])
+    return replace(rows.take(places), weights=np.ones(len(places))), np.diff(places, prepend=-1) == 0
+
+
+def _isolated(numbers: np.ndarray, isolation: float) -> np.ndarray:
+    """Return which rows lie far from their neighbours. They would distort the scales and take up clusters."""
+    if len(numbers) < 4 * _N_COMPANIONS or not numbers.size:
+        return np.zeros(len(numbers), bool)
+    least, low, middle, high, most = _quantiles(numbers, [0, 0.05, 0.5, 0.95, 1])
+    # The central nine tenths of a Gaussian span 3.3 standard deviations.
+    scores = np.nan_to_num(share(numbers - middle, np.where(high > low, high - low, most - least) / 3.3))
+    squares = squared_distances(np.clip(scores, -1e3, 1e3))
+    distances = np.sqrt(np.partition(squares, _N_COMPANIONS, axis=1)[:, _N_COMPANIONS])
+    return distances > isolation * max(np.quantile(distances, 0.95), 1.0)
+
+
+def _quantiles(numbers: np.ndarray, shares: list[float]) -> np.ndarray:
+    """Return the values at these `shares` of each sorted column, without its gaps."""
+    last = np.maximum((~np.isnan(numbers)).sum(axis=0) - 1, 0)
+    return np.take_along_axis(np.sort(numbers, axis=0), np.outer(shares, last).round().astype(np.intp), 0)
+
+
+def _standardised(
+    numbers: np.ndarray, steps: np.ndarray, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the numbers in standard deviations, and the (d,) factors that put them in quarters of a range.
+
+    Rounding would cut a valley between any two values, so it is undone at random. Outliers are pulled in.
+    """
+    least, low, high, most = _quantiles(numbers, [0, 0.005, 0.995, 1])
+    spans = np.nan_to_num(np.where(high > low, high - low, most - least))
+    numbers = numbers + steps * generator.uniform(-0.5, 0.5, numbers.shape)
+    numbers = np.clip(numbers, low - spans / 4 - steps / 2, high + spans / 4 + steps / 2)
+    whole = Moments.observed(numbers, None, np.zeros(len(numbers), np.intp), 1)
+    deviations = np.sqrt(whole.covariances[0]) * (spans > 0)
+    scores = np.clip(share(numbers - whole.means, deviations), -4, 4)
+    return np.where(np.isnan(numbers), np.nan, scores), share(4 * deviations, spans + steps)
+
+
+def _indicators(codes: np.ndarray) -> np.ndarray:
+    """Return a column of zeros and ones for each level that occurs, with NaN in the rows that have none."""
+    gaps = np.isnan(codes)
+    return np.where(gaps[:, None], np.nan, codes[:, None] == np.unique(codes[~gaps] if not gaps.all() else 0))
+
+
+def _axes_above_noise(features: np.ndarray, owners: np.ndarray, most: int) -> np.ndarray:
+    """Return the rows on those principal axes that are longer than independent columns would give.
+
+    Many columns may each hold too little of the clusters to show it alone. The bound is Marchenko and
+    Pastur's, with room for a small sample. The indicators of one column may add to an axis as two features
+    would.
+    """
+    (n, p), deviations = features.shape, features.std(axis=0)
+    if not deviations.any():
+        return features[:, :0]
+    scores = principal_scores(share(features, deviations), most)
+    bound = (1 + (p / n) ** 0.5) ** 2 * (1.1 + 3 / n**0.5) * min(2, np.bincount(owners).max())
+    return scores[:, scores.var(axis=0) > bound]
+
+
+def _filled(
+    features: np.ndarray, gaps: np.ndarray, owners: np.ndarray, n_near: int, generator: np.random.Generator
+) -> np.ndarray:
+    """Return the centred features with each gap taken from one of the nearest rows that have a value there.
+
+    The very nearest would give whole patches of rows one value, which would look like a cluster.
+    """
+    if not len(rows := np.flatnonzero(gaps.any(axis=1))):
+        return features
+    # A donor's own gaps count against it, or rows with few values would be near to all.
+    squares = features**2 + 2 * gaps * features.var(axis=0)
+    distances = ~gaps[rows] @ squares.T - 2 * features[rows] @ features.T
+    donors = np.argpartition(distances, min(_N_DONORS, len(features) - 1), axis=1)[:, :_N_DONORS]
+    donors = np.take_along_axis(donors, np.take_along_axis(distances, donors, 1).argsort(axis=1), 1)
+    filled = features.copy()
+    for column in np.unique(owners[gaps.any(axis=0)]):
+        missing = gaps[:, (own := owners == column)][:, 0]
+        near = donors[missing[rows]]
+        ranks = (~missing[near]).cumsum(axis=1)
+        drawn = generator.random(len(near)) * np.minimum(ranks[:, -1], min(n_near, 1 + len(features) // 20))
+        sources = near[np.arange(len(near)), (ranks > drawn[:, None]).argmax(axis=1)]
+        filled[np.ix_(missing, own)] = features[np.ix_(sources, own)]
+    return filled - filled.mean(axis=0)
+
+
+def _predicting_levels(
+    features: np.ndarray, owners: np.ndarray, d: int, blur: float, generator: np.random.Generator
+) -> np.ndarray:
+    """Replace each categorical column, at half a number's variance, by what the others predict of it.
+
+    Its levels would otherwise cut every cluster into pieces. It now counts as far as other columns bear it
+    out. The predictions are blurred, or whitening would find the levels again in their thinnest directions.
+    """
+    columns = [np.flatnonzero(owners == column) for column in np.unique(owners[owners >= d])]
+    features, noise = features.copy(), np.zeros(features.shape)
+    for own in columns:
+        deviations, draws = features[:, own].std(axis=0), generator.normal(0, blur, (len(features), len(own)))
+        draws = (draws - draws.mean(axis=1, keepdims=True)) * 2**0.5 * np.minimum(2 * deviations, 1)
+        scale = 2**0.5 * np.linalg.norm(deviations) or 1.0
+        features[:, own], noise[:, own] = features[:, own] / scale, draws / scale
+    if 0 < (owners >= d).sum() <= _MOST_PREDICTED and owners[0] != owners[-1]:
+        precision = shrunk_precision(features)
+        pulls = features @ precision
+        for own in columns:
+            features[:, own] -= pulls[:, own] @ np.linalg.inv(precision[np.ix_(own, own)])
+    return features + noise
+
+
+def _spread_out(points: np.ndarray, copies: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Scatter the `copies` of a row as far as distinct rows usually lie apart, so they form no island."""
+    spacing = 1e-6 * (points.std() or 1.0)
+    if copies.any() and (~copies).sum() > 1:
+        squares = squared_distances(points[~copies])
+        np.fill_diagonal(squares, np.inf)
+        spacing = np.maximum(spacing, copies[:, None] * np.median(squares.min(axis=1)) ** 0.5 / 2)
+    return points + spacing * generator.standard_normal(points.shape) / points.shape[1] ** 0.5

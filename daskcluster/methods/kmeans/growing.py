@@ -1,0 +1,242 @@
+"""The search for many centres or wide rows, whose steps cost far less than a comparison with all centres.
+
+Centres grow from one by cuts (Linde, Buzo and Gray, 1980), on a share of the sample that grows with them. A
+row only meets the centres near its own, and moves by Hartigan's rule, which in many columns leaves optima
+that hold Lloyd's (Telgarsky and Vattani, 2010). Useless centres are traded for cuts, as in breathing.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskcluster.engine.sampling import Sample
+from daskcluster.kernels import neighbour_kernel as kernels
+
+# The centres grow by this factor at a time, on this many rows for each.
+_GROWTH, _GROWING_ROWS = 1.7, 32
+# The share of a centre's utility that is lost with it, once its neighbours have closed in.
+_LOST = 0.7
+# So many groups are looked for among so many of the farthest rows.
+_FAR_GROUPS, _FAR_ROWS = 16, 512
+_N_TASKS = 8
+_BLOCK = 2**20
+#: `map`, or that of a pool of threads.
+Spread = Callable[..., Iterable[Any]]
+
+
+class Grown(NamedTuple):
+    """What a search finds."""
+
+    centres: np.ndarray  #: (K, d) encoded
+    counts: np.ndarray  #: (K,) of the sample's rows
+    inertia: float  #: of the sample, in its own units
+
+
+@dataclass(frozen=True)
+class Points:
+    """A sample about its origin and in units near one, where float32 is precise enough."""
+
+    values: np.ndarray
+    weights: np.ndarray  #: with a mean of one
+    origin: np.ndarray
+    unit: np.ndarray
+    scatter: float  #: the inertia about one centre
+
+    @staticmethod
+    def of(sample: Sample, scale: np.ndarray, deviation: np.ndarray) -> "Points":
+        """The sample may be large, so its values are overwritten."""
+        origin = np.median(sample.values[:: 1 + len(sample) // 63], axis=0)
+        unit = (scale * ((deviation / scale).max() or 1.0)).astype(origin.dtype)
+        values = np.divide(np.subtract(sample.values, origin, out=sample.values), unit, out=sample.values)
+        scatter = len(values) * float(((deviation / unit) ** 2).sum())
+        return Points(
+            np.ascontiguousarray(values, np.float32),
+            sample.weights / sample.weights.mean(),
+            origin,
+            unit,
+            scatter,
+        )
+
+    def search(
+        self, k: int, start: np.ndarray | None, effort: float, max_iter: int, spread: Spread, seed: list[int]
+    ) -> Grown:
+        """From the centres `start`, if there are any."""
+        growth = Growth(self.values, self.weights, effort, spread, np.random.default_rng(seed))
+        if start is not None:
+            growth.centres = np.ascontiguousarray((start - self.origin) / self.unit, np.float32)
+        growth.grow(k)
+        growth.settle(max_iter, self.scatter)
+        return Grown(
+            growth.centres * self.unit.astype(np.float64) + self.origin, growth.sizes, growth.inertia
+        )
+
+
+class Growth:
+    """One search of `points` (n, d) in float32. Its result does not depend on how it is spread."""
+
+    def __init__(
+        self,
+        points: np.ndarray,
+        weights: np.ndarray,
+        effort: float,
+        spread: Spread,
+        generator: np.random.Generator,
+    ) -> None:
+        self._rows, self._effort, self._spread, self._generator = (points, weights), effort, spread, generator
+        self._shuffled, self._n = generator.permutation(len(points)), 0
+        self._labels, self._distances = np.zeros(len(points), np.int64), np.zeros(len(points))
+        self._n_neighbours = int(np.clip(16 * effort**0.5, 8, 64))
+        self.centres = np.zeros((1, points.shape[1]), np.float32)
+        self.sizes: np.ndarray = np.zeros(1)
+        self.inertia = math.inf
+
+    def grow(self, k: int) -> None:
+        """From one centre to `k`."""
+        while (have := len(self.centres)) < k:
+            want = min(k, math.ceil(have * _GROWTH))
+            self._admit(max(1024, _GROWING_ROWS * want))
+            halves, gains = self._cuts()
+            self._split(np.argsort(-gains, kind="stable")[: want - have], halves, np.arange(have, want))
+            for _ in range(2 if self._effort > 0.2 else 1):
+                self._step()
+
+    def settle(self, max_iter: int, scatter: float) -> None:
+        """On all rows, until a step gains too little for the effort."""
+        self._admit(len(self._labels))
+        # Small samples can afford smaller gains.
+        tolerance = 1.5e-3 * np.clip(self._rows[0].size / 3e7, 0.02, 1) / self._effort**2
+        best = math.inf, self.centres, self.sizes
+        for _ in range(max_iter):
+            for _ in range(3):
+                gain = self._step()
+                # In many columns most inertia stays whatever the centres do, and is no measure of a gain.
+                least = tolerance * np.clip(scatter - self.inertia, 0.1 * self.inertia, self.inertia)
+                if settled := gain <= least:
+                    break
+            gain = best[0] - self.inertia
+            best = (self.inertia, self.centres.copy(), self.sizes.copy()) if gain > 0 else best
+            if gain <= 2 * least or (not self._trade(least) and settled):
+                break
+        self.inertia, self.centres, self.sizes = best
+
+    def _admit(self, n: int) -> None:
+        """Let the first `n` of the shuffled rows take part, each from its nearest centre."""
+        new, centres = np.sort(self._shuffled[self._n : n]), self.centres
+        half_norms = (centres * centres).sum(axis=1) / 2
+
+        def label(places: np.ndarray) -> None:
+            scores = self._rows[0][places] @ centres.T
+            self._labels[places] = np.subtract(scores, half_norms, out=scores).argmax(axis=1)
+
+        if len(new):
+            self._map(label, np.array_split(new, math.ceil(len(new) * max(centres.shape) / _BLOCK)))
+            self._n += len(new)
+            self._recentre()
+
+    def _step(self, hartigan: bool = True) -> float:
+        """Move rows to better neighbours, and return the fall in inertia."""
+        labels, self._sums = self._labels.copy(), np.zeros((2, len(self.centres)))
+        sizes = self.sizes if hartigan else np.empty(0)
+        self._run(
+            kernels.propose, self._neighbours, self.centres, sizes, (labels, self._distances), self._sums
+        )
+        self.inertia = float(self._sums[0].sum())
+        if not hartigan:
+            self._labels = labels
+            self._recentre()
+            return math.inf
+        moved = np.flatnonzero(labels != self._labels)
+        moves = np.column_stack([moved, labels[moved]])
+        gain = kernels.transfer(moves, self._rows, self.centres, self.sizes, self._labels)
+        self.inertia -= gain
+        return gain
+
+    def _trade(self, least: float) -> bool:
+        """Move the least useful centres to the best cuts, if that promises to gain over `least`."""
+        (halves, gains), utilities = self._cuts(), self._sums[1]
+        self._offer_far_rows(halves, gains)
+        taken, trades, losers = np.zeros(len(gains), bool), [], iter(np.argsort(utilities, kind="stable"))
+        for winner in np.argsort(-gains, kind="stable"):
+            if taken[winner]:
+                continue
+            loser = next((k for k in losers if not taken[k] and k != winner), None)
+            if loser is None or gains[winner] <= utilities[loser] * _LOST:
+                break
+            trades.append((winner, loser))
+            # Two close centres each look useless, but only one of them is.
+            taken[[winner, loser, *self._neighbours[loser, :2]]] = True
+        winners, freed = np.array(trades, np.intp).reshape(-1, 2).T
+        if (gains[winners] - _LOST * utilities[freed]).sum() <= least:
+            return False
+        heirs = np.arange(len(gains))
+        kept = ~np.isin(self._neighbours[freed], freed)
+        heirs[freed] = self._neighbours[freed, kept.argmax(axis=1)]
+        self._labels = heirs[self._labels]
+        self._split(winners, halves, freed)
+        return True
+
+    def _cuts(self) -> tuple[np.ndarray, np.ndarray]:
+        (k, d), chances = self.centres.shape, self._generator.standard_normal((1, 1021))
+        halves, gains = np.empty((k, 2, d), np.float32), np.empty(k)
+        self._run(kernels.cut, chances, self.centres, halves, gains)
+        return halves, gains * self.sizes
+
+    def _offer_far_rows(self, halves: np.ndarray, gains: np.ndarray) -> None:
+        """A cut sees few of a cluster's rows, and would miss a rare group far away. Those are offered too."""
+        far = np.argpartition(-self._distances, n := min(_FAR_ROWS, len(self._distances) - 1))[:n]
+        points, distances = self._rows[0][far], self._distances[far]
+        left = distances.copy()
+        for _ in range(_FAR_GROUPS):
+            to_seed = ((points - points[seed := left.argmax()]) ** 2).sum(axis=1)
+            gain, k = self._rows[1][far] @ np.maximum(distances - to_seed, 0), self._labels[far[seed]]
+            if gain > gains[k]:
+                halves[k], gains[k] = (self.centres[k], points[seed]), gain
+            left = np.minimum(left, to_seed)
+
+    def _split(self, parents: np.ndarray, halves: np.ndarray, places: np.ndarray) -> None:
+        """Each parent becomes its first half, and the centre at its place, old or new, the second."""
+        self.centres = np.resize(self.centres, (max(len(self.centres), places.max() + 1), halves.shape[2]))
+        self.centres[parents], self.centres[places] = halves[parents, 0], halves[parents, 1]
+        self._find_neighbours()
+        self._neighbours[parents, -1] = places
+        self._step(hartigan=False)
+
+    def _recentre(self) -> None:
+        active, origins = self._shuffled[: self._n], self.centres.copy()
+        self._run(kernels.recentre, origins, self.centres)
+        self.sizes = np.bincount(self._labels[active], self._rows[1][active], len(self.centres))
+        self._find_neighbours()
+
+    def _find_neighbours(self) -> None:
+        """The other centres that are nearest to each, the nearest first."""
+        centres, m = self.centres, min(self._n_neighbours, len(self.centres) - 1)
+        half_norms = (centres * centres).sum(axis=1) / 2
+
+        def nearest(some: np.ndarray) -> np.ndarray:
+            costs = half_norms - centres[some] @ centres.T
+            costs[np.arange(len(some)), some] = np.inf
+            found = np.argpartition(costs, m, axis=1)[:, :m]
+            return np.take_along_axis(found, np.take_along_axis(costs, found, 1).argsort(axis=1), 1)
+
+        blocks = np.array_split(np.arange(len(centres)), math.ceil(len(centres) ** 2 * 4 / _BLOCK))
+        self._neighbours = np.concatenate(self._map(nearest, blocks))
+
+    def _run(self, kernel: Callable[..., None], first: np.ndarray, *others: Any) -> None:
+        """A kernel over all clusters, in tasks of about as many rows."""
+        active, k = self._shuffled[: self._n], len(self.centres)
+        labels = self._labels[active].astype(np.min_scalar_type(k))
+        starts = np.r_[0, np.bincount(labels, minlength=k).cumsum()]
+        groups = active[labels.argsort(kind="stable")], starts
+        edges = np.unique(
+            [0, *np.searchsorted(starts, np.linspace(0, self._n, _N_TASKS + 1)[1:-1]), k]
+        ).tolist()
+        self._map(
+            lambda clusters: kernel(first, clusters, self._rows, groups, *others), list(pairwise(edges))
+        )
+
+    def _map(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+        return list(self._spread(function, items))
