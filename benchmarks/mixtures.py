@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskcluster.estimation.covariances.forms import Dense
+from daskcluster.estimation.covariances import Dense
 from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.mixture import Mixture
 

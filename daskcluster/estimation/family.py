@@ -12,8 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from daskcluster.estimation.components import Components
-from daskcluster.estimation.mixture import Mixture
-from daskcluster.estimation.noise import Noise
+from daskcluster.estimation.mixture import Mixture, Noise
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.kernels.moments import Moments
 

@@ -8,10 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from daskcluster.estimation import tails
-from daskcluster.estimation.components import Components
-from daskcluster.estimation.covariances.forms import Covariances
+from daskcluster.estimation.components import Components, bisections
+from daskcluster.estimation.covariances import Covariances
 from daskcluster.estimation.mixture import NONE
-from daskcluster.estimation.splits import bisections
 from daskcluster.estimation.statistics import EStep, Statistics
 from daskcluster.kernels import gap_kernel, layout_kernel, mixture_kernel
 from daskcluster.kernels.moments import Moments, as_lines, diagonals, outer, per_group

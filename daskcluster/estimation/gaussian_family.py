@@ -1,4 +1,4 @@
-"""The M-step of Gaussians and Student's t: the best under a constraint, the variance floor and a prior."""
+"""The M-step of Gaussians and Student's t, under a constraint, the variance floor and a prior."""
 
 import math
 from collections.abc import Mapping
@@ -10,16 +10,17 @@ import numpy as np
 
 from daskcluster.estimation import tails
 from daskcluster.estimation.components import Components
-from daskcluster.estimation.covariances.constraints import CONSTRAINTS, Constraint
-from daskcluster.estimation.covariances.forms import Covariances
+from daskcluster.estimation.constraints import CONSTRAINTS, Constraint
+from daskcluster.estimation.covariances import Covariances
 from daskcluster.estimation.family import Calibration, Carryover, Family
 from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.mixture import NONE, Mixture
-from daskcluster.estimation.prior import Prior
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.kernels.moments import Moments, diagonals, outer, per_group
 from daskcluster.kernels.resolution import grid_excess
 
+#: The rows at the data's mean that each component's mean gets.
+SHRINKAGE = 0.01
 # A component is at the floor when its width is one, give or take the eigenvalue's rounding.
 _AT_FLOOR = 1.01
 # Components of fewer rows than this may be outliers, if they are also a small share.
@@ -30,6 +31,38 @@ _COARSE_STEPS = 4
 _NARROW = 5
 # With no floor, a variance under this share of rounding's is zero but for floating-point error.
 _VANISHED = 1e-24
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Centred on the data as a whole."""
+
+    mean: np.ndarray  #: (1, d)
+    covariance: Covariances  #: one
+    shared: bool  #: whether all components have one covariance, which then has one prior
+    shrinkage: float = SHRINKAGE
+
+    def pseudo_rows(self, k: int) -> tuple[Moments, np.ndarray]:
+        """What each of `k` components adds to its moments, and to the count that divides its scatter."""
+        d, sharers = self.mean.shape[1], k if self.shared else 1
+        # Independent columns each have the prior of one column. A matrix has d + 2 degrees of freedom.
+        size = d if self.covariance.n_axes == 2 else 1
+        scatter = self.covariance.values / (k ** (2 / d) * sharers)
+        moments = Moments(np.full(k, self.shrinkage), self.mean.repeat(k, axis=0), scatter.repeat(k, axis=0))
+        return moments, np.full(k, (2 * size + 3) / sharers + 1)
+
+    def log_density(self, means: np.ndarray, covariances: Covariances) -> float:
+        """Of K components, relative to its maximum."""
+        (k, d), (moments, counts) = means.shape, self.pseudo_rows(len(means))
+        shrunk = moments.scatter.flat[0] / self.covariance.values.flat[0] / counts[0]
+        peak = (
+            -0.5
+            * counts[0]
+            * (self.covariance.log_determinants[0] + d * math.log(2 * math.pi * math.e * shrunk))
+        )
+        return float(
+            Gaussians(means, covariances).expectation(Statistics.of(moments, counts=counts)).sum() - k * peak
+        )
 
 
 @dataclass(frozen=True)

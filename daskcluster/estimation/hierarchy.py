@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.estimation.categorical import normalised
 from daskcluster.estimation.components import slices
+from daskcluster.estimation.mixed import normalised
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.kernels.moments import diagonals

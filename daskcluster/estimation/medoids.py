@@ -1,11 +1,21 @@
-"""Medoids, and what they say about a block of rows."""
+"""Medoids, the cost of rows under them, and the cost of swapping them for other rows."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimation.statistics import level_tables
 from daskcluster.kernels.distances import Metric
+from daskcluster.kernels.shortlists import Shortlists
+
+#: Candidates of each of two kinds for each cluster: the rows nearest to its medoid, and to its target.
+N_NEAR = 12
+#: The rows farthest from every medoid that may replace any of them.
+N_REMOTE = 4
+# The other medoids to which the rows of a removed one may go.
+_N_NEIGHBOURS = 4
+_SLICE_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -80,3 +90,119 @@ def check_finite(distances: np.ndarray | float) -> None:
         raise DaskclusterError(
             "Distances overflow float64. Set standardize=True, or bring the exponents a and b closer."
         )
+
+
+@dataclass(frozen=True)
+class SwapCosts:
+    """What some rows say about a `Swaps`."""
+
+    costs: np.ndarray  #: (K, 1 + C) of each cluster's rows: under its medoid, then under each local candidate
+    swaps: np.ndarray  #: (R, K) at most the change in inertia if a remote row replaced a medoid
+    counts: np.ndarray  #: (K,) summed weights
+    shifts: np.ndarray  #: (K, d) weighted sums of the rows' numbers less `Swaps.origins`
+    gaps: np.ndarray  #: (K, d) the weight of the rows that lack each number
+    levels: tuple[np.ndarray, ...]  #: (K, L) the weight of each level, for each categorical column
+    near: Shortlists  #: each cluster's rows that are nearest to its medoid
+    central: Shortlists  #: and to its target
+    far: Shortlists  #: one list of the rows that are farthest from their medoids, by minus that distance
+
+    def merge(self, other: "SwapCosts") -> "SwapCosts":
+        """The costs of both sets of rows."""
+        return SwapCosts(
+            self.costs + other.costs,
+            self.swaps + other.swaps,
+            self.counts + other.counts,
+            self.shifts + other.shifts,
+            self.gaps + other.gaps,
+            tuple(map(np.add, self.levels, other.levels)),
+            self.near.merge(other.near),
+            self.central.merge(other.central),
+            self.far.merge(other.far),
+        )
+
+    @property
+    def inertia(self) -> float:
+        """The weighted sum of distances to the nearest medoid."""
+        return float(self.costs[:, 0].sum())
+
+
+@dataclass(frozen=True)
+class Swaps:
+    """Medoids, and rows of the input that might do better."""
+
+    medoids: Medoids
+    local: np.ndarray  #: (K, C, d) each may replace its own cluster's medoid
+    remote: np.ndarray  #: (R, d) each may replace any medoid
+    targets: np.ndarray  #: (K, d) the clusters' means and modes, near which the next candidates are sought
+
+    @staticmethod
+    def none(medoids: Medoids) -> "Swaps":
+        """With no candidates yet."""
+        k, d = medoids.centres.shape
+        return Swaps(medoids, np.empty((k, 0, d)), np.empty((0, d)), medoids.centres)
+
+    @property
+    def origins(self) -> np.ndarray:
+        """(K, d) the medoids' numbers, and the targets' in their gaps. Sums about them lose little."""
+        centres = self.medoids.centres
+        filled = np.nan_to_num(np.where(np.isnan(centres), self.targets, centres))
+        return filled[:, : len(self.medoids.metric.scale)]
+
+    def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> SwapCosts:
+        """Each row meets the medoids, the remote rows and its own cluster's candidates only."""
+        centres, metric = self.medoids.centres, self.medoids.metric
+        (k, n_local, _), n_remote, origins = self.local.shape, len(self.remote), self.origins
+        labels, distances = self.medoids.classify(block)
+        costs, swaps = np.zeros((k, 1 + n_local)), np.zeros((n_remote, k))
+        counts, (shifts, gaps), to_target = np.zeros(k), np.zeros((2, *origins.shape)), np.empty(len(block))
+        # NumPy sorts short integers by radix.
+        order = np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")
+        clusters = np.split(order, np.bincount(labels, minlength=k).cumsum()[:-1])
+        for label, members in enumerate(clusters):
+            if not len(members):
+                continue
+            references = np.vstack(
+                [self.targets[label], self.local[label], self.remote, self._neighbours(label)]
+            )
+            for start in range(0, len(members), _SLICE_ROWS):
+                some = members[start : start + _SLICE_ROWS]
+                values, own = block[some].astype(np.float64, copy=False), distances[some]
+                mass = np.ones(len(some)) if weights is None else weights[some]
+                target, local, remote, neighbours = np.split(
+                    metric.pairwise(references, values), np.cumsum([1, n_local, n_remote])
+                )
+                to_target[some] = target[0]
+                costs[label] += np.r_[own @ mass, local @ mass]
+                kept = np.minimum(remote, own)
+                swaps += ((kept - own) @ mass)[:, None]
+                swaps[:, label] += (np.minimum(remote, neighbours.min(axis=0, initial=np.inf)) - kept) @ mass
+                counts[label] += mass.sum()
+                offsets = values[:, : origins.shape[1]] - origins[label]
+                if (absent := np.isnan(offsets)).any():
+                    offsets[absent] = 0
+                    gaps[label] += mass @ absent
+                shifts[label] += mass @ offsets
+        # A medoid at distance zero from an earlier one may have no rows.
+        n_empty = k - len(np.unique(self.medoids.classify(centres)[0]))
+        # Gaps bring a row close to most others, so no candidate has more of them than its medoid.
+        barred = np.zeros(len(block))
+        if (absent := np.isnan(block)).any():
+            barred[absent.sum(axis=1) > np.isnan(centres).sum(axis=1)[labels]] = np.inf
+        # Any row is better than none for a cluster that is empty.
+        remoteness = -distances if n_empty else barred - distances
+        return SwapCosts(
+            costs,
+            swaps,
+            counts,
+            shifts,
+            gaps,
+            level_tables(block, weights, labels, k, metric.n_levels),
+            Shortlists.of(block, distances + barred, labels, (k, N_NEAR)),
+            Shortlists.of(block, to_target + barred, labels, (k, N_NEAR)),
+            Shortlists.of(block, remoteness, np.zeros_like(labels), (1, max(N_REMOTE, n_empty))),
+        )
+
+    def _neighbours(self, label: int) -> np.ndarray:
+        centres = self.medoids.centres
+        ranked = np.argsort(self.medoids.distances(centres[label : label + 1])[0], kind="stable")
+        return centres[ranked[ranked != label][:_N_NEIGHBOURS]]

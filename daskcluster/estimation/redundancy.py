@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.estimation.covariances.forms import Dense, Diagonal
+from daskcluster.estimation.covariances import Dense, Diagonal
 from daskcluster.estimation.factors import FactorAnalysers
 from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.mixed import Mixed

@@ -19,7 +19,7 @@ from daskcluster.estimators.exporting import sklearn_kmeans
 from daskcluster.estimators.parameters import AMOUNT, ARRAY, AUTO, COUNT, Rule, one_of, shaped, whole
 from daskcluster.estimators.partitioning import DistanceTransformer
 from daskcluster.features.schema import Schema
-from daskcluster.methods.kmeans.fitting import Settings
+from daskcluster.methods.kmeans.centre_search import KMeansSettings
 from daskcluster.methods.kmeans.seeding import SEEDINGS
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.sweep import Candidate
@@ -98,7 +98,7 @@ class CentreEstimator(DistanceTransformer):
     def _distances(self, sample: Sample) -> Callable[[slice], np.ndarray]:
         return lambda some: self._centroids().pairwise(sample.values, sample.values[some])
 
-    def _settings(self, context: FitContext, tol: float | None, max_iter: int) -> Settings:
+    def _settings(self, context: FitContext, tol: float | None, max_iter: int) -> KMeansSettings:
         init, n_init = self.init, None if isinstance(self.n_init, str) else self.n_init
         if not isinstance(init, str):
             if context.grid.is_sweep:
@@ -106,7 +106,7 @@ class CentreEstimator(DistanceTransformer):
             init = _encoded(init, context.grid.ks[0], context.schema)
         schema, previous = context.schema, context.previous_centres
         frame = Centroids(np.empty((0, len(schema.columns))), schema.scale, spherical=schema.unit)
-        return Settings(frame, init, n_init, tol, max_iter, context.seed, previous, float(self.effort))
+        return KMeansSettings(frame, init, n_init, tol, max_iter, context.seed, previous, float(self.effort))
 
     def _fitted(self, context: FitContext, best: Candidate, order: np.ndarray) -> dict[str, Any]:
         return super()._fitted(context, best, order) | {"dtype": best.model.model.centroids.dtype}

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimation.covariances.constraints import CODES, CONSTRAINTS
-from daskcluster.estimation.covariances.forms import Dense
-from daskcluster.estimation.factor_family import FactorFamily
+from daskcluster.estimation.constraints import CODES, CONSTRAINTS
+from daskcluster.estimation.covariances import Dense
+from daskcluster.estimation.factors import FactorFamily
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.gaussian_family import GaussianFamily
 from daskcluster.estimation.mixed import Mixed, MixedFamily

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.centroids import Centroids
-from daskcluster.estimation.covariances.constraints import Constraint
+from daskcluster.estimation.constraints import Constraint
 from daskcluster.io.columns import abridge
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimation.covariances.constraints import CODES, CONSTRAINTS
-from daskcluster.estimation.covariances.forms import Dense
+from daskcluster.estimation.constraints import CODES, CONSTRAINTS
+from daskcluster.estimation.covariances import Dense
 from daskcluster.estimation.redundancy import Extended
 from daskcluster.estimators.elliptical import EllipticalMixture
 from daskcluster.estimators.exporting import sklearn_mixture

@@ -11,7 +11,7 @@ import numpy as np
 from daskcluster.estimators.centres import CentreEstimator
 from daskcluster.estimators.context import FitContext
 from daskcluster.estimators.parameters import AMOUNT, AUTO, Rule, one_of
-from daskcluster.methods.kmeans.fitting import fit_kmeans, score_clusterings
+from daskcluster.methods.kmeans.centre_search import fit_kmeans, score_clusterings
 from daskcluster.methods.partitions import AUDIT_ROWS
 from daskcluster.methods.sweep import Candidate
 

@@ -20,9 +20,8 @@ from daskcluster.features.screening import CONSTANT
 from daskcluster.io.columns import NO_VALUES, abridge
 from daskcluster.io.options import ReadOptions
 from daskcluster.kernels.moments import share
-from daskcluster.methods.kmeans.fitting import centroids_of, grow_centres, search
-from daskcluster.methods.kmeans.minibatch import Learner, Schedule, learn, score_learners
-from daskcluster.methods.kmeans.stream import Stream
+from daskcluster.methods.kmeans.centre_search import centroids_of, grow_centres, search
+from daskcluster.methods.kmeans.minibatch import Learner, Schedule, Stream, learn, score_learners
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.partitions import AUDIT_ROWS
 from daskcluster.methods.samples import draw_samples

@@ -19,8 +19,7 @@ from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.family import Carryover, Family
-from daskcluster.estimation.mixture import Mixture
-from daskcluster.estimation.noise import Noise
+from daskcluster.estimation.mixture import Mixture, Noise
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.estimators import label_counts
 from daskcluster.estimators.base import Clusterer
@@ -33,8 +32,8 @@ from daskcluster.kernels.criteria import information_criteria
 from daskcluster.kernels.moments import Moments
 from daskcluster.kernels.validity import nan_euclidean
 from daskcluster.methods.loop import Summarize
-from daskcluster.methods.mixture.fitting import Settings, fit_mixtures
-from daskcluster.methods.mixture.rounds import Slot
+from daskcluster.methods.mixture.proposals import CandidateKey
+from daskcluster.methods.mixture.stages import MixtureSettings, fit_mixtures
 from daskcluster.methods.mixture.starts import GivenStart
 from daskcluster.methods.samples import most_rows
 from daskcluster.methods.sweep import Candidate
@@ -127,7 +126,7 @@ class MixtureEstimator(DensityMixin, Clusterer):
         n_starts = self.n_init if isinstance(self.n_init, int | np.integer) else 2
         names = context.grid.variants or (self._method,)
         previous = {} if context.previous is None else context.previous._inherited(context)
-        settings = Settings(
+        settings = MixtureSettings(
             families={name: self._family(name, context.schema) for name in (*names, *dict(list(previous)))},
             starts=tuple(kinds[index % len(kinds)] for index in range(n_starts)),
             given=self._given_start(context),
@@ -140,7 +139,7 @@ class MixtureEstimator(DensityMixin, Clusterer):
         )
         return fit_mixtures(context.rows, names, context.grid.ks, settings, context.notes)
 
-    def _inherited(self, context: FitContext) -> dict[Slot, Statistics]:
+    def _inherited(self, context: FitContext) -> dict[CandidateKey, Statistics]:
         """The statistics of `_fits` in the columns of a refit."""
         schema, weight = self._result.schema, context.rows.total_weight
         carried = Carryover(
@@ -179,7 +178,7 @@ class MixtureEstimator(DensityMixin, Clusterer):
         absent = dict.fromkeys(name for row in rows for name in row)
         return {"others": pd.DataFrame([absent | row for row in rows])}
 
-    def _fits(self) -> dict[Slot, Mixture]:
+    def _fits(self) -> dict[CandidateKey, Mixture]:
         """This mixture, then its sweep's other candidates."""
         fits = {(self._own_family().name, len(self.weights_)): self._mixture()}
         for row in self._result.tables.get("others", pd.DataFrame()).to_dict("records"):

@@ -6,8 +6,7 @@ import numpy as np
 
 from daskcluster.engine.rows import Rows, snapped, weight_scale
 from daskcluster.estimation.centroids import Centroids
-from daskcluster.methods.kmeans.minibatch import Learner
-from daskcluster.methods.kmeans.stream import Stream
+from daskcluster.methods.kmeans.minibatch import Learner, Stream
 from daskcluster.store.result import FitResult
 
 # These describe the first fit's columns, which a stream keeps.

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from daskcluster.engine.sampling import Sample
-from daskcluster.estimation.tallies import Tally
+from daskcluster.estimation.statistics import Tally
 from daskcluster.kernels.criteria import information_criteria
 from daskcluster.kernels.distances import Gower, Metric
 from daskcluster.kernels.moments import share

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import entr, logsumexp, softmax
 from scipy.stats import multivariate_normal
 
-from daskcluster.estimation.covariances.forms import Dense, Diagonal
+from daskcluster.estimation.covariances import Dense, Diagonal
 from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.kernels.mixture_kernel import TILE_ROWS

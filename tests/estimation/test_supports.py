@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 
 from benchmarks.mixtures import generate
 from daskcluster.engine.sampling import Sample
-from daskcluster.estimation.covariances.forms import Dense, Diagonal
+from daskcluster.estimation.covariances import Dense, Diagonal
 from daskcluster.estimation.gaussian import Gaussians
-from daskcluster.estimation.supports import Anchor, Supports
-from daskcluster.methods.mixture.problem import Problem
+from daskcluster.estimation.truncated import Anchor, Supports
+from daskcluster.methods.mixture.em import Problem
 
 
 def case(n=3000, d=9, k=12, seed=3):

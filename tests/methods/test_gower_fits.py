@@ -17,8 +17,7 @@ from sklearn.metrics import adjusted_rand_score, calinski_harabasz_score, silhou
 
 import daskcluster as dc
 from daskcluster.engine.sampling import Sample
-from daskcluster.estimation.medoids import Medoids
-from daskcluster.estimation.swaps import Swaps
+from daskcluster.estimation.medoids import Medoids, Swaps
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 from daskcluster.kernels.distances import Gower

@@ -12,8 +12,7 @@ from sklearn.metrics import silhouette_score
 
 import daskcluster as dc
 from daskcluster.engine.sampling import Sample
-from daskcluster.estimation.medoids import Medoids
-from daskcluster.estimation.swaps import Swaps
+from daskcluster.estimation.medoids import Medoids, Swaps
 from daskcluster.kernels import pam_kernel
 from daskcluster.kernels.distances import euclidean
 from daskcluster.kernels.shortlists import Shortlists

@@ -11,10 +11,8 @@ from daskcluster.estimation.family import Calibration
 from daskcluster.estimation.gaussian_family import GaussianFamily
 from daskcluster.kernels.column_kernel import column_moments
 from daskcluster.methods.mixture import moves
-from daskcluster.methods.mixture.em import Estimate
-from daskcluster.methods.mixture.problem import Problem
+from daskcluster.methods.mixture.em import Estimate, Problem, surrogate_step
 from daskcluster.methods.mixture.starts import group
-from daskcluster.methods.mixture.surrogate import surrogate_step
 from tests.families import FAMILIES
 
 every_family = pytest.mark.parametrize("name", FAMILIES)

@@ -13,13 +13,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
 from benchmarks.mixtures import generate
-from daskcluster.estimation.categorical import Categories
-from daskcluster.estimation.mixed import Mixed
+from daskcluster.estimation.mixed import Categories, Mixed
 from daskcluster.estimation.mixture import Mixture
-from daskcluster.estimation.supports import Anchor, Supports
+from daskcluster.estimation.truncated import Anchor, Supports
 from daskcluster.kernels import simd
-from daskcluster.methods.kmeans import fitting
-from daskcluster.methods.mixture import problem
+from daskcluster.methods.kmeans import centre_search
+from daskcluster.methods.mixture import em
 
 pytestmark = [
     pytest.mark.system,
@@ -96,9 +95,9 @@ def test_every_kind_of_model_is_that_of_equal_workers(name, mixed, monkeypatch):
     rows, settings = table(**FITS[name][0]), FITS[name][1]
     # Small inputs then take the paths of large ones.
     if name == "supports":
-        monkeypatch.setattr(problem, "_WORTH_A_SLICE", 1e6)
+        monkeypatch.setattr(em, "_WORTH_A_SLICE", 1e6)
     if name == "grown kmeans":
-        monkeypatch.setattr(fitting, "_COSTLY", 0)
+        monkeypatch.setattr(centre_search, "_COSTLY", 0)
     halves = dd.from_pandas(rows, npartitions=2)
     with dask.config.set(scheduler="threads"):
         equal = dc.fit(halves, **settings)

@@ -25,7 +25,7 @@ _FAR_GROUPS, _FAR_ROWS = 16, 512
 _N_TASKS = 8
 _BLOCK = 2**20
 #: `map`, or that of a pool of threads.
-Spread = Callable[..., Iterable[Any]]
+Mapper = Callable[..., Iterable[Any]]
 
 
 class Grown(NamedTuple):
@@ -62,10 +62,10 @@ class Points:
         )
 
     def search(
-        self, k: int, start: np.ndarray | None, effort: float, max_iter: int, spread: Spread, seed: list[int]
+        self, k: int, start: np.ndarray | None, effort: float, max_iter: int, mapper: Mapper, seed: list[int]
     ) -> Grown:
         """From the centres `start`, if there are any."""
-        growth = Growth(self.values, self.weights, effort, spread, np.random.default_rng(seed))
+        growth = Growth(self.values, self.weights, effort, mapper, np.random.default_rng(seed))
         if start is not None:
             growth.centres = np.ascontiguousarray((start - self.origin) / self.unit, np.float32)
         growth.grow(k)
@@ -83,10 +83,10 @@ class Growth:
         points: np.ndarray,
         weights: np.ndarray,
         effort: float,
-        spread: Spread,
+        mapper: Mapper,
         generator: np.random.Generator,
     ) -> None:
-        self._rows, self._effort, self._spread, self._generator = (points, weights), effort, spread, generator
+        self._rows, self._effort, self._mapper, self._generator = (points, weights), effort, mapper, generator
         self._shuffled, self._n = generator.permutation(len(points)), 0
         self._labels, self._distances = np.zeros(len(points), np.int64), np.zeros(len(points))
         self._n_neighbours = int(np.clip(16 * effort**0.5, 8, 64))
@@ -239,4 +239,4 @@ class Growth:
         )
 
     def _map(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-        return list(self._spread(function, items))
+        return list(self._mapper(function, items))

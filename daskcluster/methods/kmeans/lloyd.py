@@ -77,7 +77,7 @@ def _recentre(centroids: Centroids, partition: Partition) -> Fit[Centroids]:
     centres = np.where(partition.observed > 0, partition.moments.means, centroids.centres)
     empty = np.flatnonzero(partition.sizes == 0)
     if len(empty) and partition.inertia > 0:
-        far: Outliers = yield Farthest(centroids, len(empty))
+        far: FarRows = yield Farthest(centroids, len(empty))
         counts = partition.observed * np.ones(centres.shape)
         for k, row, weight, donor in zip(empty, far.values, far.weights, far.labels, strict=False):
             centres[k] = np.where(np.isnan(row), centres[donor], row)
@@ -88,7 +88,7 @@ def _recentre(centroids: Centroids, partition: Partition) -> Fit[Centroids]:
 
 
 @dataclass(frozen=True)
-class Outliers:
+class FarRows:
     """At most `n` rows that lie off their centres, the farthest first."""
 
     n: int
@@ -97,22 +97,22 @@ class Outliers:
     labels: np.ndarray
     distances: np.ndarray
 
-    def merge(self, other: "Outliers") -> "Outliers":
+    def merge(self, other: "FarRows") -> "FarRows":
         """The farthest of both sets of rows."""
         fields = zip(
             *((item.values, item.weights, item.labels, item.distances) for item in (self, other)), strict=True
         )
-        return Outliers.among(self.n, *map(np.concatenate, fields))
+        return FarRows.among(self.n, *map(np.concatenate, fields))
 
     @staticmethod
     def among(
         n: int, values: np.ndarray, weights: np.ndarray, labels: np.ndarray, distances: np.ndarray
-    ) -> "Outliers":
+    ) -> "FarRows":
         """Ties go to the earlier row."""
         cutoff = np.partition(distances, -n)[-n] if len(distances) > n else 0.0
         rows = np.flatnonzero((distances >= cutoff) & (distances > 0))
         rows = rows[np.argsort(-distances[rows], kind="stable")[:n]]
-        return Outliers(n, values[rows].astype(np.float64), weights[rows], labels[rows], distances[rows])
+        return FarRows(n, values[rows].astype(np.float64), weights[rows], labels[rows], distances[rows])
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Farthest:
     centroids: Centroids
     n: int
 
-    def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> Outliers:
+    def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> FarRows:
         """Those of one block."""
         weights = np.ones(len(block)) if weights is None else weights
-        return Outliers.among(self.n, block, weights, *self.centroids.classify(block))
+        return FarRows.among(self.n, block, weights, *self.centroids.classify(block))

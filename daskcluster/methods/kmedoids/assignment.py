@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskcluster.estimation.medoids import Cost, Medoids
-from daskcluster.estimation.tallies import Tally
+from daskcluster.estimation.statistics import Tally
 from daskcluster.features.chunk import Chunk
 from daskcluster.kernels.distances import same_rows
 

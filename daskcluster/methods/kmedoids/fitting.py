@@ -8,8 +8,7 @@ import numpy as np
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimation.medoids import Medoids, check_finite
-from daskcluster.estimation.swaps import Swaps
+from daskcluster.estimation.medoids import Medoids, Swaps, check_finite
 from daskcluster.kernels.distances import Metric
 from daskcluster.methods.kmedoids.assignment import Assign, Chosen
 from daskcluster.methods.kmedoids.eligibility import eligible

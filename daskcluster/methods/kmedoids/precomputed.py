@@ -11,7 +11,7 @@ from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.medoids import check_dissimilarities
-from daskcluster.estimation.tallies import Tally
+from daskcluster.estimation.statistics import Tally
 from daskcluster.methods.kmedoids.assignment import Chosen
 from daskcluster.methods.kmedoids.memory import largest_matrix
 from daskcluster.methods.kmedoids.pam import search

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskcluster.estimation.medoids import Medoids, check_finite
-from daskcluster.estimation.swaps import N_REMOTE, SwapCosts, Swaps
+from daskcluster.estimation.medoids import N_REMOTE, Medoids, SwapCosts, Swaps, check_finite
 from daskcluster.kernels.moments import share
 from daskcluster.kernels.pam_kernel import TIE
 from daskcluster.methods.kmedoids.pam import first_best

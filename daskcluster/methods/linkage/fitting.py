@@ -8,7 +8,7 @@ import numpy as np
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimation.tallies import Tally
+from daskcluster.estimation.statistics import Tally
 from daskcluster.features.chunk import Chunk
 from daskcluster.features.recoding import Recoding
 from daskcluster.kernels.distances import Metric

@@ -13,7 +13,7 @@ from daskcluster.methods.sweep import Candidate
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedMixture:
     """The model in a mixture's candidate."""
 
     family: Family
@@ -66,7 +66,7 @@ def _score(estimate: Estimate, family: Family) -> Candidate:
     ]
     spurious = family.spurious_likelihood(estimate.mixture, counts, across_k=True)
     return Candidate(
-        Fitted(family, estimate.mixture, degenerate, estimate.e_step.rough),
+        FittedMixture(family, estimate.mixture, degenerate, estimate.e_step.rough),
         scores,
         counts,
         history,

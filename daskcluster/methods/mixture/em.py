@@ -1,16 +1,43 @@
-"""Expectation-maximisation: plain, and accelerated for rows in memory."""
+"""Expectation-maximisation in three forms: plain, accelerated on a sample, and guided by a sample.
+
+On a sample in memory, SQUAREM extrapolates between steps (Varadhan and Roland, 2008).
+
+On all rows, a sample does the iterating between a few passes. After a pass at θ₀, the
+log-likelihood is exactly Q(θ | θ₀) + entropy + KL(θ₀ ‖ θ), where the divergence is between the rows'
+responsibilities. The pass gives the first two terms. Plain EM ignores the third, which is why it crawls when
+components overlap. Here a sample estimates it. That surrogate has the true value and gradient at θ₀ and
+nearly the true curvature, so its maximum is close to a Newton step, and the gain that it predicts says how
+far the optimum still is.
+"""
 
 import contextlib
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskcluster.engine.rows import Rows
+from daskcluster.engine.sampling import Sample
+from daskcluster.engine.spreading import Spread
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import EStep, Statistics, extrapolate
-from daskcluster.methods.loop import Fit
+from daskcluster.estimation.truncated import Anchor, Supports, truncated
+from daskcluster.methods.loop import Fit, Work
+from daskcluster.methods.samples import SAMPLE_BYTES
+
+#: More components than this are many.
+MANY = 32
+# Rows × parameters of an E-step that takes about 10 ms, which is several times the cost of a task.
+_WORTH_A_SLICE = 1.2e8
+# The supports of a mixture serve so many steps, and take at most so much memory.
+_SUPPORT_STEPS, _SUPPORT_BYTES = 15, 2 * SAMPLE_BYTES
+# The least responsibility in a support, among few and among many components. Few have births, which must
+# find rows that they hardly explain at first.
+_LEAST_SUPPORTED = (1e-6, 1e-3)
 
 
 @dataclass(frozen=True)
@@ -141,3 +168,211 @@ def squarem(
 
 def _height(estimate: Estimate) -> float:
     return estimate.log_posterior
+
+
+@dataclass(frozen=True)
+class Halves:
+    """The best two components for the rows `core`, and their gain over one."""
+
+    core: np.ndarray
+    gain: float
+    pair: Statistics
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The sample's weights are scaled so that a typical row weighs at least one."""
+
+    sample: Sample
+    family: Family
+    max_iter: int
+    #: the splits found so far, as most components of one K recur in the next
+    halves: list[Halves] = field(default_factory=list)
+    large: bool = False  #: whether there are so many rows that steps had better be quick than exact
+
+    def expect(self, mixture: Mixture) -> EStep:
+        """The E-step."""
+        return expect(self.sample, truncated(mixture, rough=True) if self.large else mixture)
+
+    def stepper(self) -> Callable[[Mixture], EStep]:
+        """The E-step for one run of EM, whose mixtures differ little from each to the next."""
+        return _Stepper(self) if self.large else self.expect
+
+    def evaluate(self, mixture: Mixture) -> Estimate:
+        """The mixture as it is."""
+        return Estimate(mixture, self.expect(mixture))
+
+    def improve(self, start: Estimate, max_iter: int = 60, to_beat: float = -math.inf) -> Estimate:
+        """Run EM for as long as it can matter to a comparison between optima."""
+        tolerance = self.tolerance(len(start.mixture))
+        return squarem(start, self.stepper(), self.family, tolerance, min(max_iter, self.max_iter), to_beat)
+
+    def tolerance(self, k: int) -> float:
+        """A small share of the noise in a log-likelihood with this many parameters."""
+        copies = max(1.0, self.sample.total_weight / len(self.sample))
+        size = self.family.n_parameters(k)
+        return 0.02 * max(math.sqrt(size), size / (min(k, MANY) if self.large else k)) * math.sqrt(copies)
+
+    def best(self, estimates: Sequence[Estimate], objective: Callable[[Estimate], float]) -> Estimate:
+        """The first of the best."""
+        return estimates[self.first_best([objective(estimate) for estimate in estimates])]
+
+    def first_best(self, scores: Sequence[float]) -> int:
+        """Rounding must not pick between one optimum's orders of components."""
+        return int((np.array(scores) >= max(scores) - 1e-4 * self.tolerance(1)).argmax())
+
+    def objective(self, estimate: Estimate) -> float:
+        """The log-likelihood, less what collapsed components add to it.
+
+        A prior is left out, as it would favour components without rows, which can sit at its mode.
+        """
+        counts = estimate.statistics.counts
+        return estimate.log_likelihood - self.family.spurious_likelihood(estimate.mixture, counts)
+
+    def validate(self, foreign: Estimate) -> float:
+        """The objective that a fit of another sample is sure to have here after one step."""
+        estimate = self.evaluate(foreign.mixture)
+        statistics = estimate.statistics
+        with contextlib.suppress(np.linalg.LinAlgError):
+            stepped = self.family.m_step(statistics, foreign.mixture)
+            spurious = self.family.spurious_likelihood(stepped, statistics.counts)
+            return estimate.log_likelihood + assured_gain(estimate, stepped) - spurious
+        return self.objective(estimate)
+
+
+class _Stepper:
+    """E-steps on the supports of a recent mixture, where its components allow."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._n_left = problem, 0
+        self._anchor: Anchor | None = None
+        self._by_slice: Callable[..., list[EStep]] | None = None
+
+    def __call__(self, mixture: Mixture) -> EStep:
+        if not (self._anchor and self._n_left and self._anchor.reaches(mixture)):
+            # The old supports go before the new ones are made.
+            self._anchor, self._by_slice, self._n_left = Anchor.of(mixture), None, _SUPPORT_STEPS
+        if not self._anchor:
+            return self._problem.expect(mixture)
+        sample, self._n_left = self._problem.sample, self._n_left - 1
+        self._by_slice = self._by_slice or sample.prepared(_supports, self._anchor, len(sample))
+        return reduce(EStep.merge, self._by_slice(Supports.e_step, mixture))
+
+
+def _supports(rows: Sample, anchor: Anchor, n_rows: int) -> Supports:
+    # Every row must be in some support.
+    least = min(_LEAST_SUPPORTED[len(anchor.mixture) > MANY], 0.5 / len(anchor.mixture))
+    return Supports.of(anchor, rows.values, rows.weights, least, _SUPPORT_BYTES / n_rows)
+
+
+def expect(sample: Sample, mixture: Mixture) -> EStep:
+    """The E-step on a sample."""
+    return reduce(EStep.merge, sample.by_slice(_summarize, mixture))
+
+
+def _summarize(sample: Sample, mixture: Mixture) -> EStep:
+    return mixture.summarize(sample.values, sample.weights)
+
+
+def is_costly(n_rows: int, n_parameters: int) -> bool:
+    """Whether one E-step is worth several tasks."""
+    return n_rows * n_parameters >= 2 * _WORTH_A_SLICE
+
+
+def spread(rows: Rows, sample: Sample, n_parameters: int) -> Sample:
+    """The sample, with its E-steps on all workers if they are costly."""
+    if not is_costly(len(sample), n_parameters):
+        return sample
+    return Spread.over(rows, sample, min(len(sample), len(sample) * n_parameters / _WORTH_A_SLICE))
+
+
+class StepControl(NamedTuple):
+    """How closely the optimum is approached."""
+
+    tolerance: float  #: the gain in log-likelihood that may be left
+    damping: float  #: the share of the estimated divergence to ignore; a step is at most 1/damping plain ones
+    quick: bool = False  #: whether E-steps may be truncated
+    rough: bool = False  #: whether even those on all rows may then be rough
+
+
+def surrogate_em(
+    start: Estimate,
+    sample: Any,
+    family: Family,
+    control: Callable[[Estimate], StepControl],
+    max_iter: int,
+) -> Fit[Estimate]:
+    """Iterate, at least once, until the predicted gain is within `control(estimate)`'s tolerance.
+
+    `sample` may be spread or held. A step that fails is discarded and raises the damping, up to
+    plain EM.
+    """
+    estimate, caution = start, 0.0
+    for attempt in range(max_iter + 1):
+        limit, damping, quick, rough = control(estimate)
+        caution = max(caution, damping)
+        if attempt and 0 < caution < 1 and 2 * _plain_gain(estimate, family) < caution * limit:
+            return estimate.finished(True)
+        mixture, gain = yield Work(
+            surrogate_step, (estimate, sample, family, caution, limit, max_iter, quick)
+        )
+        if attempt and gain < limit:
+            return estimate.finished(True)
+        if attempt == max_iter:
+            break
+        e_step = yield truncated(mixture, rough) if quick else mixture
+        achieved = e_step.log_likelihood + mixture.log_prior - estimate.log_posterior
+        if achieved >= 0:
+            estimate = estimate.then(mixture, e_step)
+        elif caution == 1 or gain < limit:
+            return estimate.then(estimate.mixture, estimate.e_step).finished(True)
+        caution = caution / 2 if achieved > gain / 4 else min(1.0, max(0.05, 4 * caution))
+    return estimate
+
+
+def _plain_gain(estimate: Estimate, family: Family) -> float:
+    """Of one M-step. The surrogate gains at most that over its damping, so it need not always be asked."""
+    with contextlib.suppress(np.linalg.LinAlgError):
+        return assured_gain(estimate, family.m_step(estimate.statistics, estimate.mixture))
+    return math.inf
+
+
+def surrogate_step(
+    anchor: Estimate,
+    sample: Sample,
+    family: Family,
+    damping: float,
+    tolerance: float,
+    max_iter: int,
+    quick: bool = False,
+) -> tuple[Mixture, float]:
+    """The surrogate's maximum, and the gain that it predicts."""
+    whole = anchor.statistics
+    if damping == 1:
+        mixture = family.m_step(whole, anchor.mixture)
+        return mixture, assured_gain(anchor, mixture)
+    factor = (1 - damping) * whole.total / sample.total_weight
+    step = Problem(sample, family, max_iter, large=quick).stepper()
+    at_anchor = step(anchor.mixture)
+    retraction = at_anchor.statistics.times(-factor)
+
+    def surrogate(mixture: Mixture, on_sample: EStep) -> float:
+        divergence = on_sample.log_likelihood - mixture.expectation(at_anchor.statistics)
+        return mixture.expectation(whole) + factor * divergence
+
+    base = surrogate(anchor.mixture, at_anchor)
+
+    def expect(mixture: Mixture) -> EStep | None:
+        on_sample = step(mixture)
+        statistics = whole.merge(on_sample.statistics.times(factor)).merge(retraction)
+        if damping and np.any(statistics.counts < whole.counts / 4):
+            return None
+        if whole.noise:
+            statistics = replace(statistics, noise=max(statistics.noise, whole.noise * 1e-6))
+        return EStep(statistics, surrogate(mixture, on_sample) - base, 0.0)
+
+    start = Estimate(anchor.mixture, EStep(whole, 0.0, 0.0))
+    end = squarem(start, expect, family, tolerance / 4, min(max_iter, 60) if damping else max_iter)
+    if end.mixture is anchor.mixture and not end.converged:
+        return surrogate_step(anchor, sample, family, 1.0, tolerance, max_iter)
+    return end.mixture, end.log_posterior - start.log_posterior

@@ -1,5 +1,13 @@
-"""Ways to give a mixture one component more or one fewer, ranked by what they promise."""
+"""Moves that add, remove or relocate a mixture's components: splits, births, merges and trades.
 
+Splits and merges are those of split-and-merge EM (Ueda et al., 2000). A trade makes many at once, as in
+breathing K-means (Fritzke, 2020): it splits some components, lets EM settle, and merges as many. It costs a
+few dozen E-steps however many components it moves.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,17 +15,115 @@ from scipy.special import expit, xlogy
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.centroids import Centroids
+from daskcluster.estimation.components import slices
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.methods.kmeans.seeding import kmeans_plus_plus
-from daskcluster.methods.mixture.em import Estimate
-from daskcluster.methods.mixture.problem import Problem
-from daskcluster.methods.mixture.splitting import find_splits, members
+from daskcluster.methods.mixture.em import Estimate, Halves, Problem
 from daskcluster.methods.mixture.starts import group, whole
 
+# In a large search, two components that share this much of their rows are split alike.
+_ALIKE = 0.93
+# What a second component's parameter gains on pure noise. Scaled up from a thinned sample, that would win.
+_LUCK = 0.7
 #: How many of the worst-explained rows are looked at for a missing cluster.
 N_WORST = 1024
+_MOST_ROUNDS, _MOST_FAILURES = 12, 2
+# The steps of EM after each half of a round.
+_N_STEPS = 6
+# The share of a merge's loss that is left, at the least, once the neighbours have closed in.
+_LOST = 0.25
+
+
+@dataclass(frozen=True)
+class Members:
+    """A component's rows in a sample, without those that it barely explains."""
+
+    rows: np.ndarray
+    shares: np.ndarray  #: its responsibility for each
+
+    @property
+    def core(self) -> np.ndarray:
+        """The rows that are mostly its own, by which it is known again."""
+        return self.rows[self.shares > self.shares.max(initial=0) / 2]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Two components for one, and a rough figure for their gain in log-likelihood."""
+
+    component: int
+    gain: float
+    pair: Statistics
+    source: Halves
+
+
+def members(sample: Sample, mixture: Mixture) -> list[Members]:
+    """Of each component."""
+    pieces = [piece for pieces in sample.by_slice(_responsibilities, mixture) for piece in pieces]
+    starts = np.cumsum([0, *(piece[0] for piece in pieces)])
+    rows = np.concatenate([start + piece[1] for start, piece in zip(starts, pieces, strict=False)])
+    components, shares = (np.concatenate([piece[field] for piece in pieces]) for field in (2, 3))
+    ends = np.bincount(components, minlength=len(mixture) + 1).cumsum()[: len(mixture)]
+    groups = np.split(components.argsort(kind="stable"), ends)[:-1]
+    return [Members(rows[own].astype(np.int32), shares[own]) for own in groups]
+
+
+def _responsibilities(sample: Sample, mixture: Mixture) -> list[tuple]:
+    pieces = []
+    for some in slices(sample.values, len(mixture)):
+        posteriors = mixture.posteriors(sample.values[some])
+        rows, components = np.nonzero(posteriors > 0.01)
+        pieces.append((len(posteriors), rows, components.astype(np.int16), posteriors[rows, components]))
+    return pieces
+
+
+def find_splits(
+    problem: Problem, estimate: Estimate, owners: Sequence[Members], generator: np.random.Generator
+) -> list[Split]:
+    """Of the components that can be split. The new ones join `problem.halves`."""
+    alone = replace(problem.family, noise=None) if problem.family.noise else problem.family
+    size = alone.n_parameters(1)
+    known = {k: _recall(problem, own.core) for k, own in enumerate(owners) if len(own.rows) > 1}
+    calls = {}
+    for k in (k for k, halves in known.items() if halves is None):
+        own = problem.sample.take(owners[k].rows)
+        own = replace(own, weights=own.weights * owners[k].shares).thin(1000 + 20 * size, generator)
+        component = replace(estimate.mixture.take(slice(k, k + 1)), noise=None)
+        calls[k] = Problem(own, alone, problem.max_iter, large=problem.large), component, owners[k].core
+    found = dict(zip(calls, problem.sample.map(_halve, list(calls.values())), strict=True))
+    problem.halves.extend(filter(None, found.values()))
+    luck, splits = _LUCK * problem.family.n_parameters(1), []
+    for k, halves in (known | found).items():
+        if halves:
+            factor = estimate.statistics.counts[k] / halves.pair.total
+            splits.append(Split(k, (halves.gain - luck) * factor, halves.pair.times(factor), halves))
+    return splits
+
+
+def _recall(problem: Problem, core: np.ndarray) -> Halves | None:
+    inside, likeness = np.zeros(len(problem.sample), bool), _ALIKE if problem.large else 1
+    inside[core] = True
+    for halves in reversed(problem.halves):
+        least = likeness * max(len(core), len(halves.core))
+        if min(len(core), len(halves.core)) >= least and np.count_nonzero(inside[halves.core]) >= least:
+            return halves
+    return None
+
+
+def _halve(problem: Problem, component: Mixture, core: np.ndarray) -> Halves | None:
+    """Cut the rows in the ways that their shape suggests, and let EM pursue the best cut."""
+    sample, family = problem.sample, problem.family
+    with contextlib.suppress(np.linalg.LinAlgError):
+        single = problem.evaluate(family.m_step(problem.expect(component).statistics))
+        cuts = single.mixture.components.splits(sample.values, sample.weights)
+        starts = (family.m_step(group(sample, family, cut.astype(np.intp), 2)) for cut in cuts)
+        trials = [problem.improve(problem.evaluate(start), 1 if problem.large else 3) for start in starts]
+        to_beat = single.log_likelihood + _LUCK * family.n_parameters(1) if problem.large else -math.inf
+        best = problem.improve(problem.best(trials, problem.objective), 9, to_beat)
+        return Halves(core, problem.objective(best) - problem.objective(single), best.statistics)
+    return None
 
 
 @dataclass(frozen=True)
@@ -114,3 +220,78 @@ def _close_pairs(mixture: Mixture, n_neighbours: int = 8) -> np.ndarray:
     close = np.zeros((k, k), bool)
     np.put_along_axis(close, nearest, True, axis=1)
     return np.array(np.nonzero(np.triu(close | close.T)))
+
+
+def trade(
+    problem: Problem, start: Estimate, judged: Callable[[Estimate], float], generator: np.random.Generator
+) -> Estimate:
+    """The best mixture that trades lead to from `start`, which EM has yet to finish."""
+    best, height, depth, n_failures = start, judged(start), len(start.mixture) // 3, 0
+    futile: list[Split] = []
+    for _ in range(_MOST_ROUNDS):
+        owners = members(problem.sample, best.mixture)
+        splits = [
+            split
+            for split in find_splits(problem, best, owners, generator)
+            if split.gain > 0 and not any(split.source is other.source for other in futile)
+        ]
+        splits = sorted(splits, key=lambda split: -split.gain)[:depth]
+        losses = _cheapest_merges(problem, best, owners, len(splits)).values()
+        splits = [split for split, loss in zip(splits, losses, strict=False) if split.gain > _LOST * loss]
+        if not splits:
+            break
+        trial = None
+        with contextlib.suppress(np.linalg.LinAlgError):
+            trial = _breathe(problem, best, splits)
+        gain = judged(trial) - height if trial else 0.0
+        if trial and gain > 0:
+            best, height = trial, height + gain
+        if gain < 10 * problem.tolerance(len(best.mixture)):
+            futile, n_failures = futile + splits, n_failures + 1
+            if n_failures == _MOST_FAILURES:
+                break
+    return best
+
+
+def _breathe(problem: Problem, estimate: Estimate, splits: Sequence[Split]) -> Estimate | None:
+    family = problem.family
+
+    def settled(parts: list[Statistics]) -> Estimate:
+        return problem.improve(problem.evaluate(family.m_step(Statistics.join(parts))), _N_STEPS)
+
+    others = estimate.statistics.without(*(split.component for split in splits))
+    grown = settled([others, *(split.pair for split in splits)])
+    merges = _cheapest_merges(problem, grown, members(problem.sample, grown.mixture), len(splits))
+    if len(merges) < len(splits):
+        return None
+    pairs = np.array(list(merges)).T
+    return settled([grown.statistics.without(*pairs.ravel()), family.merged(grown.statistics, pairs)])
+
+
+def _cheapest_merges(
+    problem: Problem, estimate: Estimate, owners: Sequence[Members], n: int
+) -> dict[tuple[int, int], float]:
+    """Up to `n` pairs without a component in common, and the log-likelihood that each loses as one."""
+    if not n:
+        return {}
+    shortlist = mergeable(problem.family, estimate, 2 * n + 2)
+    mixture, alone = estimate.mixture, replace(problem.family, noise=None)
+    merged = alone.estimate(alone.merged(estimate.statistics, np.array(shortlist).T))
+    losses = {}
+    for index, pair in enumerate(shortlist):
+        rows, places = np.unique(np.concatenate([owners[k].rows for k in pair]), return_inverse=True)
+        shares = np.bincount(places, np.concatenate([owners[k].shares for k in pair]))
+        own, both = problem.sample.take(rows), replace(mixture.take(np.array(pair)), noise=None)
+        one = replace(
+            both, weights=both.weights.sum(keepdims=True), components=merged.take(np.array([index]))
+        )
+        odds = one.log_density(own.values) - both.log_density(own.values)
+        rest = np.log(np.maximum(1 - shares, 1e-300))
+        losses[pair] = -float(own.weights @ np.logaddexp(rest, np.log(shares) + odds))
+    chosen: dict[tuple[int, int], float] = {}
+    taken: set[int] = set()
+    for pair in sorted(losses, key=losses.__getitem__):
+        if len(chosen) < n and taken.isdisjoint(pair):
+            chosen[pair] = losses[pair]
+            taken.update(pair)
+    return chosen

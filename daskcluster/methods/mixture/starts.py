@@ -14,7 +14,7 @@ from daskcluster.methods.kmeans.growing import Points
 from daskcluster.methods.kmeans.lloyd import descend
 from daskcluster.methods.kmeans.seeding import kmeans_plus_plus, random_rows
 from daskcluster.methods.loop import run_on
-from daskcluster.methods.mixture.problem import MANY
+from daskcluster.methods.mixture.em import MANY
 
 
 def group(sample: Sample, family: Family, labels: np.ndarray, k: int) -> Statistics:

@@ -1,4 +1,4 @@
-"""From rows to converged mixtures: search on a sample, refine on a larger one, finish on all rows."""
+"""The stages of a mixture fit: search on a sample, refine on a larger one, and finish on all rows."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,23 +12,29 @@ import numpy as np
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.family import Calibration, Family
-from daskcluster.estimation.mixture import Mixture
-from daskcluster.estimation.noise import Noise
+from daskcluster.estimation.mixture import Mixture, Noise
 from daskcluster.estimation.statistics import EStep, Statistics
 from daskcluster.estimation.truncated import truncated
+from daskcluster.features.chunk import Chunk
 from daskcluster.io.columns import abridge
 from daskcluster.kernels.moments import Moments
 from daskcluster.methods.loop import Fit, Summarize, run_on, run_together
 from daskcluster.methods.mixture import moves
 from daskcluster.methods.mixture.candidates import score_family
 from daskcluster.methods.mixture.diagnosis import too_few_rows_note
-from daskcluster.methods.mixture.em import Estimate, plain_em
-from daskcluster.methods.mixture.problem import MANY, Problem, is_costly, spread
-from daskcluster.methods.mixture.rounds import Slot
-from daskcluster.methods.mixture.scouting import Scout
+from daskcluster.methods.mixture.em import (
+    MANY,
+    Estimate,
+    Problem,
+    StepControl,
+    is_costly,
+    plain_em,
+    spread,
+    surrogate_em,
+)
+from daskcluster.methods.mixture.proposals import CandidateKey
 from daskcluster.methods.mixture.search import Search
 from daskcluster.methods.mixture.starts import GivenStart
-from daskcluster.methods.mixture.surrogate import StepControl, surrogate_em
 from daskcluster.methods.samples import Samples, draw_samples
 from daskcluster.methods.sweep import Candidate, choose
 
@@ -39,7 +45,7 @@ _TINY, _N_SEARCHES = 200_000, 3
 
 
 @dataclass(frozen=True)
-class Settings:
+class MixtureSettings:
     """The estimator's parameters, checked and resolved."""
 
     families: Mapping[str, Family]  #: by name; those to fit, and those of `previous`
@@ -49,12 +55,12 @@ class Settings:
     tol: float | None  #: scikit-learn's; None to stop by the gain that remains
     max_iter: int
     seed: int
-    previous: Mapping[Slot, Statistics]  #: of the fits of earlier data, the chosen one first
+    previous: Mapping[CandidateKey, Statistics]  #: of the fits of earlier data, the chosen one first
     criterion: str = "bic"
 
 
 def fit_mixtures(
-    rows: Rows, names: Sequence[str], ks: Sequence[int], settings: Settings, notes: list[str]
+    rows: Rows, names: Sequence[str], ks: Sequence[int], settings: MixtureSettings, notes: list[str]
 ) -> list[Candidate]:
     """A candidate for each named family and K, in that order. Remarks on the data are added to `notes`."""
     generator = np.random.default_rng(settings.seed)
@@ -72,16 +78,16 @@ def fit_mixtures(
         (name, k): families[name].mixture(families[name].estimate(old), old.counts, old.noise)
         for (name, k), old in settings.previous.items()
     }
-    slots, previous_score = [(name, k) for name in names for k in ks], None
+    keys, previous_score = [(name, k) for name in names for k in ks], None
     if settings.given:
         family = families[names[0]]
         start = settings.given.complete(samples.small, ks[0], family, settings.starts[0], generator)
-        fits = {slots[0]: plain_em(start, family, settings.tol, settings.max_iter)}
+        fits = {keys[0]: plain_em(start, family, settings.tol, settings.max_iter)}
     else:
-        searched = _SearchedFits(rows, samples, trimmed, families, slots, settings, previous)
+        searched = _SearchedFits(rows, samples, trimmed, families, keys, settings, previous)
         fits, previous_score = searched.prepare(), searched.previous_score
     estimates = dict(zip(fits, run_together(rows, list(fits.values())), strict=True))
-    if failed := [f"{name} with K={k}" for name, k in slots if (name, k) not in fits]:
+    if failed := [f"{name} with K={k}" for name, k in keys if (name, k) not in fits]:
         notes.append(
             f"The sweep leaves out {abridge(failed)}, as every start had a singular covariance. To fit them, "
             'raise reg_covar or leave it at "auto".'
@@ -95,25 +101,25 @@ def fit_mixtures(
 
 
 def _scored(
-    rows: Rows, estimates: dict[Slot, Estimate], families: Mapping[str, Family], criterion: str
+    rows: Rows, estimates: dict[CandidateKey, Estimate], families: Mapping[str, Family], criterion: str
 ) -> list[Candidate]:
     """The winner's likelihood is exact, at the price of another pass if it was not expected to win."""
     while True:
         candidates = [
             candidate
-            for name, slots in groupby(estimates, itemgetter(0))
-            for candidate in score_family([estimates[slot] for slot in slots], families[name])
+            for name, keys in groupby(estimates, itemgetter(0))
+            for candidate in score_family([estimates[key] for key in keys], families[name])
         ]
         best = candidates[choose(candidates, criterion, "bic")]
         if not best.model.rough:
             return candidates
         # It may be a smaller fit with a component halved.
         name, k = best.scores["covariance_type"], best.scores["k"]
-        slots = [(name, k)] if estimates[name, k].e_step.rough else [s for s in estimates if s[0] == name]
-        steps = rows.aggregate([Summarize(truncated(estimates[slot].mixture, rough=False)) for slot in slots])
-        for slot, step in zip(slots, steps, strict=True):
-            old = estimates[slot]
-            estimates[slot] = (
+        keys = [(name, k)] if estimates[name, k].e_step.rough else [s for s in estimates if s[0] == name]
+        steps = rows.aggregate([Summarize(truncated(estimates[key].mixture, rough=False)) for key in keys])
+        for key, step in zip(keys, steps, strict=True):
+            old = estimates[key]
+            estimates[key] = (
                 replace(old, trace=old.trace[:-1]).then(old.mixture, step).finished(old.converged)
             )
 
@@ -130,7 +136,7 @@ def calibration(
 
 
 class _SearchedFits:
-    """Brings every slot from nothing to the start of its last iterations."""
+    """Brings every key from nothing to the start of its last iterations."""
 
     def __init__(
         self,
@@ -138,43 +144,43 @@ class _SearchedFits:
         samples: Samples,
         trimmed: Samples,
         families: dict[str, Family],
-        slots: list[Slot],
-        settings: Settings,
-        previous: Mapping[Slot, Mixture],
+        keys: list[CandidateKey],
+        settings: MixtureSettings,
+        previous: Mapping[CandidateKey, Mixture],
     ) -> None:
         self._rows, self._families = rows, families
         self._untrimmed, self._samples = samples, trimmed
-        self._slots, self._settings, self._previous = slots, settings, previous
-        self._mixtures: dict[Slot, Mixture] = {}
-        self._e_steps: dict[Slot, EStep] = {}
-        self._penalized: dict[Slot, float] = {}
-        self._remote: set[Slot] = set()
-        self._n_parameters = max(families[name].n_parameters(k) for name, k in slots)
+        self._keys, self._settings, self._previous = keys, settings, previous
+        self._mixtures: dict[CandidateKey, Mixture] = {}
+        self._e_steps: dict[CandidateKey, EStep] = {}
+        self._penalized: dict[CandidateKey, float] = {}
+        self._far_behind: set[CandidateKey] = set()
+        self._n_parameters = max(families[name].n_parameters(k) for name, k in keys)
         # A chunk with a gap is never truncated, so the result would follow the cuts between chunks.
         self._quick = is_costly(rows.n_rows, self._n_parameters) and not rows.statistics.n_incomplete
         self._chosen_before = next(iter(previous), None)
         self.previous_score: float | None = None
 
-    def prepare(self) -> dict[Slot, Fit[Estimate]]:
-        """It leaves out the slots of which every start was singular."""
+    def prepare(self) -> dict[CandidateKey, Fit[Estimate]]:
+        """It leaves out the keys of which every start was singular."""
         samples = self._samples
-        search = self._search(samples.small, samples.held_out, self._slots)
+        search = self._search(samples.small, samples.held_out, self._keys)
         inherited = self._warm_start(search)
         search.start(self._settings.starts, afresh=self._chosen_before not in inherited)
         if not inherited:
             self._restart(search)
-        self._slots = [slot for slot in self._slots if slot in search.best]
-        if not self._slots:
+        self._keys = [key for key in self._keys if key in search.best]
+        if not self._keys:
             raise np.linalg.LinAlgError("every start had a singular covariance")
         self._mixtures = search.mixtures
         if samples.small is not samples.medium:
-            self._remote = search.remote()
-            if len(self._slots) > 1 or not inherited:
-                for slot in self._look_closer(search):
-                    inherited.pop(slot, None)
+            self._far_behind = search.far_behind()
+            if len(self._keys) > 1 or not inherited:
+                for key in self._look_closer(search):
+                    inherited.pop(key, None)
             # Refining saves passes, which cost no more than a step on a sample of all rows.
             if not (samples.complete and self._quick):
-                self._refine([s for s in self._slots if s not in inherited and s not in self._remote])
+                self._refine([s for s in self._keys if s not in inherited and s not in self._far_behind])
         self._mixtures |= inherited
         guide = self._untrimmed.large
         if not samples.complete:
@@ -185,16 +191,16 @@ class _SearchedFits:
         if held is guide and (search.parallel or samples.small is not samples.large):
             held = self._rows.share(guide)
         # Each fit must know from its first step how far behind it is.
-        for slot, e_step in self._e_steps.items():
-            self._rank(slot, e_step.log_likelihood)
-        rough = self._rows.share(samples.small) if self._remote else None
-        return {slot: self._finish(slot, rough if slot in self._remote else held) for slot in self._slots}
+        for key, e_step in self._e_steps.items():
+            self._rank(key, e_step.log_likelihood)
+        rough = self._rows.share(samples.small) if self._far_behind else None
+        return {key: self._finish(key, rough if key in self._far_behind else held) for key in self._keys}
 
     def _spread(self, sample: Sample) -> Sample:
         """The fits of a sweep keep the workers busy, but a single one must share its E-steps."""
-        return spread(self._rows, sample, self._n_parameters) if len(self._slots) == 1 else sample
+        return spread(self._rows, sample, self._n_parameters) if len(self._keys) == 1 else sample
 
-    def _warm_start(self, search: Search) -> dict[Slot, Mixture]:
+    def _warm_start(self, search: Search) -> dict[CandidateKey, Mixture]:
         """Search from the previous fits. Return those that nothing suggests are outdated.
 
         They were fitted to all the earlier rows, so they are better starts than any fit of a sample.
@@ -203,46 +209,47 @@ class _SearchedFits:
         search.adopt(previous)
         refitted = dict(search.best)
         stale = [
-            slot
-            for slot, refit in refitted.items()
-            if refit.objective - _log_likelihood(previous[slot], validation)
-            > _STALE * validation.total_weight
+            key
+            for key, refit in refitted.items()
+            if refit.objective - _log_likelihood(previous[key], validation) > _STALE * validation.total_weight
         ]
         leaders = {
-            name: (name, k) for name, k in sorted(refitted, key=search.penalized) if (name, k) in self._slots
+            name: (name, k) for name, k in sorted(refitted, key=search.penalized) if (name, k) in self._keys
         }
         search.trade(dict.fromkeys([*leaders.values(), *stale]))
         search.explore(dict.fromkeys([*leaders.values(), *stale]))
         return {
-            slot: previous[slot]
-            for slot, refit in refitted.items()
-            if slot in self._slots
-            and slot not in stale
-            and search.best[slot].objective <= refit.objective + search.noise(slot)
+            key: previous[key]
+            for key, refit in refitted.items()
+            if key in self._keys
+            and key not in stale
+            and search.best[key].objective <= refit.objective + search.noise(key)
         }
 
     def _restart(self, search: Search) -> None:
         """Fewer rows than parameters have many optima, and a search follows only its best start."""
         n_rows = len(search.sample)
-        if n_rows < self._n_parameters and n_rows * self._n_parameters * len(self._slots) < _TINY:
+        if n_rows < self._n_parameters and n_rows * self._n_parameters * len(self._keys) < _TINY:
             for attempt in range(1, _N_SEARCHES):
-                other = self._search(search.sample, search.validation, self._slots, attempt)
+                other = self._search(search.sample, search.validation, self._keys, attempt)
                 other.start(self._settings.starts, afresh=True)
                 search.adopt(other.mixtures)
 
-    def _search(self, sample: Sample, validation: Sample, slots: list[Slot], attempt: int = 0) -> Search:
+    def _search(
+        self, sample: Sample, validation: Sample, keys: list[CandidateKey], attempt: int = 0
+    ) -> Search:
         max_iter, seed = self._settings.max_iter, self._settings.seed + (attempt << 32)
-        return Search(self._rows, (sample, validation), self._families, slots, max_iter, seed)
+        return Search(self._rows, (sample, validation), self._families, keys, max_iter, seed)
 
-    def _look_closer(self, search: Search) -> list[Slot]:
+    def _look_closer(self, search: Search) -> list[CandidateKey]:
         """Search the larger sample at the first K whose last component the smaller cannot tell from noise.
 
-        Return the slots that gained more by it than a component does on noise.
+        Return the keys that gained more by it than a component does on noise.
         """
         ratio = search.validation.total_weight / search.sample.total_weight
-        unclear: dict[str, Slot] = {}
-        for name, k in search.offering(reversed(self._slots)):
-            if (name, k - 1) in search.best and (name, k) not in self._remote:
+        unclear: dict[str, CandidateKey] = {}
+        for name, k in search.proposing(reversed(self._keys)):
+            if (name, k - 1) in search.best and (name, k) not in self._far_behind:
                 gain = (search.best[name, k].objective - search.best[name, k - 1].objective) / ratio
                 if gain < self._families[name].n_parameters(k) - self._families[name].n_parameters(k - 1):
                     unclear[name] = (name, k)
@@ -254,46 +261,46 @@ class _SearchedFits:
         closer.explore(before)
         self._mixtures |= closer.mixtures
         return [
-            slot
-            for slot in before
-            if closer.best[slot].objective > before[slot].objective + 5 * closer.noise(slot)
+            key
+            for key in before
+            if closer.best[key].objective > before[key].objective + 5 * closer.noise(key)
         ]
 
-    def _refine(self, slots: list[Slot]) -> None:
-        if not slots:
+    def _refine(self, keys: list[CandidateKey]) -> None:
+        if not keys:
             return
         rows, samples = self._rows, self._samples
         rows.report("refining on a larger sample", 0, 1)
         held = rows.share((samples.small, samples.large))
         calls = [
-            (self._families[slot[0]], self._mixtures[slot], self._settings.max_iter, self._quick)
-            for slot in slots
+            (self._families[key[0]], self._mixtures[key], self._settings.max_iter, self._quick)
+            for key in keys
         ]
         if (large := self._spread(samples.large)) is samples.large:
             refined = rows.map(_refit, [(held, *call) for call in calls])
         else:
             refit = partial(_refit, (self._spread(samples.small), large), *calls[0])
             refined = [rows.remember((_refit, held, *calls[0]), refit)]
-        self._mixtures.update(zip(slots, refined, strict=True))
+        self._mixtures.update(zip(keys, refined, strict=True))
 
-    def _rank(self, slot: Slot, log_likelihood: float) -> None:
-        self._penalized[slot] = log_likelihood - self._penalty(slot, self._rows.n_rows)
+    def _rank(self, key: CandidateKey, log_likelihood: float) -> None:
+        self._penalized[key] = log_likelihood - self._penalty(key, self._rows.n_rows)
 
-    def _penalty(self, slot: Slot, n: float) -> float:
-        return self._families[slot[0]].n_parameters(slot[1]) * math.log(n) / 2
+    def _penalty(self, key: CandidateKey, n: float) -> float:
+        return self._families[key[0]].n_parameters(key[1]) * math.log(n) / 2
 
     def _scout(self, search: Search) -> Sample:
         """Make the first pass, search again if it finds a missing cluster, and return the guiding sample."""
         rows, samples = self._rows, self._untrimmed
-        leader = max(self._slots, key=search.penalized)
+        leader = max(self._keys, key=search.penalized)
         scout = self._mixtures[leader]
         chosen = self._chosen_before
         kept = chosen if chosen and self._mixtures.get(chosen) is self._previous[chosen] else None
         aggregations = [
-            (Scout if slot == leader else Summarize)(self._truncated(slot, rough=slot != kept))
-            for slot in self._slots
+            (Scout if key == leader else Summarize)(self._truncated(key, rough=key != kept))
+            for key in self._keys
         ]
-        answers = dict(zip(self._slots, rows.aggregate(aggregations), strict=True))
+        answers = dict(zip(self._keys, rows.aggregate(aggregations), strict=True))
         tail = answers[leader]
         self._e_steps = answers | {leader: tail.e_step}
         if kept:
@@ -306,63 +313,55 @@ class _SearchedFits:
             self._search_again(problem.sample, tail.enrich(samples.medium))
         return guide
 
-    def _truncated(self, slot: Slot, rough: bool) -> Mixture:
-        return truncated(self._mixtures[slot], rough) if self._quick else self._mixtures[slot]
+    def _truncated(self, key: CandidateKey, rough: bool) -> Mixture:
+        return truncated(self._mixtures[key], rough) if self._quick else self._mixtures[key]
 
     def _search_again(self, sample: Sample, validation: Sample) -> None:
         """Let the fits meet rows that the first search did not see."""
-        second = self._search(sample, validation, self._slots)
+        second = self._search(sample, validation, self._keys)
         second.adopt(self._mixtures)
         before = dict(second.best)
         second.add_components(self._mixtures)
         second.explore(second.best)
         second.share(
-            [
-                slot
-                for slot in before
-                if second.best[slot].objective > before[slot].objective + second.noise(slot)
-            ]
+            [key for key in before if second.best[key].objective > before[key].objective + second.noise(key)]
         )
-        for slot in before.keys() & self._slots:
-            unchanged = _log_likelihood(self._mixtures[slot], validation)
-            bar = min(
-                before[slot].objective + second.noise(slot), unchanged + _STALE * validation.total_weight
-            )
-            if second.best[slot].objective > bar:
-                self._mixtures[slot] = second.mixtures[slot]
-                self._e_steps.pop(slot, None)
-                self._remote.discard(slot)
+        for key in before.keys() & self._keys:
+            unchanged = _log_likelihood(self._mixtures[key], validation)
+            bar = min(before[key].objective + second.noise(key), unchanged + _STALE * validation.total_weight)
+            if second.best[key].objective > bar:
+                self._mixtures[key] = second.mixtures[key]
+                self._e_steps.pop(key, None)
+                self._far_behind.discard(key)
 
-    def _finish(self, slot: Slot, guide: object) -> Fit[Estimate]:
-        mixture, family, settings = self._mixtures[slot], self._families[slot[0]], self._settings
+    def _finish(self, key: CandidateKey, guide: object) -> Fit[Estimate]:
+        mixture, family, settings = self._mixtures[key], self._families[key[0]], self._settings
         if settings.tol is not None:
             return (yield from plain_em(mixture, family, settings.tol, settings.max_iter))
-        start = Estimate.first(mixture, self._e_steps.get(slot) or (yield self._truncated(slot, rough=True)))
-        return (
-            yield from surrogate_em(start, guide, family, partial(self._control, slot), settings.max_iter)
-        )
+        start = Estimate.first(mixture, self._e_steps.get(key) or (yield self._truncated(key, rough=True)))
+        return (yield from surrogate_em(start, guide, family, partial(self._control, key), settings.max_iter))
 
-    def _control(self, slot: Slot, estimate: Estimate) -> StepControl:
+    def _control(self, key: CandidateKey, estimate: Estimate) -> StepControl:
         """A candidate that is behind the leader by BIC may leave part of that gap unclimbed."""
         weight = self._rows.total_weight
-        self._rank(slot, estimate.log_likelihood)
-        behind = max(self._penalized.values()) - self._penalized[slot]
-        if slot in self._remote:
+        self._rank(key, estimate.log_likelihood)
+        behind = max(self._penalized.values()) - self._penalized[key]
+        if key in self._far_behind:
             return StepControl(2e-3 * weight, 0.2, self._quick, True)
         if self._samples.complete and not self._quick:
             # The sample is all rows, so precision costs no passes.
             # But with gaps, a component of few rows can narrow for thousands of steps, to no purpose.
             least = 2e-8 * 10.0 ** min(max(0, len(estimate.trace) - 2), 4)
             return StepControl(min(max(behind / 1000, least * weight), 1e-4 * weight), 0.0)
-        if not self._families[slot[0]].linear:
+        if not self._families[key[0]].linear:
             return StepControl(3e-6 * weight * max(30, len(self._rows.columns)), 1.0)
         damping = 0.02
         if behind > 0 and len(estimate.trace) > 1:
             # Surplus components lie on flat ridges, where the sample's curvature is mostly noise.
             fewest = max(1.0, estimate.mixture.weights.min() * len(self._samples.large))
-            damping = float(np.clip(self._families[slot[0]].n_parameters(1) / fewest, 0.2, 1))
+            damping = float(np.clip(self._families[key[0]].n_parameters(1) / fewest, 0.2, 1))
         # Many components gain for hundreds of steps by fitting noise, which is half a nat a parameter.
-        least = max(3e-6 * weight, 2e-3 * self._families[slot[0]].n_parameters(slot[1]) * (slot[1] > MANY))
+        least = max(3e-6 * weight, 2e-3 * self._families[key[0]].n_parameters(key[1]) * (key[1] > MANY))
         return StepControl(max(least, min(behind / 4, 1e-4 * weight)), damping, self._quick, behind > 0)
 
 
@@ -381,3 +380,46 @@ def _refit(
         Estimate.first(mixture, step(mixture)), small, family, lambda _: control, min(max_iter, 8)
     )
     return run_on(large, fit, step).mixture
+
+
+@dataclass(frozen=True)
+class WorstRows:
+    """A mixture's E-step, with the rows of lowest density."""
+
+    e_step: EStep
+    worst: Sample
+    densities: np.ndarray
+
+    def merge(self, other: "WorstRows") -> "WorstRows":
+        """The tail of both sets of rows."""
+        densities = np.concatenate([self.densities, other.densities])
+        kept = _lowest(densities)
+        worst = Sample.join([self.worst, other.worst]).take(kept)
+        return WorstRows(self.e_step.merge(other.e_step), worst, densities[kept])
+
+    def enrich(self, sample: Sample) -> Sample:
+        """Replace the sample's own tail with the true one, at its true share of the weight."""
+        tail = self.worst.take(self.densities < self.densities.max())
+        body = sample.take(~np.isin(sample.row_numbers, tail.row_numbers))
+        share = sample.total_weight / self.e_step.statistics.total
+        return Sample.join([body, tail.times(share)])
+
+
+@dataclass(frozen=True)
+class Scout:
+    """The aggregation: an E-step that also keeps the worst-explained rows."""
+
+    mixture: Mixture
+
+    def __call__(self, chunk: Chunk) -> WorstRows:
+        densities = np.empty(len(chunk.values))
+        e_step = self.mixture.summarize(chunk.values, chunk.weights, densities)
+        kept = _lowest(densities)
+        return WorstRows(e_step, Sample.of(chunk, kept), densities[kept])
+
+
+def _lowest(densities: np.ndarray) -> np.ndarray:
+    """One row more than a birth looks at, since the last only marks the cutoff."""
+    if len(densities) <= moves.N_WORST + 1:
+        return np.arange(len(densities))
+    return np.sort(np.argpartition(densities, moves.N_WORST)[: moves.N_WORST + 1])

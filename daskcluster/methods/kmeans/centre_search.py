@@ -1,4 +1,8 @@
-"""From rows to K-means centres: search on a sample, refine on a larger one, finish on all rows."""
+"""The stages of a K-means fit: search on a sample, refine on a larger one, and finish on all rows.
+
+Few centres escape local optima by breathing (Fritzke, 2020). A breath splits the clusters that gain most by
+it, lets all centres settle, and removes the least useful. Many centres are grown by `growing` instead.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,11 +15,11 @@ from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimation.centroids import Centroids
-from daskcluster.methods.kmeans.breathing import breathe
-from daskcluster.methods.kmeans.growing import Grown, Points, Spread
+from daskcluster.kernels.moments import grouping, share
+from daskcluster.methods.kmeans.growing import Grown, Mapper, Points
 from daskcluster.methods.kmeans.lloyd import Clustering, descend, plain_lloyd
 from daskcluster.methods.kmeans.seeding import SEEDINGS
-from daskcluster.methods.loop import Fit, run_together
+from daskcluster.methods.loop import Fit, run_on, run_together
 from daskcluster.methods.partitions import Outcome, score_partitions
 from daskcluster.methods.samples import SAMPLE_BYTES, Samples, draw_samples, most_rows
 from daskcluster.methods.sweep import Candidate
@@ -30,10 +34,12 @@ _COSTLY, _CHEAP_PASS = 3e8, 3e8
 _PLAIN_TOL = 1e-4
 # A start may be found without the rows that have gaps, if they are no more than this share.
 _MOST_INCOMPLETE = 0.05
+_MAX_BREATHS = 200
+_POWER_STEPS = 4
 
 
 @dataclass(frozen=True)
-class Settings:
+class KMeansSettings:
     """The estimator's parameters, checked and resolved."""
 
     frame: Centroids  #: with the scale and the kind of centres, and none yet
@@ -46,7 +52,7 @@ class Settings:
     effort: float = 1.0
 
 
-def fit_kmeans(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Clustering]:
+def fit_kmeans(rows: Rows, ks: Sequence[int], settings: KMeansSettings) -> list[Clustering]:
     """A clustering of all rows for each K."""
     if not isinstance(settings.init, str):
         tol = _PLAIN_TOL if settings.tol is None else settings.tol
@@ -69,7 +75,7 @@ def fit_kmeans(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Cluste
 
 
 def grow_centres(
-    rows: Rows, ks: Sequence[int], settings: Settings, size: int | None = None, haste: float = 1.0
+    rows: Rows, ks: Sequence[int], settings: KMeansSettings, size: int | None = None, haste: float = 1.0
 ) -> dict[int, Grown]:
     """Find starts for those K at which breathing would cost too much.
 
@@ -111,11 +117,11 @@ def grow_centres(
 
 
 def _grow(
-    sample: Points, k: int, attempt: int, settings: Settings, haste: float, spread: Spread = map
+    sample: Points, k: int, attempt: int, settings: KMeansSettings, haste: float, mapper: Mapper = map
 ) -> Grown:
     warm = not attempt and settings.previous is not None and len(settings.previous) == k
     start, seed = settings.previous if warm else None, [settings.seed, k, attempt]
-    return sample.search(k, start, haste * settings.effort, settings.max_iter, spread, seed)
+    return sample.search(k, start, haste * settings.effort, settings.max_iter, mapper, seed)
 
 
 def is_costly(rows: Rows, k: int) -> bool:
@@ -129,7 +135,7 @@ def _least_gain(rows: Rows, k: int, effort: float) -> float:
     return 0.0 if work < _CHEAP_PASS * effort**2 else min(3e-4, work * 3e-14) / effort**2
 
 
-def _start_from(found: Clustering, sample: Sample, settings: Settings) -> np.ndarray:
+def _start_from(found: Clustering, sample: Sample, settings: KMeansSettings) -> np.ndarray:
     """The previous centres have seen all earlier rows, so they win unless the search is clearly better."""
     previous = settings.previous
     if previous is not None and len(previous) == len(found.centroids):
@@ -140,7 +146,7 @@ def _start_from(found: Clustering, sample: Sample, settings: Settings) -> np.nda
     return found.centroids.centres
 
 
-def search(rows: Rows, samples: Samples, ks: Sequence[int], settings: Settings) -> list[Clustering]:
+def search(rows: Rows, samples: Samples, ks: Sequence[int], settings: KMeansSettings) -> list[Clustering]:
     """The best clustering of the large sample that is found for each K."""
     held = rows.share(samples)
     n_init = settings.n_init or math.ceil(
@@ -165,7 +171,9 @@ def _neutral(found: Clustering, means: np.ndarray) -> Clustering:
     return replace(found, centroids=found.centroids.at(np.where(unknown, means, found.centroids.centres)))
 
 
-def _search_small(samples: Samples, k: int, settings: Settings, attempt: int) -> tuple[float, Clustering]:
+def _search_small(
+    samples: Samples, k: int, settings: KMeansSettings, attempt: int
+) -> tuple[float, Clustering]:
     """One search, and its inertia on the medium sample."""
     generator, medium = np.random.default_rng([settings.seed, k, attempt]), samples.medium
     start = settings.frame.at(
@@ -177,20 +185,20 @@ def _search_small(samples: Samples, k: int, settings: Settings, attempt: int) ->
     return found.centroids.summarize(medium.values, medium.weights).inertia, found
 
 
-def _refine(samples: Samples, centroids: Centroids, settings: Settings) -> Clustering:
+def _refine(samples: Samples, centroids: Centroids, settings: KMeansSettings) -> Clustering:
     """One shallow breath finds a far cluster that is too rare for the small sample."""
     generator = np.random.default_rng([settings.seed, len(centroids)])
     return breathe(samples.large, centroids, 1, settings.max_iter, generator)
 
 
-def centroids_of(rows: Rows, centres: np.ndarray, settings: Settings) -> Centroids:
+def centroids_of(rows: Rows, centres: np.ndarray, settings: KMeansSettings) -> Centroids:
     """Centres in the precision of the encoded rows."""
     return replace(settings.frame, dtype="float64" if rows.schema.transforms else rows.source.dtype.name).at(
         centres
     )
 
 
-def _plain(rows: Rows, centres: np.ndarray, tol: float, settings: Settings) -> Fit[Clustering]:
+def _plain(rows: Rows, centres: np.ndarray, tol: float, settings: KMeansSettings) -> Fit[Clustering]:
     variance = ((rows.statistics.deviation / settings.frame.scale) ** 2).mean() or 1.0
     return plain_lloyd(centroids_of(rows, centres, settings), tol * variance, settings.max_iter)
 
@@ -214,3 +222,77 @@ def score_clusterings(
     ]
     centroids = clusterings[0].centroids
     return score_partitions(outcomes, audit, centroids.scale, centroids.pairwise)
+
+
+def breathe(
+    sample: Sample, start: Centroids, depth: int, max_iter: int, generator: np.random.Generator
+) -> Clustering:
+    """Trade `depth` centres at a time, and one fewer after each breath that gains nothing.
+
+    Centres that stay keep their places in the list.
+    """
+    k = len(start)
+    # A misplaced centre costs about 1/K of the inertia, so the thresholds shrink as K grows.
+    precision = min(1e-4, 5e-3 / k)
+
+    def settle(centroids: Centroids) -> Clustering:
+        return run_on(sample, descend(centroids, precision, max_iter))
+
+    best = current = settle(start)
+    depth = min(depth, k, len(sample) - k) if k > 1 else 0
+    for _ in range(_MAX_BREATHS):
+        if depth <= 0 or best.inertia == 0:
+            break
+        current = settle(_exhale(settle(_inhale(sample, current, depth, generator)), k))
+        if current.inertia > best.inertia * (1 - 10 * precision):
+            depth -= 1
+        if current.inertia < best.inertia * (1 - 1e-9):
+            best = current
+    return best
+
+
+def _inhale(sample: Sample, clustering: Clustering, n: int, generator: np.random.Generator) -> Centroids:
+    """Cut `n` clusters across their longest axes.
+
+    Fritzke picks those with the largest errors, but in many columns these are large round clusters, which
+    a cut barely helps.
+    """
+    centroids, k = clustering.centroids, len(clustering.centroids)
+    labels = centroids.labels(sample.values)
+    offsets = (sample.values - clustering.partition.moments.means[labels]) / centroids.scale
+    gaps = np.isnan(offsets)
+    offsets[gaps] = 0.0
+    axes = generator.standard_normal(centroids.centres.shape)
+    for _ in range(_POWER_STEPS):
+        axes = share(axes, np.abs(axes).max(axis=1, keepdims=True))
+        along = np.einsum("ij,ij->i", offsets, axes[labels])
+        axes = grouping(labels, sample.weights * along, k) @ offsets
+    halves = grouping(labels + k * (along > 0), sample.weights, 2 * k)
+    counts = halves @ ~gaps if gaps.any() else halves.sum(axis=1)[:, None]
+    shifts = share(halves @ offsets, counts)
+    gains = (counts * shifts**2).sum(axis=1).reshape(2, k).sum(axis=0)
+    # Some chance keeps a failed breath from being repeated.
+    chosen = np.argsort(-gains * generator.lognormal(0, 0.2, k), kind="stable")[:n]
+    pairs = clustering.partition.moments.means[chosen] + shifts.reshape(2, k, -1)[:, chosen] * centroids.scale
+    centres = np.concatenate([centroids.centres, pairs[1]])
+    centres[chosen] = pairs[0]
+    return centroids.at(centres)
+
+
+def _exhale(clustering: Clustering, k: int) -> Centroids:
+    centres, scale = clustering.centroids.centres, clustering.centroids.scale
+    removed: list[int] = []
+    spared: set[int] = set()
+    for index in np.argsort(clustering.partition.utilities, kind="stable"):
+        if index in spared:
+            continue
+        removed.append(index)
+        if len(centres) - len(removed) == k:
+            break
+        # Two close centres each look useless, but only one of them is.
+        distances = (((centres - centres[index]) / scale) ** 2).sum(axis=1)
+        distances[removed] = np.inf
+        spared.add(int(distances.argmin()))
+    places = np.arange(k)
+    places[[index for index in removed if index < k]] = np.setdiff1d(np.arange(k, len(centres)), removed)
+    return clustering.centroids.at(centres[places])

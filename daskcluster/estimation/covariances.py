@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from daskcluster.estimation.splits import principal_scores
+from daskcluster.estimation.components import principal_scores
 from daskcluster.kernels.matrix_kernel import CONDITION, factorise, find_narrow, lift
 from daskcluster.kernels.moments import diagonals, outer
 

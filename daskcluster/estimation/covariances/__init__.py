@@ -1,1 +1,0 @@
-"""The forms that covariances take, and the constraints that make families of them."""
