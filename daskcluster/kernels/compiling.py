@@ -1,39 +1,58 @@
 """numba's options, in one place."""
 
-import contextlib
 import hashlib
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
+from numba.core.caching import NullCache
 
 from daskcluster.kernels.kernel_cache import KernelCache
 
 # Fast-math stays off: the kernels vectorise explicitly, and `exp` depends on the order of its sums.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_IMPORT = re.compile(rb"^ *(?:from \S+ )?import (?:\([^)]*\)|.*)", re.MULTILINE)
 
 
-@cache
-def source_digest(folder: Path = Path(__file__).parents[1]) -> str:
-    """A digest of the Python files in and under `folder`, by default the package's."""
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(folder.rglob("*.py"))))).hexdigest()
+def _read_sources() -> dict[str, bytes]:
+    """Return this folder's modules by name. There are none inside an archive, or during an upgrade."""
+    try:
+        return {file.stem: file.read_bytes() for file in Path(__file__).parent.glob("*.py")}
+    except OSError:
+        return {}
 
 
-def _present_sources() -> str | None:
-    """A digest of this folder as it is now. There is none inside an archive, or during an upgrade."""
-    with contextlib.suppress(OSError):
-        if Path(__file__).is_file():
-            return source_digest.__wrapped__(Path(__file__).parent)
-    return None
+_IMPORTED_SOURCES = _read_sources()
 
 
-_IMPORTED_SOURCES = _present_sources()
+def _digest(module: str, sources: dict[str, bytes]) -> str:
+    """Return a digest of a module's source, and of those that it imports directly or through others."""
+    needed = [module]
+    for name in needed:
+        words = re.findall(rb"\w+", b" ".join(_IMPORT.findall(sources.get(name, b""))))
+        needed += sorted({word.decode() for word in words} & sources.keys() - set(needed))
+    return hashlib.sha256(b"".join(sources.get(name, b"") for name in needed)).hexdigest()
+
+
+def _cache_for(function: Callable[..., Any]) -> NullCache:
+    package, _, module = function.__module__.rpartition(".")
+    if package != __package__ or module not in _IMPORTED_SOURCES:
+        return NullCache()
+    digest = _digest(module, _IMPORTED_SOURCES)
+    # A process that outlives an upgrade holds code that the files no longer describe.
+    if digest != _digest(module, _read_sources()):
+        return NullCache()
+    try:
+        return KernelCache(function, digest)
+    except (RuntimeError, OSError):
+        # With no writable folder at all, as in a locked-down container, each process compiles anew.
+        return NullCache()
 
 
 def routine(function: Callable[..., Any]) -> Any:
@@ -91,11 +110,7 @@ class Kernel:
                 return
             element = numba.from_dtype(dtype)
             compiled = numba.njit(self._function, **_OPTIONS)
-            # A process that outlives an upgrade holds code that the files no longer describe.
-            if _IMPORTED_SOURCES and _present_sources() == _IMPORTED_SOURCES:
-                # With no writable folder at all, as in a locked-down container, each process compiles anew.
-                with contextlib.suppress(RuntimeError, OSError):
-                    compiled._cache = KernelCache(self._function, _IMPORTED_SOURCES)
+            compiled._cache = _cache_for(self._function)
             compiled.compile((types.Array(element, 2, "A", readonly=True), *self._signature(element)))
             compiled.disable_compile()
             self._compiled[dtype] = compiled

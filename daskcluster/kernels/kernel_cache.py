@@ -29,8 +29,8 @@ class KernelCache(NullCache):
         """`sources` is a digest of all the code that the function may call."""
         self._codec = CompileResultCacheImpl(function)
         self._folder = Path(self._codec.locator.get_cache_path())
-        self._prefix = f"{sources[:16]}-"
-        self._name = self._codec.filename_base
+        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        self._prefix = f"{self._name}-{sources[:16]}."
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         target_context.refresh()
@@ -47,7 +47,7 @@ class KernelCache(NullCache):
             return
         file, code = self._file(sig, cres.codegen), dumps(self._codec.reduce(cres))
         with suppress(OSError):
-            for other in self._folder.glob("*.nb[ic]*"):
+            for other in self._folder.glob(f"{self._name}-*.nb[ic]*"):
                 if other == file or not other.name.startswith(self._prefix):
                     with suppress(OSError):
                         other.unlink()
@@ -57,7 +57,7 @@ class KernelCache(NullCache):
     def _file(self, signature: Any, codegen: Any) -> Path:
         """Nodes that share a folder may have different processors."""
         variant = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()
-        return self._folder / f"{self._prefix}{self._name}.{variant[:16]}.nbc"
+        return self._folder / f"{self._prefix}{sys.implementation.cache_tag}.{variant[:16]}.nbc"
 
 
 def _checksum(file: Path, code: bytes) -> bytes:

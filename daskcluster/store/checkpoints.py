@@ -11,19 +11,21 @@ Only someone who has the input can read the checkpoint.
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import re
 import secrets
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from daskcluster.kernels.compiling import source_digest
 from daskcluster.store.location import Location, is_draft
 from daskcluster.store.packing import fingerprint, pack, unpack
 
@@ -38,6 +40,13 @@ _STEP = re.compile(r"[0-9a-f]{32}\.npz")
 # Whoever would work out the keys must know all of so many rows, from all over the input.
 _KEY_ROWS = 1024
 _NONCE_BYTES = 12
+
+
+@cache
+def _source_digest() -> str:
+    """Return a digest of this package's Python files."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 class Checkpoint:
@@ -61,7 +70,7 @@ class Checkpoint:
 
     def remember(self, step: Any, compute: Callable[[], Any]) -> Any:
         """The stored result of `step`, or else that of `compute()`, which is then stored."""
-        key = fingerprint([self._secret, source_digest(), step])
+        key = fingerprint([self._secret, _source_digest(), step])
         name, cipher = f"{fingerprint(key)}.npz", AESGCM(bytes.fromhex(key))
         if name in self._stored and (content := (self._folder / name).read()):
             # A damaged step is noticed by its checksums, and is done again.

@@ -82,6 +82,25 @@ def test_a_change_to_another_file_is_compiled_and_replaces_the_old_entries(packa
     assert len(package.entries()) == 1
 
 
+def test_a_change_to_a_file_imported_through_another_is_compiled(package):
+    (package.folder / "kernels.py").write_text(KERNEL.replace(".routines", ".between"))
+    (package.folder / "between.py").write_text(
+        "from scratch_numerics import (\n    routines,\n)\nscaled = routines.scaled\n"
+    )
+    assert package.run() == (2, False)
+    package.install(3)
+    assert package.run() == (3, False)
+
+
+def test_a_change_to_another_kernel_leaves_the_entry(package):
+    package.run()
+    (package.folder / "others.py").write_text(KERNEL)
+    package.forget()
+    importlib.import_module("scratch_numerics.others").first(np.ones((1, 1)))
+    assert package.run() == (2, True)
+    assert len(package.entries()) == 2
+
+
 def test_a_process_that_outlives_an_upgrade_leaves_no_old_code(package):
     old = package.start()
     package.install(3)
