@@ -1,4 +1,4 @@
-"""K-means centres, and what they say about a block of rows."""
+"""K-means centres, and the assignment of a block of rows to them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +14,7 @@ from daskcluster.kernels.validity import nan_euclidean
 
 _NO_WEIGHTS = np.empty(0)
 _NO_OUTPUTS = (np.empty(0, np.int64), np.empty(0))
-# So many centres stand for all, in their median and in their distances to their neighbours.
+# The centres' median and the distances between neighbours are estimated from this many centres.
 _N_PROBES = 64
 # float64 rows are ranked in float32 beyond so many centres and products, if that ranking's error is at most
 # this share of the squared distance between neighbouring centres.
@@ -23,17 +23,15 @@ _FEW, _MANY_PRODUCTS, _DOUBT = 4, 1e7, 2e-3
 
 @dataclass(frozen=True)
 class Partition:
-    """What a Lloyd step needs from some rows."""
+    """The sums over each centre's rows from which a Lloyd step follows."""
 
     sizes: np.ndarray  #: (K,) the weight of each centre's rows
-    moments: (
-        Moments  #: of those rows, by column and unscaled. Where none has a value, the mean is the centre.
-    )
+    #: the rows' unscaled moments by column. Where no row has a value, the mean is the centre's.
+    moments: Moments
     errors: np.ndarray  #: (K,) weighted squared distances to the centre
     utilities: np.ndarray  #: (K,) the rise in inertia if the centre alone were removed
 
     def merge(self, other: "Partition") -> "Partition":
-        """The partition of both sets of rows."""
         ours, theirs = self.moments, other.moments
         if ours.counts.ndim != theirs.counts.ndim:
             ours, theirs = replace(ours, counts=self.observed), replace(theirs, counts=other.observed)
@@ -42,12 +40,12 @@ class Partition:
 
     @property
     def observed(self) -> np.ndarray:
-        """(K, d) the weight of each centre's rows that have each column; (K, 1) if no row has a gap."""
+        """Return the (K, d) weight of each centre's rows that have each column, or (K, 1) without gaps."""
         return per_group(self.moments.counts, self.moments.means)
 
     @property
     def inertia(self) -> float:
-        """The weighted sum of squared distances to the nearest centre."""
+        """Return the weighted sum of squared distances to the nearest centre."""
         return float(self.errors.sum())
 
 
@@ -64,14 +62,14 @@ class Centroids:
         return len(self.centres)
 
     def at(self, centres: np.ndarray) -> "Centroids":
-        """Other centres for the same data."""
+        """Return centroids with these centres, rounded and normalised as the data requires."""
         if self.spherical:
             # Rows that cancel out are served as well by any direction.
             centres = unit_rows(np.where(centres.any(axis=1, keepdims=True), centres, 1.0))
         return replace(self, centres=centres.astype(self.dtype).astype(np.float64))
 
     def gain(self, partition: Partition) -> float:
-        """What the inertia of their `partition` falls by at least, when the centres move to its means."""
+        """Return the least fall in the inertia of `partition` when the centres move to its means."""
         means = partition.moments.means
         before, after = (((item.centres - means) / self.scale) ** 2 for item in (self, self.at(means)))
         return float((partition.observed * (before - after)).sum())
@@ -81,18 +79,18 @@ class Centroids:
         return self._assign(block, weights, _NO_OUTPUTS)
 
     def classify(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's nearest centre (n,) and squared distance to it (n,). Ties go to the first."""
+        """Return each row's nearest centre (n,) and squared distance to it (n,). Ties go to the first."""
         outputs = (np.empty(len(block), np.int64), np.empty(len(block)))
         self._assign(block, None, outputs)
         return outputs
 
     def labels(self, block: np.ndarray) -> np.ndarray:
-        """(n,) each row's nearest centre."""
+        """Return each row's nearest centre (n,)."""
         self._assign(block, None, (labels := np.empty(len(block), np.int64), np.empty(0)))
         return labels
 
     def distances(self, block: np.ndarray) -> np.ndarray:
-        """(n, K) from each row to each centre; for spherical ones, 1 − cos."""
+        """Return the (n, K) distances from rows to centres, which for spherical centres are 1 − cos."""
         distances = euclidean(self.scale).pairwise(block, self.centres)
         if (incomplete := np.isnan(distances[:, 0])).any():
             distances[incomplete] = (
@@ -101,12 +99,12 @@ class Centroids:
         return distances**2 if self.spherical else distances
 
     def pairwise(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """(n, m) between rows, for silhouettes."""
+        """Return the (n, m) distances between two sets of rows, for silhouettes."""
         distances = nan_euclidean(self.scale, rows, others)
         return distances**2 if self.spherical else distances
 
     def impute(self, block: np.ndarray) -> np.ndarray:
-        """The rows, with their nearest centres' values in their gaps."""
+        """Return the rows with their nearest centres' values in their gaps."""
         return np.where(np.isnan(block), self.centres[self.labels(block)], block)
 
     def __getstate__(self) -> dict[str, object]:
@@ -114,19 +112,19 @@ class Centroids:
 
     @cached_property
     def _prepared(self) -> dict[type, tuple]:
-        """The kernel's forms of the centres, by their precision. All chunks of a pass share them."""
+        """Cache the kernel's forms of the centres by precision, for all chunks of a pass to share."""
         return {}
 
     @cached_property
     def _framed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The centres' median, where rounding harms a ranking least, and the scaled centres about it."""
+        """Return the centres' median, where rounding harms least, and the scaled centres about it."""
         some = self.centres[:: 1 + len(self) // _N_PROBES]
         origin = np.sort(some, axis=0)[len(some) // 2].astype(np.float64)
         return origin, (self.centres - origin) / self.scale
 
     @cached_property
     def _is_coarse(self) -> bool:
-        """Whether the centres lie so far apart that float32 leaves few rows in doubt."""
+        """Return whether the centres lie so far apart that float32 leaves few labels in doubt."""
         framed, step = self._framed[1], 1 + len(self) // _N_PROBES
         norms = (framed * framed).sum(axis=1)
         squares = norms[::step, None] + norms - 2 * framed[::step] @ framed.T
@@ -177,5 +175,5 @@ class Centroids:
 
 
 def _rounding(real: type, d: int) -> float:
-    """The relative error of a ranking in `d` columns."""
+    """Return the relative rounding error of ranking the centres in `d` columns."""
     return 4 * (2 + d**0.5) * float(np.finfo(real).eps)

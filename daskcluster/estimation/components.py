@@ -1,4 +1,4 @@
-"""What a mixture asks of its components.
+"""The interface of a mixture's components, and the cuts by which one component is split in two.
 
 A new type needs `log_densities`, `expectation`, `means` and `variances`. The rest has defaults that suit a
 frozen dataclass of (K, d) arrays whose sufficient statistics are each column's mean and variance.
@@ -30,14 +30,14 @@ class Components(ABC):
 
     @abstractmethod
     def log_densities(self, block: np.ndarray) -> np.ndarray:
-        """(K, n) of each row of `block` (n, d) under each component."""
+        """Return the (K, n) log-density of each row of `block` (n, d) under each component."""
 
     @abstractmethod
     def expectation(self, statistics: Statistics) -> np.ndarray:
-        """(K,) the expected log-density, summed over rows that gave `statistics`, up to a constant."""
+        """Return the (K,) expected log-density of the rows behind `statistics`, up to a constant."""
 
     def summarize(self, block: np.ndarray, responsibilities: np.ndarray) -> Statistics:
-        """The statistics of rows that the components share out by the weights (K, n)."""
+        """Return the statistics of rows with these weighted responsibilities (K, n)."""
         offsets = block - block[0].astype(np.float64)
         sums = responsibilities.sum(axis=1), responsibilities @ offsets, responsibilities @ offsets**2
         return Statistics.of(Moments.about(block[:1], *sums))
@@ -45,7 +45,7 @@ class Components(ABC):
     def e_step(
         self, log_weights: np.ndarray, block: np.ndarray, weights: np.ndarray | None, densities: np.ndarray
     ) -> EStep:
-        """Of a mixture of these components. `densities`, unless empty, receives the rows' log-densities."""
+        """Return the E-step under these weights. `densities`, unless empty, gets the log-densities."""
         steps = []
         for rows in slices(block, len(log_weights)):
             posteriors = np.empty((len(block[rows]), len(log_weights)))
@@ -60,7 +60,7 @@ class Components(ABC):
     def evaluate(
         self, log_weights: np.ndarray, block: np.ndarray, posteriors: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's likeliest component and log-density. `posteriors` (n, K) is filled unless empty."""
+        """Return each row's likeliest component and log-density, and fill any `posteriors` (n, K)."""
         labels, densities = np.empty(len(block), np.int64), np.empty(len(block))
         for rows in slices(block, len(log_weights)):
             joint = log_weights[:, None] + self.log_densities(block[rows])
@@ -70,19 +70,18 @@ class Components(ABC):
         return labels, densities
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The stored form, which `Family.restore` reads. Each array has the components on its first axis."""
+        """Return the stored form, which `Family.restore` reads. Components are on each first axis."""
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
 
     def take(self, components: np.ndarray | slice) -> Self:
-        """Some of the components."""
         return replace(self, **{name: array[components] for name, array in self.arrays().items()})  # type: ignore[type-var]
 
     def marginal(self, columns: np.ndarray) -> Self:
-        """The distributions of some of the columns."""
+        """Return the components' distributions over some of the columns."""
         return replace(self, **{name: array[:, columns] for name, array in self.arrays().items()})  # type: ignore[type-var]
 
     def implied(self, counts: np.ndarray) -> Statistics:
-        """The statistics of `counts` (K,) rows that follow the components exactly."""
+        """Return the statistics of `counts` (K,) rows that follow the components exactly."""
         return Statistics.of(Moments(counts, self.means, self.variances * counts[:, None]))
 
     def transplant(self, weights: np.ndarray, statistics: Statistics) -> Statistics:
@@ -92,44 +91,44 @@ class Components(ABC):
         return replace(statistics, moments=moments)
 
     def covariance_matrices(self, columns: np.ndarray) -> np.ndarray:
-        """(K, m, m) in a few columns."""
+        """Return the (K, m, m) covariances of a few columns."""
         return self.variances[:, columns, None] * np.eye(len(columns))
 
     def describe(self) -> dict[str, Any]:
-        """The components' columns of components.parquet."""
+        """Return the columns that these components add to components.parquet."""
         return {"centre": self.means.tolist(), "variance": self.variances.tolist()}
 
     def draw(self, k: int, n: int, generator: np.random.Generator) -> np.ndarray:
-        """`n` random rows of component `k`."""
+        """Draw `n` random rows from component `k`."""
         raise NotImplementedError(f"{type(self).__name__} cannot draw rows")
 
     def complete(self, log_weights: np.ndarray, block: np.ndarray) -> np.ndarray:
-        """The rows with what a mixture of these components expects in their gaps."""
+        """Return the rows with each gap replaced by its expectation under the mixture."""
         raise NotImplementedError(f"{type(self).__name__} cannot fill gaps")
 
     def whiten(self, block: np.ndarray, k: int) -> np.ndarray:
-        """Finite coordinates for the rows, in which component `k` has mean zero and unit variances."""
+        """Return the rows in finite coordinates in which component `k` has mean zero and unit variances."""
         return (block - self.means[k]) / np.sqrt(self.variances[k])
 
     def separations(self) -> np.ndarray:
-        """(K, K) the squared distance of each component from each, in the first one's own spread."""
+        """Return the (K, K) squared distances between means, whitened by the first of each pair."""
         return np.array([(self.whiten(self.means, k) ** 2).sum(axis=1) for k in range(len(self.means))])
 
     def splits(self, block: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-        """Masks that cut the first component's rows in two, in the ways that their shape suggests."""
+        """Return masks that cut the first component's rows in two, in ways that their shape suggests."""
         white = self.whiten(block, 0)
         scores = principal_scores(white, weights)
         return bisections(white, scores, scores[:, -1], weights)
 
 
 def slices(block: np.ndarray, k: int) -> list[slice]:
-    """Runs of rows that are short enough for a matrix of `k` responsibilities each."""
+    """Return runs of rows that are short enough to hold `k` responsibilities for each row."""
     step = max(512, _SLICE_VALUES // max(k, 8))
     return [slice(start, start + step) for start in range(0, len(block), step)]
 
 
 def principal_axes(rows: np.ndarray, weights: np.ndarray, least: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The leading principal axes (d, m) of centred rows, the longest last, and the scatter along each.
+    """Return the leading principal axes (d, m) of centred rows, longest last, and the scatter on each.
 
     Wide rows are sketched (Halko et al., 2011), with room for the `least` number of axes that is wanted.
     """
@@ -146,12 +145,12 @@ def principal_axes(rows: np.ndarray, weights: np.ndarray, least: int = 0) -> tup
 
 
 def principal_scores(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Centred rows (n, d) on their leading principal axes, the longest last."""
+    """Project centred rows (n, d) on their leading principal axes, the longest last."""
     return rows @ principal_axes(rows, weights)[0]
 
 
 def subspace_cut(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A mask that parts rows in two subspaces, by the first principal axis of their squared directions."""
+    """Return a mask that parts rows of two subspaces, by the first axis of their squared directions."""
     white = scores / np.sqrt(np.maximum(weights @ scores**2, 1e-300))
     units = white / np.maximum(np.linalg.norm(white, axis=1, keepdims=True), 1e-300)
     left, right = np.triu_indices(scores.shape[1])
@@ -160,7 +159,7 @@ def subspace_cut(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def bisections(white: np.ndarray, scores: np.ndarray, longest: np.ndarray, weights: np.ndarray) -> list:
-    """Distinct masks, from whitened rows, the same on fewer axes, and their places on the longest axis."""
+    """Return masks that cut whitened rows, given their `scores` on a few axes and on the `longest`."""
     radii = np.einsum("ij,ij->i", white, white)
     stress = weights * radii
     # Two even lumps lower the kurtosis along their axis, and a small distant one raises it and skews.
@@ -175,5 +174,5 @@ def bisections(white: np.ndarray, scores: np.ndarray, longest: np.ndarray, weigh
 
 
 def distinct_cuts(cuts: list[np.ndarray]) -> list[np.ndarray]:
-    """Each way to cut once. An axis has no sign, so the first row names the sides."""
+    """Drop repeated cuts. An axis has no sign, so the first row decides which side is which."""
     return list({side.tobytes(): side for side in (cut ^ cut[0] for cut in cuts)}.values())

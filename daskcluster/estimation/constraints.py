@@ -31,7 +31,7 @@ _TINY = 1e-250
 
 @dataclass(frozen=True)
 class Constraint:
-    """What K covariances have in common.
+    """A covariance family, which says what K covariances have in common.
 
     `unit` (d,) is each column's variance unit. It matters only to constraints that compare columns.
     """
@@ -41,12 +41,11 @@ class Constraint:
 
     @cached_property
     def form(self) -> type[Covariances]:
-        """How the covariances are held."""
         return Diagonal if self.code[2] == "I" else Dense
 
     @cached_property
     def compares_columns(self) -> bool:
-        """Whether the model depends on the columns' units."""
+        """Return whether the model depends on the columns' units."""
         return self.code[1:] in ("II", "EV", "VE")
 
     def estimate(
@@ -57,7 +56,7 @@ class Constraint:
         unit: np.ndarray,
         near: np.ndarray | None,
     ) -> np.ndarray:
-        """The likeliest covariances with the `least` (d,) variances, which may be zeros.
+        """Return the likeliest covariances whose variances are at least `least` (d,), which may be zeros.
 
         `near` are covariances to set out from, if there are any.
         """
@@ -76,22 +75,22 @@ class Constraint:
         )
 
     def n_parameters(self, k: int, d: int) -> int:
-        """Of the covariances."""
+        """Count the free parameters of `k` covariances in `d` columns."""
         sizes = (1, d - 1, d * (d - 1) // 2)
         return sum(
             size * {"I": 0, "E": 1, "V": k}[letter] for size, letter in zip(sizes, self.code, strict=True)
         )
 
     def min_rows(self, d: int) -> int:
-        """The fewest rows from which a component's own covariance means anything."""
+        """Return the fewest rows from which a component's own covariance can be estimated."""
         return d + 2 if self.code[2] == "V" else 3 * ("V" in self.code)
 
     def floor(self, least: np.ndarray, unit: np.ndarray) -> np.ndarray:
-        """From each column's least variance, the floor on which the constraint lets a covariance rest."""
+        """Return the variance floor that meets the constraint, from each column's least variance."""
         return (least / unit).min() * unit if self.compares_columns else least
 
     def compact(self, values: np.ndarray, unit: np.ndarray) -> np.ndarray:
-        """From the shape of `form` to that of `covariances_`: scikit-learn's, or matrices under a code."""
+        """Reshape covariances for `covariances_`: as scikit-learn does, or as matrices under a code."""
         match self.name:
             case "tied":
                 return values[0]
@@ -100,7 +99,7 @@ class Constraint:
         return values if self.name == "diag" else Dense.convert(values)
 
     def expand(self, values: np.ndarray, k: int, unit: np.ndarray) -> np.ndarray:
-        """The inverse of `compact`."""
+        """Reshape `covariances_` to the shape in which `form` holds covariances."""
         match self.name:
             case "tied":
                 return np.repeat(values[None], k, axis=0)
@@ -116,7 +115,7 @@ class Constraint:
         floor: np.ndarray,
         near: np.ndarray | None,
     ) -> np.ndarray:
-        """The volumes and shapes, where the orientation needs no thought of its own."""
+        """Estimate the volumes and shapes, for constraints with no separate step for the orientation."""
         match self.code[:2]:
             case "EE" | "EI":
                 return _clipped(form, scatter.sum(axis=0, keepdims=True) / counts.sum(), floor).repeat(
@@ -131,14 +130,14 @@ class Constraint:
     def _spectra(
         self, widths: np.ndarray, counts: np.ndarray, floor: np.ndarray, near: np.ndarray | None
     ) -> np.ndarray:
-        """(K, d) the variances along axes on which the scatter is `widths`."""
+        """Estimate the (K, d) variances along axes on which the scatter is `widths`."""
         widths = np.maximum(widths, _LEAST_EIGENVALUE * (floor > 0) * widths.max(axis=1, keepdims=True))
         return self._scale(Diagonal, widths, counts, floor, near)
 
     def _own_axes(
         self, scatter: np.ndarray, counts: np.ndarray, floor: np.ndarray, near: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Covariances of one shape have traces in proportion to their volumes."""
+        """Return variances along each scatter's eigenvectors, and those. Traces give the first volumes."""
         widths, axes = np.linalg.eigh(scatter)
         return self._spectra(
             widths, counts, floor, None if near is None else diagonals(near).sum(axis=1, keepdims=True)
@@ -147,7 +146,7 @@ class Constraint:
     def _common_axes(
         self, scatter: np.ndarray, counts: np.ndarray, floor: np.ndarray, near: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Matrices that share their axes also share them with any blend of themselves."""
+        """Return variances along shared axes, and those, by rotating the axes of a blend of the matrices."""
         (k, d, _), guides = scatter.shape, scatter
         if near is not None:
             guides = near * (np.sqrt(2 + np.arange(len(near))) / diagonals(near).sum(axis=1))[:, None, None]
@@ -185,7 +184,7 @@ def proportional(
     floor: np.ndarray,
     near: np.ndarray | None,
 ) -> np.ndarray:
-    """Σ_k = λ_k C, by turns the best C and the best λ.
+    """Estimate Σ_k = λ_k C, by alternating between the best C and the best λ.
 
     With the least λ at one, the floor is just a floor on C, and so no turn is stuck short of the optimum.
     """
@@ -214,7 +213,7 @@ def proportional(
 def equal_volumes(
     form: type[Covariances], scatter: np.ndarray, counts: np.ndarray, floor: np.ndarray
 ) -> np.ndarray:
-    """Σ_k = W_k / τ_k, where the τ give all the same determinant and sum to the number of rows."""
+    """Estimate Σ_k = W_k / τ_k, where the τ equalise the determinants and sum to the number of rows."""
     d, total = scatter.shape[1], counts.sum()
     if not floor[0]:
         return _rescaled(form, scatter, total)

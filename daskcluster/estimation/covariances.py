@@ -24,17 +24,17 @@ class Covariances(ABC):
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        """Raises LinAlgError unless every covariance is positive definite."""
+        """Factorise the covariances, and raise LinAlgError unless all are positive definite."""
         return cls(values, cls._factor(values))
 
     @classmethod
     def select(cls, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The values in some of the columns."""
+        """Return the covariances of some of the columns."""
         return values[np.ix_(np.arange(len(values)), *[columns] * cls.n_axes)]
 
     @staticmethod
     def symmetric(values: np.ndarray) -> np.ndarray:
-        """Without the asymmetry of a computed inverse's rounding. Any more raises LinAlgError."""
+        """Remove the asymmetry that rounding leaves in an inverse. Any more raises LinAlgError."""
         mirrored = values.swapaxes(1, -1)
         if (np.abs(values - mirrored) > 1e-3 * outer(np.sqrt(np.abs(diagonals(values))), values)).any():
             raise np.linalg.LinAlgError("a matrix is not symmetric")
@@ -42,11 +42,9 @@ class Covariances(ABC):
 
     @property
     def log_determinants(self) -> np.ndarray:
-        """(K,) ln |Σ|."""
         return -2 * np.log(diagonals(self.factors)).sum(axis=1)
 
     def take(self, components: np.ndarray | slice) -> Self:
-        """Some of the covariances."""
         return type(self)(self.values[components], self.factors[components])
 
     @staticmethod
@@ -56,62 +54,62 @@ class Covariances(ABC):
     @staticmethod
     @abstractmethod
     def scatter(offsets: np.ndarray) -> np.ndarray:
-        """The summed outer products of the rows (n, d), as one covariance of this form."""
+        """Return the summed outer products of the rows (n, d), as one covariance of this form."""
 
     @staticmethod
     @abstractmethod
     def convert(values: np.ndarray) -> np.ndarray:
-        """K covariances of either form, in this one."""
+        """Convert K covariances of either form to this one."""
 
     @staticmethod
     @abstractmethod
     def spectra(values: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(K, d) the variances along each one's axes as multiples of `floor`, and those axes at the floor."""
+        """Return the (K, d) eigenvalues in multiples of `floor`, and the axes scaled to that floor."""
 
     @staticmethod
     @abstractmethod
     def from_spectra(widths: np.ndarray, axes: np.ndarray) -> np.ndarray:
-        """The inverse of `spectra`."""
+        """Rebuild covariances from the results of `spectra`."""
 
     @staticmethod
     @abstractmethod
     def narrow(values: np.ndarray, floor: np.ndarray) -> np.ndarray:
-        """The indices of the covariances that are somewhere narrower than the variances `floor` (d,)."""
+        """Return the indices of the covariances that are somewhere narrower than `floor` (d,)."""
 
     @staticmethod
     @abstractmethod
     def clipped(values: np.ndarray, floor: np.ndarray) -> np.ndarray:
-        """The likeliest covariances that are nowhere narrower than the variances `floor` (d,)."""
+        """Return the likeliest covariances that are nowhere narrower than the variances `floor` (d,)."""
 
     @staticmethod
     @abstractmethod
     def widened(values: np.ndarray, most: np.ndarray, reach: np.ndarray) -> np.ndarray:
-        """With the variances `most` (d,) added where there is no spread, falling to nothing at `reach`."""
+        """Add the variances `most` (d,) where there is no spread, falling to nothing at `reach`."""
 
     @property
     @abstractmethod
     def precisions(self) -> np.ndarray:
-        """The inverses."""
+        """Return the inverses of the covariances."""
 
     @abstractmethod
     def widths(self, floor: np.ndarray) -> np.ndarray:
-        """(K, d) each one's variances along its axes, as multiples of `floor` (d,)."""
+        """Return each covariance's (K, d) eigenvalues, in multiples of `floor` (d,)."""
 
     @abstractmethod
     def matrices(self, columns: np.ndarray) -> np.ndarray:
-        """(K, m, m) in a few columns."""
+        """Return the (K, m, m) covariances of a few columns."""
 
     @abstractmethod
     def whiten(self, offsets: np.ndarray, k: int | slice) -> np.ndarray:
-        """`offsets` (..., d) times the factor of covariance `k`."""
+        """Multiply `offsets` (..., d) by the factor of covariance `k`."""
 
     @abstractmethod
     def colour(self, white: np.ndarray, k: int) -> np.ndarray:
-        """The inverse of `whiten`."""
+        """Turn whitened rows back into offsets under covariance `k`."""
 
     @abstractmethod
     def split_axes(self, white: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first one's whitened rows on as many axes as it can afford, and on their longest axis."""
+        """Project the first component's whitened rows on the axes to cut along, and on the longest."""
 
 
 @dataclass(frozen=True)
@@ -247,6 +245,6 @@ class Dense(Covariances):
         return white @ np.linalg.inv(self.factors[k])
 
     def split_axes(self, white: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Whitened rows have no longest axis, so it is that of their correlations."""
+        """Whitened rows have no longest axis, so this takes that of their correlations."""
         root = np.linalg.inv(self.factors[0]) / np.sqrt(self.values[0].diagonal())
         return white, white @ np.linalg.eigh(root @ root.T)[1][:, -1]

@@ -43,20 +43,19 @@ _LEAST_UNIQUE = 1e-6
 
 
 class _Fit(NamedTuple):
-    """Of n rows under each of K components. The factors are those of `FactorAnalysers._basis`."""
+    """The fit of n rows to each of K components, in the factors of `FactorAnalysers._basis`."""
 
-    distances: np.ndarray  #: (K, n) squared
+    distances: np.ndarray  #: (K, n) squared Mahalanobis distances
     log_densities: np.ndarray  #: (K, n)
-    scores: np.ndarray  #: (K, rank, n) expected
+    scores: np.ndarray  #: (K, rank, n) the factors' expected values
     gaps: np.ndarray | None  #: (n, d)
-    roots: (
-        np.ndarray | None
-    )  #: (K, n, rank, rank) of the scores' covariances, which without gaps are the identity
+    #: (K, n, rank, rank) roots of the scores' covariances, which without gaps are the identity
+    roots: np.ndarray | None
 
 
 @dataclass(frozen=True)
 class FactorAnalysers(Gaussians):
-    """`covariances` are the diagonal Ψ."""
+    """K factor analysers, whose `covariances` are the diagonal Ψ."""
 
     loadings: np.ndarray = field(kw_only=True)  #: (K, d, rank)
 
@@ -65,7 +64,7 @@ class FactorAnalysers(Gaussians):
         return self.covariances.values + np.einsum("kji,kji->kj", self.loadings, self.loadings)
 
     def expectation(self, statistics: Statistics) -> np.ndarray:
-        """As if the rows' scatter had the low rank of their statistics, so z need not be the same."""
+        """Treat the rows' scatter as having the low rank of their statistics, so that z may differ."""
         (common, unique), moments = regress(statistics), statistics.moments
         shifts = (moments.means - self.means) * np.sqrt(moments.counts)[:, None]
         spans, precisions = np.concatenate([common, shifts[:, :, None]], axis=2), self.covariances.precisions
@@ -184,7 +183,7 @@ class FactorAnalysers(Gaussians):
         )
 
     def _axes(self, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The factors' directions, longest first, and the deviations along them, in units of √Ψ."""
+        """Return the factors' directions, longest first, and the deviations along them, in units of √Ψ."""
         axes, lengths, _ = np.linalg.svd(
             self.loadings[k] * self.covariances.factors[k, :, None], full_matrices=False
         )
@@ -192,7 +191,7 @@ class FactorAnalysers(Gaussians):
 
     @cached_property
     def _basis(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Factors whose covariance, given a complete row, is the identity.
+        """Return the factors whose covariance, given a complete row, is the identity.
 
         It is the map U from those to z, their loadings W U, and Ψ⁻¹ W U as `project` takes it.
         """
@@ -247,7 +246,7 @@ class FactorAnalysers(Gaussians):
     def _posteriors(
         self, log_weights: np.ndarray, block: np.ndarray, offsets: np.ndarray
     ) -> tuple[_Fit, np.ndarray, np.ndarray]:
-        """The fit, the (K, n) responsibilities and the rows' log-densities."""
+        """Return the rows' fit, their (K, n) responsibilities and their log-densities."""
         fit = self._fit(block)
         joint = (
             fit.log_densities + log_weights[:, None] + (offsets.T[: len(log_weights)] if offsets.size else 0)
@@ -284,7 +283,7 @@ class FactorAnalysers(Gaussians):
     def _summarize_one(
         self, k: int, block: np.ndarray, fit: _Fit, shares: np.ndarray, weights: np.ndarray, least: float
     ) -> tuple:
-        """Rows count by `weights`, and what is unknown of them by `shares`, if that is above the `least`."""
+        """Sum component `k`'s rows by `weights`, and their conditional covariances by `shares`."""
         rows = (
             np.flatnonzero(shares > least) if shares.max() > least else shares.argmax(axis=0, keepdims=True)
         )
@@ -317,7 +316,7 @@ class FactorAnalysers(Gaussians):
 
 
 def regress(statistics: Statistics) -> tuple[np.ndarray, np.ndarray]:
-    """The scatter as F Fᵀ, which the factors explain, and a diagonal rest: F (K, d, rank) and that (K, d).
+    """Split the scatter into the factors' F Fᵀ and a diagonal rest. Return F (K, d, rank) and the rest.
 
     z may have any mean and covariance here, which is PX-EM (Liu, Rubin and Wu, 1998). Plain EM would take
     thousands of steps over the length of a strong factor.
@@ -340,7 +339,7 @@ def _pairs(lines: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class FactorFamily(GaussianFamily):
-    """The floor, the ridge and the prior act on Ψ, as on a diagonal covariance."""
+    """The M-step of factor analysers. The floor, the ridge and the prior act on the diagonal Ψ."""
 
     rank: int = field(kw_only=True)
     linear: ClassVar[bool] = False
@@ -350,7 +349,7 @@ class FactorFamily(GaussianFamily):
         return CONSTRAINTS["diag"]
 
     def estimate(self, statistics: Statistics) -> Gaussians:
-        """An earlier fit's default rank may be another, if more of its columns were constant or derived."""
+        """Also pad or cut the loadings, since the statistics of an earlier fit may have another rank."""
         fit = super().estimate(statistics)
         assert isinstance(fit, FactorAnalysers)
         if (missing := self.rank - fit.loadings.shape[2]) == 0:
@@ -360,7 +359,7 @@ class FactorFamily(GaussianFamily):
         return replace(fit, loadings=np.dstack([fit.loadings[:, :, : self.rank], seeds]))
 
     def n_component_parameters(self, k: int) -> int:
-        """Turning the factors changes nothing, and no number of them can do more than a full matrix."""
+        """Rotations of the factors do not count, and the count never exceeds that of a full matrix."""
         d, rank = len(self.unit), min(self.rank, len(self.unit))
         return super().n_component_parameters(k) + k * min(
             d * rank - rank * (rank - 1) // 2, d * (d - 1) // 2
@@ -374,7 +373,7 @@ class FactorFamily(GaussianFamily):
         return FactorAnalysers(means, unique, self._restored_degrees(arrays), loadings=loadings)
 
     def group(self, values: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int) -> Statistics:
-        """Probabilistic PCA of each group's columns, in the units of all groups together."""
+        """Start each group by probabilistic PCA, in the units of all groups together."""
         moments, values = self._group(values, weights, labels, k)
         variances, loadings = moments.covariances, np.zeros((*moments.means.shape, self.rank))
         scale = np.sqrt(np.maximum(moments.counts @ variances / moments.counts.sum(), self.rounding))
@@ -394,7 +393,7 @@ class FactorFamily(GaussianFamily):
         return None
 
     def merged(self, statistics: Statistics, pairs: np.ndarray) -> Statistics:
-        """The leading axes of both components' factors and of the line between their centres."""
+        """Keep the leading axes of both components' factors and of the line between their centres."""
         fit, counts = self.estimate(statistics), statistics.counts
         assert isinstance(fit, FactorAnalysers)
         first, second = (fit.implied(counts).moments.take(side) for side in pairs)
@@ -446,7 +445,7 @@ class FactorFamily(GaussianFamily):
         return replace(super()._prior_from(data), shrinkage=0.0)
 
     def _statistics(self, moments: Moments, loadings: np.ndarray, degrees: np.ndarray) -> Statistics:
-        """Of rows with these diagonal moments, of which the loadings explain a part."""
+        """Return the statistics of rows with these diagonal moments, which the loadings partly explain."""
         shape = FactorAnalysers(
             moments.means, Diagonal.of(np.ones(moments.means.shape)), degrees, loadings=loadings
         )

@@ -54,7 +54,7 @@ class Gaussians(Components):
         densities: np.ndarray,
         others: tuple[np.ndarray, np.ndarray] = (NO_LINES, NO_LINES),
     ) -> EStep:
-        """`others` are for further factors: their log-densities, and room for the weighted responsibilities.
+        """For mixed rows, `others` has the levels' log-densities and room for weighted responsibilities.
 
         Both are (n, `gap_kernel.line_length(K)`).
         """
@@ -134,7 +134,7 @@ class Gaussians(Components):
         return {"degrees_of_freedom": self.degrees} if len(self.degrees) else {}
 
     def _tempered(self, white: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Weights under which the first component's heavy tails do not lead the rows' fourth moments."""
+        """Return weights under which the first component's heavy tails do not lead the fourth moments."""
         if not len(self.degrees):
             return weights
         return weights / (self.degrees[0] + np.einsum("ij,ij->i", white, white)) ** 2
@@ -148,7 +148,7 @@ class Gaussians(Components):
     def _e_step_about(
         self, centres: np.ndarray, rows: tuple, densities: np.ndarray, others: tuple
     ) -> tuple[EStep, bool]:
-        """Complete rows cost no scan for gaps, as their kernel gives up when it meets one."""
+        """Return the E-step with sums taken about `centres`, and whether those were near enough."""
         (k, d), values = self.means.shape, self.covariances.values
         totals, scatter = np.zeros((3 if len(self.degrees) else 1, k)), np.zeros(values.shape)
         sums, scores, by_gaps = (
@@ -187,7 +187,7 @@ class Gaussians(Components):
 
     @cached_property
     def _packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each component's −½ ln |Σ|, and its parameters in the kernel's layout."""
+        """Return each component's −½ ln |Σ|, and its means and factors in the kernel's layout."""
         (k, d), factors = self.means.shape, as_lines(self.covariances.factors)
         height, width = (d + -d % 4,) * 2 if factors.shape[1] > 1 else (1, d + d % 2)
         packed = np.zeros(k), np.zeros((k, width)), np.zeros((k, height, width))

@@ -35,7 +35,7 @@ _VANISHED = 1e-24
 
 @dataclass(frozen=True)
 class Prior:
-    """Centred on the data as a whole."""
+    """mclust's normal-inverse-Wishart prior, centred on the whole data (Fraley and Raftery, 2007)."""
 
     mean: np.ndarray  #: (1, d)
     covariance: Covariances  #: one
@@ -43,7 +43,7 @@ class Prior:
     shrinkage: float = SHRINKAGE
 
     def pseudo_rows(self, k: int) -> tuple[Moments, np.ndarray]:
-        """What each of `k` components adds to its moments, and to the count that divides its scatter."""
+        """Return what the prior adds to `k` components' moments, and to the counts that divide scatter."""
         d, sharers = self.mean.shape[1], k if self.shared else 1
         # Independent columns each have the prior of one column. A matrix has d + 2 degrees of freedom.
         size = d if self.covariance.n_axes == 2 else 1
@@ -52,7 +52,7 @@ class Prior:
         return moments, np.full(k, (2 * size + 3) / sharers + 1)
 
     def log_density(self, means: np.ndarray, covariances: Covariances) -> float:
-        """Of K components, relative to its maximum."""
+        """Return the log-density of K components' parameters, relative to its maximum."""
         (k, d), (moments, counts) = means.shape, self.pseudo_rows(len(means))
         shrunk = moments.scatter.flat[0] / self.covariance.values.flat[0] / counts[0]
         peak = (
@@ -67,15 +67,16 @@ class Prior:
 
 @dataclass(frozen=True)
 class GaussianFamily(Family):
-    """Gaussians under the constraint of this `name`."""
+    """Gaussian or Student-t components whose covariances meet the constraint called `name`."""
 
     unit: np.ndarray  #: (d,) each column's variance when standardised, else ones
     _: KW_ONLY
     ridge: float | None = None  #: added to the diagonal, in `unit`s; None to use the floor instead
-    degrees: float | None = math.inf  #: of freedom, which are infinite in a Gaussian; None to learn them
+    #: The degrees of freedom: infinite for a Gaussian, or None to estimate them.
+    degrees: float | None = math.inf
     # The rest comes from the data, once the family is `calibrated`.
     rounding: np.ndarray = field(default_factory=lambda: NONE)  #: (d,) the variance of each column's rounding
-    overall: Moments | None = None  #: of each column's values in all rows
+    overall: Moments | None = None  #: each column's mean and variance over all rows
     coarse: np.ndarray | None = None  #: (d,) whether a narrow component is widened in each column
     prior: Prior | None = None
 
@@ -85,7 +86,7 @@ class GaussianFamily(Family):
         return CONSTRAINTS[self.name if len(self.unit) else "diag"]
 
     def calibrated(self, data: Calibration) -> Self:
-        """On a coarse scale, the likeliest components are slices through single values, not the groups."""
+        """Also mark coarse columns, in which the likeliest components would be slices through one value."""
         spans = np.sqrt(data.overall.covariances[0]) / data.steps * (not data.exact and self.ridge is None)
         # Widening would break any constraint that ties variances to each other.
         free = self.constraint.code in ("VVV", "EEE", "VVI", "EEI")
@@ -133,7 +134,7 @@ class GaussianFamily(Family):
         )
 
     def merge_losses(self, mixture: Mixture, statistics: Statistics, pairs: np.ndarray) -> np.ndarray:
-        """Runnalls' bound (2007). The fitted covariances make it valid under every constraint."""
+        """Return Runnalls' bound (2007), which the fitted covariances make valid under every constraint."""
         fitted = mixture.components.implied(mixture.weights * statistics.total).moments
         joint = fitted.take(pairs[0]).merge(fitted.take(pairs[1]))
         apart = fitted.counts * _covariances(mixture).log_determinants
@@ -196,7 +197,6 @@ class GaussianFamily(Family):
 
     @property
     def _min_rows(self) -> int:
-        """A prior gives any component a shape."""
         return 1 if self.regularised or not len(self.unit) else self.constraint.min_rows(len(self.unit))
 
     def _fit(
@@ -221,7 +221,7 @@ class GaussianFamily(Family):
     def _constrained(
         self, scatter: np.ndarray, counts: np.ndarray, least: np.ndarray, near: np.ndarray | None
     ) -> Covariances:
-        """The maximum within the floor, so EM stays monotone and wider components are left exactly alone."""
+        """Maximise within the floor, so that EM stays monotone and wider components are left alone."""
         values = self.constraint.estimate(scatter, counts, least, self.unit, near)
         if self.ridge == 0 and (diagonals(values) < _VANISHED * self.rounding).any():
             raise np.linalg.LinAlgError("a variance has vanished")
@@ -245,7 +245,7 @@ class GaussianFamily(Family):
         )
 
     def _prior_from(self, data: Calibration) -> Prior:
-        """Correlations that rest on few rows would leave the covariances as singular as they were."""
+        """Centre a prior on the data, without correlations if too few rows would leave them singular."""
         whole, n = (
             self._group(data.values, data.weights, np.zeros(len(data.values), np.intp), 1)[0],
             data.weights.sum(),
@@ -259,7 +259,7 @@ class GaussianFamily(Family):
     def _group(
         self, values: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int
     ) -> tuple[Moments, np.ndarray]:
-        """The moments, and the rows with their gaps filled.
+        """Return the moments of each group, and the rows with their gaps filled.
 
         A gap counts with the mean and variance that its column has in its group, or else in all rows.
         """

@@ -26,52 +26,49 @@ class Cost:
 
     @staticmethod
     def of(distances: np.ndarray, weights: np.ndarray | None) -> "Cost":
-        """From each row's distance (n,)."""
+        """Sum the rows' distances (n,) with their weights."""
         return Cost(float(distances.sum() if weights is None else weights @ distances))
 
     def merge(self, other: "Cost") -> "Cost":
-        """The cost of both sets of rows."""
         return Cost(self.inertia + other.inertia)
 
 
 @dataclass(frozen=True)
 class Medoids:
-    """K rows, and the distance to them."""
+    """K rows of the input that serve as centres under a metric."""
 
     centres: np.ndarray  #: (K, d) float64, encoded
     metric: Metric
 
     def distances(self, block: np.ndarray) -> np.ndarray:
-        """(n, K)"""
+        """Return the (n, K) distances from the rows to the medoids."""
         return self.metric.pairwise(block, self.centres)
 
     def classify(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's nearest medoid (n,) and its distance to it (n,). Ties go to the first."""
+        """Return each row's nearest medoid (n,) and its distance to it (n,). Ties go to the first."""
         return self.metric.nearest(block, self.centres)
 
     def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> Cost:
-        """The cost of the rows (n, d)."""
         return Cost.of(self.classify(block)[1], weights)
 
 
 @dataclass(frozen=True)
 class PrecomputedMedoids:
-    """The same for rows that hold their dissimilarities to every training row."""
+    """Medoids for rows that hold their dissimilarities to every training row."""
 
     indices: np.ndarray  #: (K,) the medoids' columns
 
     def distances(self, block: np.ndarray) -> np.ndarray:
-        """(n, K)"""
+        """Return the (n, K) dissimilarities from the rows to the medoids."""
         check_dissimilarities(block)
         return block[:, self.indices].astype(np.float64)
 
     def classify(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's nearest medoid (n,) and its dissimilarity to it (n,). Ties go to the first."""
+        """Return each row's nearest medoid (n,) and its dissimilarity (n,). Ties go to the first."""
         distances = self.distances(block)
         return distances.argmin(axis=1), distances.min(axis=1)
 
     def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> Cost:
-        """The cost of the rows (n, n_train)."""
         return Cost.of(self.classify(block)[1], weights)
 
 
@@ -94,20 +91,19 @@ def check_finite(distances: np.ndarray | float) -> None:
 
 @dataclass(frozen=True)
 class SwapCosts:
-    """What some rows say about a `Swaps`."""
+    """The cost of each proposed swap over some rows, and the candidates for the next swaps among them."""
 
-    costs: np.ndarray  #: (K, 1 + C) of each cluster's rows: under its medoid, then under each local candidate
+    costs: np.ndarray  #: (K, 1 + C) each cluster's cost under its medoid, then under each local candidate
     swaps: np.ndarray  #: (R, K) at most the change in inertia if a remote row replaced a medoid
     counts: np.ndarray  #: (K,) summed weights
     shifts: np.ndarray  #: (K, d) weighted sums of the rows' numbers less `Swaps.origins`
     gaps: np.ndarray  #: (K, d) the weight of the rows that lack each number
     levels: tuple[np.ndarray, ...]  #: (K, L) the weight of each level, for each categorical column
     near: Shortlists  #: each cluster's rows that are nearest to its medoid
-    central: Shortlists  #: and to its target
+    central: Shortlists  #: each cluster's rows that are nearest to its target
     far: Shortlists  #: one list of the rows that are farthest from their medoids, by minus that distance
 
     def merge(self, other: "SwapCosts") -> "SwapCosts":
-        """The costs of both sets of rows."""
         return SwapCosts(
             self.costs + other.costs,
             self.swaps + other.swaps,
@@ -122,7 +118,7 @@ class SwapCosts:
 
     @property
     def inertia(self) -> float:
-        """The weighted sum of distances to the nearest medoid."""
+        """Return the weighted sum of distances to the nearest medoid."""
         return float(self.costs[:, 0].sum())
 
 
@@ -137,19 +133,19 @@ class Swaps:
 
     @staticmethod
     def none(medoids: Medoids) -> "Swaps":
-        """With no candidates yet."""
+        """Return the medoids with no candidates to replace them yet."""
         k, d = medoids.centres.shape
         return Swaps(medoids, np.empty((k, 0, d)), np.empty((0, d)), medoids.centres)
 
     @property
     def origins(self) -> np.ndarray:
-        """(K, d) the medoids' numbers, and the targets' in their gaps. Sums about them lose little."""
+        """Return the (K, d) points to sum about: the medoids' numbers, with the targets' in their gaps."""
         centres = self.medoids.centres
         filled = np.nan_to_num(np.where(np.isnan(centres), self.targets, centres))
         return filled[:, : len(self.medoids.metric.scale)]
 
     def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> SwapCosts:
-        """Each row meets the medoids, the remote rows and its own cluster's candidates only."""
+        """Price the swaps. A row meets only the medoids, the remote rows and its cluster's candidates."""
         centres, metric = self.medoids.centres, self.medoids.metric
         (k, n_local, _), n_remote, origins = self.local.shape, len(self.remote), self.origins
         labels, distances = self.medoids.classify(block)

@@ -40,12 +40,12 @@ class Categories:
 
     @staticmethod
     def estimate(counts: np.ndarray, sizes: tuple[int, ...]) -> "Categories":
-        """The posterior mode, from (K, sum(sizes)) counts."""
+        """Return the posterior mode of the probabilities, from (K, sum(sizes)) counts."""
         return Categories(normalised(np.maximum(counts, 0) + PRIOR, sizes), sizes)
 
     @cached_property
     def by_column(self) -> list[np.ndarray]:
-        """(K, L) for each column."""
+        """Split the probabilities into a (K, L) table for each column."""
         return np.split(self.probabilities, np.cumsum(self.sizes)[:-1], axis=1)
 
     def log_densities(self, codes: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ class Categories:
         return sums
 
     def indicators(self, codes: np.ndarray, k: int) -> np.ndarray:
-        """(n, m) whether each row has each common level, less component `k`'s probability of it.
+        """Return (n, m) indicators of the common levels, less component `k`'s probabilities of them.
 
         A column's indicators have a total variance of one, as a standardised number has. A gap gives zeros.
         """
@@ -69,12 +69,12 @@ class Categories:
         return np.hstack(parts)
 
     def separations(self) -> np.ndarray:
-        """(K, K) Hellinger's distances, which for close components are on the scale of Mahalanobis's."""
+        """Return (K, K) Hellinger distances, on the scale of Mahalanobis distances for close components."""
         roots = np.sqrt(self.probabilities)
         return 8 * (len(self.sizes) - roots @ roots.T)
 
     def draw(self, k: int, n: int, generator: np.random.Generator) -> np.ndarray:
-        """`n` random rows of component `k`."""
+        """Draw `n` random rows from component `k`."""
         return np.column_stack([generator.choice(p.shape[1], n, p=p[k]) for p in self.by_column])
 
     @cached_property
@@ -83,7 +83,7 @@ class Categories:
 
 
 def count_levels(codes: np.ndarray, shares: np.ndarray, sizes: tuple[int, ...], k: int) -> np.ndarray:
-    """(k, sum(sizes)) from the rows' weighted responsibilities (n, `line_length(k)`)."""
+    """Return (k, sum(sizes)) counts of levels, from weighted responsibilities (n, `line_length(k)`)."""
     table = np.zeros((sum(sizes) + 1, shares.shape[1]))
     level_kernel.add_up(codes, _starts(sizes), shares, table)
     return table[:-1, :k].T
@@ -92,19 +92,19 @@ def count_levels(codes: np.ndarray, shares: np.ndarray, sizes: tuple[int, ...], 
 def count_by_label(
     codes: np.ndarray, weights: np.ndarray, labels: np.ndarray, sizes: tuple[int, ...], k: int
 ) -> np.ndarray:
-    """(k, sum(sizes)) from each row's label."""
+    """Return the (k, sum(sizes)) counts of levels, from each row's label."""
     shares = np.zeros((len(codes), line_length(k)))
     shares[np.arange(len(codes)), labels] = weights
     return count_levels(codes, shares, sizes, k)
 
 
 def normalised(counts: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
-    """Each count's share of its column's total."""
+    """Divide each count by the total of its column's levels."""
     return share(counts, np.add.reduceat(counts, _starts(sizes), axis=1).repeat(sizes, axis=1))
 
 
 def log_likelihoods(counts: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
-    """(K,) of the counts under their own shares."""
+    """Return the (K,) log-likelihood of the counts under their own shares."""
     return xlogy(counts, normalised(counts, sizes)).sum(axis=1)
 
 
@@ -114,7 +114,7 @@ def _starts(sizes: tuple[int, ...]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Mixed(Components):
-    """`means` and `variances` are those of the numeric columns."""
+    """Gaussians times latent classes. `means` and `variances` are those of the numeric columns."""
 
     numbers: Gaussians
     categories: Categories

@@ -18,37 +18,36 @@ _TINY = np.finfo(float).tiny
 
 @dataclass(frozen=True)
 class Noise:
-    """Its density is the same outside its bounds, so a row that lies beyond all the fitted ones is noise."""
+    """A uniform component. Its density holds outside its bounds too, so that remote rows are noise."""
 
     weight: float
-    bounds: np.ndarray  #: (2, d) of the numeric columns
+    bounds: np.ndarray  #: (2, d) the lowest and highest value of each numeric column
     sizes: tuple[int, ...]  #: the number of levels of each categorical column, which are equally likely
 
     @staticmethod
     def around(values: np.ndarray, steps: np.ndarray, sizes: tuple[int, ...]) -> "Noise":
-        """A start over the range of the numeric `values`, which are rounded to `steps` (d,)."""
+        """Return starting noise over the range of the numeric `values`, which are rounded to `steps`."""
         low, high = (np.nan_to_num(extreme.reduce(values, axis=0)) for extreme in (np.fmin, np.fmax))
         return Noise(_NOISE_START, np.array([low - steps / 2, high + steps / 2]), sizes)
 
     @property
     def log_weight(self) -> float:
-        """Finite even without rows."""
+        """Return the logarithm of the weight, which stays finite even without rows."""
         return float(np.log(max(self.weight, 1e-300)))
 
     def log_densities(self, block: np.ndarray) -> np.ndarray:
-        """(n,) over the values that each row has."""
+        """Return each row's log-density (n,) over the values that it has."""
         log_widths = np.log(np.concatenate([self.bounds[1] - self.bounds[0], self.sizes]))
         gaps = np.isnan(block)
         return (gaps @ log_widths if gaps.any() else np.zeros(len(block))) - log_widths.sum()
 
     def marginal(self, columns: np.ndarray) -> "Noise":
-        """In some of the columns, of which the numeric ones must come first."""
+        """Return the noise in some of the columns, of which the numeric ones must come first."""
         d = self.bounds.shape[1]
         sizes = tuple(self.sizes[j - d] for j in columns[columns >= d])
         return replace(self, bounds=self.bounds[:, columns[columns < d]], sizes=sizes)
 
     def draw(self, n: int, generator: np.random.Generator) -> np.ndarray:
-        """`n` random rows."""
         numbers = generator.uniform(self.bounds[0], self.bounds[1], (n, self.bounds.shape[1]))
         return np.column_stack([numbers, *(generator.integers(size, size=n) for size in self.sizes)])
 
@@ -57,43 +56,43 @@ class Noise:
 class Mixture:
     """K components, and the share of the rows that each gives."""
 
-    weights: np.ndarray  #: (K,) which sum to one with the noise's
+    weights: np.ndarray  #: (K,) summing to one together with the noise's weight
     components: Components
     noise: Noise | None = None
-    log_prior: float = 0.0  #: of the components, where their family has a prior
+    log_prior: float = 0.0  #: the components' log-density under their family's prior, if it has one
 
     def __len__(self) -> int:
         return len(self.weights)
 
     @property
     def log_weights(self) -> np.ndarray:
-        """(K,) finite even for a component without rows."""
+        """Return the (K,) logarithms of the weights, which stay finite even without rows."""
         return np.log(np.maximum(self.weights, _TINY))
 
     def take(self, components: np.ndarray | slice) -> "Mixture":
-        """Some of the components, with their weights and the noise as they are."""
+        """Return some of the components, without renormalising their weights or the noise's."""
         return replace(self, weights=self.weights[components], components=self.components.take(components))
 
     def marginal(self, columns: np.ndarray) -> "Mixture":
-        """The distribution of some of the columns."""
+        """Return the mixture's distribution over some of the columns."""
         return Mixture(
             self.weights, self.components.marginal(columns), self.noise and self.noise.marginal(columns)
         )
 
     def implied(self, total: float) -> Statistics:
-        """The statistics of `total` rows that follow the mixture exactly."""
+        """Return the statistics of `total` rows that follow the mixture exactly."""
         statistics = self.components.implied(self.weights * total)
         return replace(statistics, noise=self.noise.weight * total) if self.noise else statistics
 
     def expectation(self, statistics: Statistics) -> float:
-        """EM's Q: the expected complete log-likelihood of rows whose responsibilities gave `statistics`."""
+        """Return EM's Q, the expected complete log-likelihood of the rows behind `statistics`."""
         noise = statistics.noise * self.noise.log_weight if self.noise else 0.0
         return float(
             statistics.counts @ self.log_weights + self.components.expectation(statistics).sum() + noise
         )
 
     def summarize(self, block: np.ndarray, weights: np.ndarray | None, densities: np.ndarray = NONE) -> EStep:
-        """The E-step on `block` (n, d). `densities` (n,), if given, receives the rows' log-densities."""
+        """Return the E-step on `block` (n, d). `densities` (n,), if given, gets the log-densities."""
         if self.noise is None:
             return self.components.e_step(self.log_weights, block, weights, densities)
         # The components' own E-step takes what the noise leaves of each row.
@@ -109,7 +108,7 @@ class Mixture:
         )
 
     def classify(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's likeliest component (n,), which is −1 for noise, and its log-density (n,)."""
+        """Return each row's likeliest component (n,), which is −1 for noise, and its log-density (n,)."""
         if self.noise is None:
             return self.components.evaluate(self.log_weights, block, np.empty((len(block), 0)))
         labels, densities = np.empty(len(block), np.int64), np.empty(len(block))
@@ -120,11 +119,10 @@ class Mixture:
         return labels, densities
 
     def log_density(self, block: np.ndarray) -> np.ndarray:
-        """(n,) of each row."""
         return self.classify(block)[1]
 
     def posteriors(self, block: np.ndarray) -> np.ndarray:
-        """The (n, K) responsibilities, and those of any noise in a last column."""
+        """Return the (n, K) responsibilities, with those of any noise in a last column."""
         posteriors = np.empty((len(block), len(self)))
         if self.noise is None:
             self.components.evaluate(self.log_weights, block, posteriors)
@@ -135,7 +133,7 @@ class Mixture:
         return posteriors
 
     def complete(self, block: np.ndarray) -> np.ndarray:
-        """The rows with their conditional means and most probable levels in their gaps."""
+        """Return the rows with their conditional means and most probable levels in their gaps."""
         completed = self.components.complete(self.log_weights, block)
         if self.noise is not None:
             middle, noisy = (
@@ -147,7 +145,7 @@ class Mixture:
         return completed
 
     def draw(self, n: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """`n` random rows in order of their components, with any noise last, and each one's component."""
+        """Return `n` random rows in order of component, with any noise last, and each one's component."""
         weights = np.append(self.weights, [self.noise.weight] if self.noise else [])
         counts, sources = generator.multinomial(n, weights / weights.sum()), np.r_[: len(self), -1]
         rows = [self.components.draw(k, counts[k], generator) for k in range(len(self))]
@@ -155,7 +153,7 @@ class Mixture:
         return np.concatenate(rows), np.repeat(sources[: len(counts)], counts)
 
     def _evaluate(self, block: np.ndarray, posteriors: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The labels among the components, the log-densities, and the shares of the noise and of the rest."""
+        """Return labels among the components, log-densities, and the shares of the noise and the rest."""
         assert self.noise is not None
         labels, own = self.components.evaluate(self.log_weights, block, posteriors)
         background = self.noise.log_weight + self.noise.log_densities(block)

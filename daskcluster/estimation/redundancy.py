@@ -25,7 +25,7 @@ class Redundancy:
     """Each derived column is a constant plus a weighted sum of some free columns, its sources."""
 
     derived: np.ndarray  #: (m,) places among the numeric columns
-    sources: np.ndarray  #: (s,) likewise
+    sources: np.ndarray  #: (s,) their sources' places
     slopes: np.ndarray  #: (m, s)
     intercepts: np.ndarray  #: (m,)
     slack: np.ndarray  #: (m,) the nominal variance about that sum, which keeps covariances invertible
@@ -135,7 +135,7 @@ class Extended(Mixture):
 
     @cached_property
     def core(self) -> Mixture:
-        """The mixture of the free columns."""
+        """Return the mixture of the free columns."""
         n_coded = len(self.components.categories.sizes) if isinstance(self.components, Mixed) else 0
         return super().marginal(self.redundancy.free(self.components.means.shape[1] + n_coded))
 

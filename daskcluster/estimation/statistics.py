@@ -15,7 +15,7 @@ class Statistics:
     """The sufficient statistics of K components: centred moments of numbers, and plain sums of the rest."""
 
     moments: Moments
-    sums: np.ndarray  #: (K, m) of quantities that are never negative, such as the indicators of levels
+    sums: np.ndarray  #: (K, m) sums of quantities that are never negative, such as the indicators of levels
     #: (K, ...) sums over a component's own latent variables. "counts" is there if the moments weigh rows
     #: otherwise.
     latent: dict[str, np.ndarray] = field(default_factory=dict)
@@ -23,12 +23,12 @@ class Statistics:
 
     @staticmethod
     def of(moments: Moments, **latent: np.ndarray) -> "Statistics":
-        """Of components that need no `sums`."""
+        """Return the statistics of components that need no `sums`."""
         return Statistics(moments, np.empty((len(moments.counts), 0)), latent)
 
     @staticmethod
     def join(parts: Sequence["Statistics"]) -> "Statistics":
-        """The components of all `parts`, side by side."""
+        """Put the components of all `parts` side by side."""
         return Statistics(
             Moments.join([part.moments for part in parts]),
             np.concatenate([part.sums for part in parts]),
@@ -38,32 +38,32 @@ class Statistics:
 
     @property
     def counts(self) -> np.ndarray:
-        """(K,) the summed responsibilities."""
+        """Return each component's summed responsibilities (K,)."""
         return self.latent.get("counts", self.moments.counts)
 
     @property
     def total(self) -> float:
-        """The weight of all rows."""
+        """Return the weight of all rows, including the noise's."""
         return float(self.counts.sum()) + self.noise
 
     def merge(self, other: "Statistics") -> "Statistics":
-        """The statistics of both sets of rows."""
+        """Return the statistics of the same components over both sets of rows."""
         latent = {name: sums + other.latent[name] for name, sums in self.latent.items()}
         return Statistics(
             self.moments.merge(other.moments), self.sums + other.sums, latent, self.noise + other.noise
         )
 
     def times(self, factors: float | np.ndarray) -> "Statistics":
-        """With every weight multiplied by a factor, or by each component's own."""
+        """Multiply every row's weight by one factor, or by a factor for each component."""
         noise = self.noise if isinstance(factors, np.ndarray) else self.noise * factors
         return self._with(self.moments.times(factors), lambda sums: (sums.T * factors).T, noise)
 
     def take(self, components: np.ndarray | list[int], noise: bool = False) -> "Statistics":
-        """Of some of the components, with or without the `noise`."""
+        """Return the statistics of some of the components, with or without the `noise`."""
         return self._with(self.moments.take(components), lambda sums: sums[components], self.noise * noise)
 
     def without(self, *components: int) -> "Statistics":
-        """Of the other components, and the noise."""
+        """Return the statistics of the other components and of the noise."""
         return self.take([k for k in range(len(self.sums)) if k not in components], noise=True)
 
     def _with(
@@ -80,11 +80,10 @@ class EStep:
 
     statistics: Statistics
     log_likelihood: float
-    entropy: float  #: of the responsibilities
+    entropy: float  #: the summed entropy of the rows' responsibilities
     rough: bool = False  #: whether the densities were worked out in float32
 
     def merge(self, other: "EStep") -> "EStep":
-        """The E-step over both sets of rows."""
         return EStep(
             self.statistics.merge(other.statistics),
             self.log_likelihood + other.log_likelihood,
@@ -93,7 +92,7 @@ class EStep:
         )
 
     def amended(self, **statistics: object) -> "EStep":
-        """With other values in some fields of the statistics."""
+        """Return the E-step with some fields of its statistics replaced."""
         return replace(self, statistics=replace(self.statistics, **statistics))  # type: ignore[arg-type]
 
 
@@ -135,7 +134,7 @@ def _lines(moments: Moments) -> tuple[np.ndarray, ...]:
 def level_tables(
     block: np.ndarray, weights: np.ndarray | None, labels: np.ndarray, k: int, n_levels: Sequence[int]
 ) -> tuple[np.ndarray, ...]:
-    """For each of the block's last columns, which hold codes, the (K, L) weight of each label and level."""
+    """Return the (K, L) weight of each label and level, for each of the block's last, coded columns."""
     tables = []
     for column, n in enumerate(n_levels, block.shape[1] - len(n_levels)):
         # Gaps are counted as one more level, which is then cut off.
@@ -146,17 +145,17 @@ def level_tables(
 
 @dataclass(frozen=True)
 class Tally:
-    """Of K clusters, over the values that their rows have."""
+    """The size, moments and counts of levels of K clusters, over the values that their rows have."""
 
     sizes: np.ndarray  #: (K,) summed weights
-    observed: Moments  #: of the numeric columns, with (K, d) counts
+    observed: Moments  #: the moments of the numeric columns, with (K, d) counts
     levels: tuple[np.ndarray, ...]  #: (K, L) for each categorical column
 
     @staticmethod
     def of(
         block: np.ndarray, weights: np.ndarray | None, labels: np.ndarray, k: int, n_levels: Sequence[int]
     ) -> "Tally":
-        """From encoded rows and their labels."""
+        """Tally encoded rows by their labels."""
         numbers = block[:, : block.shape[1] - len(n_levels)]
         moments = Moments.by_label(numbers, weights, labels, k)
         if np.isnan(moments.means).any():
@@ -166,19 +165,18 @@ class Tally:
         return Tally(moments.counts, observed, level_tables(block, weights, labels, k, n_levels))
 
     def merge(self, other: "Tally") -> "Tally":
-        """The tally of both sets of rows."""
         levels = tuple(map(np.add, self.levels, other.levels))
         return Tally(self.sizes + other.sizes, self.observed.merge(other.observed), levels)
 
     @property
     def means(self) -> np.ndarray:
-        """(K, d) of each cluster's values, or of all values where it has none."""
+        """Return each cluster's (K, d) means, or the overall mean in a column where it has no value."""
         counts, means = self.observed.counts, self.observed.means
         overall = (share(counts, counts.sum(axis=0)) * means).sum(axis=0)
         return np.where(counts > 0, means, overall)
 
     @property
     def shares(self) -> np.ndarray:
-        """(K, all levels) summing to one for each column. A cluster with no value has the overall shares."""
+        """Return the (K, all levels) shares of each column. A cluster with no value has the overall ones."""
         tables = [np.where(item.any(axis=1, keepdims=True), item, item.sum(axis=0)) for item in self.levels]
         return np.hstack([share(table, table.sum(axis=1, keepdims=True)) for table in tables])

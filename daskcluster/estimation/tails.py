@@ -12,21 +12,21 @@ from scipy.special import digamma, gammaln, zeta
 
 #: Learnt degrees of freedom lie between a Cauchy distribution's and those of what is a Gaussian in practice.
 LEAST, MOST = 1.0, 10_000.0
-#: Those of a start.
+#: The degrees of freedom with which a component starts.
 START = 10.0
 # The scale moves in the same step, and a curvature above the expected one leaves room for that.
 _CAUTION = 1.5
 
 
 def log_normalisers(degrees: np.ndarray, d: np.ndarray | int) -> np.ndarray | float:
-    """The log-density at the centre of `d` columns of unit scale."""
+    """Return the log-density at the centre of `d` columns of unit scale."""
     if not len(degrees):
         return -0.5 * math.log(2 * math.pi) * d
     return gammaln((degrees + d) / 2) - gammaln(degrees / 2) - d / 2 * np.log(np.pi * degrees)
 
 
 def implied(degrees: np.ndarray, counts: np.ndarray, d: int) -> dict[str, np.ndarray]:
-    """The latent sums of `counts` (K,) rows that follow the components exactly."""
+    """Return the latent sums of `counts` (K,) rows that follow the components exactly."""
     if not len(degrees):
         return {}
     information = (zeta(2, degrees / 2) - zeta(2, (degrees + d) / 2)) / 4 - d * (degrees + d + 4) / (
@@ -39,7 +39,7 @@ def implied(degrees: np.ndarray, counts: np.ndarray, d: int) -> dict[str, np.nda
 def summarize(
     degrees: np.ndarray, totals: np.ndarray, d: int, by_gaps: np.ndarray | None
 ) -> dict[str, np.ndarray]:
-    """The latent sums, from the kernels' `totals` (3, K) and the rows (d + 1, K) with each number of gaps."""
+    """Return the latent sums, from the kernels' `totals` (3, K) and the rows (d + 1, K) by their gaps."""
     if not len(degrees):
         return {}
     counts, weighted, logarithms = totals
@@ -53,7 +53,7 @@ def summarize(
 
 
 def expectation(degrees: np.ndarray, latent: dict[str, np.ndarray]) -> np.ndarray | float:
-    """(K,) the parabola's value."""
+    """Return the parabola's (K,) value, which is the part of EM's Q that the degrees of freedom set."""
     if not len(degrees):
         return 0.0
     curvature, pull, slope = latent["tails"].T
@@ -61,7 +61,7 @@ def expectation(degrees: np.ndarray, latent: dict[str, np.ndarray]) -> np.ndarra
 
 
 def estimate(latent: dict[str, np.ndarray]) -> np.ndarray:
-    """(K,) the parabola's maximum, within the range where it can be trusted."""
+    """Return the (K,) degrees of freedom at the parabola's maximum, within the range where it holds."""
     curvature, pull, slope = latent["tails"].T
     curvature = np.maximum(curvature, 1e-300)
     present = pull / curvature
@@ -71,5 +71,5 @@ def estimate(latent: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def stretches(degrees: np.ndarray, k: int, n: int, generator: np.random.Generator) -> np.ndarray | float:
-    """(n, 1) what turns Gaussian offsets into those of component `k`."""
+    """Draw (n, 1) factors that turn Gaussian offsets into those of Student-t component `k`."""
     return np.sqrt(degrees[k] / generator.chisquare(degrees[k], (n, 1))) if len(degrees) else 1.0

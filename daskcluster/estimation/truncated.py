@@ -45,7 +45,7 @@ _FAINT = 1e-20
 
 @dataclass(frozen=True)
 class Truncated(Gaussians):
-    """Unless `rough`, which allows float32, the likelihood is exact."""
+    """Gaussians with truncated moments. The likelihood is exact unless `rough`, which allows float32."""
 
     rough: bool = False
 
@@ -89,7 +89,7 @@ class Truncated(Gaussians):
     def centred(
         self, log_weights: np.ndarray, reach: float = _SINGLE_REACH
     ) -> tuple[np.ndarray, float, tuple]:
-        """The kernel's model, after what was taken from its means and from its log-densities."""
+        """Return the origin taken from the means, the peak taken from the log-densities, and the model."""
         log_scales, means, factors, degrees = model = self.kernel_model(log_weights)
         if self.rough:
             origin, peak = np.exp(log_weights) @ means / np.exp(log_weights).sum(), float(log_scales.max())
@@ -101,7 +101,7 @@ class Truncated(Gaussians):
 
 
 def truncated(mixture: Mixture, rough: bool) -> Mixture:
-    """The mixture with the quicker E-step, if its components have one and are large enough to gain by it."""
+    """Return the mixture with a truncated E-step, if its components allow one and are large enough."""
     own = mixture.components
     if type(own) not in (Gaussians, Truncated):
         return mixture
@@ -122,7 +122,7 @@ class Anchor:
 
     @staticmethod
     def of(mixture: Mixture) -> "Anchor | None":
-        """Only Gaussians with dense covariances have one, if they are large enough to be truncated."""
+        """Return the mixture as an anchor, or None unless it has large, dense Gaussians and no noise."""
         mixture = truncated(mixture, rough=True)
         own = mixture.components
         suits = isinstance(own, Truncated) and own.covariances.values.ndim == 3 and not len(own.degrees)
@@ -130,17 +130,17 @@ class Anchor:
 
     @cached_property
     def roots(self) -> np.ndarray:
-        """(K, d, d) what turns whitened offsets back."""
+        """Return the (K, d, d) matrices that turn whitened offsets back into the data's units."""
         return np.linalg.inv(_gaussians(self.mixture).covariances.factors)
 
     def relative(self, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
-        """The means (K, d) and the covariances' factors (K, d, d) of `mixture`, in the whitened units."""
+        """Return the means (K, d) and the factors (K, d, d) of `mixture`, in the whitened units."""
         own, other = _gaussians(self.mixture), _gaussians(mixture)
         shifts = (other.means - own.means)[:, None] @ own.covariances.factors
         return shifts[:, 0], self.roots @ other.covariances.factors
 
     def reaches(self, mixture: Mixture) -> bool:
-        """Whether `mixture` can take its E-step on these supports."""
+        """Return whether `mixture` is near enough to take its E-step on the anchor's supports."""
         shifts, factors = self.relative(mixture)
         narrowing = np.diagonal(factors, axis1=1, axis2=2)
         return bool(max(np.abs(shifts).max(), np.abs(factors).max(), 1 / narrowing.min()) < _REACH)
@@ -156,10 +156,10 @@ class _Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Supports:
-    """The rows of one sample, by the components of an anchor."""
+    """The rows of one sample, listed under each of the anchor's components that partly explains them."""
 
     anchor: Anchor
-    unit: float  #: of the blocks' weights, which float32 must hold
+    unit: float  #: what the blocks' weights are divided by, so that float32 can hold them
     blocks: list[_Block]
     others: list[tuple[np.ndarray, np.ndarray]]  #: the values and weights of rows that meet every component
     #: the summed responsibilities outside the supports, which is what the anchor's likelihood loses by them
@@ -169,7 +169,7 @@ class Supports:
     def of(
         anchor: Anchor, values: np.ndarray, weights: np.ndarray, least: float, row_bytes: float
     ) -> "Supports":
-        """Each has the rows for which its responsibility is over `least`.
+        """List under each component the rows for which its responsibility is over `least`.
 
         They take about `row_bytes` for each row at most. Blocks that do not fit, or that overlap too much,
         are left as they are.
@@ -207,7 +207,7 @@ class Supports:
         return Supports(anchor, unit, blocks, others, outside)
 
     def e_step(self, mixture: Mixture) -> EStep:
-        """Of a mixture that the anchor reaches."""
+        """Return the E-step of a mixture that the anchor reaches."""
         quick = truncated(mixture, rough=True)
         steps = [self._on_blocks(quick)] if self.blocks else []
         return reduce(EStep.merge, steps + [quick.summarize(*block) for block in self.others])

@@ -14,7 +14,7 @@ _BISECTIONS = 120
 def _parts(
     mixture: Mixture, name: str, x: np.ndarray, sign: np.ndarray | int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
-    """SciPy's function of this name for each component and any noise, on a last axis, and their weights.
+    """Evaluate SciPy's function `name` for each component and any noise. Also return their weights.
 
     Where `sign` is −1, the distributions are mirrored about zero.
     """
@@ -34,17 +34,16 @@ def _parts(
 
 
 def pdf(mixture: Mixture, x: np.ndarray) -> np.ndarray:
-    """The density at each of `x`."""
     return np.asarray(np.matmul(*_parts(mixture, "pdf", x)))
 
 
 def cdf(mixture: Mixture, x: np.ndarray, sign: np.ndarray | int = 1) -> np.ndarray:
-    """The mass below each of `x`; or above it, where `sign` is −1."""
+    """Return the mass below each of `x`, or above it where `sign` is −1."""
     return np.minimum(np.matmul(*_parts(mixture, "cdf", sign * x, sign)), 1.0)
 
 
 def quantile(mixture: Mixture, q: np.ndarray) -> np.ndarray:
-    """The inverse of `cdf`, by bisection between the components' own quantiles."""
+    """Invert `cdf`, by bisection between the components' own quantiles."""
     own = _parts(mixture, "ppf", q)[0]
     low, high = own.min(axis=-1), own.max(axis=-1)
     # The upper tail is measured from above, where its small masses keep their digits.

@@ -28,7 +28,8 @@ from daskcluster.methods.sweep import Candidate
 DEPTH = 5
 # Centres grow on a sample of this many rows for each, within these bounds.
 _ROWS_EACH, _LEAST_ROWS, _MOST_BYTES = 256, 2**13, 400 * 2**20
-# These count products of a row's value and a centre's.
+# In multiplications of a row's value by a centre's: the work from which breathing takes seconds, and that
+# under which a pass is too cheap to be worth saving.
 _COSTLY, _CHEAP_PASS = 3e8, 3e8
 # scikit-learn's default, which serves an explicit start.
 _PLAIN_TOL = 1e-4
@@ -40,7 +41,7 @@ _POWER_STEPS = 4
 
 @dataclass(frozen=True)
 class KMeansSettings:
-    """The estimator's parameters, checked and resolved."""
+    """The parameters of a K-means fit, checked and resolved."""
 
     frame: Centroids  #: with the scale and the kind of centres, and none yet
     init: str | np.ndarray  #: a key of `SEEDINGS`, or the centres
@@ -53,7 +54,7 @@ class KMeansSettings:
 
 
 def fit_kmeans(rows: Rows, ks: Sequence[int], settings: KMeansSettings) -> list[Clustering]:
-    """A clustering of all rows for each K."""
+    """Return a clustering of all rows for each K."""
     if not isinstance(settings.init, str):
         tol = _PLAIN_TOL if settings.tol is None else settings.tol
         return run_together(rows, [_plain(rows, settings.init, tol, settings)])
@@ -125,18 +126,18 @@ def _grow(
 
 
 def is_costly(rows: Rows, k: int) -> bool:
-    """Whether breathing would take seconds. Its steps grow with K times the rows of its samples."""
+    """Return whether breathing would take seconds. Its steps grow with K times its samples' rows."""
     return k * (len(rows.columns) + 16) * min(rows.n_rows, 2**16) * max(1, k / 64) > _COSTLY
 
 
 def _least_gain(rows: Rows, k: int, effort: float) -> float:
-    """The share of the inertia for which another pass is worth its time."""
+    """Return the share of the inertia that a pass must gain to be worth its time."""
     work = rows.n_rows * k * len(rows.columns)
     return 0.0 if work < _CHEAP_PASS * effort**2 else min(3e-4, work * 3e-14) / effort**2
 
 
 def _start_from(found: Clustering, sample: Sample, settings: KMeansSettings) -> np.ndarray:
-    """The previous centres have seen all earlier rows, so they win unless the search is clearly better."""
+    """Return the previous centres, which saw all earlier rows, unless the search is clearly better."""
     previous = settings.previous
     if previous is not None and len(previous) == len(found.centroids):
         earlier = found.centroids.at(previous)
@@ -147,7 +148,7 @@ def _start_from(found: Clustering, sample: Sample, settings: KMeansSettings) -> 
 
 
 def search(rows: Rows, samples: Samples, ks: Sequence[int], settings: KMeansSettings) -> list[Clustering]:
-    """The best clustering of the large sample that is found for each K."""
+    """Return, for each K, the best clustering of the large sample that breathing finds."""
     held = rows.share(samples)
     n_init = settings.n_init or math.ceil(
         settings.effort * (4 if len(samples.small) * ks[-1] < 50_000 else 2)
@@ -166,7 +167,7 @@ def search(rows: Rows, samples: Samples, ks: Sequence[int], settings: KMeansSett
 
 
 def _neutral(found: Clustering, means: np.ndarray) -> Clustering:
-    """Where none of a centre's rows has a column, its mean replaces whatever the search left there."""
+    """Give a centre the column's mean wherever none of its rows has a value in that column."""
     unknown = (found.partition.observed == 0) & (found.partition.sizes > 0)[:, None]
     return replace(found, centroids=found.centroids.at(np.where(unknown, means, found.centroids.centres)))
 
@@ -174,7 +175,7 @@ def _neutral(found: Clustering, means: np.ndarray) -> Clustering:
 def _search_small(
     samples: Samples, k: int, settings: KMeansSettings, attempt: int
 ) -> tuple[float, Clustering]:
-    """One search, and its inertia on the medium sample."""
+    """Breathe on the small sample, and return the inertia on the medium one with the clustering."""
     generator, medium = np.random.default_rng([settings.seed, k, attempt]), samples.medium
     start = settings.frame.at(
         SEEDINGS[str(settings.init)](samples.small, k, settings.frame.scale, generator).centres
@@ -186,13 +187,13 @@ def _search_small(
 
 
 def _refine(samples: Samples, centroids: Centroids, settings: KMeansSettings) -> Clustering:
-    """One shallow breath finds a far cluster that is too rare for the small sample."""
+    """Take one shallow breath on the large sample, to find a cluster too rare for the small one."""
     generator = np.random.default_rng([settings.seed, len(centroids)])
     return breathe(samples.large, centroids, 1, settings.max_iter, generator)
 
 
 def centroids_of(rows: Rows, centres: np.ndarray, settings: KMeansSettings) -> Centroids:
-    """Centres in the precision of the encoded rows."""
+    """Return the centres as centroids in the precision of the encoded rows."""
     return replace(settings.frame, dtype="float64" if rows.schema.transforms else rows.source.dtype.name).at(
         centres
     )
@@ -206,7 +207,7 @@ def _plain(rows: Rows, centres: np.ndarray, tol: float, settings: KMeansSettings
 def score_clusterings(
     clusterings: Sequence[Clustering], histories: Sequence[list[dict[str, float]]], audit: Sample
 ) -> list[Candidate]:
-    """A candidate for each clustering of all rows."""
+    """Return a sweep's candidate for each clustering of all rows."""
     outcomes = [
         Outcome(
             item,
@@ -280,6 +281,7 @@ def _inhale(sample: Sample, clustering: Clustering, n: int, generator: np.random
 
 
 def _exhale(clustering: Clustering, k: int) -> Centroids:
+    """Remove the least useful centres until `k` are left."""
     centres, scale = clustering.centroids.centres, clustering.centroids.scale
     removed: list[int] = []
     spared: set[int] = set()

@@ -20,7 +20,7 @@ from daskcluster.kernels import neighbour_kernel as kernels
 _GROWTH, _GROWING_ROWS = 1.7, 32
 # The share of a centre's utility that is lost with it, once its neighbours have closed in.
 _LOST = 0.7
-# So many groups are looked for among so many of the farthest rows.
+# A trade looks for this many rare groups, among this many rows that are farthest from their centres.
 _FAR_GROUPS, _FAR_ROWS = 16, 512
 _N_TASKS = 8
 _BLOCK = 2**20
@@ -29,11 +29,11 @@ Mapper = Callable[..., Iterable[Any]]
 
 
 class Grown(NamedTuple):
-    """What a search finds."""
+    """The centres that a search has grown, with their sizes and inertia on its sample."""
 
     centres: np.ndarray  #: (K, d) encoded
-    counts: np.ndarray  #: (K,) of the sample's rows
-    inertia: float  #: of the sample, in its own units
+    counts: np.ndarray  #: (K,) the weight of each centre's rows in the sample
+    inertia: float  #: the sample's inertia, in the units of `Points`
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Points:
 
     @staticmethod
     def of(sample: Sample, scale: np.ndarray, deviation: np.ndarray) -> "Points":
-        """The sample may be large, so its values are overwritten."""
+        """Standardise the sample. It may be large, so its values are overwritten."""
         origin = np.median(sample.values[:: 1 + len(sample) // 63], axis=0)
         unit = (scale * ((deviation / scale).max() or 1.0)).astype(origin.dtype)
         values = np.divide(np.subtract(sample.values, origin, out=sample.values), unit, out=sample.values)
@@ -64,7 +64,7 @@ class Points:
     def search(
         self, k: int, start: np.ndarray | None, effort: float, max_iter: int, mapper: Mapper, seed: list[int]
     ) -> Grown:
-        """From the centres `start`, if there are any."""
+        """Grow `k` centres, from the centres `start` if there are any, and let them settle."""
         growth = Growth(self.values, self.weights, effort, mapper, np.random.default_rng(seed))
         if start is not None:
             growth.centres = np.ascontiguousarray((start - self.origin) / self.unit, np.float32)
@@ -76,7 +76,7 @@ class Points:
 
 
 class Growth:
-    """One search of `points` (n, d) in float32. Its result does not depend on how it is spread."""
+    """One search of float32 `points` (n, d). Its result does not depend on the number of threads."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class Growth:
         self.inertia = math.inf
 
     def grow(self, k: int) -> None:
-        """From one centre to `k`."""
+        """Cut the clusters that gain most, level by level, until there are `k`."""
         while (have := len(self.centres)) < k:
             want = min(k, math.ceil(have * _GROWTH))
             self._admit(max(1024, _GROWING_ROWS * want))
@@ -105,7 +105,7 @@ class Growth:
                 self._step()
 
     def settle(self, max_iter: int, scatter: float) -> None:
-        """On all rows, until a step gains too little for the effort."""
+        """Move and trade centres on the whole sample, until a step gains too little for the effort."""
         self._admit(len(self._labels))
         # Small samples can afford smaller gains.
         tolerance = 1.5e-3 * np.clip(self._rows[0].size / 3e7, 0.02, 1) / self._effort**2
@@ -180,13 +180,14 @@ class Growth:
         return True
 
     def _cuts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (K, 2, d) halves of each cluster, and the inertia that each cut would save."""
         (k, d), chances = self.centres.shape, self._generator.standard_normal((1, 1021))
         halves, gains = np.empty((k, 2, d), np.float32), np.empty(k)
         self._run(kernels.cut, chances, self.centres, halves, gains)
         return halves, gains * self.sizes
 
     def _offer_far_rows(self, halves: np.ndarray, gains: np.ndarray) -> None:
-        """A cut sees few of a cluster's rows, and would miss a rare group far away. Those are offered too."""
+        """Replace some cuts by groups of far rows, which a cut's few rows would miss."""
         far = np.argpartition(-self._distances, n := min(_FAR_ROWS, len(self._distances) - 1))[:n]
         points, distances = self._rows[0][far], self._distances[far]
         left = distances.copy()
@@ -212,7 +213,7 @@ class Growth:
         self._find_neighbours()
 
     def _find_neighbours(self) -> None:
-        """The other centres that are nearest to each, the nearest first."""
+        """List the other centres that are nearest to each, the nearest first."""
         centres, m = self.centres, min(self._n_neighbours, len(self.centres) - 1)
         half_norms = (centres * centres).sum(axis=1) / 2
 
@@ -226,7 +227,7 @@ class Growth:
         self._neighbours = np.concatenate(self._map(nearest, blocks))
 
     def _run(self, kernel: Callable[..., None], first: np.ndarray, *others: Any) -> None:
-        """A kernel over all clusters, in tasks of about as many rows."""
+        """Run a kernel over all clusters, in tasks with about equal numbers of rows."""
         active, k = self._shuffled[: self._n], len(self.centres)
         labels = self._labels[active].astype(np.min_scalar_type(k))
         starts = np.r_[0, np.bincount(labels, minlength=k).cumsum()]

@@ -15,11 +15,10 @@ class Clustering:
     centroids: Centroids
     partition: Partition
     converged: bool
-    inertias: tuple[float, ...]  #: of the start, then after each iteration
+    inertias: tuple[float, ...]  #: the inertia at the start and after each iteration
 
     @property
     def inertia(self) -> float:
-        """Of the last iteration."""
         return self.partition.inertia
 
 
@@ -68,7 +67,7 @@ def descend(start: Centroids, min_gain: float, max_iter: int) -> Fit[Clustering]
 
 
 def squared_moves(before: Centroids, after: Centroids) -> np.ndarray:
-    """(K, d) each centre's squared distance from where it was, by column."""
+    """Return the (K, d) squared, scaled distance that each centre has moved in each column."""
     return ((after.centres - before.centres) / before.scale) ** 2
 
 
@@ -98,7 +97,6 @@ class FarRows:
     distances: np.ndarray
 
     def merge(self, other: "FarRows") -> "FarRows":
-        """The farthest of both sets of rows."""
         fields = zip(
             *((item.values, item.weights, item.labels, item.distances) for item in (self, other)), strict=True
         )
@@ -108,7 +106,7 @@ class FarRows:
     def among(
         n: int, values: np.ndarray, weights: np.ndarray, labels: np.ndarray, distances: np.ndarray
     ) -> "FarRows":
-        """Ties go to the earlier row."""
+        """Keep the `n` farthest of these rows. Ties go to the earlier row."""
         cutoff = np.partition(distances, -n)[-n] if len(distances) > n else 0.0
         rows = np.flatnonzero((distances >= cutoff) & (distances > 0))
         rows = rows[np.argsort(-distances[rows], kind="stable")[:n]]
@@ -123,6 +121,5 @@ class Farthest:
     n: int
 
     def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> FarRows:
-        """Those of one block."""
         weights = np.ones(len(block)) if weights is None else weights
         return FarRows.among(self.n, block, weights, *self.centroids.classify(block))

@@ -30,7 +30,7 @@ _SURPRISE = 2.0
 
 @dataclass(frozen=True)
 class Learner:
-    """Centres, and what they have learnt from so far."""
+    """Centres, with the weight of the batches that they have absorbed so far."""
 
     centroids: Centroids
     counts: np.ndarray  #: (K,) the weight that each centre has absorbed, whose inverse is its learning rate
@@ -61,7 +61,7 @@ class Learner:
 
 
 def error_per_row(batch: Partition) -> float:
-    """The mean squared distance, scaled up to all columns so that batches with more gaps look no better."""
+    """Return the mean squared distance, scaled up to all columns so that gaps do not lower it."""
     return batch.inertia / float(batch.observed.sum(axis=0).mean())
 
 
@@ -72,7 +72,7 @@ def smoothed(earlier: float, error: float) -> float:
 
 @dataclass(frozen=True)
 class Schedule:
-    """How batches are drawn, and when they stop. The names are scikit-learn's."""
+    """The size of batches and the rules that stop them, under scikit-learn's names."""
 
     batch_size: int
     max_iter: int
@@ -82,7 +82,7 @@ class Schedule:
     effort: float
 
     def least_rows(self, learner: Learner, n_rows: int) -> float:
-        """The rows that a learner must be fed. One that has grown on all rows has no more to learn."""
+        """Return how many more rows a learner must be fed, which is none if it grew on all rows."""
         rows = self.effort**2 * max(_LEAST_ROWS, ROWS_PER_CENTRE * len(learner.counts))
         return min(rows, n_rows) - learner.counts.sum() if learner.grown else rows
 
@@ -139,7 +139,7 @@ def score_learners(
 
 
 def _draws(rows: Rows, schedule: Schedule, enough: float, generator: np.random.Generator) -> Iterator[Sample]:
-    """Shuffled rows from all over the input, a whole number of batches at a time, for `max_iter` epochs."""
+    """Yield shuffled rows from all over the input, in whole batches, for `max_iter` epochs."""
     size = schedule.batch_size
     wanted = max(1, int(min(most_rows(rows), enough + size)) // size) * size
     whole = rows.sample(wanted, generator).collapse() if rows.n_rows <= wanted else None
@@ -163,6 +163,7 @@ def _feed(
     variance: float,
     seed: int,
 ) -> tuple[Learner, bool, list[float]]:
+    """Feed batches to a learner. Return it, whether it has settled, and its errors so far."""
     size, k, errors = schedule.batch_size, len(learner.counts), list(errors)
     generator = np.random.default_rng([seed, k])
     for start in range(0, len(batches), size):
@@ -253,7 +254,7 @@ class Stream:
         return replace(self._regrouped(found, found.labels(points)), error=math.inf)
 
     def _revive(self, batch: Sample, ratio: float, generator: np.random.Generator) -> "Stream":
-        """The rows of a centre that moves away go to the nearest one that stays."""
+        """Move idle centres to far rows, and give their own rows to the nearest centres that stay."""
         moved = Learner(self.centroids, self.sizes).revive(batch, ratio, generator)
         staying, labels = np.flatnonzero(moved.counts > 0), np.arange(len(self.sizes))
         if not len(leaving := np.flatnonzero(moved.counts == 0)):

@@ -15,14 +15,14 @@ _Choice = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def draw(odds: np.ndarray, size: int, generator: np.random.Generator) -> np.ndarray:
-    """`size` indices, with replacement, in proportion to `odds`; the last if all odds are zero."""
+    """Draw `size` indices with replacement, in proportion to `odds`. If all are zero, it is the last."""
     cumulative = odds.cumsum()
     marks = generator.random(size) * cumulative[-1]
     return np.minimum(np.searchsorted(cumulative, marks, side="right"), len(odds) - 1)
 
 
 def random_rows(sample: Sample, k: int, scale: np.ndarray, generator: np.random.Generator) -> Centroids:
-    """Rows drawn by weight, distinct while there are enough."""
+    """Draw rows by weight as centres, without repeats while there are enough."""
     order = np.argsort(generator.exponential(size=len(sample)) / sample.weights)
     seeds = sample.values[np.resize(order, k)]
     if np.isnan(seeds).any():
@@ -31,7 +31,7 @@ def random_rows(sample: Sample, k: int, scale: np.ndarray, generator: np.random.
 
 
 def kmeans_plus_plus(sample: Sample, k: int, scale: np.ndarray, generator: np.random.Generator) -> Centroids:
-    """Greedy K-means++: of a few rows drawn by squared distance, each step takes the most useful."""
+    """Seed by greedy K-means++: each step draws a few rows by squared distance, and takes the best."""
     sample = sample.thin(_pool_size(k), generator)
     choose = (_among_incomplete if np.isnan(sample.values).any() else _among_complete)(sample, scale)
     seeds, nearest = [], np.full(len(sample), np.inf)
@@ -83,7 +83,7 @@ class _Donors:
         self._columns = Moments.observed(sample.values, sample.weights, np.zeros(len(sample), np.intp), 1)
 
     def fill(self, rows: np.ndarray) -> np.ndarray:
-        """Each gap takes the value of the nearest donor that has one, or zero if none has."""
+        """Fill each gap from the nearest donor that has a value there, or with zero if none has."""
         filled, columns = rows.copy(), self._columns
         # A donor's own gap counts as a random value, or those with the fewest values would be the nearest.
         expected = np.nan_to_num((rows - columns.means) ** 2 + columns.covariances) / self._scale**2

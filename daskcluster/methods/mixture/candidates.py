@@ -14,7 +14,7 @@ from daskcluster.methods.sweep import Candidate
 
 @dataclass(frozen=True)
 class FittedMixture:
-    """The model in a mixture's candidate."""
+    """The model of one candidate in a sweep of mixtures."""
 
     family: Family
     mixture: Mixture
@@ -76,7 +76,7 @@ def _score(estimate: Estimate, family: Family) -> Candidate:
 
 
 def _with_twins(estimate: Estimate, k: int) -> Estimate:
-    """The same density with `k` components, the heaviest being shared out. Its statistics follow exactly."""
+    """Return the same density with `k` components, by dividing the heaviest into equal copies."""
     mixture, statistics = estimate.mixture, estimate.statistics
     heaviest, n_twins = mixture.weights.argmax(), k - len(mixture) + 1
     components = np.r_[np.arange(len(mixture)), np.full(n_twins - 1, heaviest)]

@@ -29,7 +29,7 @@ from daskcluster.estimation.truncated import Anchor, Supports, truncated
 from daskcluster.methods.loop import Fit, Work
 from daskcluster.methods.samples import SAMPLE_BYTES
 
-#: More components than this are many.
+#: Beyond this many components, starts are grown, trades replace single moves, and EM stops sooner.
 MANY = 32
 # Rows × parameters of an E-step that takes about 10 ms, which is several times the cost of a task.
 _WORTH_A_SLICE = 1.2e8
@@ -42,7 +42,7 @@ _LEAST_SUPPORTED = (1e-6, 1e-3)
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mixture with its own exact E-step."""
+    """A mixture together with its own E-step."""
 
     mixture: Mixture
     e_step: EStep
@@ -52,35 +52,32 @@ class Estimate:
 
     @property
     def log_likelihood(self) -> float:
-        """Summed over the rows."""
         return self.e_step.log_likelihood
 
     @property
     def log_posterior(self) -> float:
-        """What EM raises. Without a prior it is the log-likelihood."""
+        """Return what EM maximises, which without a prior is the log-likelihood."""
         return self.e_step.log_likelihood + self.mixture.log_prior
 
     @property
     def statistics(self) -> Statistics:
-        """What the next M-step needs."""
         return self.e_step.statistics
 
     def then(self, mixture: Mixture, e_step: EStep) -> "Estimate":
-        """The estimate one iteration later."""
+        """Return the estimate one iteration later, with this one's trace extended."""
         return Estimate(mixture, e_step, False, (*self.trace, (e_step.log_likelihood, e_step.entropy)))
 
     @staticmethod
     def first(mixture: Mixture, e_step: EStep) -> "Estimate":
-        """The estimate before any iteration."""
+        """Return the estimate of a start, whose trace begins with it."""
         return Estimate(mixture, e_step).then(mixture, e_step)
 
     def finished(self, converged: bool) -> "Estimate":
-        """The same estimate, marked as converged or not."""
         return Estimate(self.mixture, self.e_step, bool(converged), self.trace)
 
 
 def assured_gain(estimate: Estimate, mixture: Mixture) -> float:
-    """What `mixture` is sure to gain over the estimate, which is the rise in EM's Q and in the prior."""
+    """Return what `mixture` is sure to gain over the estimate: the rise in EM's Q and in the prior."""
     after, before = (
         item.expectation(estimate.statistics) + item.log_prior for item in (mixture, estimate.mixture)
     )
@@ -88,7 +85,7 @@ def assured_gain(estimate: Estimate, mixture: Mixture) -> float:
 
 
 def plain_em(start: Mixture, family: Family, tol: float | None, max_iter: int) -> Fit[Estimate]:
-    """Plain EM. `tol` bounds the change per row as in scikit-learn; None bounds the gain still to come."""
+    """Run plain EM. `tol` bounds the change per row as in scikit-learn, and None the gain still to come."""
     estimate = Estimate.first(start, (yield start))
     weight, heights = estimate.statistics.total, [estimate.log_posterior]
     for _ in range(max_iter):
@@ -103,7 +100,7 @@ def plain_em(start: Mixture, family: Family, tol: float | None, max_iter: int) -
 
 
 def _remaining(earlier: float, later: float) -> float:
-    """The sum of the gains to come, if they keep shrinking at this rate."""
+    """Return the sum of the gains to come, if they keep shrinking at this rate."""
     if abs(later) < 1e-12:
         return 0.0
     return abs(later) / (1 - abs(later / earlier)) if abs(later) < abs(earlier) else math.inf
@@ -121,7 +118,7 @@ def squarem(
     max_iter: int,
     to_beat: float = -math.inf,
 ) -> Estimate:
-    """EM with SQUAREM's extrapolation, of which a step is kept only if it raises the likelihood.
+    """Run EM with SQUAREM's extrapolation, of which a step is kept only if it raises the likelihood.
 
     It converges when two whole cycles gain less than `tolerance`, in summed log-likelihood. It gives up
     when its pace leaves no hope of reaching the log-likelihood `to_beat`.
@@ -172,7 +169,7 @@ def _height(estimate: Estimate) -> float:
 
 @dataclass(frozen=True)
 class Halves:
-    """The best two components for the rows `core`, and their gain over one."""
+    """The best two components for the rows `core` of one component, and their gain over that one."""
 
     core: np.ndarray
     gain: float
@@ -181,7 +178,7 @@ class Halves:
 
 @dataclass(frozen=True)
 class Problem:
-    """The sample's weights are scaled so that a typical row weighs at least one."""
+    """A family and the sample to fit it to, in which a typical row weighs at least one."""
 
     sample: Sample
     family: Family
@@ -191,15 +188,14 @@ class Problem:
     large: bool = False  #: whether there are so many rows that steps had better be quick than exact
 
     def expect(self, mixture: Mixture) -> EStep:
-        """The E-step."""
         return expect(self.sample, truncated(mixture, rough=True) if self.large else mixture)
 
     def stepper(self) -> Callable[[Mixture], EStep]:
-        """The E-step for one run of EM, whose mixtures differ little from each to the next."""
+        """Return the E-step for one run of EM, which may reuse work between its similar mixtures."""
         return _Stepper(self) if self.large else self.expect
 
     def evaluate(self, mixture: Mixture) -> Estimate:
-        """The mixture as it is."""
+        """Return the mixture with its E-step on the sample, and take no M-step."""
         return Estimate(mixture, self.expect(mixture))
 
     def improve(self, start: Estimate, max_iter: int = 60, to_beat: float = -math.inf) -> Estimate:
@@ -208,21 +204,21 @@ class Problem:
         return squarem(start, self.stepper(), self.family, tolerance, min(max_iter, self.max_iter), to_beat)
 
     def tolerance(self, k: int) -> float:
-        """A small share of the noise in a log-likelihood with this many parameters."""
+        """Return the gain that EM may leave: a small share of the noise in the log-likelihood."""
         copies = max(1.0, self.sample.total_weight / len(self.sample))
         size = self.family.n_parameters(k)
         return 0.02 * max(math.sqrt(size), size / (min(k, MANY) if self.large else k)) * math.sqrt(copies)
 
     def best(self, estimates: Sequence[Estimate], objective: Callable[[Estimate], float]) -> Estimate:
-        """The first of the best."""
+        """Return the first estimate whose objective is the highest, to within rounding."""
         return estimates[self.first_best([objective(estimate) for estimate in estimates])]
 
     def first_best(self, scores: Sequence[float]) -> int:
-        """Rounding must not pick between one optimum's orders of components."""
+        """Return the first index of the highest score, so that rounding does not pick between equal fits."""
         return int((np.array(scores) >= max(scores) - 1e-4 * self.tolerance(1)).argmax())
 
     def objective(self, estimate: Estimate) -> float:
-        """The log-likelihood, less what collapsed components add to it.
+        """Return the log-likelihood, less what collapsed components add to it.
 
         A prior is left out, as it would favour components without rows, which can sit at its mode.
         """
@@ -230,7 +226,7 @@ class Problem:
         return estimate.log_likelihood - self.family.spurious_likelihood(estimate.mixture, counts)
 
     def validate(self, foreign: Estimate) -> float:
-        """The objective that a fit of another sample is sure to have here after one step."""
+        """Return the objective that a fit of another sample is sure to have on this one after one step."""
         estimate = self.evaluate(foreign.mixture)
         statistics = estimate.statistics
         with contextlib.suppress(np.linalg.LinAlgError):
@@ -266,7 +262,7 @@ def _supports(rows: Sample, anchor: Anchor, n_rows: int) -> Supports:
 
 
 def expect(sample: Sample, mixture: Mixture) -> EStep:
-    """The E-step on a sample."""
+    """Return the E-step on a sample, in slices if the sample is spread over the workers."""
     return reduce(EStep.merge, sample.by_slice(_summarize, mixture))
 
 
@@ -275,24 +271,24 @@ def _summarize(sample: Sample, mixture: Mixture) -> EStep:
 
 
 def is_costly(n_rows: int, n_parameters: int) -> bool:
-    """Whether one E-step is worth several tasks."""
+    """Return whether one E-step is worth several tasks."""
     return n_rows * n_parameters >= 2 * _WORTH_A_SLICE
 
 
 def spread(rows: Rows, sample: Sample, n_parameters: int) -> Sample:
-    """The sample, with its E-steps on all workers if they are costly."""
+    """Return the sample, set to take its E-steps on all workers if they are costly."""
     if not is_costly(len(sample), n_parameters):
         return sample
     return Spread.over(rows, sample, min(len(sample), len(sample) * n_parameters / _WORTH_A_SLICE))
 
 
 class StepControl(NamedTuple):
-    """How closely the optimum is approached."""
+    """The precision to which `surrogate_em` approaches the optimum."""
 
     tolerance: float  #: the gain in log-likelihood that may be left
     damping: float  #: the share of the estimated divergence to ignore; a step is at most 1/damping plain ones
     quick: bool = False  #: whether E-steps may be truncated
-    rough: bool = False  #: whether even those on all rows may then be rough
+    rough: bool = False  #: whether truncated E-steps on all rows may use float32
 
 
 def surrogate_em(
@@ -331,7 +327,7 @@ def surrogate_em(
 
 
 def _plain_gain(estimate: Estimate, family: Family) -> float:
-    """Of one M-step. The surrogate gains at most that over its damping, so it need not always be asked."""
+    """Return the gain of one M-step. The surrogate can gain at most that divided by its damping."""
     with contextlib.suppress(np.linalg.LinAlgError):
         return assured_gain(estimate, family.m_step(estimate.statistics, estimate.mixture))
     return math.inf
@@ -346,7 +342,7 @@ def surrogate_step(
     max_iter: int,
     quick: bool = False,
 ) -> tuple[Mixture, float]:
-    """The surrogate's maximum, and the gain that it predicts."""
+    """Return the mixture at the surrogate's maximum, and the gain that the surrogate predicts for it."""
     whole = anchor.statistics
     if damping == 1:
         mixture = family.m_step(whole, anchor.mixture)

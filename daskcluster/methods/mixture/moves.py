@@ -45,13 +45,13 @@ class Members:
 
     @property
     def core(self) -> np.ndarray:
-        """The rows that are mostly its own, by which it is known again."""
+        """Return the rows that are mostly the component's own, by which a later fit recognises it."""
         return self.rows[self.shares > self.shares.max(initial=0) / 2]
 
 
 @dataclass(frozen=True)
 class Split:
-    """Two components for one, and a rough figure for their gain in log-likelihood."""
+    """A pair to replace one component, and a rough figure for its gain in log-likelihood."""
 
     component: int
     gain: float
@@ -60,7 +60,7 @@ class Split:
 
 
 def members(sample: Sample, mixture: Mixture) -> list[Members]:
-    """Of each component."""
+    """Return the rows of the sample that each component partly explains."""
     pieces = [piece for pieces in sample.by_slice(_responsibilities, mixture) for piece in pieces]
     starts = np.cumsum([0, *(piece[0] for piece in pieces)])
     rows = np.concatenate([start + piece[1] for start, piece in zip(starts, pieces, strict=False)])
@@ -82,7 +82,7 @@ def _responsibilities(sample: Sample, mixture: Mixture) -> list[tuple]:
 def find_splits(
     problem: Problem, estimate: Estimate, owners: Sequence[Members], generator: np.random.Generator
 ) -> list[Split]:
-    """Of the components that can be split. The new ones join `problem.halves`."""
+    """Return the best split of each component that has one, and remember new ones in `problem.halves`."""
     alone = replace(problem.family, noise=None) if problem.family.noise else problem.family
     size = alone.n_parameters(1)
     known = {k: _recall(problem, own.core) for k, own in enumerate(owners) if len(own.rows) > 1}
@@ -103,6 +103,7 @@ def find_splits(
 
 
 def _recall(problem: Problem, core: np.ndarray) -> Halves | None:
+    """Return the remembered split of a component with nearly these rows, if there is one."""
     inside, likeness = np.zeros(len(problem.sample), bool), _ALIKE if problem.large else 1
     inside[core] = True
     for halves in reversed(problem.halves):
@@ -135,7 +136,7 @@ class Move:
 
 
 def splits(problem: Problem, estimate: Estimate, generator: np.random.Generator, n: int = 4) -> list[Move]:
-    """The `n` best ways to replace a component by two."""
+    """Return the `n` best moves that replace a component by two."""
     found = find_splits(problem, estimate, members(problem.sample, estimate.mixture), generator)
     return [
         Move(split.gain, Statistics.join([estimate.statistics.without(split.component), split.pair]))
@@ -144,7 +145,7 @@ def splits(problem: Problem, estimate: Estimate, generator: np.random.Generator,
 
 
 def births(problem: Problem, mixture: Mixture, generator: np.random.Generator) -> list[Move]:
-    """New components for the worst-explained rows: one over them all, and a compact one if it pays."""
+    """Return moves that add a component for the worst-explained rows: a wide one, and perhaps a compact."""
     sample, family = problem.sample, problem.family
     others = mixture.implied(sample.total_weight)
     densities = mixture.log_density(sample.values)
@@ -161,7 +162,7 @@ def births(problem: Problem, mixture: Mixture, generator: np.random.Generator) -
 def _compact(
     problem: Problem, mixture: Mixture, worst: Sample, densities: np.ndarray, generator: np.random.Generator
 ) -> tuple[float, Statistics, np.ndarray]:
-    """The gain, statistics and number of rows of a component of the usual shape, where it helps most."""
+    """Place a component of the usual shape where it helps most. Return its gain, statistics and rows."""
     family, total = problem.family, problem.sample.total_weight
 
     def usual(rows: Sample, labels: np.ndarray) -> Statistics:
@@ -185,7 +186,7 @@ def _compact(
 
 
 def merges(family: Family, estimate: Estimate, n_pairs: int) -> list[Statistics]:
-    """The lightest component removed, the pairs that lose least by becoming one, and the lightest pair.
+    """Return statistics with one component fewer: without the lightest, or with a pair merged.
 
     Where there is noise, the component that is spread thinnest may also join that.
     """
@@ -201,7 +202,7 @@ def merges(family: Family, estimate: Estimate, n_pairs: int) -> list[Statistics]
 
 
 def mergeable(family: Family, estimate: Estimate, n: int) -> list[tuple[int, int]]:
-    """The `n` pairs that lose least by becoming one, by each of two bounds, and the lightest pair."""
+    """Return the `n` pairs that lose least by merging, under each of two bounds, and the lightest pair."""
     statistics, mixture = estimate.statistics, estimate.mixture
     pairs, counts = _close_pairs(mixture), mixture.weights * statistics.total
     losses = family.merge_losses(mixture, statistics, pairs)
@@ -213,7 +214,7 @@ def mergeable(family: Family, estimate: Estimate, n: int) -> list[tuple[int, int
 
 
 def _close_pairs(mixture: Mixture, n_neighbours: int = 8) -> np.ndarray:
-    """(2, m) each component with its nearest few, so that the pairs grow with K and not with its square."""
+    """Pair each component with its nearest few (2, m), so that the pairs grow with K and not K²."""
     k, distances = len(mixture), mixture.components.separations()
     distances = np.minimum(distances, distances.T) + np.diag(np.full(k, np.inf))
     nearest = np.argsort(distances, axis=1, kind="stable")[:, : min(n_neighbours, k - 1)]
@@ -225,7 +226,7 @@ def _close_pairs(mixture: Mixture, n_neighbours: int = 8) -> np.ndarray:
 def trade(
     problem: Problem, start: Estimate, judged: Callable[[Estimate], float], generator: np.random.Generator
 ) -> Estimate:
-    """The best mixture that trades lead to from `start`, which EM has yet to finish."""
+    """Return the best mixture that repeated trades reach from `start`. EM has yet to finish it."""
     best, height, depth, n_failures = start, judged(start), len(start.mixture) // 3, 0
     futile: list[Split] = []
     for _ in range(_MOST_ROUNDS):
@@ -254,6 +255,7 @@ def trade(
 
 
 def _breathe(problem: Problem, estimate: Estimate, splits: Sequence[Split]) -> Estimate | None:
+    """Make the splits, let EM settle, merge as many pairs, and let EM settle again."""
     family = problem.family
 
     def settled(parts: list[Statistics]) -> Estimate:
@@ -271,7 +273,7 @@ def _breathe(problem: Problem, estimate: Estimate, splits: Sequence[Split]) -> E
 def _cheapest_merges(
     problem: Problem, estimate: Estimate, owners: Sequence[Members], n: int
 ) -> dict[tuple[int, int], float]:
-    """Up to `n` pairs without a component in common, and the log-likelihood that each loses as one."""
+    """Return up to `n` disjoint pairs, each with the log-likelihood that merging it loses."""
     if not n:
         return {}
     shortlist = mergeable(problem.family, estimate, 2 * n + 2)

@@ -18,7 +18,7 @@ from daskcluster.methods.mixture.em import MANY
 
 
 def group(sample: Sample, family: Family, labels: np.ndarray, k: int) -> Statistics:
-    """The statistics of a sample's rows by label. An empty group gets a faint copy of the largest."""
+    """Return the statistics of a sample's rows by label. An empty group gets a faint copy of the largest."""
     sizes = np.bincount(labels, minlength=k)
     places = (sizes > 0).cumsum() - 1
     found = family.group(sample.values, sample.weights, places[labels], places[-1] + 1)
@@ -28,7 +28,7 @@ def group(sample: Sample, family: Family, labels: np.ndarray, k: int) -> Statist
 
 
 def whole(sample: Sample, family: Family) -> Statistics:
-    """The statistics of a sample as one group."""
+    """Return the statistics of a whole sample as one component."""
     return group(sample, family, np.zeros(len(sample), int), 1)
 
 
@@ -64,7 +64,7 @@ _STARTS: dict[str, tuple[Callable[..., tuple[Sample, np.ndarray]], Callable[...,
 def start_statistics(
     sample: Sample, k: int, family: Family, kind: str, generator: np.random.Generator
 ) -> Statistics:
-    """The statistics of a partition of the sample."""
+    """Partition the sample in the way that `kind` names, and return the statistics of its parts."""
     if k == 1 or kind == "random":
         return group(sample, family, generator.integers(k, size=len(sample)), k)
     coordinates, place = _STARTS[kind]
