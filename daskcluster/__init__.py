@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from daskcluster.estimators.minibatch import MiniBatchKMeans
     from daskcluster.estimators.student import StudentMixture
     from daskcluster.io.array import read
-    from daskcluster.jobs.fitting import fit
+    from daskcluster.jobs.one_call import fit
 
 __all__ = [
     "AgglomerativeClustering",
@@ -47,7 +47,7 @@ _HOMES = {
     "KMedoids": "estimators.kmedoids",
     "MiniBatchKMeans": "estimators.minibatch",
     "StudentMixture": "estimators.student",
-    "fit": "jobs.fitting",
+    "fit": "jobs.one_call",
     "load": "estimators.methods",
     "read": "io.array",
 }

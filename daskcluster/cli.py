@@ -180,9 +180,9 @@ def run(file: str, /, *, date: Date = None, as_json: Json = False) -> None:
         # A bad parameter should not have to wait for a server to start.
         plan(job)
 
-    from daskcluster.flows import command, fit_flow, predict_flow
+    from daskcluster.flows import fit_flow, predict_flow, run_context
 
-    with command.as_a_command():
+    with run_context.as_a_command():
         if isinstance(job, JobConfig):
             results.print_run(job, fit_flow(job), as_json)
         elif isinstance(job, PredictConfig):
@@ -231,10 +231,10 @@ def compare(
     second
         The same.
     """
-    from daskcluster.jobs import comparison
+    from daskcluster.jobs import refits
     from daskcluster.terminal import print_comparison
 
-    found = comparison.compare(_location(first, storage_option), _location(second, storage_option))
+    found = refits.compare(_location(first, storage_option), _location(second, storage_option))
     results.print_result(found, as_json, print_comparison)
 
 

@@ -99,7 +99,7 @@ def print_runs(rows: list[dict[str, Any]]) -> None:
 
 
 def print_comparison(comparison: dict[str, Any]) -> None:
-    """Print what `jobs.comparison.compare` returns."""
+    """Print what `jobs.refits.compare` returns."""
     rows = comparison["drift"]
     keys = [
         (title, [_score(row[key]) for row in rows])

@@ -9,9 +9,8 @@ os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
 # A temporary server's first start can take longer than Prefect's limit of 20 seconds.
 os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
 
-from daskcluster.flows.fitting import fit_flow
-from daskcluster.flows.predicting import predict_flow
-from daskcluster.flows.surroundings import dated
+from daskcluster.flows.definitions import fit_flow, predict_flow
+from daskcluster.flows.run_context import dated
 from daskcluster.flows.tasks import fit, load, sweep, write
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.predict_config import PredictConfig

@@ -1,12 +1,24 @@
-"""What a run shows in Prefect's UI."""
+"""What a run shows in Prefect's UI: its progress, its sweep, its model and its labels."""
 
 from __future__ import annotations
 
+import logging
+import math
 import string
-from typing import TYPE_CHECKING, Any
+import time
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, cast
+from uuid import UUID
 
-from prefect.artifacts import create_markdown_artifact, create_table_artifact
+from prefect.artifacts import (
+    create_markdown_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
+from prefect.runtime import flow_run
 
+from daskcluster.engine.progress import Progress
 from daskcluster.jobs.summary import cluster_cells, descriptions, input_facts, label_facts, table_rows
 
 if TYPE_CHECKING:
@@ -98,3 +110,53 @@ def _table(header: list[str], rows: list[list[str]]) -> list[str]:
 def escape(text: str) -> str:
     """Make `text` literal in Markdown, in a table's cell too. Any ASCII punctuation may take a backslash."""
     return "".join(f"\\{sign}" if sign in string.punctuation else sign for sign in " ".join(text.split()))
+
+
+logger = logging.getLogger("daskcluster")
+
+# An update costs about 20 ms, and a fit on little data reports far more often than that.
+_SECONDS_BETWEEN_UPDATES = 2.0
+
+
+class ProgressBar:
+    """A listener that keeps one progress artifact on the present stage."""
+
+    def __init__(self) -> None:
+        self._artifact: UUID | None = None
+        self._shown_at = -math.inf
+        self._warned = False
+
+    def __call__(self, event: Progress) -> None:
+        if time.monotonic() - self._shown_at < _SECONDS_BETWEEN_UPDATES:
+            return
+        # Another stage may follow, so only `finish` fills the bar.
+        percent = min(100 * event.done // max(event.total, 1), 99)
+        passes = f" Passes over all rows: {event.n_passes:,}." if event.n_passes else ""
+        self._show(percent, f"{event.stage.capitalize()}: {event.done:,} of {event.total:,}.{passes}")
+
+    def finish(self) -> None:
+        self._show(100, "Finished.")
+
+    def _show(self, percent: float, description: str) -> None:
+        try:
+            if self._artifact is None:
+                created = create_progress_artifact(percent, "daskcluster-progress", description)
+                self._artifact = cast(UUID, created)
+            else:
+                update_progress_artifact(self._artifact, percent, description)
+        except Exception as error:
+            # Hours of fitting must not be lost to a server that restarts.
+            if not self._warned:
+                logger.warning("Prefect did not take the progress (%s). Going on.", type(error).__name__)
+            self._warned = True
+        self._shown_at = time.monotonic()
+
+
+def progress_bar() -> ProgressBar:
+    """The bar of the current flow run, which its tasks and their retries share."""
+    return _bar_of(flow_run.id) if flow_run.id else ProgressBar()
+
+
+@lru_cache(maxsize=64)
+def _bar_of(run: str) -> ProgressBar:
+    return ProgressBar()

@@ -12,7 +12,8 @@ from prefect.cache_policies import NO_CACHE
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.flows import artifacts, events
-from daskcluster.flows.watching import forwarded_logs, progress_bar
+from daskcluster.flows.artifacts import progress_bar
+from daskcluster.flows.run_context import forwarded_logs
 from daskcluster.io.columns import abridge
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig

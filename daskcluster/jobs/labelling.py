@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,7 +22,8 @@ from daskcluster.features.inspection import Inspector, in_words
 from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Encoder, Encoding, Survey, joined
 from daskcluster.io.files.kept import conform
-from daskcluster.io.options import ReadOptions
+from daskcluster.io.files.listing import is_visible
+from daskcluster.io.options import ReadOptions, StorageOptions
 from daskcluster.io.planning import batch_rows
 from daskcluster.io.readers.opening import FilePart
 from daskcluster.io.source import Part, Source
@@ -30,6 +32,7 @@ from daskcluster.jobs.increments import Group
 from daskcluster.jobs.predict_config import LabelOptions
 from daskcluster.store.label_parts import Staging
 from daskcluster.store.labels import Labels
+from daskcluster.store.location import Location
 
 _OUTLINED = ("model", "columns", "n_rows", "n_unlabelled", "noise", "table", "created")
 
@@ -187,3 +190,28 @@ class _Labelling:
                 table = pa.Table.from_arrays([*kept, *map(pa.array, numbers)], self.schema.names)
                 keys = pa.schema(list(self.schema)[: len(kept)])
                 yield conform(table, keys, batch.origin, by_output=True).cast(self.schema)
+
+
+def refuse_output_in_input(folder: Location, data: Sequence[str], options: StorageOptions) -> None:
+    for place in data:
+        inner, outer = (_resolved(str(location)) for location in (folder, Location.of(place, options)))
+        if inner.startswith(outer) and is_visible(inner.removeprefix(outer).split("/")):
+            raise DaskclusterError(
+                f"The output {folder} is the input or lies inside it, so its files would be read as data. "
+                "Choose a folder outside the input."
+            )
+
+
+def refuse_input_in_output(source: Source, folder: Location) -> None:
+    """Earlier labels with kept columns are valid input, and a glob or a link may lead to them."""
+    inside = _resolved(str(folder))
+    for stamp in source.files:
+        if _resolved(stamp.path).startswith(inside):
+            raise DaskclusterError(
+                f"The output {folder} holds the input {stamp.path}, which the labels would replace. "
+                "Choose another output."
+            )
+
+
+def _resolved(name: str) -> str:
+    return (name if "://" in name else os.path.realpath(name)).rstrip("/") + "/"

@@ -17,8 +17,15 @@ from daskcluster.io.source import FileStamp, Source
 from daskcluster.jobs import increments
 from daskcluster.jobs.increments import Group
 from daskcluster.jobs.job import from_environment
-from daskcluster.jobs.labelling import check_options, kept_fields, outline, recipe, write_labels
-from daskcluster.jobs.overlap import refuse_input_in_output, refuse_output_in_input
+from daskcluster.jobs.labelling import (
+    check_options,
+    kept_fields,
+    outline,
+    recipe,
+    refuse_input_in_output,
+    refuse_output_in_input,
+    write_labels,
+)
 from daskcluster.store.label_table import LabelTable
 from daskcluster.store.labels import LabelFolder, Labels
 from daskcluster.store.location import Location

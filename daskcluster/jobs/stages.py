@@ -17,8 +17,7 @@ from daskcluster.io.source import FileStamp, Source
 from daskcluster.jobs import refits
 from daskcluster.jobs.config import MIXTURE_KEYS
 from daskcluster.jobs.job import from_environment
-from daskcluster.jobs.labelling import check_options, write_labels
-from daskcluster.jobs.overlap import refuse_output_in_input
+from daskcluster.jobs.labelling import check_options, refuse_output_in_input, write_labels
 from daskcluster.store import ledger, runs
 from daskcluster.store.checkpoints import CHECKPOINTS, Checkpoint
 from daskcluster.store.curation import prune

@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 import daskcluster as dc
-from daskcluster.flows.retrying import is_transient
+from daskcluster.flows.definitions import is_transient
 from daskcluster.io.opening import open_source
 from daskcluster.io.options import ReadOptions
 from daskcluster.jobs import stages

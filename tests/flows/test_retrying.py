@@ -7,7 +7,7 @@ from distributed.comm import CommClosedError
 from distributed.scheduler import KilledWorker
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.flows.retrying import is_transient
+from daskcluster.flows.definitions import is_transient
 
 
 def test_faults_that_may_pass_are_transient():

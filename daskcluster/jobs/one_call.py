@@ -1,4 +1,4 @@
-"""The one-call fit."""
+"""`daskcluster.fit`, which takes data to a model in one call."""
 
 import os
 from collections.abc import Iterable

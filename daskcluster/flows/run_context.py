@@ -1,9 +1,10 @@
-"""What a job takes from the flow run around it: its date, its secrets and its working directory."""
+"""What ties a job to the flow run around it: its date, secrets, working directory and logs."""
 
 from __future__ import annotations
 
 import datetime
 import json
+import logging
 import os
 import re
 import tempfile
@@ -11,11 +12,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from prefect import get_run_logger
+from prefect import get_client, get_run_logger
 from prefect.blocks.system import Secret
+from prefect.client.schemas.objects import FlowRun
+from prefect.logging.handlers import APILogHandler
+from prefect.runtime import flow_run
 
+from daskcluster.engine.clusters.opening import unwinding_on_sigterm
 from daskcluster.errors import DaskclusterError
-from daskcluster.flows.schedule import record_date, scheduled_time
 from daskcluster.jobs.dates import JobT, day_at, with_date
 
 
@@ -88,3 +92,78 @@ def _read_secret(name: str, block: str) -> str:
     value = secret.get()
     # Prefect's UI stores a secret that is valid JSON as what it parses to.
     return value if isinstance(value, str) else json.dumps(value)
+
+
+# `run_deployment` records "at once" as a time on the caller's clock, which may differ from the server's.
+_AT_ONCE = datetime.timedelta(minutes=5)
+_DATE_LABEL = "daskcluster.date"
+
+
+def scheduled_time() -> datetime.datetime:
+    """That of the nearest run that has a schedule of its own, or else of the outermost one."""
+    if not flow_run.parent_flow_run_id:
+        return flow_run.scheduled_start_time
+    with get_client(sync_client=True) as client:
+        run = client.read_flow_run(flow_run.id)
+        while run.parent_task_run_id and not _has_own_schedule(run):
+            if (parent := client.read_task_run(run.parent_task_run_id).flow_run_id) is None:
+                break
+            run = client.read_flow_run(parent)
+    return run.expected_start_time or flow_run.scheduled_start_time
+
+
+def record_date(day: datetime.date) -> None:
+    """Label the flow run with its date, so that an automation can pass it on without working it out."""
+    if flow_run.id:
+        with get_client(sync_client=True) as client:
+            client.update_flow_run_labels(flow_run.id, {_DATE_LABEL: day.isoformat()})
+
+
+def _has_own_schedule(run: FlowRun) -> bool:
+    """A flow may backfill by giving `run_deployment` a `scheduled_time` for each day."""
+    if not (run.deployment_id and run.expected_start_time and run.created):
+        return False
+    return abs(run.expected_start_time - run.created) > _AT_ONCE
+
+
+logger = logging.getLogger("daskcluster")
+
+
+@contextmanager
+def forwarded_logs() -> Iterator[None]:
+    """Send what the `daskcluster` logger says to the current flow run too."""
+    run = flow_run.id
+    if run is None or any(isinstance(handler, APILogHandler) for handler in logger.handlers):
+        yield
+        return
+
+    def address(record: logging.LogRecord) -> bool:
+        # Dask's threads have no run context from which the handler could take it.
+        record.flow_run_id = run
+        return True
+
+    handler, level = APILogHandler(), logger.level
+    handler.addFilter(address)
+    logger.addHandler(handler)
+    logger.setLevel(level or logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
+def as_a_command() -> Iterator[None]:
+    """Show no traceback for a fault that has a message, and leave no temporary server behind."""
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(_is_not_expected_traceback)
+    # Prefect passes SIGTERM on to the handler that it found. The default one would skip the exit
+    # handlers, one of which stops the temporary server.
+    with unwinding_on_sigterm():
+        yield
+
+
+def _is_not_expected_traceback(record: logging.LogRecord) -> bool:
+    """The run's final state, which Prefect logs too, carries the message."""
+    return not (record.exc_info and isinstance(record.exc_info[1], DaskclusterError | OSError))
