@@ -1,4 +1,4 @@
-"""What all pictures share. Figures are made without pyplot, so they need no display and no closing."""
+"""The axes, colours and labels that all pictures share. Without pyplot, they need no display."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from matplotlib.ticker import Formatter, MaxNLocator
 from daskcluster.describe.wording import number
 from daskcluster.features.transforms import Transform
 
-# For the scripts that matplotlib's own font lacks.
+# These fonts have the scripts that matplotlib's own font lacks.
 _FALLBACKS = {
     "Noto Sans CJK JP",
     "Noto Sans Devanagari",
@@ -36,7 +36,7 @@ NOISE = (0.55, 0.55, 0.55, 1.0)
 MOST_NAMED = 40
 
 _DPI = 120
-# Without the greys, which stand for all rows here.
+# The greys are left out, since they stand for noise and for all rows.
 _PALETTE = np.array(
     [colormaps["tab20"](i) for i in (0, 2, 4, 6, 8, 10, 12, 16, 18)]
     + [colormaps["tab20b"](i) for start in (0, 2, 3) for i in range(start, 20, 4)]
@@ -45,14 +45,14 @@ _PALETTE = np.array(
 
 
 class Picture(Figure):
-    """A notebook draws a plain Figure only after pyplot has been set up."""
+    """A figure that a notebook can show even though pyplot was never set up."""
 
     def _repr_png_(self) -> bytes:
         return png(self)
 
 
-class _Plain(Formatter):
-    """Whole values, since an offset in the axis's corner is easily missed."""
+class _FullValueFormatter(Formatter):
+    """Writes each tick's whole value, since an offset in the axis's corner is easily missed."""
 
     step = 0.0
 
@@ -68,21 +68,21 @@ def new_axes(title: str, height: float = 4.2, width: float = 8.0) -> Axes:
     axes = Picture((width, height), layout="constrained").add_subplot()
     # A given height spares a search of all artists for one.
     axes.set_title(title, loc="left", fontsize=11, y=1.0, wrap=True, **LITERAL)
-    return plain(axes, 6)
+    return simplify_axes(axes, 6)
 
 
-def plain(axes: Axes, n_ticks: int) -> Axes:
-    """With two spines, and ticks in whole values."""
+def simplify_axes(axes: Axes, n_ticks: int) -> Axes:
+    """Hide the top and right spines, and label about `n_ticks` ticks with their whole values."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(_Plain())
+        axis.set_major_formatter(_FullValueFormatter())
     axes.locator_params(nbins=n_ticks)
     return axes
 
 
 def add_legend(axes: Axes, tints: Iterable[Any], names: list[str], **placing: Any) -> None:
-    """The names are set afterwards, as matplotlib would drop one that starts with an underscore."""
+    """Add a legend of patches. Names are set afterwards, or matplotlib would drop any that starts with _."""
     handles = [Patch(color=tint) for tint in tints]
     legend = axes.legend(
         handles,
@@ -105,7 +105,7 @@ def png(figure: Figure) -> bytes:
 
 
 def colours(ids: np.ndarray) -> np.ndarray:
-    """By id, so that a cluster keeps its colour in every picture and through refits. Noise is grey."""
+    """Return RGBA colours by cluster id, so that they hold across pictures and refits. Noise is grey."""
     return np.where(np.asarray(ids)[..., None] < 0, NOISE, _PALETTE[ids % len(_PALETTE)])
 
 
@@ -125,7 +125,7 @@ def set_axis(
     transform: Transform | None,
     small: bool = False,
 ) -> None:
-    """Make axis "x" or "y" even in transformed values, such as `limits`, while it takes the input's."""
+    """Make axis "x" or "y" linear in transformed values. `limits` are transformed, and data is not."""
     axis = getattr(axes, f"{name}axis")
     parts = [label, *([f"({scale_name(transform)} scale)"] if transform else [])]
     axis.set_label_text(("\n" if small else " ").join(parts), **LITERAL)
@@ -139,7 +139,7 @@ def set_axis(
 
 
 def _round_ticks(transform: Transform, low: float, high: float, least: int, most: float) -> list[float]:
-    """Zero and powers of ten, then their doubles and halves, then even steps, until there are enough."""
+    """Choose `least` or more round ticks: powers of ten, their doubles and halves, or else even steps."""
     ends = transform.invert(np.array([low, high]))
     powers = np.outer(10.0 ** (np.floor(np.log10(np.abs(ends).max())) - np.arange(40)), [1, -1]).ravel()
     even = np.asarray(MaxNLocator(6).tick_values(*ends))
@@ -173,3 +173,16 @@ def name_points(axes: Axes, points: np.ndarray, ids: np.ndarray) -> None:
             )
         box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": colour, "lw": 1.3}
         axes.text(x, y, str(name), ha="center", va="center", size=8, bbox=box, zorder=5, in_layout=False)
+
+
+def axis_limits(
+    values: np.ndarray, weights: np.ndarray, centres: np.ndarray, spreads: np.ndarray, shares: np.ndarray
+) -> tuple[float, float]:
+    """Return limits that hold the bulk of the rows, or else of the clusters, and the centres near it."""
+    if not len(values):
+        values, weights = np.r_[centres - 3 * spreads, centres + 3 * spreads], np.r_[shares, shares]
+    low, high = np.quantile(values, [0.02, 0.98], weights=weights, method="inverted_cdf")
+    span = high - low or np.ptp(values) or max(1.0, abs(low) * 1e-6)
+    near = centres[(centres > low - span) & (centres < high + span)]
+    ends = np.r_[max(values.min(), low - span / 2), min(values.max(), high + span / 2), near]
+    return float(ends.min() - span / 20), float(ends.max() + span / 20)

@@ -1,13 +1,15 @@
-"""The clusters as arrays, and how each differs from the others."""
+"""The clusters as arrays, and the traits by which each differs from the others."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from daskcluster.describe.figures import Figures
+from daskcluster.describe.figures import MEDIAN, Figures
+from daskcluster.describe.wording import left_to_right, level_text, number, whole_percent
 from daskcluster.features.schema import Schema
 from daskcluster.store.result import FitResult
 
@@ -15,11 +17,21 @@ from daskcluster.store.result import FitResult
 _WIDER = 2.5
 # Without it, a level that one cluster has to itself would outrank any number.
 _LEAST_LEVEL_VARIANCE = 0.01
+_MOST_TRAITS = 3
+# A cluster is compared with this many of the largest, in the features where it stands out most.
+_MOST_RIVALS, _MOST_FEATURES = 100, 64
+# A trait after the first must part the cluster from some other by this many standard deviations.
+_NOTABLE = 0.5
+# The spread is told too where it differs from that of all rows, and the centre is within this many of theirs.
+_CENTRAL = 0.25
 
 
 @dataclass(frozen=True)
 class Clusters:
-    """By ascending id. The m features are the d numeric columns, transformed, then each level's indicator."""
+    """The clusters' centres and spreads, by ascending id.
+
+    The m features are the d numeric columns, transformed, and then each level's indicator.
+    """
 
     schema: Schema
     ids: np.ndarray  #: (K,)
@@ -69,7 +81,7 @@ class Clusters:
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """(K + 1, m - d) each level's share of each cluster's rows and of all, or else the fitted one."""
+        """Each level's share (K + 1, m - d) of each cluster's rows and of all, or else its fitted share."""
         fitted = np.vstack([self.centres, self.mean])[:, self.n_numeric :]
         return np.where(np.isnan(self.figures.shares), fitted, self.figures.shares)
 
@@ -80,51 +92,51 @@ class Clusters:
 
     @property
     def shares_title(self) -> str:
-        """What the `shares` are, in words."""
+        """A phrase that says where the `shares` come from."""
         if np.isnan(self.figures.shares).all():
             return "fitted shares of levels"
         return "shares of levels" if self.figures.n_sampled is None else "sampled shares of levels"
 
     @cached_property
     def spans(self) -> dict[int, slice]:
-        """The features of each categorical column, by its place among the columns."""
+        """The slice of features that belongs to each categorical column, by the column's position."""
         ends = np.cumsum([self.n_numeric, *map(len, self.schema.levels)]).tolist()
         return {self.n_numeric + j: slice(*ends[j : j + 2]) for j in range(len(ends) - 1)}
 
     @cached_property
     def mean(self) -> np.ndarray:
-        """(m,) the weighted mean of the centres, exact where they all agree."""
-        return self.centres[0] + self._parts @ (self.centres - self.centres[0])
+        """The weighted mean (m,) of the centres, which is exact where they all agree."""
+        return self.centres[0] + self._relative_weights @ (self.centres - self.centres[0])
 
     @cached_property
     def scale(self) -> np.ndarray:
-        """(m,) the standard deviation of all rows; one for a constant feature."""
-        deviation = np.sqrt(self._parts @ (self.variances + (self.centres - self.mean) ** 2))
+        """The standard deviation (m,) of all rows, or one for a constant feature."""
+        deviation = np.sqrt(self._relative_weights @ (self.variances + (self.centres - self.mean) ** 2))
         return np.where(deviation > 0, deviation, 1.0)
 
     @cached_property
     def scores(self) -> np.ndarray:
-        """(K, m) the centres, standardised."""
+        """The standardised centres (K, m)."""
         return (self.centres - self.mean) / self.scale
 
     @cached_property
     def explained(self) -> np.ndarray:
-        """(m,) the share of each feature's variance that lies between the clusters."""
-        return self._parts @ self.scores**2
+        """The share (m,) of each feature's variance that lies between the clusters."""
+        return self._relative_weights @ self.scores**2
 
     def largest(self, limit: int) -> np.ndarray:
-        """The positions of at most `limit` of the heaviest clusters, ascending."""
+        """Return the ascending positions of at most `limit` of the heaviest clusters."""
         return highest(self.weights, limit)
 
     @cached_property
     def owners(self) -> np.ndarray:
-        """(m,) each feature's column."""
+        """The column (m,) that each feature belongs to."""
         counts = [1] * self.n_numeric + list(map(len, self.schema.levels))
         return np.repeat(np.arange(len(counts)), counts)
 
     @cached_property
     def associations(self) -> np.ndarray:
-        """For each column, `explained`, or for levels Cramér's V squared."""
+        """How strongly each column depends on the cluster: `explained`, or Cramér's V squared for levels."""
         of_levels = [
             self.explained[span] @ (1 - self.mean[span]) / max(1, min(len(self), span.stop - span.start) - 1)
             for span in self.spans.values()
@@ -133,14 +145,14 @@ class Clusters:
 
     @cached_property
     def input_overall(self) -> np.ndarray:
-        """(2, d) the centre and the spread of all rows, as `input_centres` and `input_spreads` have them."""
+        """The centre and the spread (2, d) of all rows, in the input's units."""
         mean, scale = self.mean[: self.n_numeric], self.scale[: self.n_numeric]
         low, centre, high = self.schema.decode(np.array([mean - scale, mean, mean + scale]))
         return np.array([centre, (high - low) / 2])
 
     @cached_property
     def resolutions(self) -> np.ndarray:
-        """(d,) the typical spread within a cluster, which says how many digits of a centre matter."""
+        """The typical spread (d,) within a cluster, which says how many digits of a centre matter."""
         spreads, centres = self.input_spreads, self.input_centres
         overall = np.sqrt(self.weights @ (spreads**2 + (centres - np.average(centres, 0, self.weights)) ** 2))
         typical = np.maximum(np.median(spreads, axis=0), overall / 100)
@@ -150,7 +162,7 @@ class Clusters:
         return np.where(spreads.any(axis=0), typical, 0.0)
 
     def separations(self, some: np.ndarray, others: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """(some, others, features) how far one feature parts two clusters, in their standard deviations."""
+        """Return how far each feature separates two clusters (some, others, features), in deviations."""
         scale, numeric = self.scale[features], features < self.n_numeric
         floor = np.where(numeric, 1e-12, _LEAST_LEVEL_VARIANCE / scale**2)
         ours, theirs = np.ix_(some, features), np.ix_(others, features)
@@ -163,7 +175,7 @@ class Clusters:
         return np.maximum(shifts, np.minimum(widths, 2) * (numeric & (widths > 0.5)))
 
     def select(self, places: list[int]) -> Clusters:
-        """In some of the columns, as `Schema.select` orders them."""
+        """Return the clusters in some of the columns, as `Schema.select` orders them."""
         numeric = [j for j in places if j < self.n_numeric]
         levels = [np.flatnonzero(self.owners == j) for j in places if j >= self.n_numeric]
         features = np.concatenate([np.array(numeric, np.intp), *levels])
@@ -178,11 +190,94 @@ class Clusters:
         )
 
     @cached_property
-    def _parts(self) -> np.ndarray:
-        """(K,) shares of the rows that are not noise."""
+    def _relative_weights(self) -> np.ndarray:
+        """The clusters' shares (K,) of the rows that are not noise."""
         return self.weights / self.weights.sum()
 
 
 def highest(values: np.ndarray, limit: int) -> np.ndarray:
-    """The positions of at most `limit` of the highest values, ascending."""
+    """Return the ascending positions of at most `limit` of the highest values."""
     return np.sort(np.argsort(-values, kind="stable")[:limit])
+
+
+def traits(clusters: Clusters) -> list[list[str]]:
+    """Return a few phrases that set each cluster apart, such as "mean dep_delay 34 (all: 13)".
+
+    The most telling comes first, and no two clusters have the same phrases.
+    """
+    if len(clusters) == 1:
+        return [["all rows"]]
+    rivals = clusters.largest(_MOST_RIVALS)
+    features = [list(_telling_features(clusters, k, rivals[rivals != k])) for k in range(len(clusters))]
+
+    found, twins = [], dict[tuple[str, ...], int]()
+    for k, chosen in enumerate(features):
+        own = tuple(
+            _numeric_trait(clusters, k, j) if j < clusters.n_numeric else _level_trait(clusters, k, j)
+            for j in chosen
+        )
+        found.append([*own, *([f"much like cluster {twins[own]}"] if own in twins else [])])
+        twins[own] = clusters.ids[k]
+    return found
+
+
+def _telling_features(clusters: Clusters, k: int, rivals: np.ndarray) -> Iterator[int]:
+    """Yield features greedily, each to separate cluster `k` from the rivals that it still resembles."""
+    features, d = highest(np.abs(clusters.scores[k]), _MOST_FEATURES), clusters.n_numeric
+    gaps, scores = clusters.separations(np.array([k]), rivals, features)[0], clusters.scores[k, features]
+    weights = (clusters.weights[rivals] + 1e-12) / (clusters.weights[rivals].max() + 1e-12)
+    # A reader learns less from a figure that is also that of all rows, or from a level that is lacking.
+    appeal = np.clip(2 * np.abs(scores) / (np.abs(scores).max() + 1e-12), 0.1, 1)
+    appeal[(features >= d) & (scores < 0)] /= 2
+    # Medians may agree where centres differ, as in a column that is mostly zero.
+    numeric, averages = features < d, clusters.figures.averages
+    appeal[numeric] /= np.where(averages[k, features[numeric]] == averages[-1, features[numeric]], 2, 1)
+    overlaps, left = np.exp(-(gaps**2) / 8), np.ones((len(rivals), 1))
+    # Once the cluster is told from all others, further traits are ranked by their own strength.
+    strengths = 0.05 * np.average(gaps / (gaps + 4), 0, weights)
+    levels = (features >= d) & (np.abs(scores) >= _CENTRAL)
+    for place in range(1, _MOST_TRAITS + 1):
+        if place == _MOST_TRAITS and (weights * left[:, 0]).max() < 0.5 and (appeal * levels).any():
+            # Correlated numbers would otherwise take every place.
+            appeal *= levels
+        best = int((appeal * (weights @ np.maximum(left - overlaps, 0) + strengths + 1e-12)).argmax())
+        yield int(features[best])
+        left = np.minimum(left, overlaps[:, [best]])
+        appeal *= (clusters.owners[features] != clusters.owners[features[best]]) & (
+            gaps.max(axis=0) >= _NOTABLE
+        )
+        levels &= features[best] < d
+        if not appeal.any():
+            return
+
+
+def _level_trait(clusters: Clusters, k: int, j: int) -> str:
+    schema, column, d = clusters.schema, clusters.owners[j], clusters.n_numeric
+    label = schema.levels[column - d].labels[j - clusters.spans[column].start]
+    own, overall = map(whole_percent, clusters.shares[[k, -1], j - d])
+    source = "" if clusters.figures.n_sampled is None else "in a sample, "
+    if np.isnan(clusters.figures.shares[k, j - d]):
+        source = "fitted share of "
+    return f"{source}{left_to_right(schema.columns[column])} {level_text(label)} {own} (all: {overall})"
+
+
+def _numeric_trait(clusters: Clusters, k: int, j: int) -> str:
+    """Word a column's mean or median, or its fitted centre where the model has no figure of the rows."""
+    figures, sign = clusters.figures, " ± "
+    if np.isnan(figures.averages[k, j]):
+        statistic, step = "fitted centre of", clusters.resolutions[j]
+        pairs = (clusters.input_centres[k, j], clusters.input_spreads[k, j]), clusters.input_overall[:, j]
+        texts = [(number(centre, step), number(spread, step)) for centre, spread in pairs]
+    else:
+        statistic = figures.statistics[j]
+        sign = ", IQR " if statistic == MEDIAN else sign
+        statistic = f"normalised {statistic}" if clusters.schema.unit else statistic
+        statistic = statistic if figures.n_sampled is None else f"sample {statistic}"
+        texts = [
+            (number(average, spread), number(spread, spread)) if spread else (f"{average:z,.10g}", "0")
+            for average, spread in zip(figures.averages[[k, -1], j], figures.spreads[[k, -1], j], strict=True)
+        ]
+    ratio = clusters.variances[k, j] / clusters.scale[j] ** 2
+    wide = ratio > 2 or (abs(clusters.scores[k, j]) < _CENTRAL and ratio < 0.5)
+    own, overall = (sign.join(text) if wide else text[0] for text in texts)
+    return f"{statistic} {left_to_right(clusters.schema.columns[j])} {own} (all: {overall})"

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from daskcluster.describe.clusters import Clusters
-from daskcluster.describe.descriptions import traits
+from daskcluster.describe.clusters import Clusters, traits
 from daskcluster.describe.figures import COLUMNS
 from daskcluster.describe.subject import CERTAIN, Subject
 from daskcluster.describe.wording import count, percent, whole_percent
@@ -35,8 +34,8 @@ class Card(NamedTuple):
 
 
 def findings(subject: Subject) -> list[str]:
-    """Sentences on the clusters as a whole."""
-    table, k, origin = _table(subject), len(subject.clusters), subject.record.provenance
+    """Return sentences on the clusters as a whole."""
+    table, k, origin = _evidence_table(subject), len(subject.clusters), subject.record.provenance
     rows, noise = count(origin["n_rows"], "row"), subject.record.fitted.get("noise_weight")
     # After `partial_fit`, the clusters may hold more than the rows that the provenance counts.
     if not noise and not np.isclose(subject.clusters.sizes.sum(), origin["total_weight"], rtol=1e-3):
@@ -53,7 +52,7 @@ def findings(subject: Subject) -> list[str]:
     if noise:
         rest = percent(max(0, round(1 - shares.sum(), 12)))
         found.append(f"Noise, which belongs to none, takes {about}{rest} of the rows{by_weight}.")
-    found += _on_separation(subject, table)
+    found += _sentences_on_separation(subject, table)
     if "uncertain" in table and k > 1 and table["rows"].sum():
         share = (table["uncertain"] * table["rows"]).sum() / table["rows"].sum()
         # A model may be sure of every row and still have cut one cloud into slices.
@@ -63,17 +62,17 @@ def findings(subject: Subject) -> list[str]:
                 f"The borders are blurred: {doubtful} of the rows could well belong to another cluster."
             )
     if "jaccard" in table:
-        found.append(_on_stability(table))
+        found.append(_sentence_on_stability(table))
     elif k > 1:
         found.append("Whether the clusters come back in other samples of the rows was not measured.")
     return found
 
 
 def cards(subject: Subject) -> list[Card]:
-    """For the largest clusters."""
+    """Return a card for each of the largest clusters."""
     from daskcluster.describe.canvas import css_colour
 
-    table = _table(subject)
+    table = _evidence_table(subject)
     described = traits(subject.clusters) if subject.has_coordinates else [[]] * len(table)
     made = []
     for k in subject.clusters.largest(_MOST_CARDS):
@@ -91,7 +90,7 @@ def cards(subject: Subject) -> list[Card]:
                 size=("" if subject.counted else "about ") + count(round(row["rows"]), "row"),
                 share=percent(subject.clusters.row_weights[k]),
                 traits=described[k],
-                verdict=_verdict(row["jaccard"]) if "jaccard" in row else "",
+                verdict=_stability_verdict(row["jaccard"]) if "jaccard" in row else "",
                 doubtful=row.get("jaccard", 1) < _STABLE,
                 evidence=evidence,
             )
@@ -99,13 +98,13 @@ def cards(subject: Subject) -> list[Card]:
     return made
 
 
-def key(subject: Subject) -> str:
-    """How to read the cards."""
-    table, notes = _table(subject), []
+def card_legend(subject: Subject) -> str:
+    """Return a paragraph on how to read the cards."""
+    table, notes = _evidence_table(subject), []
     if len(table) > _MOST_CARDS:
         notes.append(f"These are the {_MOST_CARDS} largest of {len(table):,} clusters.")
     if subject.has_coordinates and len(table) > 1:
-        notes += _on_figures(subject.clusters)
+        notes += _notes_on_figures(subject.clusters)
     if subject.record.provenance["total_weight"] != subject.record.provenance["n_rows"]:
         notes.append("A row counts as often as its weight says.")
     if "uncertain" in table:
@@ -124,8 +123,8 @@ def key(subject: Subject) -> str:
     return " ".join(notes)
 
 
-def _table(subject: Subject) -> pd.DataFrame:
-    """By cluster, the `rows` and whatever is known of `uncertain`, `jaccard` and `silhouette`."""
+def _evidence_table(subject: Subject) -> pd.DataFrame:
+    """Return each cluster's `rows`, and whatever is known of `uncertain`, `jaccard` and `silhouette`."""
     components = subject.table("components").set_index("cluster")
     table = components.filter(["uncertain"]).assign(rows=subject.clusters.counts)
     # One cluster always comes back.
@@ -142,7 +141,7 @@ def _separation(subject: Subject) -> dict[str, Any]:
     return (subject.record.provenance.get("separation") if surveyed else None) or {}
 
 
-def _on_figures(clusters: Clusters) -> list[str]:
+def _notes_on_figures(clusters: Clusters) -> list[str]:
     figures, notes = clusters.figures, []
     unknown = np.isnan(np.c_[figures.averages, figures.shares][clusters.largest(_MOST_CARDS)])
     if not unknown.all():
@@ -162,7 +161,7 @@ def _on_figures(clusters: Clusters) -> list[str]:
     return notes
 
 
-def _on_separation(subject: Subject, table: pd.DataFrame) -> list[str]:
+def _sentences_on_separation(subject: Subject, table: pd.DataFrame) -> list[str]:
     """Say whether the clusters lie apart, in words that agree with the cards' silhouettes."""
     if len(table) == 1:
         return []
@@ -187,19 +186,16 @@ def _on_separation(subject: Subject, table: pd.DataFrame) -> list[str]:
     return [f"Clusters {first} are slices of one cloud{more}: no gap parts them. The {evidence}."]
 
 
-def _verdict(jaccard: float) -> str:
+def _stability_verdict(jaccard: float) -> str:
     words = ("Very unstable", "Unstable", "Stable", "Highly stable")
     return words[np.digitize(jaccard, (_DISSOLVED, _STABLE, _HIGHLY_STABLE))]
 
 
-def _on_stability(table: pd.DataFrame) -> str:
+def _sentence_on_stability(table: pd.DataFrame) -> str:
     doubted = table.index[table["jaccard"] < _STABLE]
     if not len(doubted):
-        unseen = table["jaccard"].isna().any()
-        return (
-            f"All clusters{' that the sample held' * int(unseen)} are stable: they come back when the "
-            "fit is repeated on other samples of the rows."
-        )
+        which = "All clusters that the sample held" if table["jaccard"].isna().any() else "All clusters"
+        return f"{which} are stable: they come back when the fit is repeated on other samples of the rows."
     cause = "other samples of the rows are divided differently"
     if len(doubted) == 1:
         return f"Cluster {doubted[0]} is unstable: {cause}, so do not rely on it."

@@ -30,13 +30,13 @@ _TEMPLATES = Environment(
 
 
 def summary_html(subject: Subject) -> str:
-    """A fragment with no pictures, small enough to show after every cell."""
+    """Return an HTML fragment with no pictures, small enough to show after every notebook cell."""
     clusters = tables.cluster_table(subject, 30, 8) if "components" in subject.record.tables else None
     return _TEMPLATES.get_template("summary.html").render(_overview(subject), clusters=clusters)
 
 
 def write_report(subject: Subject, folder: Location) -> None:
-    """A failure is only logged: the model is worth more than its report, and a warning may be an error."""
+    """Write the report into a model's folder. A failure is only logged, so that it cannot cost the model."""
     try:
         with one_blas_thread():
             html = report_html(subject)
@@ -46,7 +46,7 @@ def write_report(subject: Subject, folder: Location) -> None:
 
 
 def report_html(subject: Subject) -> str:
-    """A page that refers to no other file."""
+    """Return the report as one page that refers to no other file."""
     record = subject.record
     makers = {"components": tables.cluster_table, "drift": tables.drift_table, "sweep": tables.sweep_table}
     files, described = record.provenance["files"], "components" in record.tables
@@ -54,7 +54,7 @@ def report_html(subject: Subject) -> str:
         _overview(subject),
         findings=described and findings.findings(subject),
         cards=described and findings.cards(subject),
-        key=described and findings.key(subject),
+        key=described and findings.card_legend(subject),
         pictures=_pictures(subject, technical=False),
         choices=list(zip(*record.fitted.get("choices", {}).values(), strict=True)),
         diagnostics=_pictures(subject, technical=True),
@@ -76,7 +76,7 @@ def _overview(subject: Subject) -> dict[str, Any]:
         facts.append("standardised")
     if schema.numeric and (family := scores.get("covariance_type")):
         prior = record.fitted.get("mixture", vars(record))["parameters"].get("prior")
-        facts.append(f"{family} covariance" + " with a prior" * bool(prior))
+        facts.append(f"{family} covariance with a prior" if prior else f"{family} covariance")
     if len(sweep := record.tables.get("sweep", ())) > 1:
         facts.append(f"the best of {len(sweep):,} candidates by {tables.in_words(scores['criterion'])}")
     title = f"{subject.title}, {count(scores['k'], 'cluster')}"
@@ -103,7 +103,7 @@ def _pictures(subject: Subject, technical: bool) -> list[dict[str, str]]:
 
     pictures = []
     for kind in kinds_of(subject):
-        if KINDS[kind].technical != technical or not KINDS[kind].tells(subject):
+        if KINDS[kind].technical != technical or not KINDS[kind].informative(subject):
             continue
         try:
             with warnings.catch_warnings():
@@ -133,7 +133,7 @@ def _provenance(record: FitResult) -> dict[str, str]:
         "Passes over all rows": str(origin["n_passes"]),
         "Seed": str(origin["seed"]),
         "Parameters": ", ".join(
-            f"{name}={_setting(value)}" for name, value in plain(record.parameters).items()
+            f"{name}={_parameter_text(value)}" for name, value in plain(record.parameters).items()
         ),
         "Versions": ", ".join(f"{name} {version}" for name, version in origin["versions"].items()),
         "Held back": str(origin.get("held_back") or ""),
@@ -146,7 +146,7 @@ def _provenance(record: FitResult) -> dict[str, str]:
     return {name: fact for name, fact in facts.items() if fact}
 
 
-def _setting(value: Any) -> str:
+def _parameter_text(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{name}: {_setting(item)}" for name, item in value.items()) + "}"
+        return "{" + ", ".join(f"{name}: {_parameter_text(item)}" for name, item in value.items()) + "}"
     return "[…]" if isinstance(value, list) else str(value)

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple, cast
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from daskcluster.describe.bars import draw_categories, draw_uncertainty
-from daskcluster.describe.curves import climbs, draw_convergence, draw_criterion
-from daskcluster.describe.dendrogram import draw_dendrogram
+from daskcluster.describe.diagnostics import (
+    draw_convergence,
+    draw_criterion,
+    draw_dendrogram,
+    draw_merges,
+    draw_resolutions,
+    history_shows_change,
+)
 from daskcluster.describe.histograms import draw_density
-from daskcluster.describe.merges import draw_merges
-from daskcluster.describe.pairs import draw_pairs
-from daskcluster.describe.profiles import draw_profiles
-from daskcluster.describe.resolutions import draw_resolutions
-from daskcluster.describe.scatter import draw_clusters
+from daskcluster.describe.profiles import draw_categories, draw_profiles, draw_uncertainty
+from daskcluster.describe.scatter import draw_clusters, draw_pairs
 from daskcluster.describe.subject import CERTAIN, Subject
 from daskcluster.errors import DaskclusterError
 
@@ -25,8 +27,10 @@ class Kind(NamedTuple):
     draw: Callable[[Subject], Axes]
     needs: str
     applies: Callable[[Subject], bool]
-    tells: Callable[[Subject], bool] = lambda subject: True  #: whether it is worth a place in the report
-    technical: bool = False  #: whether it is about the fit, and not about columns
+    informative: Callable[[Subject], bool] = lambda subject: (
+        True
+    )  #: whether it is worth a place in the report
+    technical: bool = False  #: whether the report shows it among the diagnostics of the fit
 
 
 KINDS = {
@@ -93,7 +97,7 @@ KINDS = {
         draw_convergence,
         "a history of iterations",
         lambda subject: len(subject.table("history")) > 0,
-        climbs,
+        history_shows_change,
         technical=True,
     ),
 }
@@ -104,22 +108,19 @@ def kinds_of(subject: Subject) -> list[str]:
 
 
 def check_kind(subject: Subject, kind: str, columns: Any) -> None:
-    if columns is not None and kind in (
-        "uncertainty",
-        "resolutions",
-        *(name for name in KINDS if KINDS[name].technical),
-    ):
+    without_columns = ["uncertainty", "resolutions", *(name for name in KINDS if KINDS[name].technical)]
+    if columns is not None and kind in without_columns:
         raise DaskclusterError(f"The plot {kind!r} shows no columns. Leave `columns` out.")
-    subject = _in(subject, columns)
+    subject = _in_columns(subject, columns)
     offered = kinds_of(subject)
     if isinstance(kind, str) and kind in offered:
         return
     if not isinstance(kind, str):
         cause = f"The first argument is the kind of plot, not a {type(kind).__name__}"
+    elif kind in KINDS:
+        cause = f"The plot {kind!r} needs {KINDS[kind].needs}"
     else:
-        cause = (
-            f"The plot {kind!r} needs {KINDS[kind].needs}" if kind in KINDS else f"There is no plot {kind!r}"
-        )
+        cause = f"There is no plot {kind!r}"
     remedy = "This model has" if columns is None else "In these columns, the model has"
     remedy += f" {', '.join(map(repr, offered)) or 'no plots'}."
     if "components" not in subject.record.tables:
@@ -129,8 +130,8 @@ def check_kind(subject: Subject, kind: str, columns: Any) -> None:
 
 def plot(subject: Subject, kind: str, columns: Any = None) -> Figure:
     """Draw what `check_kind` accepts."""
-    return cast(Figure, KINDS[kind].draw(_in(subject, columns)).figure)
+    return cast(Figure, KINDS[kind].draw(_in_columns(subject, columns)).figure)
 
 
-def _in(subject: Subject, columns: Any) -> Subject:
+def _in_columns(subject: Subject, columns: Any) -> Subject:
     return subject if columns is None else subject.select(subject.schema.find(columns))

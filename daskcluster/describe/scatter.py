@@ -1,4 +1,4 @@
-"""The clusters in a plane."""
+"""Scatter plots of the clusters: in the plane that best separates them, and in pairs of columns."""
 
 from __future__ import annotations
 
@@ -9,11 +9,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from daskcluster.describe import framing, histograms
-from daskcluster.describe.canvas import MOST_NAMED, colours, name_points, new_axes, scale_name, set_axis
-from daskcluster.describe.correspondence import correspondence
-from daskcluster.describe.subject import Subject
+from daskcluster.describe.canvas import (
+    LITERAL,
+    MOST_NAMED,
+    Picture,
+    add_legend,
+    axis_limits,
+    colours,
+    name_points,
+    new_axes,
+    scale_name,
+    set_axis,
+    simplify_axes,
+)
+from daskcluster.describe.histograms import draw_shares
+from daskcluster.describe.projections import correspondence, discriminants, separating_columns
+from daskcluster.describe.subject import Selected, Subject
 from daskcluster.describe.wording import count, shorten
+from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.components import Components
 from daskcluster.features.schema import Schema
 from daskcluster.io.columns import abridge
@@ -21,6 +34,7 @@ from daskcluster.io.columns import abridge
 #: The share of a component that lies outside its ellipse.
 _OUTSIDE = 0.1
 _NOTE_WIDTH = 115
+_USUAL_PAIRED, _MOST_PAIRED, _MOST_BINS = 4, 8, 40
 
 
 @dataclass(frozen=True)
@@ -40,12 +54,12 @@ class Plane:
 def draw_clusters(subject: Subject) -> Axes:
     clusters = subject.clusters
     if clusters.n_numeric == 1:
-        return histograms.draw_shares(subject)
-    plane = _of_numbers(subject) if clusters.n_numeric else _of_levels(subject)
+        return draw_shares(subject)
+    plane = _numeric_plane(subject) if clusters.n_numeric else _categorical_plane(subject)
     points, centres, decode = plane.points, plane.centres, plane.axes.decode
     axes, low, high = new_axes(plane.title, height=6.0), np.empty(2), np.empty(2)
     for j, name in enumerate("xy"):
-        low[j], high[j] = framing.limits(
+        low[j], high[j] = axis_limits(
             points[:, j], subject.weights, centres[:, j], plane.spreads[:, j], clusters.weights
         )
         set_axis(axes, name, plane.axes.columns[j], (low[j], high[j]), plane.axes.transforms.get(j))
@@ -66,13 +80,13 @@ def draw_clusters(subject: Subject) -> Axes:
     return axes
 
 
-def _of_numbers(subject: Subject) -> Plane:
+def _numeric_plane(subject: Subject) -> Plane:
     clusters, schema, d = subject.clusters, subject.schema, subject.clusters.n_numeric
     if d == 2:
         columns, matrix, origin, title = np.arange(2), np.eye(2), np.zeros(2), "Clusters"
         axes = Schema(tuple(shorten(name, 60) for name in schema.numeric), True, transforms=schema.transforms)
     else:
-        columns, directions = framing.discriminants(subject)
+        columns, directions = discriminants(subject)
         matrix, origin = directions / clusters.scale[columns, None], clusters.mean[columns]
         title = f"Clusters, in the projection of {d:,} standardised columns that best separates them"
         if len(clusters) == 1:
@@ -82,7 +96,7 @@ def _of_numbers(subject: Subject) -> Plane:
             f"{scale_name(schema.transforms[j])}({name})" if j in schema.transforms else name
             for j, name in zip(columns.tolist(), names, strict=True)
         ]
-        axes = Schema(tuple(_formula(direction, terms) for direction in directions.T), True)
+        axes = Schema(tuple(_formula_label(direction, terms) for direction in directions.T), True)
     points, centres = ((rows[:, columns] - origin) @ matrix for rows in (subject.numbers, clusters.centres))
     outlines, spreads = None, np.sqrt(clusters.variances[:, columns] @ matrix**2)
     if subject.mixture is not None:
@@ -92,24 +106,26 @@ def _of_numbers(subject: Subject) -> Plane:
         outlines = _ellipses(means, shapes * _squared_radii(components)[:, None, None])
         if subject.groups is None:
             spreads = np.sqrt(np.maximum(shapes.diagonal(axis1=1, axis2=2), 0))
-    notes = ['For the categorical columns, see "categories".'] * bool(schema.levels)
+    notes = ['For the categorical columns, see "categories".'] if schema.levels else []
     gaps = np.isnan(subject.values[:, columns]).any(axis=1)
     return Plane(title, axes, points, gaps, centres, spreads, outlines, notes)
 
 
-def _of_levels(subject: Subject) -> Plane:
+def _categorical_plane(subject: Subject) -> Plane:
     directions, points, centres = correspondence(subject)
     names = [shorten(name, 24) for name in subject.schema.level_names]
-    axes = Schema(tuple(_poles(direction, names) for direction in directions.T), True)
+    axes = Schema(tuple(_pole_label(direction, names) for direction in directions.T), True)
     title = f"Clusters, by correspondence analysis of {len(subject.schema.levels):,} categorical columns"
     # Rows with the same levels would hide each other.
     reach = np.ptp(np.r_[points, centres], axis=0)
     points = points + reach / 100 * np.random.default_rng(0).normal(size=points.shape)
-    notes, gaps = ["Rows are jittered."] * bool(len(points)), np.isnan(subject.values).any(axis=1)
+    notes = ["Rows are jittered."] if len(points) else []
+    gaps = np.isnan(subject.values).any(axis=1)
     return Plane(title, axes, points, gaps, centres, np.full(centres.shape, reach.max() / 20), notes=notes)
 
 
 def _draw_rows(axes: Axes, subject: Subject, plane: Plane, n_outside: int) -> str:
+    """Draw the rows as points, and return a caption that counts them."""
     if not (n := len(plane.points)):
         return "The model alone, without rows."
     # Rows may be sorted by cluster, and the last would then cover the others.
@@ -135,7 +151,7 @@ def _draw_rows(axes: Axes, subject: Subject, plane: Plane, n_outside: int) -> st
 
 
 def _squared_radii(components: Components) -> np.ndarray:
-    """(K,) of the ellipses, in the components' own scales."""
+    """Return the squared Mahalanobis radius of each component's ellipse."""
     degrees = components.arrays().get("degrees_of_freedom", np.empty(0))
     if len(degrees):
         return degrees * (_OUTSIDE ** (-2 / degrees) - 1)
@@ -149,8 +165,8 @@ def _ellipses(centres: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     return centres[:, None] + np.c_[np.cos(angles), np.sin(angles)] @ radii.swapaxes(1, 2)
 
 
-def _poles(direction: np.ndarray, names: list[str]) -> str:
-    """The levels that pull hardest towards each end of an axis."""
+def _pole_label(direction: np.ndarray, names: list[str]) -> str:
+    """Label an axis with the levels that pull hardest towards each of its ends."""
     if not direction.any():
         return "no further variation"
     ends = []
@@ -162,8 +178,8 @@ def _poles(direction: np.ndarray, names: list[str]) -> str:
     return "← {}        {} →".format(*ends)
 
 
-def _formula(direction: np.ndarray, names: list[str]) -> str:
-    """The largest terms of a direction."""
+def _formula_label(direction: np.ndarray, names: list[str]) -> str:
+    """Label an axis with the largest terms of its direction."""
     terms = [j for j in np.argsort(-np.abs(direction), kind="stable") if abs(direction[j]) >= 0.05]
     text = ""
     for j in terms:
@@ -173,3 +189,77 @@ def _formula(direction: np.ndarray, names: list[str]) -> str:
             break
         text += term
     return text.removeprefix(" + ")
+
+
+def draw_pairs(subject: Subject) -> Axes:
+    """Draw a scatter plot for each pair of columns, and on the diagonal their histograms by cluster."""
+    clusters, d = subject.clusters, subject.clusters.n_numeric
+    chosen = isinstance(subject, Selected)
+    if chosen and d > _MOST_PAIRED:
+        raise DaskclusterError(f'"pairs" has room for {_MOST_PAIRED} columns, not {d}. Choose fewer.')
+    columns = list(range(d)) if chosen else separating_columns(clusters, _USUAL_PAIRED)
+    m = len(columns)
+    figure = Picture((max(8.0, 1.5 * m), max(7.0, 1.4 * m)), layout="constrained")
+    title = "Pairs of columns" if m == d else f"The {m} of {d:,} columns that separate the clusters most"
+    figure.suptitle(title, x=0.01, ha="left", size=11)
+    grid, order = figure.add_gridspec(m, m), np.random.default_rng(0).permutation(len(subject.values))
+    points, tints = subject.schema.decode(subject.values[order]), colours(subject.ids[order])
+    spreads = clusters.variances**0.5
+    limits = [
+        axis_limits(
+            subject.numbers[:, j], subject.weights, clusters.centres[:, j], spreads[:, j], clusters.weights
+        )
+        for j in columns
+    ]
+    for row, place in np.argwhere(np.tri(m)).tolist():
+        axes, x, y = simplify_axes(figure.add_subplot(grid[row, place]), 3), columns[place], columns[row]
+        for name, j, ends, outer in (
+            ("x", x, limits[place], row == m - 1),
+            ("y", y, limits[row], place == 0),
+        ):
+            if name == "x" or row > place:
+                label = shorten(subject.schema.columns[j], 20)
+                set_axis(axes, name, label, ends, subject.schema.transforms.get(j), small=True)
+                getattr(axes, f"{name}axis").label.set(visible=outer, size=9)
+                getattr(axes, f"{name}axis").set_tick_params(labelsize=8, label1On=bool(outer))
+        if row == place:
+            axes.set_title(shorten(subject.schema.columns[x], 20), size=9, y=1.0, **LITERAL)
+            _draw_diagonal(axes, subject, x, limits[place])
+        elif len(order):
+            axes.scatter(
+                points[:, x], points[:, y], s=7 if len(order) < 1000 else 3, c=tints, alpha=0.6, lw=0
+            )
+        else:
+            centres = clusters.input_centres
+            axes.scatter(centres[:, x], centres[:, y], s=10 + 300 * clusters.weights, c=colours(clusters.ids))
+    named = clusters.ids[clusters.largest(MOST_NAMED)]
+    corner = figure.add_subplot(grid[0, -1], frame_on=False, xticks=[], yticks=[], in_layout=False)
+    add_legend(
+        corner,
+        colours(named),
+        list(map(str, named)),
+        title="cluster",
+        loc="upper right",
+        ncols=-(-len(named) // 6),
+    )
+    note = f"{count(len(order), 'row')}. A panel leaves out those with a gap in its columns."
+    note = note if np.isnan(points[:, columns]).any() else count(len(order), "row") + "."
+    figure.supxlabel(note if len(order) else "The centres alone, without rows.", size=9, color="dimgrey")
+    return axes
+
+
+def _draw_diagonal(axes: Axes, subject: Subject, column: int, limits: tuple[float, float]) -> None:
+    """Draw each cluster's histogram of a column at the same height, so that a small cluster shows."""
+    clusters, edges = (
+        subject.clusters,
+        np.linspace(*limits, min(_MOST_BINS, 10 + len(subject.values) // 40) + 1),
+    )
+    transform = subject.schema.transforms.get(column)
+    for cluster in clusters.ids[clusters.largest(MOST_NAMED)]:
+        own = (subject.ids == cluster) & ~np.isnan(subject.values[:, column])
+        heights = np.histogram(subject.values[own, column], edges, weights=subject.weights[own])[0]
+        if heights.any():
+            x = transform.invert(edges) if transform else edges
+            axes.stairs(heights / heights.max(), x, fill=True, color=colours(cluster), alpha=0.45)
+    axes.set(ylim=(0, 1.05), yticks=[])
+    axes.spines["left"].set_visible(False)

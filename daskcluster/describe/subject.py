@@ -1,4 +1,4 @@
-"""What tables and pictures are made from."""
+"""A model together with the sample of rows from which its tables and pictures are made."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MOST_ROWS, _MOST_BYTES = 4000, 4 * 2**20
 
 
 def sample_to_show(rows: Rows, seed: int) -> Sample:
-    """Enough rows for a picture, and fewer where they are wide."""
+    """Draw enough rows for a picture, and fewer where they are wide."""
     size = max(1, min(_MOST_ROWS, _MOST_BYTES // (8 * len(rows.columns))))
     return rows.sample(size, np.random.default_rng(seed))
 
@@ -49,20 +49,19 @@ class Subject:
 
     @property
     def values(self) -> np.ndarray:
-        """(n, d) the encoded rows, with NaN in their gaps."""
+        """The encoded rows (n, d), with NaN in their gaps."""
         return np.empty((0, len(self.schema.columns))) if self.sample is None else self.sample.values
 
     @property
     def weights(self) -> np.ndarray:
-        """(n,)"""
         return np.empty(0) if self.sample is None else self.sample.weights
 
     def label(self, values: np.ndarray) -> np.ndarray:
-        """The rows' cluster ids."""
+        """Return the cluster id of each encoded row."""
         return self.labeller().function(values)
 
     def table(self, name: str) -> pd.DataFrame:
-        """One of the model's tables; empty if it has no such table."""
+        """Return one of the model's tables, or an empty frame if it has no such table."""
         return self.record.tables.get(name, pd.DataFrame())
 
     @property
@@ -122,7 +121,7 @@ class Subject:
         return Clustered(self.mixture, self.owners).posteriors(self.values).max(axis=1)
 
     def select(self, places: list[int]) -> Selected:
-        """In some of the columns."""
+        """Return the model and its rows in some of the columns."""
         schema = self.schema.select(places)
         kept = self.schema.places_of(schema)
         return Selected(
@@ -139,7 +138,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class Selected(Subject):
-    """The rows keep the labels, the probabilities and the filled gaps that all columns give them."""
+    """A subject in some of its columns, whose rows keep the labels and filled gaps that all columns gave."""
 
     whole: Subject = field(kw_only=True)
     kept: list[int] = field(kw_only=True)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskcluster.describe.clusters import highest
-from daskcluster.describe.descriptions import traits
+from daskcluster.describe.clusters import highest, traits
 from daskcluster.describe.subject import Subject
 from daskcluster.describe.wording import commonest, number, percent
 
@@ -30,7 +29,7 @@ _SCORE_WORDS = {
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are plain text, or pairs of a value and a quieter remark."""
+    """A table for an HTML page. A cell is plain text, or a pair of a value and a quieter remark."""
 
     title: str
     note: str
@@ -41,7 +40,7 @@ class Table:
 
 
 def summary(subject: Subject) -> pd.DataFrame:
-    """A row for each cluster."""
+    """Return a frame with a row for each cluster."""
     clusters, schema = subject.clusters, subject.schema
     groups = {
         "size": ([""], clusters.sizes),
@@ -61,14 +60,14 @@ def summary(subject: Subject) -> pd.DataFrame:
 
 
 def grouped(groups: Mapping[str, tuple[list[str], np.ndarray]], ids: np.ndarray) -> pd.DataFrame:
-    """A frame with two levels of columns, so that no input column's name can clash."""
+    """Return a frame with two levels of columns, so that no input column's name can clash."""
     index = pd.Index(ids, name="cluster")
     frames = {group: pd.DataFrame(values, index, names) for group, (names, values) in groups.items() if names}
     return pd.concat(frames, axis=1)
 
 
 def in_words(name: str) -> str:
-    """A score, or a column of one of the model's tables."""
+    """Return the readable name of a score, or of a column in one of the model's tables."""
     return _SCORE_WORDS.get(name, name.replace("_", " "))
 
 
@@ -79,7 +78,7 @@ def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: i
     rows: list[list[Any]] = [
         [str(clusters.ids[k]), f"{clusters.counts[k]:,.0f}", percent(clusters.row_weights[k])] for k in shown
     ]
-    notes = [f"The {len(shown)} largest of {len(clusters):,} clusters."] * (len(shown) < len(clusters))
+    notes = [f"The {len(shown)} largest of {len(clusters):,} clusters."] if len(shown) < len(clusters) else []
     if not subject.counted:
         notes.append("Rows and shares are estimates.")
     if not subject.has_coordinates:

@@ -11,7 +11,7 @@ _MOST_LEVELS, _LEVEL_WIDTH = 3, 40
 
 
 def shorten(name: str, width: int = 28) -> str:
-    """Keep both ends, as generated names often differ only in their last characters."""
+    """Shorten a name in its middle, as generated names often differ only in their last characters."""
     name = "".join(sign if sign.isprintable() else " " for sign in name.removesuffix("\u200e"))
     # East Asian characters take two places.
     wide = sum(unicodedata.east_asian_width(sign) in "WF" for sign in name)
@@ -24,7 +24,7 @@ def count(n: int, noun: str) -> str:
 
 
 def number(value: float, resolution: float = 0.0) -> str:
-    """Four significant digits; or the decimals that give `resolution` two, so that a column lines up."""
+    """Write four significant digits, or the decimals that give `resolution` two so that a column lines up."""
     if not math.isfinite(value):
         return "–"
     reference, digits = (resolution, 2) if resolution > 0 else (abs(value), 4)
@@ -45,7 +45,7 @@ def whole_percent(share: float) -> str:
 
 
 def left_to_right(name: str) -> str:
-    """A mark after a right-to-left name keeps the figure that follows from being turned round too."""
+    """Add a direction mark after a right-to-left name, so that the figure after it is not reversed."""
     return name + "\u200e" * any(unicodedata.bidirectional(sign) in ("R", "AL") for sign in name)
 
 
@@ -54,20 +54,20 @@ def level_text(label: Any) -> str:
 
 
 def commonest(labels: Sequence[Any], shares: Sequence[float] | np.ndarray) -> str:
-    """A cluster's largest shares in one column: "EV 61%, MQ 20%, UA 8%"."""
+    """Write a cluster's largest shares in one column, such as "EV 61%, MQ 20%, UA 8%"."""
     first, *rest = np.argsort(-np.asarray(shares), kind="stable")[:_MOST_LEVELS]
     shown = [first, *(code for code in rest if shares[code] > 5e-3)]
     return ", ".join(f"{level_text(labels[code])} {whole_percent(shares[code])}" for code in shown)
 
 
 def transformed(name: str, transform: Any) -> str:
-    """A column under its entry of `transforms`, if it has one: "log(mass)", "asinh(delay / 5)"."""
+    """Write a column under its transform, if it has one, such as "log(mass)" or "asinh(delay / 5)"."""
     if transform is None:
         return name
     return f"log({name})" if transform == "log" else f"asinh({name} / {transform[1]:g})"
 
 
 def row_counts(n_rows: int, n_incomplete: int | None, n_dropped: int) -> str:
-    """`n_incomplete` is known only where gaps were kept."""
+    """Write how many rows were used and dropped. `n_incomplete` is None unless gaps were kept."""
     kept = f" ({n_incomplete:,} with gaps)" if n_incomplete else ""
     return f"{n_rows:,} used{kept}, {n_dropped:,} dropped for missing values"

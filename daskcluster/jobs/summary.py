@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from daskcluster.describe.clusters import Clusters
-from daskcluster.describe.descriptions import traits
+from daskcluster.describe.clusters import Clusters, traits
 from daskcluster.describe.wording import commonest, count, number, row_counts, transformed
 from daskcluster.io.columns import abridge
 from daskcluster.store.model_json import json_safe, plain
