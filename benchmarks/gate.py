@@ -15,7 +15,7 @@ from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.predict_config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
 from daskcluster.jobs.stages import run_job
-from daskcluster.store import curation
+from daskcluster.store import runs
 from daskcluster.store.location import Location
 
 NEEDS = "flights"
@@ -55,9 +55,9 @@ def _series(title, tables, pairs, step, target, **settings):
             counts["refusals"] += bool(night) and _refuses(data, out)
             if _holds(data, out, settings):
                 counts["alarms"] += 1
-                newest = curation.list_runs(Location.of(out))[-1]
+                newest = runs.list_runs(Location.of(out))[-1]
                 print(f"(night {night}: {newest['held_back']})")
-                curation.promote(Location.of(out), newest["run"])
+                runs.promote(Location.of(out), newest["run"])
     met = counts["alarms"] <= target * (len(tables) - 1)
     caught = [f"{counts[name, 'held']}, {counts[name, 'refused']} of {counts['trials']}" for name in FAULTS]
     alarms = f"{counts['alarms']}, {against(f'{target:.0%}', met)}"

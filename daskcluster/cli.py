@@ -212,7 +212,7 @@ def runs(output: str, /, *, storage_option: StorageOptions = None, as_json: Json
     output
         A job's output folder or URL.
     """
-    from daskcluster.store.curation import list_runs
+    from daskcluster.store.runs import list_runs
     from daskcluster.terminal import print_runs
 
     results.print_result(list_runs(_location(output, storage_option)), as_json, print_runs)
@@ -252,9 +252,9 @@ def promote(output: str, run: str, /, *, storage_option: StorageOptions = None) 
         An id from `daskcluster runs`, or enough of its start.
     """
     from daskcluster.flows import events
-    from daskcluster.store import curation
+    from daskcluster.store import runs as run_store
 
-    run = curation.promote(out := _location(output, storage_option), run)
+    run = run_store.promote(out := _location(output, storage_option), run)
     print(f"The latest run is now {run}.")
     events.announce_promotion(out, output, run)
 
@@ -272,9 +272,9 @@ def pin(output: str, run: str, /, *, remove: bool = False, storage_option: Stora
     remove
         Take the pin away.
     """
-    from daskcluster.store import curation
+    from daskcluster.store import runs as run_store
 
-    run = curation.pin(_location(output, storage_option), run, not remove)
+    run = run_store.pin(_location(output, storage_option), run, not remove)
     print(f"The run {run} is {'no longer ' * remove}pinned.")
 
 

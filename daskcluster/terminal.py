@@ -84,7 +84,7 @@ def print_summary(summary: dict[str, Any]) -> None:
 
 
 def print_runs(rows: list[dict[str, Any]]) -> None:
-    """Print what `store.curation.list_runs` returns."""
+    """Print what `store.runs.list_runs` returns."""
     marks = ("latest", "pinned", "held_back", "rolled_back")
     columns = [
         ("method", [printable(row["method"]) for row in rows]),

@@ -30,8 +30,7 @@ from daskcluster.io.source import Part, Source
 from daskcluster.jobs import increments
 from daskcluster.jobs.increments import Group
 from daskcluster.jobs.predict_config import LabelOptions
-from daskcluster.store.label_parts import Staging
-from daskcluster.store.labels import Labels
+from daskcluster.store.labels import Labels, Staging
 from daskcluster.store.location import Location
 
 _OUTLINED = ("model", "columns", "n_rows", "n_unlabelled", "noise", "table", "created")

@@ -13,9 +13,9 @@ from daskcluster.jobs import gate
 from daskcluster.jobs.gate_config import GateOptions
 from daskcluster.jobs.job import from_environment
 from daskcluster.jobs.summary import drift_rows, summarize
+from daskcluster.store.ledger import document_of, documents
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import LATEST, RUNS, open_model
-from daskcluster.store.run_folders import document_of, documents
 
 if TYPE_CHECKING:
     from daskcluster.estimators.base import Clusterer

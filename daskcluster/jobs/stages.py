@@ -20,12 +20,11 @@ from daskcluster.jobs.job import from_environment
 from daskcluster.jobs.labelling import check_options, refuse_output_in_input, write_labels
 from daskcluster.store import ledger, runs
 from daskcluster.store.checkpoints import CHECKPOINTS, Checkpoint
-from daskcluster.store.curation import prune
 from daskcluster.store.labels import LabelFolder
-from daskcluster.store.ledger import Ledger
+from daskcluster.store.ledger import Ledger, document_of
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import RUNS, named_run, open_model
-from daskcluster.store.run_folders import document_of
+from daskcluster.store.runs import prune
 
 if TYPE_CHECKING:
     from daskcluster.engine.progress import Listener

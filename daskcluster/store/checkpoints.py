@@ -50,10 +50,13 @@ def _source_digest() -> str:
 
 
 class Checkpoint:
-    """An `engine.rows.Memo` in a folder under `root` that only a job with the same `identity` finds."""
+    """Stores a fit's steps under `root`, where only a job with the same `identity` finds them.
+
+    It implements `engine.rows.Memo`.
+    """
 
     def __init__(self, root: Location, identity: str, rows: Rows | None = None) -> None:
-        """The fit's `rows` give the keys. A checkpoint that is only to be discarded needs none."""
+        """The encryption keys are derived from `rows`. A checkpoint that is only discarded needs none."""
         self._folder = root / f"v1-{identity}"
         self._stored = set(filter(_STEP.fullmatch, self._folder.names()))
         self._secret = fingerprint(rows and rows.sample(_KEY_ROWS, np.random.default_rng(0)))
@@ -61,15 +64,15 @@ class Checkpoint:
 
     @property
     def n_steps(self) -> int:
-        """The steps that an earlier run left."""
+        """The number of steps that an earlier run left."""
         return len(self._stored)
 
     def digest(self, value: Any) -> str:
-        """What stands for a large value in later steps."""
+        """Return a short digest that stands for a large value in later steps."""
         return fingerprint(value)
 
     def remember(self, step: Any, compute: Callable[[], Any]) -> Any:
-        """The stored result of `step`, or else that of `compute()`, which is then stored."""
+        """Return the stored result of `step`, or else compute it and store it."""
         key = fingerprint([self._secret, _source_digest(), step])
         name, cipher = f"{fingerprint(key)}.npz", AESGCM(bytes.fromhex(key))
         if name in self._stored and (content := (self._folder / name).read()):

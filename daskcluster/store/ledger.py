@@ -19,13 +19,17 @@ from itertools import dropwhile
 from typing import Any
 
 from daskcluster.errors import DaskclusterError
+from daskcluster.store import model_json
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import LATEST, RUNS, check_pointer, named_run
-from daskcluster.store.run_folders import THREADS, document_of, documents
+from daskcluster.store.model_files import LATEST, MODEL, RUN_ID, RUNS, check_pointer, named_run
 
 FORMAT_VERSION = 1
 LEDGER = "ledger"
 _STATE, _APPLIED = "state.json", "applied"
+#: The last file of a run. Without it, a folder may belong to a job that is still writing.
+COMPLETE = "_SUCCESS"
+# Reading a small file mostly waits for the store.
+_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Ledger:
     removing: list[str] = field(default_factory=list)
 
     def was_published(self, run: str, document: dict[str, Any]) -> bool:
-        """Whether the run, with this model.json, has ever been the latest."""
+        """Return whether the run with this model.json has ever been the latest."""
         return run in self.accepted or not (document["provenance"].get("held_back") or run in self.overtaken)
 
     def stands(self, run: str, document: dict[str, Any]) -> bool:
@@ -54,12 +58,12 @@ class Ledger:
         return self.was_published(run, document) and run not in self.rejected
 
     def with_latest(self, run: str, document: dict[str, Any]) -> Ledger:
-        """With the run that has this model.json as the latest, and its ids used."""
+        """Return the state in which this run is the latest, and its cluster ids count as used."""
         next_id = max(self.next_id, document["fitted"].get("next_id", 0))
         return replace(self, latest=run, identity=document["provenance"].get("identity"), next_id=next_id)
 
     def promoted(self, out: Location, run: str, document: dict[str, Any]) -> Ledger:
-        """With that run as the latest by someone's choice, and those published after it rejected."""
+        """Return the state in which this run is the latest, and those published after it are rejected."""
         entered = _publications(out, self.number)
         unentered = {
             name: other["provenance"].get("identity")
@@ -80,9 +84,9 @@ class Ledger:
 
 
 def read(out: Location) -> Ledger:
-    """The present state."""
-    ledger = _last(out)
-    if not ledger.number or (_entry(out, ledger.number) / _APPLIED).is_file():
+    """Return the output's present state."""
+    ledger = _last_state(out)
+    if not ledger.number or (_entry_folder(out, ledger.number) / _APPLIED).is_file():
         ledger = _following_pointer(out, ledger)
     # An earlier release's runs made no entries.
     newer = documents(out, after=ledger.counted)
@@ -95,7 +99,7 @@ def read(out: Location) -> Ledger:
 
 
 def _following_pointer(out: Location, ledger: Ledger) -> Ledger:
-    """With what others have made of latest.json. If that is lost and its run is not, the run stands."""
+    """Account for outside changes to latest.json. If the file is lost, its run stays the latest."""
     if (named := named_run(out)) is None:
         remains = ledger.latest and (out / RUNS / ledger.latest).exists()
         return ledger if remains else replace(ledger, latest=None, identity=None)
@@ -117,44 +121,46 @@ def change(out: Location, action: str, decide: Callable[[Ledger], Ledger]) -> Le
         # The token tells this entry from an equal one of another writer.
         facts = {"action": action, "time": datetime.now(UTC).isoformat(), "token": secrets.token_hex(4)}
         content = json.dumps({"format_version": FORMAT_VERSION, **facts, "state": asdict(after)}, indent=2)
-        if _entry(out, after.number).claim(_STATE, content.encode() + b"\n"):
-            _apply(out, after)
+        if _entry_folder(out, after.number).claim(_STATE, content.encode() + b"\n"):
+            _update_pointer(out, after)
             return after
 
 
-def _apply(out: Location, ledger: Ledger) -> None:
-    """A slow writer may put an outdated run in latest.json, so each goes on until its entry is the last."""
+def _update_pointer(out: Location, ledger: Ledger) -> None:
+    """Write latest.json until it matches the last entry, since a slow writer may write an outdated run."""
     while True:
         if ledger.latest and ledger.latest != named_run(out):
             pointer = {"run": ledger.latest, "path": f"{RUNS}/{ledger.latest}"}
             (out / LATEST).write(json.dumps(pointer, indent=2).encode() + b"\n", durable=True)
-        if (last := _last(out)).number == ledger.number:
-            with (_entry(out, ledger.number) / _APPLIED).stream():
+        if (last := _last_state(out)).number == ledger.number:
+            with (_entry_folder(out, ledger.number) / _APPLIED).stream():
                 return
         ledger = last
 
 
-def _entry(out: Location, number: int) -> Location:
+def _entry_folder(out: Location, number: int) -> Location:
     return out / LEDGER / f"{number:06d}"
 
 
-def _numbers(out: Location) -> list[int]:
+def _entry_numbers(out: Location) -> list[int]:
     return sorted(int(name) for name in (out / LEDGER).names() if name.isdecimal())
 
 
-def _last(out: Location) -> Ledger:
-    return _state(out, numbers[-1]) if (numbers := _numbers(out)) else Ledger()
+def _last_state(out: Location) -> Ledger:
+    return _read_state(out, numbers[-1]) if (numbers := _entry_numbers(out)) else Ledger()
 
 
 def _publications(out: Location, last: int) -> dict[str, str | None]:
-    """Each run that has been the latest up to that entry, in the order in which they first were."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        states = pool.map(partial(_state, out), [number for number in _numbers(out) if number <= last])
+    """Return each run that was the latest up to entry `last`, with its identity, in order of publication."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        states = pool.map(
+            partial(_read_state, out), [number for number in _entry_numbers(out) if number <= last]
+        )
         return {state.latest: state.identity for state in states if state.latest}
 
 
-def _state(out: Location, number: int) -> Ledger:
-    file = _entry(out, number) / _STATE
+def _read_state(out: Location, number: int) -> Ledger:
+    file = _entry_folder(out, number) / _STATE
     try:
         document = json.loads(file.read() or b"")
         if document["format_version"] <= FORMAT_VERSION:
@@ -164,3 +170,29 @@ def _state(out: Location, number: int) -> Ledger:
             f"{file} is damaged. Restore it, or remove its folder to forget that change."
         ) from None
     raise DaskclusterError(f"{file} was written by a newer daskcluster. Upgrade it.")
+
+
+def fresh_ids(refit: dict[str, Any]) -> list[int]:
+    """Return the ids that a refit gave out for the first time, from the `refit` of its provenance."""
+    return [one for one in refit["new"] if one not in refit.get("returned", ())]
+
+
+def documents(out: Location, after: str = "") -> dict[str, dict[str, Any]]:
+    """Return the model.json of each complete run that is newer than the id `after`, the oldest first."""
+    runs = [name for name in (out / RUNS).names() if RUN_ID.fullmatch(name) and name > after]
+    with ThreadPoolExecutor(_THREADS) as pool:
+        found = pool.map(lambda run: document_of(out / RUNS / run), runs)
+    return {run: document for run, document in zip(runs, found, strict=True) if document}
+
+
+def document_of(folder: Location) -> dict[str, Any] | None:
+    """Return the small parts of a run's model.json, or None if the run is incomplete or damaged."""
+    if folder.is_link() or not (folder / COMPLETE).is_file():
+        return None
+    try:
+        document = model_json.decode((folder / MODEL).read() or b"", MODEL)
+    except DaskclusterError:
+        return None
+    document["provenance"].pop("files", None)
+    ids = {name: value for name, value in document["fitted"].items() if name in ("next_id", "label_ids")}
+    return {name: document[name] for name in ("method", "scores", "provenance")} | {"fitted": ids}

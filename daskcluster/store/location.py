@@ -30,6 +30,10 @@ _WINDOWS = os.name == "nt"
 _PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0)
 
 
+def _draft_name() -> str:
+    return f".{secrets.token_hex(8)}.tmp"
+
+
 def is_draft(name: str) -> bool:
     """Return whether the name is one that `Location.write` leaves if it is killed."""
     return bool(re.fullmatch(r"\.[0-9a-f]{16}\.tmp", name))
@@ -45,7 +49,7 @@ class Location:
         return cls(*open_store(os.fspath(url), storage_options))
 
     def __repr__(self) -> str:
-        """The name for messages, without credentials."""
+        """Return the name for messages, without credentials."""
         return self.path if self.is_local else redact(self.fs.unstrip_protocol(self.path))
 
     def __truediv__(self, name: str) -> Location:
@@ -87,7 +91,7 @@ class Location:
             with self._errors():
                 self.fs.pipe_file(self.path, content)
             return
-        draft = self.parent / f".{secrets.token_hex(8)}.tmp"
+        draft = self.parent / _draft_name()
         try:
             with self._errors():
                 self.fs.pipe_file(draft.path, content)
@@ -103,7 +107,7 @@ class Location:
 
     def claim(self, name: str, content: bytes) -> bool:
         """Create this folder with one whole file in it. Of several writers that try, only one gets True."""
-        draft = self.parent / f".{secrets.token_hex(8)}.tmp" if self.is_local else self
+        draft = self.parent / _draft_name() if self.is_local else self
         draft.make_folder()
         try:
             with self._errors():
@@ -152,7 +156,7 @@ class Location:
                 os.close(descriptor)
 
     def copy_to(self, target: Location) -> None:
-        """Within the store. A disk gives the file a second name instead, if it can."""
+        """Copy the file within its store. A disk makes a hard link instead, if it can."""
         if self.is_local:
             with suppress(OSError):
                 return os.link(self.path, target.path)
@@ -184,7 +188,7 @@ class Location:
             self.fs.rm_file(self.path)
 
     def names(self) -> list[str]:
-        """What the folder holds now; nothing if there is no such folder."""
+        """List the names in the folder, or none if there is no such folder."""
         self.fs.invalidate_cache()
         with suppress(FileNotFoundError), self._errors():
             paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
@@ -202,7 +206,7 @@ class Location:
             shutil.rmtree(self.path, ignore_errors=True)
 
     def remove_if_empty(self) -> None:
-        """Only a disk has folders of its own."""
+        """Remove an empty folder from a disk. Other stores have no folders of their own."""
         if self.is_local:
             with suppress(OSError):
                 os.rmdir(self.path)
@@ -221,12 +225,12 @@ class Location:
     def check_writable(self) -> None:
         """Make the folder, and fail now if it takes no files."""
         self.make_folder()
-        probe = self / f".{secrets.token_hex(8)}.tmp"
+        probe = self / _draft_name()
         probe.write(b"")
         probe.remove()
 
     def _kind(self) -> str | None:
-        """fsspec's own `isfile` and `exists` would take a refused key for an absent file."""
+        """Return "file", "directory" or None. fsspec's `exists` would take a refused key for no file."""
         self.fs.invalidate_cache()
         with suppress(FileNotFoundError, NotADirectoryError), self._errors():
             return self.fs.info(self.path)["type"]

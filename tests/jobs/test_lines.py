@@ -11,8 +11,8 @@ import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
-from daskcluster.store.curation import list_runs, promote
 from daskcluster.store.location import Location
+from daskcluster.store.runs import list_runs, promote
 
 PLACES = np.array([[10, 50, 0], [17, 50, 7], [10, 57, 14.0]])
 METHODS = ["auto", "gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage"]

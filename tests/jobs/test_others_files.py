@@ -9,7 +9,7 @@ import pytest
 import daskcluster as dc
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
-from daskcluster.store import checkpoints, curation
+from daskcluster.store import checkpoints, runs
 from daskcluster.store.location import Location
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
@@ -26,7 +26,7 @@ def test_another_program_s_latest_json_stops_a_job_and_a_promotion(tmp_path):
     with pytest.raises(dc.DaskclusterError, match="not written by daskcluster"):
         run(tmp_path, 3)
     with pytest.raises(dc.DaskclusterError, match="not written by daskcluster"):
-        curation.promote(Location.of(tmp_path), first.name)
+        runs.promote(Location.of(tmp_path), first.name)
     assert (tmp_path / "latest.json").read_text() == mine
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from daskcluster import DaskclusterError
-from daskcluster.store import label_parts, labels
+from daskcluster.store import labels
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import read_model
 from daskcluster.store.runs import publish
@@ -24,8 +24,8 @@ def stage(staging, value, n_parts):
 
 
 def write(folder, value, n_parts=2):
-    with labels.new_run(Location.of(folder)) as staging:
-        labels.commit(staging, stage(staging, value, n_parts), {})
+    with (target := labels.LabelFolder(Location.of(folder))).new_run() as staging:
+        target.commit(staging, stage(staging, value, n_parts), {}, SCHEMA)
 
 
 def read(folder):
@@ -64,8 +64,8 @@ def test_a_kill_at_any_step_leaves_the_previous_model_whole(tmp_path, make_recor
     assert read_model(tmp_path).fitted["means"][0][0] == 2.0
 
 
-# The steps up to the new manifest: three for the probe, two for the guard, two parts, and two for itself.
-@pytest.mark.parametrize("step", range(9))
+# The steps up to the new manifest: three for each probe, two for the guard, two parts, and two for itself.
+@pytest.mark.parametrize("step", range(12))
 def test_a_full_disk_leaves_the_previous_labels(tmp_path, monkeypatch, step):
     def refuse():
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -78,19 +78,19 @@ def test_a_full_disk_leaves_the_previous_labels(tmp_path, monkeypatch, step):
 
 
 def test_a_repeated_task_leaves_nothing(tmp_path):
-    with labels.new_run(Location.of(tmp_path)) as staging:
+    with (target := labels.LabelFolder(Location.of(tmp_path))).new_run() as staging:
         stage(staging, 1, 1)
-        labels.commit(staging, stage(staging, 1, 1), {})
+        target.commit(staging, stage(staging, 1, 1), {}, SCHEMA)
     assert read(tmp_path) == [1]
     assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_a_run_that_is_overtaken_says_so(tmp_path):
     def slow():
-        with labels.new_run(Location.of(tmp_path)) as staging:
+        with (target := labels.LabelFolder(Location.of(tmp_path))).new_run() as staging:
             staged = stage(staging, 1, 3)
             write(tmp_path, 2)
-            labels.commit(staging, staged, {})
+            target.commit(staging, staged, {}, SCHEMA)
 
     with pytest.raises(DaskclusterError, match="began later"):
         slow()
@@ -111,9 +111,9 @@ def test_simultaneous_runs_leave_the_labels_of_one(tmp_path):
 
 
 def test_a_long_task_ends_its_files_and_keeps_the_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(label_parts, "BATCH_BYTES", 32)
-    with labels.new_run(Location.of(tmp_path)) as staging:
+    monkeypatch.setattr(labels, "BATCH_BYTES", 32)
+    with (target := labels.LabelFolder(Location.of(tmp_path))).new_run() as staging:
         staged = staging.write((pa.table({"label": [row]}) for row in range(101)), SCHEMA)
-        labels.commit(staging, staged, {})
+        target.commit(staging, staged, {}, SCHEMA)
     assert len(staged) == 4
     assert read(tmp_path) == list(range(101))

@@ -9,10 +9,10 @@ import fsspec
 import pytest
 
 from daskcluster import DaskclusterError
-from daskcluster.store import curation, ledger
+from daskcluster.store import ledger
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import read_model
-from daskcluster.store.runs import publish
+from daskcluster.store.runs import list_runs, pin, promote, prune, publish
 from tests.killing import before_step, killed_at
 from tests.servers import MOTO, started
 
@@ -29,7 +29,7 @@ def runs_in(make_record):
 
 
 def marked(out, mark):
-    return [row["run"] for row in curation.list_runs(out) if row[mark]]
+    return [row["run"] for row in list_runs(out) if row[mark]]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -37,13 +37,13 @@ def test_a_kill_at_any_step_of_a_promotion_loses_nothing(tmp_path, runs_in):
     for step in count():
         out = Location.of(tmp_path / str(step))
         good, bad = runs_in(out.path, 2)
-        curation.pin(out, good)
-        if not killed_at(step, lambda out=out, good=good: curation.promote(out, good), every_call=True):
+        pin(out, good)
+        if not killed_at(step, lambda out=out, good=good: promote(out, good), every_call=True):
             break
         value = read_model(out.path).fitted["means"][0][0]
         # The rollback is never visible without the rejection that makes it hold.
         assert value == 1.0 or marked(out, "rolled_back") == [bad]
-        curation.promote(out, good)
+        promote(out, good)
         assert [marked(out, mark) for mark in ("latest", "pinned", "rolled_back")] == [[good], [good], [bad]]
         assert read_model(out.path).fitted["means"][0][0] == 0.0
     assert step > 8
@@ -59,8 +59,8 @@ def test_simultaneous_writers_lose_no_change(tmp_path, runs_in, store):
         entry = out / "ledger" / "claimed"
         assert [entry.claim("file", content) for content in (b"first", b"second")] == [True, False]
         with ThreadPoolExecutor(5) as pool:
-            promotion = pool.submit(curation.promote, out, runs[1])
-            list(pool.map(lambda run: curation.pin(out, run), runs))
+            promotion = pool.submit(promote, out, runs[1])
+            list(pool.map(lambda run: pin(out, run), runs))
         assert [marked(out, mark) for mark in ("latest", "pinned")] == [[promotion.result()], runs]
         assert marked(out, "rolled_back") == runs[2:]
 
@@ -73,12 +73,12 @@ def test_a_pin_at_any_step_of_a_removal_saves_the_run_or_is_refused(tmp_path, ru
 
         def pin(out=out, old=old, pinned=pinned):
             with suppress(DaskclusterError):
-                pinned.append(curation.pin(out, old))
+                pinned.append(pin(out, old))
 
         with pytest.MonkeyPatch.context() as patch:
-            before_step(patch, step, pin)
-            curation.prune(out, 1)
-        assert [row["run"] for row in curation.list_runs(out)][:-1] == pinned
+            before_step(patch, step, try_to_pin)
+            prune(out, 1)
+        assert [row["run"] for row in list_runs(out)][:-1] == pinned
         outcomes.add(bool(pinned))
     assert outcomes == {True, False}
 
@@ -102,8 +102,8 @@ def test_a_damaged_run_is_not_promoted_and_a_damaged_pointer_is_mended(tmp_path,
     (tmp_path / "runs" / first / "sweep.parquet").write_bytes(b"?")
     (tmp_path / "latest.json").write_text("{")
     with pytest.raises(DaskclusterError, match="is damaged"):
-        curation.promote(Location.of(tmp_path), first)
-    curation.promote(Location.of(tmp_path), second)
+        promote(Location.of(tmp_path), first)
+    promote(Location.of(tmp_path), second)
     assert read_model(tmp_path).fitted["means"][0][0] == 1.0
     (tmp_path / "ledger/000003/state.json").write_text("{")
     with pytest.raises(DaskclusterError, match="remove its folder"):
