@@ -23,7 +23,7 @@ from daskcluster.describe.subject import CERTAIN, Subject
 from daskcluster.errors import DaskclusterError
 
 
-class Kind(NamedTuple):
+class PlotKind(NamedTuple):
     draw: Callable[[Subject], Axes]
     needs: str
     applies: Callable[[Subject], bool]
@@ -34,66 +34,66 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "density": Kind(
+    "density": PlotKind(
         draw_density,
         "a mixture with one column of numbers",
         lambda subject: subject.mixture is not None and len(subject.schema.numeric) == 1,
     ),
-    "clusters": Kind(
+    "clusters": PlotKind(
         draw_clusters,
         "clusters with coordinates, in a numeric column or in several categorical ones",
         lambda subject: subject.has_coordinates and bool(subject.schema.numeric or subject.schema.levels[1:]),
     ),
-    "profiles": Kind(
+    "profiles": PlotKind(
         draw_profiles,
         "clusters with coordinates, in several columns or in a categorical one",
         lambda subject: subject.has_coordinates and bool(subject.schema.numeric[1:] or subject.schema.levels),
         lambda subject: len(subject.clusters) > 1,
     ),
-    "pairs": Kind(
+    "pairs": PlotKind(
         draw_pairs,
         "clusters with coordinates, in two numeric columns or more",
         lambda subject: subject.has_coordinates and len(subject.schema.numeric) > 1,
         lambda subject: len(subject.schema.numeric) > 2 and len(subject.clusters) > 1,
     ),
-    "categories": Kind(
+    "categories": PlotKind(
         draw_categories,
         "a categorical column",
         lambda subject: subject.has_coordinates and bool(subject.schema.levels),
     ),
-    "uncertainty": Kind(
+    "uncertainty": PlotKind(
         draw_uncertainty,
         "a mixture",
         lambda subject: subject.has_coordinates and subject.mixture is not None,
         lambda subject: subject.weights @ (subject.certainties < CERTAIN) > 0.01 * subject.weights.sum(),
     ),
-    "resolutions": Kind(
+    "resolutions": PlotKind(
         draw_resolutions,
         'method="auto" and two resolutions or more',
         lambda subject: (
             subject.has_coordinates and len(subject.record.fitted.get("resolutions", {}).get("k", ())) > 1
         ),
     ),
-    "merges": Kind(
+    "merges": PlotKind(
         draw_merges,
         'method="auto" and two components or more',
         lambda subject: subject.has_coordinates and len(subject.record.fitted.get("merges", ())) > 0,
         lambda subject: len(subject.owners) > len(subject.clusters),
         technical=True,
     ),
-    "dendrogram": Kind(
+    "dendrogram": PlotKind(
         draw_dendrogram,
         'method="linkage" and two rows or more',
         lambda subject: len(subject.record.fitted.get("linkage_matrix", ())) > 0,
         technical=True,
     ),
-    "criterion": Kind(
+    "criterion": PlotKind(
         draw_criterion,
         "a sweep, such as k=range(1, 9)",
         lambda subject: len(subject.table("sweep")) > 1,
         technical=True,
     ),
-    "convergence": Kind(
+    "convergence": PlotKind(
         draw_convergence,
         "a history of iterations",
         lambda subject: len(subject.table("history")) > 0,

@@ -28,7 +28,7 @@ _SCORE_WORDS = {
 
 
 @dataclass(frozen=True)
-class Table:
+class HtmlTable:
     """A table for an HTML page. A cell is plain text, or a pair of a value and a quieter remark."""
 
     title: str
@@ -71,7 +71,7 @@ def in_words(name: str) -> str:
     return _SCORE_WORDS.get(name, name.replace("_", " "))
 
 
-def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: int = 100) -> Table:
+def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: int = 100) -> HtmlTable:
     clusters, schema, names = subject.clusters, subject.schema, subject.schema.columns
     shown = clusters.largest(most_rows)
     headings = ["cluster", "rows", "share"]
@@ -82,7 +82,7 @@ def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: i
     if not subject.counted:
         notes.append("Rows and shares are estimates.")
     if not subject.has_coordinates:
-        return Table("Clusters", " ".join(notes), headings, rows)
+        return HtmlTable("Clusters", " ".join(notes), headings, rows)
     columns, steps = highest(clusters.associations, most_columns), clusters.resolutions
     described = traits(clusters)
 
@@ -109,10 +109,10 @@ def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: i
     if len(columns) > _COLUMNS_IN_VIEW:
         notes.append(f"Scroll sideways for all {len(columns)}.")
     headings += ["set apart by", *(names[j] for j in columns)]
-    return Table("Clusters", " ".join(notes), headings, rows, prose=[3])
+    return HtmlTable("Clusters", " ".join(notes), headings, rows, prose=[3])
 
 
-def sweep_table(subject: Subject) -> Table:
+def sweep_table(subject: Subject) -> HtmlTable:
     sweep = subject.table("sweep")
     chosen = int(sweep["best"].to_numpy().argmax())
     first = max(0, min(chosen - _MOST_ROWS // 2, len(sweep) - _MOST_ROWS))
@@ -124,7 +124,7 @@ def sweep_table(subject: Subject) -> Table:
     return _plain_table("Candidates" if len(sweep) > 1 else "Scores", note, shown, chosen - first)
 
 
-def drift_table(subject: Subject) -> Table:
+def drift_table(subject: Subject) -> HtmlTable:
     drift = subject.table("drift").drop(columns="centre_change")
     shown = drift.iloc[np.sort(np.argsort(drift["status"].to_numpy() == "kept", kind="stable")[:_MOST_ROWS])]
     shares = {name: shown[name].map(percent) for name in ("weight", "previous_weight")}
@@ -135,9 +135,9 @@ def drift_table(subject: Subject) -> Table:
     return _plain_table("Drift since the previous model", note, shown.assign(**shares))
 
 
-def _plain_table(title: str, note: str, frame: pd.DataFrame, marked: int | None = None) -> Table:
+def _plain_table(title: str, note: str, frame: pd.DataFrame, marked: int | None = None) -> HtmlTable:
     rows = [list(map(_cell, row.values())) for row in frame.to_dict("records")]
-    return Table(title, note, list(map(in_words, frame.columns)), rows, marked)
+    return HtmlTable(title, note, list(map(in_words, frame.columns)), rows, marked)
 
 
 def _cell(value: Any) -> str:

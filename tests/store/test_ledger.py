@@ -71,7 +71,7 @@ def test_a_pin_at_any_step_of_a_removal_saves_the_run_or_is_refused(tmp_path, ru
         out = Location.of(tmp_path / str(step))
         old, pinned = runs_in(out.path, 2)[0], []
 
-        def pin(out=out, old=old, pinned=pinned):
+        def try_to_pin(out=out, old=old, pinned=pinned):
             with suppress(DaskclusterError):
                 pinned.append(pin(out, old))
 
