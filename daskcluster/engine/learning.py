@@ -19,8 +19,8 @@ from daskcluster.features.levels import IDS, MAX_LEVELS, LevelCounts, Levels, di
 from daskcluster.features.schema import Schema
 from daskcluster.features.screening import CONSTANT, ID, is_named_as_id, screen
 from daskcluster.io.columns import NO_VALUES, TIMES, abridge, logger, split_element
-from daskcluster.io.narrowing import narrowed
 from daskcluster.io.source import Part, Source
+from daskcluster.io.wrapped_parts import narrowed
 
 # The rows from which columns and transforms are chosen.
 _SAMPLE_ROWS = 2000

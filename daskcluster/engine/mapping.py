@@ -21,7 +21,7 @@ from daskcluster.features.inspection import Inspector, in_words
 from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Encoder, Survey, joined
 from daskcluster.io.source import PART_BYTES, Part, Source
-from daskcluster.io.weights import as_delayed
+from daskcluster.io.wrapped_parts import as_delayed
 
 # Where a part's length is unknown, a chunk of results may be this many times the size of the part.
 _MAX_GROWTH = 2

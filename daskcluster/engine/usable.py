@@ -13,7 +13,7 @@ from daskcluster.features.levels import IDS, MAX_LEVELS, MEASUREMENTS, Levels
 from daskcluster.features.schema import Schema
 from daskcluster.features.screening import is_flag, redundant, screen
 from daskcluster.io.columns import NO_VALUES, abridge, split_element
-from daskcluster.io.narrowing import narrowed
+from daskcluster.io.wrapped_parts import narrowed
 
 # Each level costs every component a parameter, so a column that nobody asked for has its rarer ones pooled.
 _MOST_UNASKED_LEVELS = 32

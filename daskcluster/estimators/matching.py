@@ -5,7 +5,7 @@ from typing import Any
 
 from daskcluster.errors import DaskclusterError, warn
 from daskcluster.io.columns import abridge, default_names, split_element
-from daskcluster.io.memory.requests import as_rows
+from daskcluster.io.memory.frames import as_rows
 from daskcluster.io.opening import open_source
 from daskcluster.io.options import STYLE, Precedent, ReadOptions
 from daskcluster.io.source import Source

@@ -7,7 +7,7 @@ import heapq
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.blanks import Scan, is_blank
 from daskcluster.limits import MAX_COLUMNS
 
 logger = logging.getLogger("daskcluster")
@@ -26,6 +26,8 @@ logger = logging.getLogger("daskcluster")
 _NAMES_SHOWN = 20
 _NAMES_COMPARED = 200
 _ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,17})\]", re.DOTALL)
+#: Reads the given columns from their start, in pieces, for as long as it is asked to.
+Scan = Callable[[Sequence[str]], Iterator[pa.Table]]
 
 
 class Kind(Enum):
@@ -236,3 +238,21 @@ def no_such_column(name: str, names: Collection[str], origin: str) -> str:
     near = [repr(folded[match]) for match in difflib.get_close_matches(wanted, likely)]
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     return f"There is no column {name!r} in {origin}.{hint} Its columns are {abridge(names)}."
+
+
+def is_blank(cells: pa.Array | pa.ChunkedArray) -> bool:
+    """Return whether every cell is null, a list of nulls, or text of nothing but spaces."""
+    if cells.null_count == len(cells) or getattr(cells.type, "value_type", None) == pa.null():
+        return True
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if kind not in (pa.string(), pa.large_string(), pa.string_view()):
+        return False
+    # Text mostly shows itself in its first cells, which spares a copy of the rest.
+    pieces = (
+        piece.cast(pa.dictionary(cells.type.index_type, pa.large_string())) if kind != cells.type else piece
+        for piece in (cells[:100], cells)
+    )
+    return not any(
+        pc.any(pc.not_equal(pc.utf8_trim_whitespace(piece.cast(pa.large_string())), "")).as_py()
+        for piece in pieces
+    )

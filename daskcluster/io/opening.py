@@ -17,16 +17,13 @@ import scipy.sparse
 
 from daskcluster.errors import warn
 from daskcluster.io.columns import Described, Everything, Request, default_names
-from daskcluster.io.memory.datasets import is_divisible, open_dataset
-from daskcluster.io.memory.frames import as_frame, open_dask_frame, open_frame
+from daskcluster.io.file_source import open_files
+from daskcluster.io.memory.frames import as_frame, as_record, open_dask_frame, open_frame
 from daskcluster.io.memory.matrices import open_dask_array, open_matrix
-from daskcluster.io.memory.polars_frames import as_array
-from daskcluster.io.memory.streams import open_stream
+from daskcluster.io.memory.streams import is_file_dataset, open_dataset, open_stream, polars_to_numpy
 from daskcluster.io.options import ReadOptions
-from daskcluster.io.readers.opening import open_files
-from daskcluster.io.records import as_record
 from daskcluster.io.source import Source
-from daskcluster.io.weights import attach_weights
+from daskcluster.io.wrapped_parts import attach_weights
 
 Columns = str | int | Iterable[str | int]
 
@@ -115,10 +112,10 @@ def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -
         return open_frame(as_frame(data), request, parallelism)
     if hasattr(type(data), "to_frame") and hasattr(data, "__arrow_c_stream__"):
         # A Polars Series is a table only if it has a name.
-        data = data.to_frame() if data.name else as_array(data)
+        data = data.to_frame() if data.name else polars_to_numpy(data)
     if hasattr(type(data), "to_dummies") and _goes_by_position(getattr(data, "columns", []), request):
-        data = as_array(data)
-    if is_divisible(data):
+        data = polars_to_numpy(data)
+    if is_file_dataset(data):
         return open_dataset(data, request, parallelism)
     streams = any(hasattr(type(data), name) for name in ("__arrow_c_stream__", "collect_batches"))
     if isinstance(data, ds.Dataset | ds.Scanner) or (streams and not isinstance(data, pa.ChunkedArray)):

@@ -21,11 +21,10 @@ from daskcluster.estimators.mixture import MixtureEstimator
 from daskcluster.features.inspection import Inspector, in_words
 from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Encoder, Encoding, Survey, joined
-from daskcluster.io.files.kept import conform
+from daskcluster.io.file_source import FilePart, conform
 from daskcluster.io.files.listing import is_visible
 from daskcluster.io.options import ReadOptions, StorageOptions
 from daskcluster.io.planning import batch_rows
-from daskcluster.io.readers.opening import FilePart
 from daskcluster.io.source import Part, Source
 from daskcluster.jobs import increments
 from daskcluster.jobs.increments import Group

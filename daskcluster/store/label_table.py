@@ -22,7 +22,7 @@ from pyarrow import types
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.columns import abridge
-from daskcluster.io.readers.tables import delta, delta_stores
+from daskcluster.io.readers import delta
 from daskcluster.store.labels import FORMAT_VERSION, Staging
 from daskcluster.store.location import Location, is_draft
 
@@ -69,7 +69,7 @@ class LabelTable:
 
     def __init__(self, folder: Location) -> None:
         self.folder = folder
-        self._url, self._options = delta_stores.address(folder.fs, folder.path)
+        self._url, self._options = delta.address(folder.fs, folder.path)
         names = [name for name in ([] if folder.is_file() else folder.names()) if not is_draft(name)]
         if folder.is_file() or (names and _MANIFESTS not in names):
             raise DaskclusterError(

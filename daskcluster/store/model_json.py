@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.records import as_record
+from daskcluster.io.memory.frames import as_record
 from daskcluster.limits import MAX_MODEL_BYTES
 from daskcluster.store.result import FitResult
 

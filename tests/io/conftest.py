@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from daskcluster.io.opening import open_source
-from daskcluster.io.weights import as_delayed
+from daskcluster.io.wrapped_parts import as_delayed
 
 
 @pytest.fixture(scope="session")

@@ -151,10 +151,10 @@ def test_a_copy_of_a_table_is_read_in_its_new_place(table, tmp_path):
 
 
 def test_a_missing_library_names_the_extra(table, monkeypatch):
-    import daskcluster.io.readers.tables as package
+    import daskcluster.io.readers as package
 
     monkeypatch.delattr(package, "iceberg", raising=False)
-    for name in ("deltalake", "daskcluster.io.readers.tables.iceberg"):
+    for name in ("deltalake", "daskcluster.io.readers.iceberg"):
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(dc.DaskclusterError, match=rf"daskcluster\[{type(table).__name__.lower()}\]"):
         ids(table.path)

@@ -18,7 +18,7 @@ import scipy.sparse
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import IN_MEMORY
-from daskcluster.io.choice import select
+from daskcluster.io.column_selection import select
 from daskcluster.io.columns import Field, Kind, Request, Selection, default_names
 from daskcluster.io.filters import row_mask
 from daskcluster.io.planning import batch_rows, count_parts, even_bounds, plan_bounds

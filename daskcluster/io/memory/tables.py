@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskcluster.io.arrow import IN_MEMORY, schema_fields, to_batch
-from daskcluster.io.choice import select
+from daskcluster.io.column_selection import select
 from daskcluster.io.columns import Request, Selection
 from daskcluster.io.filters import row_mask, without_views
 from daskcluster.io.planning import batch_rows, count_parts, even_bounds

@@ -1,1 +1,1 @@
-"""A reader for each file format, and `opening`, which plans their parts."""
+"""A reader for each format of file or table, and `formats`, which chooses among them."""

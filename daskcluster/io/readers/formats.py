@@ -1,23 +1,29 @@
-"""The table of file formats, and the choice of one for an input."""
+"""The file and table formats, and the choice of one for an input."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from glob import has_magic
 from itertools import filterfalse
 from pathlib import PurePosixPath
+from typing import Any
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.columns import abridge, logger
-from daskcluster.io.files.listing import File, is_visible
-from daskcluster.io.files.stores import store_errors
+from daskcluster.io.files.listing import File, is_visible, shown_name, table_format
+from daskcluster.io.files.stores import open_store, store_errors
+from daskcluster.io.filters import Condition
+from daskcluster.io.options import ReadOptions
+from daskcluster.io.readers import delta
+from daskcluster.io.readers.arrays import NpyReader, ZarrReader
 from daskcluster.io.readers.csv import CsvReader
 from daskcluster.io.readers.jsonl import JsonLinesReader
-from daskcluster.io.readers.npy import NpyReader
 from daskcluster.io.readers.parquet import ParquetReader
 from daskcluster.io.readers.reader import Reader
+from daskcluster.io.readers.snapshot import TableReader, missing_library
 from daskcluster.io.readers.text import endings
-from daskcluster.io.readers.zarr import ZarrReader
 
 _PARQUET = ParquetReader()
 _UNFINISHED = re.compile(r"\.(te?mp|part(ial)?|inprogress|pending|crdownload|_copying_|bak)$", re.IGNORECASE)
@@ -96,3 +102,46 @@ def _stem(name: str) -> str:
 
 def _shape(stem: str) -> str:
     return re.sub(r"\d+", "#", PurePosixPath(stem).name)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The files that the filters leave of one snapshot."""
+
+    reader: TableReader
+    files: list[File]
+    facts: dict[str, Any]  #: the table's `path`, `format` and `version`, and any later `schema_id`
+
+
+def open_table(location: str, options: ReadOptions, conditions: Sequence[Condition]) -> Table | None:
+    """The table whose folder is `location`, if there is one."""
+    filesystem, path = open_store(location, options.storage_options)
+    # A web server has no folders to ask about.
+    if "://" in path or (has_magic(path) and not filesystem.exists(path)):
+        return None
+    path, filtered = path.rstrip("/"), [condition.column for condition in conditions]
+    name, kind = shown_name(filesystem, path), "Iceberg"
+    if not path.endswith(".metadata.json"):
+        kind = table_format(filesystem, path) or ""
+    if kind == delta.NAME:
+        snapshot = delta.snapshot(filesystem, path, options.table_version, filtered)
+    elif kind == "Iceberg":
+        try:
+            from daskcluster.io.readers import iceberg
+        except ImportError:
+            raise missing_library(name, kind, "iceberg") from None
+        schema_id = options.precedent.schema_id if options.precedent else None
+        with store_errors(filesystem, path):
+            snapshot = iceberg.snapshot(filesystem, path, options.table_version, filtered, schema_id)
+    else:
+        return None
+    if not (files := snapshot.files(filesystem, conditions)):
+        cause = "no rows that meet the filters" if snapshot.entries else "no rows"
+        raise DaskclusterError(
+            f"The {kind} table {name} has {cause} at version {snapshot.version}. Check the filters and "
+            "table_version."
+        )
+    facts = {"path": name, "format": kind, "version": snapshot.version}
+    if snapshot.schema_id is not None:
+        facts["schema_id"] = snapshot.schema_id
+    return Table(snapshot.reader, files, facts)

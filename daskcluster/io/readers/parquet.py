@@ -1,4 +1,9 @@
-"""The Parquet reader."""
+"""The Parquet reader.
+
+The INT96 timestamps of Spark, Hive and Impala have nanoseconds and any year, and no Arrow type has both. In
+nanoseconds, Arrow wraps a date outside 1677 to 2262 round into another date, and in microseconds it drops the
+last three digits. So they are read in microseconds, unless that would change a value.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +14,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,11 +27,14 @@ from daskcluster.io.columns import check_width
 from daskcluster.io.files.listing import File
 from daskcluster.io.filters import Condition, parse_filters
 from daskcluster.io.options import ReadOptions
-from daskcluster.io.readers import int96
 from daskcluster.io.readers.reader import Layout, Reader, Segment
 from daskcluster.io.source import BATCH_BYTES
 
 _MIN_BUFFER_BYTES = 64 * 2**10
+#: Opens the same file again, with its INT96 values in the given unit.
+InUnit = Callable[[str], pq.ParquetFile]
+
+_SAMPLED_ROWS, _CHECKED_ROWS = 1024, 2**16
 
 
 class ParquetReader(Reader):
@@ -55,7 +64,7 @@ class ParquetReader(Reader):
             )
             # Some writers record a wrong total, so only the row groups are trusted.
             sizes = tuple(group.num_rows for group in groups)
-            schema = int96.arrow_schema(parquet, in_unit)
+            schema = _exact_schema(parquet, in_unit)
             conditions = parse_filters(options.filters)
             pruned = frozenset(_ruled_out(parquet, groups, conditions, meanings(schema), file.name))
             blank = {
@@ -79,7 +88,7 @@ class ParquetReader(Reader):
             edges = [0, *accumulate(group.num_rows for group in _row_groups(parquet))]
             groups = [g for g in range(len(edges) - 1) if edges[g] < rows.stop and edges[g + 1] > rows.start]
             position = edges[groups[0]] if groups else 0
-            if int96.exact_unit(parquet, in_unit, names, groups, segment.file.name) == "ns":
+            if _exact_int96_unit(parquet, in_unit, names, groups, segment.file.name) == "ns":
                 parquet = in_unit("ns")
             for batch in parquet.iter_batches(max_rows, groups, names, use_threads=False):
                 start, stop = max(rows.start - position, 0), min(rows.stop - position, batch.num_rows)
@@ -176,7 +185,7 @@ def _plain_footer(source: pa.NativeFile) -> pq.FileMetaData:
 
 
 @contextmanager
-def _open(file: File, n_read: int = 0) -> Iterator[tuple[pq.ParquetFile, int96.InUnit]]:
+def _open(file: File, n_read: int = 0) -> Iterator[tuple[pq.ParquetFile, InUnit]]:
     """Open a file with INT96 in microseconds. `n_read` is the number of columns whose values will be read."""
     # Arrow jumps between columns and buffers each itself, so fsspec's read-ahead would be wasted.
     with file.filesystem.open(file.path, "rb", cache_type="none") as raw:
@@ -203,3 +212,71 @@ def _open(file: File, n_read: int = 0) -> Iterator[tuple[pq.ParquetFile, int96.I
             raise DaskclusterError(
                 f"{file.name} is not readable as Parquet ({reason}). Write it again, or leave it out."
             ) from error
+
+
+def _exact_schema(parquet: pq.ParquetFile, in_unit: InUnit) -> pa.Schema:
+    """Return the file's schema, with nanoseconds in each INT96 column whose first rows need them."""
+    schema = parquet.schema_arrow
+    for name in _int96_columns(parquet, in_unit):
+        sample = islice(_int96_counts(in_unit, name, None, _SAMPLED_ROWS), 1)
+        if any(_has_nanoseconds(*pair) for pairs in sample for pair in pairs):
+            schema = schema.set(schema.get_field_index(name), in_unit("ns").schema_arrow.field(name))
+    return schema
+
+
+def _exact_int96_unit(
+    parquet: pq.ParquetFile, in_unit: InUnit, names: Sequence[str], groups: Sequence[int], origin: str
+) -> str:
+    """Return the unit in which no INT96 value of these columns and row groups changes."""
+    precise = distant = None
+    for name in set(names).intersection(_int96_columns(parquet, in_unit)):
+        for pairs in _int96_counts(in_unit, name, groups, _CHECKED_ROWS):
+            for micros, nanos in pairs:
+                precise = name if _has_nanoseconds(micros, nanos) else precise
+                distant = name if (nanos // 1000 != micros).any() else distant
+    if precise and distant:
+        raise DaskclusterError(
+            f"{origin} has times with nanoseconds in {precise!r}, and times outside the years 1677 to 2262 "
+            f"in {distant!r}, which cannot be read together. Write them in microseconds, or leave one out."
+        )
+    return "ns" if precise else "us"
+
+
+def _int96_columns(parquet: pq.ParquetFile, in_unit: InUnit) -> list[str]:
+    """Return the columns that hold INT96 values at any depth. Spark's never have nanoseconds."""
+    if b"org.apache.spark.version" in (parquet.metadata.metadata or {}):
+        return []
+    if all(leaf.physical_type != "INT96" for leaf in parquet.schema):
+        return []
+    coarse, fine = parquet.schema_arrow, in_unit("ns").schema_arrow
+    return [
+        field.name
+        for place, field in enumerate(coarse)
+        if field.type != fine.field(place).type and coarse.get_field_index(field.name) == place
+    ]
+
+
+def _int96_counts(
+    in_unit: InUnit, name: str, groups: Sequence[int] | None, size: int
+) -> Iterator[list[tuple[np.ndarray, np.ndarray]]]:
+    """Yield, for each batch of a column, its INT96 values as counts of microseconds and of nanoseconds."""
+    batches = (in_unit(unit).iter_batches(size, groups, [name], use_threads=False) for unit in ("us", "ns"))
+    for coarse, fine in zip(*batches, strict=True):
+        yield [
+            (micros.drop_null().cast(pa.int64()).to_numpy(), nanos.drop_null().cast(pa.int64()).to_numpy())
+            for micros, nanos in zip(_leaves(coarse[name]), _leaves(fine[name]), strict=True)
+            if micros.type != nanos.type
+        ]
+
+
+def _has_nanoseconds(micros: np.ndarray, nanos: np.ndarray) -> bool:
+    # The product wraps round just as Arrow's reading did, so only the last three digits can differ.
+    return bool((micros * 1000 != nanos).any())
+
+
+def _leaves(cells: pa.Array) -> Iterator[pa.Array]:
+    if not cells.type.num_fields:
+        yield cells
+        return
+    for child in cells.flatten() if pa.types.is_struct(cells.type) else [cells.values]:
+        yield from _leaves(child)

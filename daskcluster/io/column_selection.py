@@ -11,23 +11,18 @@ from functools import partial
 from glob import has_magic
 
 import numpy as np
-import pyarrow as pa
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.arrow import IN_MEMORY, kind_of
-from daskcluster.io.blanks import Scan
+from daskcluster.io.arrow import IN_MEMORY, first_width
 from daskcluster.io.columns import (
-    NESTED,
-    NO_VALUES,
     NUMERIC,
-    PADDED,
-    QUANTITIES,
     SPARK_VECTOR,
-    TIMES,
     VECTORS,
+    Described,
     Field,
     Kind,
     Request,
+    Scan,
     Selection,
     Vector,
     abridge,
@@ -38,14 +33,8 @@ from daskcluster.io.columns import (
     no_such_column,
     split_element,
 )
-from daskcluster.io.described import with_described
 from daskcluster.io.filters import parse_filters
-from daskcluster.io.vectors import first_width, is_spark_vector
-
-#: The rows that show whether text holds numbers.
-SAMPLED_ROWS = 1000
-_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_WORD = re.compile(r"[^\s,;()\[\]{}]+")
+from daskcluster.io.unused_columns import holds_levels, reason_left_out, unused_feature_warnings
 
 
 def select(
@@ -62,7 +51,7 @@ def select(
     """
     resolve = partial(_resolve, fields, scan=scan, named=named, origin=origin)
     try:
-        return with_described(request, request.described, resolve) if request.described else resolve(request)
+        return _with_described(request, request.described, resolve) if request.described else resolve(request)
     except DaskclusterError:
         if not is_empty():
             raise
@@ -80,22 +69,24 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
         else f
         for f in fields
     ]
-    offer = _Offer(fields, named, origin, scan, lengths)
-    weights = None if request.weights is None else offer.stored(request.weights)
-    keep = tuple(dict.fromkeys(map(offer.stored, request.keep)))
+    available = _InputColumns(fields, named, origin, scan, lengths)
+    weights = None if request.weights is None else available.stored(request.weights)
+    keep = tuple(dict.fromkeys(map(available.stored, request.keep)))
     matching = request.if_named and named and request.columns is not None
-    excluded = set() if matching else offer.excluded(request.exclude)
+    excluded = set() if matching else available.excluded(request.exclude)
     # A model's names mean nothing in an input without any, where its labels are found by their types.
     wanted = None if request.if_named and not named and request.categorical else request.categorical
-    stated = offer.categories(wanted, request.columns, weights)
-    labels = offer.labels(request.columns, weights) if request.everything else []
+    stated = available.categories(wanted, request.columns, weights)
+    labels = available.labels(request.columns, weights) if request.everything else []
     categorical = [name for name in dict.fromkeys(stated + labels) if name not in excluded]
     if request.columns is None or (request.if_named and not named):
-        chosen = offer.by_default(weights, excluded, categorical, request.everything, request.n_columns)
+        chosen = available.by_default(weights, excluded, categorical, request.everything, request.n_columns)
     else:
-        chosen = offer.by_request(request.columns, weights, not matching, categorical)
+        chosen = available.by_request(request.columns, weights, not matching, categorical)
     order = [
-        name for name in offer.expand(name for name in chosen if name not in excluded) if name not in excluded
+        name
+        for name in available.expand(name for name in chosen if name not in excluded)
+        if name not in excluded
     ]
     columns = [name for name in order if name not in categorical]
     if not order:
@@ -106,9 +97,9 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
         )
     check_width(len(columns), f"the choice from {origin}")
 
-    vectors = offer.vectors(columns)
-    stored = {*(name for name in columns if name in offer.by_name), *(vector.name for vector in vectors)}
-    narrow = all(offer.by_name[name].kind in (Kind.FLOAT32, Kind.VECTOR32) for name in stored)
+    vectors = available.vectors(columns)
+    stored = {*(name for name in columns if name in available.by_name), *(vector.name for vector in vectors)}
+    narrow = all(available.by_name[name].kind in (Kind.FLOAT32, Kind.VECTOR32) for name in stored)
     dtype = np.dtype(np.float32 if narrow else np.float64)
     selection = Selection(
         tuple(columns),
@@ -127,16 +118,18 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
     if request.columns is None:
         taken = {*chosen, *excluded, weights}
         # Where only numbers are wanted, it goes without saying that text is left out.
-        unused = (f for f in fields if f.name not in taken and (request.everything or not _holds_labels(f)))
+        unused = (f for f in fields if f.name not in taken and (request.everything or not holds_levels(f)))
         selection = replace(
             selection,
             optional=tuple(name for name in order if name not in stated),
-            left_out=tuple((field.name, _why_unusable(field)) for field in unused),
+            left_out=tuple((field.name, reason_left_out(field)) for field in unused),
         )
-    return replace(selection, notes=tuple(offer.notes), categorical=tuple(categorical), order=tuple(order))
+    return replace(
+        selection, notes=tuple(available.notes), categorical=tuple(categorical), order=tuple(order)
+    )
 
 
-class _Offer:
+class _InputColumns:
     """The columns of one input. A vector's length is found only when it is needed."""
 
     def __init__(
@@ -193,7 +186,7 @@ class _Offer:
 
     def labels(self, columns: Sequence[str | int] | None, weights: str | None) -> list[str]:
         """The text, boolean and dictionary columns, among `columns` if those are given."""
-        labels = [f.name for f in self.fields if _holds_labels(f) and f.name != weights]
+        labels = [f.name for f in self.fields if holds_levels(f) and f.name != weights]
         asked = {name for key in columns or () for name in self._names(key)}
         return [name for name in labels if columns is None or name in asked]
 
@@ -247,39 +240,11 @@ class _Offer:
             rest = f" Left out: {abridge(left_out)}." if left_out else ""
             logger.info("Columns taken from %s: %s.%s", self.origin, abridge(taken), rest)
         offered = (f for f in self.fields if roles[f.name] in (None, SPARK_VECTOR))
-        self._note_features([field for field in offered if field.name not in kept], taken)
-        return taken
-
-    def _note_features(self, unused: Sequence[Field], taken: Sequence[str]) -> None:
-        """Tell of the columns that look like features, but that the default choice does not take."""
-        name_them = "name them in `columns`"
-        groups = {
-            ("that hold booleans", f"{name_them}, or as levels in `categorical`"): [
-                f.name for f in unused if f.kind is Kind.BOOLEAN
-            ],
-            ("that hold vectors", name_them): [f.name for f in unused if f.kind in VECTORS],
-            ("whose numbers carry units", "remove the units, or name labels in `categorical`"): [
-                f.name for f in unused if f.type_name == QUANTITIES
-            ],
-            (
-                "that hold numbers, but as or among text or objects",
-                "convert them to numbers or lists, or name codes in `categorical`",
-            ): (self._numerals([f.name for f in unused if _may_hide_numbers(f)])),
-        }
-        self.notes += [
-            f"Left out columns of {self.origin} {what}: {abridge(names)}. The columns used are "
-            f"{abridge(taken)}. To cluster on the others, {remedy}; otherwise `exclude` them."
-            for (what, remedy), names in groups.items()
-            if names
-        ]
-
-    def _numerals(self, names: list[str]) -> list[str]:
-        """Those of the columns whose first cells mostly spell a number, or several."""
         counts = Counter(field.name for field in self.fields)
-        names = [name for name in names if counts[name] == 1]
-        if not names or (head := next(filter(len, self._scan(names)), None)) is None:
-            return []
-        return [name for name in names if _mostly_numbers(head[name][:SAMPLED_ROWS])]
+        unused = [field for field in offered if field.name not in kept]
+        readable = {field.name for field in unused if counts[field.name] == 1}
+        self.notes += unused_feature_warnings(unused, readable, taken, self._scan, self.origin)
+        return taken
 
     def expand(self, names: Iterable[str]) -> list[str]:
         """Replace each vector with its elements."""
@@ -380,37 +345,35 @@ class _Offer:
         return self.fields[position % count].name
 
 
-def _holds_labels(field: Field) -> bool:
-    kind = field.kept_type
-    if field.role not in (None, "partition key") or field.type_name == NESTED:
-        return False
-    if field.kind not in (Kind.BOOLEAN, Kind.OTHER):
-        return field.type_name == PADDED
-    texts = (pa.string(), pa.large_string(), pa.string_view())
-    return field.kind is Kind.BOOLEAN or kind is None or kind in texts or pa.types.is_dictionary(kind)
-
-
-def _why_unusable(field: Field) -> str:
-    if field.kind is Kind.EMPTY:
-        return NO_VALUES
-    temporal = field.kept_type is not None and pa.types.is_temporal(field.kept_type)
-    return f"a {field.role}" if field.role else TIMES if temporal else f"its type, {field.type_name}"
-
-
-def _may_hide_numbers(field: Field) -> bool:
-    if field.kind not in (Kind.OTHER, Kind.EMPTY) or field.type_name == QUANTITIES or field.kept_type is None:
-        return False
-    # Categories are labels, even when they are numbers.
-    return not pa.types.is_temporal(field.kept_type) and not pa.types.is_dictionary(field.kept_type)
-
-
-def _mostly_numbers(cells: pa.ChunkedArray) -> bool:
-    # The objects in a Dask DataFrame show their type only once they are read.
-    if is_spark_vector(cells.type) or pa.types.is_boolean(cells.type):
-        return True
-    if pa.types.is_struct(cells.type):
-        return any(kind_of(field.type) in (*NUMERIC, *VECTORS) for field in cells.type)
-    # A long text is judged by its start.
-    texts = [str(cell) for cell in cells.to_pylist() if cell is not None]
-    found = [words for text in texts if (words := _WORD.findall(text[:200])[:4])]
-    return 2 * sum(all(map(_NUMBER.fullmatch, words)) for words in found) > len(found)
+def _with_described(
+    request: Request, described: Described, resolve: Callable[[Request], Selection]
+) -> Selection:
+    """The request's own columns come first, and keep their kinds."""
+    own = resolve(request := replace(request, described=None))
+    asked = resolve(
+        replace(
+            request,
+            columns=described.columns,
+            categorical=described.categorical,
+            if_named=False,
+            everything=True,
+        )
+    )
+    names = asked.order
+    if described.columns is None:
+        names = tuple(dict.fromkeys(names + tuple(name for name in own.order if name not in request.exclude)))
+    coded, fitted = {*own.categorical, *asked.categorical}, set(own.order)
+    extra, levels = [name for name in names if name not in fitted], tuple(filter(coded.__contains__, names))
+    categorical = (*own.categorical, *filter(coded.__contains__, extra))
+    both = resolve(
+        Request(
+            (*own.order, *extra),
+            request.weights,
+            levels,
+            filters=request.filters,
+            categorical=categorical,
+            vector_lengths=request.vector_lengths,
+        )
+    )
+    numeric = tuple(name for name in names if name not in coded)
+    return replace(both, order=own.order, notes=own.notes, described=(numeric, levels))

@@ -1,1 +1,0 @@
-"""Delta Lake and Iceberg tables, whose logs say which Parquet files make up each snapshot."""
