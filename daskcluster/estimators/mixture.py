@@ -32,8 +32,8 @@ from daskcluster.kernels.criteria import information_criteria
 from daskcluster.kernels.moments import Moments
 from daskcluster.kernels.validity import nan_euclidean
 from daskcluster.methods.loop import Summarize
+from daskcluster.methods.mixture.pipeline import MixtureSettings, fit_mixtures
 from daskcluster.methods.mixture.proposals import CandidateKey
-from daskcluster.methods.mixture.stages import MixtureSettings, fit_mixtures
 from daskcluster.methods.mixture.starts import GivenStart
 from daskcluster.methods.samples import most_rows
 from daskcluster.methods.sweep import Candidate

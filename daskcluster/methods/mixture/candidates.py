@@ -1,15 +1,22 @@
 """Scoring fitted mixtures for a sweep."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
+from daskcluster.engine.rows import Rows
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.mixture import Mixture
+from daskcluster.estimation.statistics import EStep
+from daskcluster.estimation.truncated import truncated
 from daskcluster.kernels.criteria import information_criteria
+from daskcluster.methods.loop import Summarize
 from daskcluster.methods.mixture.em import Estimate
-from daskcluster.methods.sweep import Candidate
+from daskcluster.methods.mixture.proposals import CandidateKey
+from daskcluster.methods.sweep import Candidate, choose
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,27 @@ class FittedMixture:
     mixture: Mixture
     degenerate: np.ndarray  #: (K,) whether a component has collapsed, or has too few rows
     rough: bool  #: whether its likelihood was worked out in float32
+
+
+def score_estimates(
+    rows: Rows, estimates: dict[CandidateKey, Estimate], families: Mapping[str, Family], criterion: str
+) -> list[Candidate]:
+    """Score all estimates. If the winner's likelihood came from float32, one more pass makes it exact."""
+    while True:
+        candidates = [
+            candidate
+            for name, keys in groupby(estimates, itemgetter(0))
+            for candidate in score_family([estimates[key] for key in keys], families[name])
+        ]
+        best = candidates[choose(candidates, criterion, "bic")]
+        if not best.model.rough:
+            return candidates
+        # The winner may be a smaller fit with a component halved.
+        name, k = best.scores["covariance_type"], best.scores["k"]
+        keys = [(name, k)] if estimates[name, k].e_step.rough else [s for s in estimates if s[0] == name]
+        steps = rows.aggregate([Summarize(truncated(estimates[key].mixture, rough=False)) for key in keys])
+        for key, step in zip(keys, steps, strict=True):
+            estimates[key] = _amended(estimates[key], estimates[key].mixture, step)
 
 
 def score_family(estimates: Sequence[Estimate], family: Family) -> list[Candidate]:
@@ -86,4 +114,9 @@ def _with_twins(estimate: Estimate, k: int) -> Estimate:
         estimate.e_step, statistics=statistics.take(components, noise=True).times(shares), entropy=entropy
     )
     shared = replace(mixture.take(components), weights=mixture.weights[components] * shares)
-    return replace(estimate, trace=estimate.trace[:-1]).then(shared, twins).finished(estimate.converged)
+    return _amended(estimate, shared, twins)
+
+
+def _amended(estimate: Estimate, mixture: Mixture, e_step: EStep) -> Estimate:
+    """Return the estimate with another result of its last iteration."""
+    return replace(estimate, trace=estimate.trace[:-1]).then(mixture, e_step).finished(estimate.converged)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
-from operator import itemgetter
 
 import numpy as np
 
@@ -20,7 +18,7 @@ from daskcluster.io.columns import abridge
 from daskcluster.kernels.moments import Moments
 from daskcluster.methods.loop import Fit, Summarize, run_on, run_together
 from daskcluster.methods.mixture import moves
-from daskcluster.methods.mixture.candidates import score_family
+from daskcluster.methods.mixture.candidates import score_estimates
 from daskcluster.methods.mixture.diagnosis import too_few_rows_note
 from daskcluster.methods.mixture.em import (
     MANY,
@@ -36,17 +34,17 @@ from daskcluster.methods.mixture.proposals import CandidateKey
 from daskcluster.methods.mixture.search import Search
 from daskcluster.methods.mixture.starts import GivenStart
 from daskcluster.methods.samples import Samples, draw_samples
-from daskcluster.methods.sweep import Candidate, choose
+from daskcluster.methods.sweep import Candidate
 
 # A previous model that a refit beats by this many nats a row is no guide to the optimum.
 _STALE = 0.05
-# Under so many rows × parameters × candidates, there is time for so many searches.
+# A table is tiny under this many rows × parameters × candidates, and is then searched this many times.
 _TINY, _N_SEARCHES = 200_000, 3
 
 
 @dataclass(frozen=True)
 class MixtureSettings:
-    """The estimator's parameters, checked and resolved."""
+    """The parameters of a mixture fit, checked and resolved."""
 
     families: Mapping[str, Family]  #: by name; those to fit, and those of `previous`
     starts: tuple[str, ...]  #: the kind of each start
@@ -55,14 +53,14 @@ class MixtureSettings:
     tol: float | None  #: scikit-learn's; None to stop by the gain that remains
     max_iter: int
     seed: int
-    previous: Mapping[CandidateKey, Statistics]  #: of the fits of earlier data, the chosen one first
+    previous: Mapping[CandidateKey, Statistics]  #: earlier fits' statistics, the chosen one first
     criterion: str = "bic"
 
 
 def fit_mixtures(
     rows: Rows, names: Sequence[str], ks: Sequence[int], settings: MixtureSettings, notes: list[str]
 ) -> list[Candidate]:
-    """A candidate for each named family and K, in that order. Remarks on the data are added to `notes`."""
+    """Return a candidate for each named family and K, in that order, and add remarks to `notes`."""
     generator = np.random.default_rng(settings.seed)
     largest = max((settings.families[name] for name in names), key=lambda item: item.n_parameters(ks[-1]))
     size = int(np.clip(10 * largest.n_parameters(ks[-1]), 2**13, 2**17))
@@ -96,38 +94,14 @@ def fit_mixtures(
         previous_score = rows.aggregate([Summarize(next(iter(previous.values())))])[0].log_likelihood
     return [
         replace(candidate, previous_score=previous_score)
-        for candidate in _scored(rows, estimates, families, settings.criterion)
+        for candidate in score_estimates(rows, estimates, families, settings.criterion)
     ]
-
-
-def _scored(
-    rows: Rows, estimates: dict[CandidateKey, Estimate], families: Mapping[str, Family], criterion: str
-) -> list[Candidate]:
-    """The winner's likelihood is exact, at the price of another pass if it was not expected to win."""
-    while True:
-        candidates = [
-            candidate
-            for name, keys in groupby(estimates, itemgetter(0))
-            for candidate in score_family([estimates[key] for key in keys], families[name])
-        ]
-        best = candidates[choose(candidates, criterion, "bic")]
-        if not best.model.rough:
-            return candidates
-        # It may be a smaller fit with a component halved.
-        name, k = best.scores["covariance_type"], best.scores["k"]
-        keys = [(name, k)] if estimates[name, k].e_step.rough else [s for s in estimates if s[0] == name]
-        steps = rows.aggregate([Summarize(truncated(estimates[key].mixture, rough=False)) for key in keys])
-        for key, step in zip(keys, steps, strict=True):
-            old = estimates[key]
-            estimates[key] = (
-                replace(old, trace=old.trace[:-1]).then(old.mixture, step).finished(old.converged)
-            )
 
 
 def calibration(
     rows: Rows, sample: Sample, steps: np.ndarray, noise: bool, exact: bool
 ) -> Callable[[Family], Family]:
-    """What suits a family to the rows, of which `sample` has none that is extreme."""
+    """Return a function that calibrates a family to the rows. `sample` must have no extreme row."""
     d = len(steps)
     overall = Moments(np.ones(1), rows.statistics.mean[None, :d], rows.statistics.deviation[None, :d] ** 2)
     data = Calibration(steps, overall, sample.values[:, :d], sample.weights, exact)
@@ -136,7 +110,7 @@ def calibration(
 
 
 class _SearchedFits:
-    """Brings every key from nothing to the start of its last iterations."""
+    """The stages that bring every candidate from nothing to its last iterations on all rows."""
 
     def __init__(
         self,
@@ -162,7 +136,7 @@ class _SearchedFits:
         self.previous_score: float | None = None
 
     def prepare(self) -> dict[CandidateKey, Fit[Estimate]]:
-        """It leaves out the keys of which every start was singular."""
+        """Return each candidate's fit of all rows, leaving out those whose starts were all singular."""
         samples = self._samples
         search = self._search(samples.small, samples.held_out, self._keys)
         inherited = self._warm_start(search)
@@ -180,7 +154,7 @@ class _SearchedFits:
                     inherited.pop(key, None)
             # Refining saves passes, which cost no more than a step on a sample of all rows.
             if not (samples.complete and self._quick):
-                self._refine([s for s in self._keys if s not in inherited and s not in self._far_behind])
+                self._refine([key for key in self._keys if key not in inherited.keys() | self._far_behind])
         self._mixtures |= inherited
         guide = self._untrimmed.large
         if not samples.complete:
@@ -193,11 +167,11 @@ class _SearchedFits:
         # Each fit must know from its first step how far behind it is.
         for key, e_step in self._e_steps.items():
             self._rank(key, e_step.log_likelihood)
-        rough = self._rows.share(samples.small) if self._far_behind else None
-        return {key: self._finish(key, rough if key in self._far_behind else held) for key in self._keys}
+        small = self._rows.share(samples.small) if self._far_behind else None
+        return {key: self._finish(key, small if key in self._far_behind else held) for key in self._keys}
 
     def _spread(self, sample: Sample) -> Sample:
-        """The fits of a sweep keep the workers busy, but a single one must share its E-steps."""
+        """Spread a single fit's E-steps over the workers, which a sweep's fits keep busy anyway."""
         return spread(self._rows, sample, self._n_parameters) if len(self._keys) == 1 else sample
 
     def _warm_start(self, search: Search) -> dict[CandidateKey, Mixture]:
@@ -227,7 +201,7 @@ class _SearchedFits:
         }
 
     def _restart(self, search: Search) -> None:
-        """Fewer rows than parameters have many optima, and a search follows only its best start."""
+        """Repeat the search from new starts on a tiny table, whose many optima one search may miss."""
         n_rows = len(search.sample)
         if n_rows < self._n_parameters and n_rows * self._n_parameters * len(self._keys) < _TINY:
             for attempt in range(1, _N_SEARCHES):
@@ -267,6 +241,7 @@ class _SearchedFits:
         ]
 
     def _refine(self, keys: list[CandidateKey]) -> None:
+        """Take a few steps on the large sample, which cost less than the passes that they save."""
         if not keys:
             return
         rows, samples = self._rows, self._samples
@@ -317,7 +292,7 @@ class _SearchedFits:
         return truncated(self._mixtures[key], rough) if self._quick else self._mixtures[key]
 
     def _search_again(self, sample: Sample, validation: Sample) -> None:
-        """Let the fits meet rows that the first search did not see."""
+        """Search a sample with rows that the first search did not see, and keep the clear gains."""
         second = self._search(sample, validation, self._keys)
         second.adopt(self._mixtures)
         before = dict(second.best)
@@ -342,7 +317,7 @@ class _SearchedFits:
         return (yield from surrogate_em(start, guide, family, partial(self._control, key), settings.max_iter))
 
     def _control(self, key: CandidateKey, estimate: Estimate) -> StepControl:
-        """A candidate that is behind the leader by BIC may leave part of that gap unclimbed."""
+        """Choose a candidate's precision. One that is behind by BIC may leave part of that gap unclimbed."""
         weight = self._rows.total_weight
         self._rank(key, estimate.log_likelihood)
         behind = max(self._penalized.values()) - self._penalized[key]
@@ -391,14 +366,13 @@ class WorstRows:
     densities: np.ndarray
 
     def merge(self, other: "WorstRows") -> "WorstRows":
-        """The tail of both sets of rows."""
         densities = np.concatenate([self.densities, other.densities])
         kept = _lowest(densities)
         worst = Sample.join([self.worst, other.worst]).take(kept)
         return WorstRows(self.e_step.merge(other.e_step), worst, densities[kept])
 
     def enrich(self, sample: Sample) -> Sample:
-        """Replace the sample's own tail with the true one, at its true share of the weight."""
+        """Replace the sample's own worst rows with the true ones, at their true share of the weight."""
         tail = self.worst.take(self.densities < self.densities.max())
         body = sample.take(~np.isin(sample.row_numbers, tail.row_numbers))
         share = sample.total_weight / self.e_step.statistics.total
@@ -407,7 +381,7 @@ class WorstRows:
 
 @dataclass(frozen=True)
 class Scout:
-    """The aggregation: an E-step that also keeps the worst-explained rows."""
+    """An aggregation that takes an E-step and keeps the worst-explained rows, which a sample may lack."""
 
     mixture: Mixture
 
@@ -419,7 +393,7 @@ class Scout:
 
 
 def _lowest(densities: np.ndarray) -> np.ndarray:
-    """One row more than a birth looks at, since the last only marks the cutoff."""
+    """Return the places of the lowest densities: those that a birth looks at, and one for the cutoff."""
     if len(densities) <= moves.N_WORST + 1:
         return np.arange(len(densities))
     return np.sort(np.argpartition(densities, moves.N_WORST)[: moves.N_WORST + 1])
