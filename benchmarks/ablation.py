@@ -16,7 +16,7 @@ from benchmarks import clouds
 from benchmarks.hard_tables import penguins_with, with_junk
 from benchmarks.harness import header, row, timed
 from benchmarks.real_tables import tables
-from daskcluster.methods.auto import fitting
+from daskcluster.methods.auto import pipeline
 
 NEEDS = "."
 
@@ -77,10 +77,10 @@ def trials(real):
 def run(folder):
     header("Ablation", "Constant", "Value", "Taken away as", "Tables", "With", "Without")
     planned = trials({name: (frame, classes) for name, frame, classes in tables(folder)})
-    for name in (field.name for field in fields(fitting.CONSTANTS)):
+    for name in (field.name for field in fields(pipeline.CONSTANTS)):
         value, cases, description, measure = planned[name]
         means = []
-        for constants in (fitting.CONSTANTS, replace(fitting.CONSTANTS, **{name: value})):
-            with patch.object(fitting, "CONSTANTS", constants):
+        for constants in (pipeline.CONSTANTS, replace(pipeline.CONSTANTS, **{name: value})):
+            with patch.object(pipeline, "CONSTANTS", constants):
                 means.append(f"{np.mean([measure(*case) for case in cases]):z.2f}")
-        row(f"`{name}`", str(getattr(fitting.CONSTANTS, name)), str(value), description, *means)
+        row(f"`{name}`", str(getattr(pipeline.CONSTANTS, name)), str(value), description, *means)

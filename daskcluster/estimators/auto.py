@@ -31,7 +31,7 @@ from daskcluster.features.schema import Schema
 from daskcluster.io.columns import Everything
 from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
 from daskcluster.methods.auto.carrier import Shape
-from daskcluster.methods.auto.fitting import Clustering, Previous, Settings, fit_clusters
+from daskcluster.methods.auto.pipeline import AutoClustering, AutoSettings, Previous, fit_clusters
 from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
@@ -264,14 +264,14 @@ class AutoMixture(Density):
             )
         ]
 
-    def _clustering(self, context: FitContext, names: tuple[str, ...]) -> Clustering:
+    def _clustering(self, context: FitContext, names: tuple[str, ...]) -> AutoClustering:
         schema, previous = context.schema, None
         if context.previous is not None:
             earlier = context.previous.mixture_
             statistics = next(iter(earlier._inherited(context).values()))
             shape = Shape(earlier.covariance_type_, earlier.prior, isinstance(earlier, StudentMixture))
             previous = Previous(shape, statistics, context.previous._clustered().groups)
-        settings = Settings(
+        settings = AutoSettings(
             family=lambda shape: self._unfitted(shape, schema)._family(shape.covariance_type, schema),
             covariance_types=names,
             prior=None if isinstance(self.prior, str) else bool(self.prior),
@@ -370,7 +370,7 @@ class AutoMixture(Density):
         return self.mixture_._mixture()
 
 
-def _parts(clustering: Clustering, schema: Schema) -> Parts:
+def _parts(clustering: AutoClustering, schema: Schema) -> Parts:
     return Parts.of(clustering.statistics, tuple(map(len, schema.levels)))
 
 

@@ -24,7 +24,7 @@ from daskcluster.estimators.partitioning import DistanceTransformer, labels_of
 from daskcluster.features.recoding import Recoding
 from daskcluster.features.schema import Schema
 from daskcluster.io.columns import default_names
-from daskcluster.methods.kmedoids.fitting import Settings, fit_kmedoids, plan_sample
+from daskcluster.methods.kmedoids.clara import MedoidSettings, fit_kmedoids, plan_sample
 from daskcluster.methods.kmedoids.precomputed import UNDEFINED, check_matrix, fit_precomputed
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.sweep import Candidate
@@ -172,7 +172,7 @@ class KMedoids(MetricPartitioner, DistanceTransformer):
             self.metric, self.metric_params, rows, context.schema.scaling
         )
         return fit_kmedoids(
-            rows, ks, Settings(restore_metric(metric), sample_size, self.max_iter, context.seed)
+            rows, ks, MedoidSettings(restore_metric(metric), sample_size, self.max_iter, context.seed)
         )
 
     def _fitted(self, context: FitContext, best: Candidate, order: np.ndarray) -> dict[str, Any]:

@@ -17,10 +17,14 @@ from daskcluster.estimators.context import FitContext, Grid
 from daskcluster.estimators.parameters import AMOUNT, COUNT, NONE, Rule, one_of, whole
 from daskcluster.features.recoding import Recoding
 from daskcluster.io.source import Source
-from daskcluster.methods.linkage.assignment import Assignment
-from daskcluster.methods.linkage.fitting import MeasureCuts, Settings, fit_linkage, within_squares
-from daskcluster.methods.linkage.memory import check_sample_fits
-from daskcluster.methods.linkage.tree import LINKAGES
+from daskcluster.methods.linkage.cuts import (
+    Assignment,
+    LinkageSettings,
+    MeasureCuts,
+    fit_linkage,
+    within_squares,
+)
+from daskcluster.methods.linkage.tree import LINKAGES, check_sample_fits
 from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
@@ -155,7 +159,7 @@ class AgglomerativeClustering(MetricPartitioner):
         compact = self.linkage in ("ward", "complete")
         by_mean = compact and metrics.check_metric(self.metric, self.metric_params) in _EUCLIDEAN
         context.learnt.update(metric=metric, by_mean=by_mean)
-        settings = Settings(
+        settings = LinkageSettings(
             linkage=self.linkage,
             metric=metrics.restore_metric(metric),
             by_mean=by_mean,

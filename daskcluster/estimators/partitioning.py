@@ -12,7 +12,7 @@ from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimators.base import Clusterer
 from daskcluster.estimators.context import FitContext
-from daskcluster.methods.loop import Parameters, Summarize
+from daskcluster.methods.loop import Summarize, Summarizer
 from daskcluster.methods.sweep import Candidate
 from daskcluster.store.result import FitResult
 
@@ -95,7 +95,7 @@ class DistanceTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Par
             input_features = None
         return super().get_feature_names_out(input_features)
 
-    def _inertia(self, centres: Parameters, data: Any, weights: Any, read_options: dict[str, Any]) -> float:
+    def _inertia(self, centres: Summarizer, data: Any, weights: Any, read_options: dict[str, Any]) -> float:
         """Return the inertia of other data's usable rows, with their weights as they were given."""
         with self._rows(data, weights, read_options, warns=True) as rows:
             return rows.aggregate([Summarize(centres)])[0].inertia / rows.weight_scale

@@ -20,8 +20,8 @@ from daskcluster.io.opening import open_source
 from daskcluster.io.source import Batch
 from daskcluster.kernels.moments import share
 from daskcluster.kernels.validity import silhouette_widths
-from daskcluster.methods.samples import most_rows
-from daskcluster.methods.stability import best_jaccards, resample
+from daskcluster.methods.matching import best_jaccards
+from daskcluster.methods.samples import most_rows, resample
 
 # A refit has this many rows, or this many for each cluster if that is more. They come from a larger pool.
 _ROWS, _ROWS_EACH, _POOL = 5000, 50, 8

@@ -16,18 +16,18 @@ from daskcluster.engine.scheduling import Held
 from daskcluster.features.chunk import Chunk
 
 
-class Parameters(Protocol):
-    """The frozen parameters of an iterative algorithm."""
+class Summarizer(Protocol):
+    """The frozen parameters of an iterative algorithm, which can compute their statistics on any rows."""
 
     def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> Mergeable:
-        """The statistics of some rows, from which the next parameters follow."""
+        """Return the statistics of some rows, from which the next parameters follow."""
 
 
 @dataclass(frozen=True)
 class Summarize:
     """The aggregation that gives the statistics of some parameters."""
 
-    parameters: Parameters
+    parameters: Summarizer
 
     def __call__(self, chunk: Chunk) -> Mergeable:
         return self.parameters.summarize(chunk.values, chunk.weights)
@@ -35,14 +35,14 @@ class Summarize:
 
 @dataclass(frozen=True)
 class Work:
-    """A call that needs no pass. One on shared values may run beside other fits' calls."""
+    """A call that needs no pass over the rows. If it reads shared values, it may run beside other fits' calls."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
 
 Result = TypeVar("Result")
-Fit = Generator[Parameters | Work, Any, Result]
+Fit = Generator[Summarizer | Work, Any, Result]
 
 
 def run_together(rows: Rows, fits: Sequence[Fit[Result]], stage: str = "fitting all rows") -> list[Result]:
@@ -63,7 +63,7 @@ def run_together(rows: Rows, fits: Sequence[Fit[Result]], stage: str = "fitting 
         if work := {index: request for index, request in requests.items() if isinstance(request, Work)}:
             calls = [(item.function, *item.arguments) for item in work.values()]
             shared = any(isinstance(argument, Held) for call in calls for argument in call)
-            replies = rows.map(_perform, calls) if shared else [_perform(*call) for call in calls]
+            replies = rows.map(perform, calls) if shared else [perform(*call) for call in calls]
         else:
             replies = rows.aggregate([Summarize(request) for request in requests.values()])
         answers = dict(zip(work or requests, replies, strict=True))
@@ -83,5 +83,6 @@ def run_on(sample: Sample, fit: Fit[Result], summarize: Callable[[Any], Any] | N
             answer = summarize(request) if summarize else request.summarize(sample.values, sample.weights)
 
 
-def _perform(function: Callable[..., Any], *arguments: Any) -> Any:
+def perform(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function`, so that one `Rows.map` can run different functions side by side."""
     return function(*arguments)

@@ -1,14 +1,18 @@
-"""Scoring hard partitions of all rows, whichever method made them."""
+"""Scoring hard partitions of all rows, whichever method and distance made them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import xlogy
 
 from daskcluster.engine.sampling import Sample
+from daskcluster.estimation.statistics import Tally
 from daskcluster.kernels.criteria import information_criteria
-from daskcluster.kernels.moments import Moments, per_group
+from daskcluster.kernels.distances import Gower, Metric
+from daskcluster.kernels.moments import Moments, per_group, share
+from daskcluster.kernels.resolution import column_steps
 from daskcluster.kernels.validity import calinski_harabasz, davies_bouldin, gaussian_likelihood, silhouettes
 from daskcluster.methods.sweep import Candidate
 
@@ -38,18 +42,16 @@ def score_partitions(
     scale: np.ndarray,
     pairwise: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> list[Candidate]:
-    """A candidate for each outcome, whose `model` is the outcome.
+    """Return a scored candidate for each outcome, whose `model` is the outcome.
 
     The silhouette measures `audit`'s rows with `pairwise`. The other scores are Euclidean, over the observed
     values of the leading columns that the moments cover, each divided by its `scale`. With no such column
     they are NaN.
     """
     # Where the silhouette chooses nothing, a share of many wide rows is enough for its mean.
-    step = (
-        int(np.clip(audit.values.shape[1] // 32, 1, 24))
-        if len(outcomes) == 1 and len(audit) == AUDIT_ROWS
-        else 1
-    )
+    step = 1
+    if len(outcomes) == 1 and len(audit) == AUDIT_ROWS:
+        step = int(np.clip(audit.values.shape[1] // 32, 1, 24))
     widths = silhouettes(audit.values, audit.weights, [item.labels for item in outcomes], pairwise, step)
     candidates = []
     for outcome, silhouette in zip(outcomes, widths, strict=True):
@@ -80,10 +82,39 @@ def score_partitions(
 def _varying(moments: Moments) -> np.ndarray:
     """Return (d,) whether each column varies by more than rounding error. All count if none does."""
     seen = np.broadcast_to(per_group(moments.counts, moments.means) > 0, moments.means.shape)
-    low, high = (
-        moments.means.min(0, where=seen, initial=np.inf),
-        moments.means.max(0, where=seen, initial=-np.inf),
-    )
+    low = moments.means.min(0, where=seen, initial=np.inf)
+    high = moments.means.max(0, where=seen, initial=-np.inf)
     spreads = np.maximum(high - low, np.sqrt(moments.covariances.max(axis=0)))
     varies = spreads > _ROUNDING * np.abs(moments.means).max(0, where=seen, initial=0)
     return varies | ~varies.any()
+
+
+def score_by_metric(outcomes: Sequence[Outcome], audit: Sample, metric: Metric) -> list[Candidate]:
+    """Score outcomes whose models have a `tally`, by any metric. Gower's distance has its own likelihood."""
+    candidates = score_partitions(outcomes, audit, metric.scale, metric.pairwise)
+    if not isinstance(metric, Gower):
+        return candidates
+    varying = np.flatnonzero(metric.ranges)
+    ranges = metric.ranges[varying]
+    steps = column_steps(audit.values[:, varying], audit.weights, ranges) if len(ranges) else ranges
+    return [
+        replace(item, scores=item.scores | _gower_criteria(item.model.model.tally, varying, steps))
+        for item in candidates
+    ]
+
+
+def _gower_criteria(tally: Tally, varying: np.ndarray, steps: np.ndarray) -> dict[str, float]:
+    """Return the likelihood, AIC and BIC of labels and values, with columns independent within a cluster.
+
+    Levels are multinomial. Each `varying` numeric column is Gaussian, with one variance for all clusters.
+    That includes the variance of rounding to its step, or a cluster for each value would gain without bound.
+    """
+    counts = tally.observed.counts[:, varying].sum(axis=0)
+    variances = np.maximum(tally.observed.scatter[:, varying], 0).sum(axis=0) / counts + steps**2 / 12
+    likelihood = -counts @ (np.log(2 * np.pi * variances) + 1) / 2
+    n_parameters = (len(tally.sizes) + 1) * len(varying)
+    for table in (tally.sizes[None], *tally.levels):
+        likelihood += xlogy(table, share(table, table.sum(axis=1, keepdims=True))).sum()
+        n_parameters += table.size - len(table)
+    criteria = information_criteria(float(likelihood), 0.0, n_parameters, float(tally.sizes.sum()))
+    return {name: criteria[name] for name in ("log_likelihood", "n_parameters", "aic", "bic")}

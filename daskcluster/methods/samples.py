@@ -1,4 +1,4 @@
-"""The samples on which a search runs before any pass over all rows."""
+"""The samples on which a search runs before any pass over all rows, and bootstrap samples."""
 
 from dataclasses import dataclass, replace
 
@@ -11,6 +11,8 @@ from daskcluster.engine.sampling import Sample
 SAMPLE_BYTES = 64 * 2**20
 # An extreme value lies beyond its column's central 95% by this many times their range.
 _FENCE = 10
+# The share of the rows that a bootstrap sample holds.
+_DRAWN = 1 - np.exp(-1)
 
 
 @dataclass(frozen=True)
@@ -24,17 +26,15 @@ class Samples:
     complete: bool  #: whether `large` holds every row
 
     def trimmed(self, d: int) -> "Samples":
-        """Without the rows that are extreme in the first `d` columns, and would lead every start."""
+        """Drop the rows that are extreme in the first `d` columns, since they would lead every start."""
         some = self.small.take(slice(None, None, 1 + len(self.small) // 2048)).values[:, :d]
-        last = np.count_nonzero(~np.isnan(some), axis=0) - 1
-        low, high = np.take_along_axis(np.sort(some, axis=0), np.array([last // 40, last - last // 40]), 0)
+        low, high = central_range(some, 40)
         reach = np.where(high > low, _FENCE * (high - low), np.inf)
         named = {name: getattr(self, name) for name in ("small", "held_out", "medium", "large")}
         kept = {}
         for sample in {id(sample): sample for sample in named.values()}.values():
-            extreme = ((sample.values[:, :d] < low - reach) | (sample.values[:, :d] > high + reach)).any(
-                axis=1
-            )
+            numbers = sample.values[:, :d]
+            extreme = ((numbers < low - reach) | (numbers > high + reach)).any(axis=1)
             # Where they are many, they are the shape of the data.
             kept[id(sample)] = sample.take(~extreme) if 0 < extreme.mean() < 0.05 else sample
         if kept[id(self.large)] is self.large:
@@ -42,8 +42,14 @@ class Samples:
         return replace(self, **{name: kept[id(sample)] for name, sample in named.items()})
 
 
+def central_range(numbers: np.ndarray, tail: int) -> np.ndarray:
+    """Return the ends (2, d) of each column, without its gaps and one value in `tail` at each end."""
+    last = np.count_nonzero(~np.isnan(numbers), axis=0) - 1
+    return np.take_along_axis(np.sort(numbers, axis=0), np.array([last // tail, last - last // tail]), 0)
+
+
 def most_rows(rows: Rows) -> int:
-    """The size of the largest sample."""
+    """Return the most rows that a sample of these columns may hold."""
     return max(4096, SAMPLE_BYTES // (8 * len(rows.columns)))
 
 
@@ -63,3 +69,14 @@ def draw_samples(
         large, medium = drawn, drawn.thin(n_medium, generator).collapse()
     small, held_out = medium.split(n_small, generator) if len(medium) > 1.5 * n_small else (medium, medium)
     return Samples(small, held_out, medium, large, complete=large is medium and len(drawn) == rows.n_rows)
+
+
+def resample(pool: Sample, most: int, generator: np.random.Generator) -> Sample:
+    """Draw the rows of a bootstrap sample, or fewer if those would be over `most`.
+
+    A row that is drawn twice counts once, as in Hennig's `clusterboot`, since repeated rows look like small
+    clusters. A weight counts copies, of which each is drawn or not.
+    """
+    chance, copies = min(_DRAWN, most / len(pool)), np.clip(pool.weights.round(), 1, 2**53)
+    weights = pool.weights * generator.binomial(copies.astype(np.int64), chance) / copies
+    return replace(pool, weights=weights).take(weights > 0)

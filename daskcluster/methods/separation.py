@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from daskcluster.engine.sampling import Sample
 from daskcluster.kernels.moments import Moments, grouping, share
 from daskcluster.kernels.validity import silhouette_widths
+from daskcluster.methods.samples import central_range
 
 #: Kaufman and Rousseeuw (1990) see no substantial structure under this mean silhouette.
 WEAK = 0.25
@@ -69,9 +70,7 @@ class Neighbourhood:
         self._neighbours = np.argpartition(others, min(_N_NEIGHBOURS, len(sample) - 1))[:, :_N_NEIGHBOURS]
         # One far outlier would hide a gap in its column, and rounding would cut one between any two values.
         generator, numbers = np.random.default_rng(0), sample.values[:, : len(steps)]
-        last = np.count_nonzero(~np.isnan(numbers), axis=0) - 1
-        ends = np.array([last // _TAIL, last - last // _TAIL])
-        low, high = np.take_along_axis(np.sort(numbers, axis=0), ends, 0)
+        low, high = central_range(numbers, _TAIL)
         reach = np.where(high > low, high - low, np.inf)
         jitter = steps * generator.uniform(-0.5, 0.5, numbers.shape)
         self._points = np.clip(numbers, low - reach, high + reach) + jitter
@@ -91,7 +90,7 @@ class Neighbourhood:
         if not 1 < len(judged) <= _MOST_CLUSTERS or sizes[judged].sum() < _LEAST_JUDGED * sizes.sum():
             return Separation(means, [], None, 0)
         members = places[:, None] == judged
-        valleys = _valleys(self._points, self.sample.weights, members, self._folds)
+        valleys = _valley_levels(self._points, self.sample.weights, members, self._folds)
         apart = valleys < _GAP
         if mean < _COMPACT or not self._all_numbers:
             mixed = (members.T * self.sample.weights) @ members[self._neighbours].mean(axis=1)
@@ -103,7 +102,9 @@ class Neighbourhood:
         return Separation(means, clouds, bool(apart[np.triu_indices(len(judged), 1)].all()), len(judged))
 
 
-def _valleys(points: np.ndarray, weights: np.ndarray, members: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def _valley_levels(
+    points: np.ndarray, weights: np.ndarray, members: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
     """Return the (K, K) lowest density between two clusters along their discriminant, over the lower peak.
 
     Each half of the rows is placed by the discriminants of the other half, since in many columns some
@@ -131,13 +132,13 @@ def _valleys(points: np.ndarray, weights: np.ndarray, members: np.ndarray, folds
         scores[fold] = points[fold] @ directions - (means * directions.T).sum(axis=1) / 2
     for i, j in zip(*np.triu_indices(k, 1), strict=True):
         pair = (labels == i) | (labels == j)
-        valleys[i, j] = valleys[j, i] = _valley(
+        valleys[i, j] = valleys[j, i] = _valley_level(
             scores[pair, i] - scores[pair, j], weights[pair], labels[pair] == i
         )
     return valleys
 
 
-def _valley(places: np.ndarray, weights: np.ndarray, first: np.ndarray) -> float:
+def _valley_level(places: np.ndarray, weights: np.ndarray, first: np.ndarray) -> float:
     """Return the deepest dip in the density between two groups on a line, as a share of the lower peak."""
     sides = [np.sort(places[side]) for side in (first, ~first)]
     low, middle, high = np.array([side[len(side) * np.arange(1, 4) // 4] for side in sides]).T
@@ -145,8 +146,12 @@ def _valley(places: np.ndarray, weights: np.ndarray, first: np.ndarray) -> float
     width = max(_BANDWIDTH * (high - low).min() / 1.35, abs(middle[1] - middle[0]) / 32)
     if not width > 0:
         return 1.0
-    density = (
-        np.exp(-0.5 * ((places - np.linspace(middle[0], middle[1], 17)[:, None]) / width) ** 2) @ weights
-    )
-    peaks = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
-    return float((density / peaks).min())
+    stops = np.linspace(middle[0], middle[1], 17)
+    density = np.exp(-0.5 * ((places - stops[:, None]) / width) ** 2) @ weights
+    return float((density / lower_peaks(density)).min())
+
+
+def lower_peaks(density: np.ndarray) -> np.ndarray:
+    """Return, at each stop along the last axis, the lower of the highest densities on its two sides."""
+    from_right = np.maximum.accumulate(density[..., ::-1], axis=-1)[..., ::-1]
+    return np.minimum(np.maximum.accumulate(density, axis=-1), from_right)

@@ -9,6 +9,7 @@ import numpy as np
 from daskcluster.kernels.criteria import knee
 
 HIGHER_IS_BETTER = frozenset({"silhouette", "calinski_harabasz"})
+_NEED_TWO_CLUSTERS = HIGHER_IS_BETTER | {"davies_bouldin"}
 # At a knee, the slope of ln inertia against ln K falls by this factor. In one cloud it stays under 2.
 _BEND = 2.2
 # Slices of one cloud have a lower silhouette. The halves of a uniform line have the highest, 0.63.
@@ -30,7 +31,7 @@ class Candidate:
     noise: float = 0.0  #: the weight that is in no cluster
 
     def with_jacobian(self, jacobian: float) -> "Candidate":
-        """With the likelihoods of the input's rows, from those of the transformed ones."""
+        """Convert the likelihoods of the transformed rows to those of the input's rows."""
         signs = {"log_likelihood": 1, "q": 1, "aic": -2, "bic": -2, "icl": -2}
 
         def shifted(row: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +43,7 @@ class Candidate:
 
 
 def choose(candidates: Sequence[Candidate], criterion: str, knee_of: str) -> int:
-    """The index of the best candidate. `criterion` is a score's name, or "knee" in the score `knee_of`."""
+    """Return the index of the best candidate by the score `criterion`, or by the "knee" in `knee_of`."""
     score = knee_of if criterion == "knee" else criterion
     sign = -1 if score in HIGHER_IS_BETTER else 1
     losses = np.array([sign * item.scores[score] + 2 * item.spurious_likelihood for item in candidates])
@@ -56,7 +57,7 @@ def choose(candidates: Sequence[Candidate], criterion: str, knee_of: str) -> int
 
 
 def sweep_note(candidates: Sequence[Candidate], best: Candidate, criterion: str) -> str | None:
-    """Say so when the sweep's choice is not to be taken at its word."""
+    """Return a warning if the sweep has no clear knee, or its best K lies at an edge."""
     ks = sorted({item.scores["k"] for item in candidates})
     if criterion == "knee" and ks[0] < best.scores["k"] < ks[-1] and not _is_knee(candidates, best):
         return (
@@ -67,7 +68,7 @@ def sweep_note(candidates: Sequence[Candidate], best: Candidate, criterion: str)
 
 
 def _is_knee(candidates: Sequence[Candidate], best: Candidate) -> bool:
-    """Slices of one cloud overlap by more than they gain, and their inertia falls as a power of K."""
+    """Return whether `best` beats slices of one cloud, which overlap and whose inertia falls as a power of K."""
     ordered = sorted((item.scores for item in candidates), key=lambda scores: scores["k"])
     if "icl" in best.scores:
         return best.scores["icl"] < min(scores["icl"] for scores in ordered if scores["k"] == ordered[0]["k"])
@@ -86,9 +87,6 @@ def _edge_note(ks: Sequence[int], best: int, criterion: str) -> str | None:
             f"The best K by {criterion}, {best}, is the largest that was tried: the sweep ended at its "
             f"edge, not at an optimum, as is usual on large real data. Try larger K{advice}."
         )
-    if len(set(ks)) > 1 and best == min(ks) > (2 if criterion in _NEED_TWO else 1):
+    if len(set(ks)) > 1 and best == min(ks) > (2 if criterion in _NEED_TWO_CLUSTERS else 1):
         return f"The best K by {criterion}, {best}, is at the lower edge of the sweep. Try smaller K too."
     return None
-
-
-_NEED_TWO = HIGHER_IS_BETTER | {"davies_bouldin"}

@@ -21,10 +21,9 @@ from daskcluster.estimation.medoids import Medoids, Swaps
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 from daskcluster.kernels.distances import Gower
-from daskcluster.methods.kmedoids.eligibility import eligible
-from daskcluster.methods.kmedoids.pam import _build
+from daskcluster.methods.kmedoids.pam import _build, eligible
 from daskcluster.methods.kmedoids.refinement import refine
-from daskcluster.methods.linkage.assignment import Assignment
+from daskcluster.methods.linkage.cuts import Assignment
 from daskcluster.methods.linkage.tree import build_tree
 from daskcluster.methods.loop import run_on
 from daskcluster.store.checkpoints import Checkpoint

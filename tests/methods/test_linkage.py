@@ -14,8 +14,8 @@ from sklearn.metrics import adjusted_rand_score, calinski_harabasz_score
 import daskcluster as dc
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
-from daskcluster.methods.linkage import fitting
-from daskcluster.methods.linkage.memory import check_sample_fits
+from daskcluster.methods.linkage import cuts
+from daskcluster.methods.linkage.tree import check_sample_fits
 
 LINKAGES = ["single", "complete", "average", "ward"]
 GROUPS = np.arange(1500) // 500
@@ -113,8 +113,8 @@ def test_sample_indices_count_rows_that_were_left_out():
 
 @pytest.mark.parametrize("linkage", ["average", "ward"])
 def test_a_sweep_builds_one_tree_and_scores_it_in_one_pass(linkage, monkeypatch):
-    builds, build = [], fitting.build_tree
-    monkeypatch.setattr(fitting, "build_tree", lambda *given: builds.append(given) or build(*given))
+    builds, build = [], cuts.build_tree
+    monkeypatch.setattr(cuts, "build_tree", lambda *given: builds.append(given) or build(*given))
     model = fit(BLOBS, range(2, 7), linkage=linkage, sample_size=200, criterion="silhouette")
     assert len(builds) == 1
     assert model.n_clusters == model.n_clusters_ == 3

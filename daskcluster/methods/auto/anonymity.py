@@ -8,7 +8,7 @@ from daskcluster.engine.rows import Rows
 from daskcluster.estimation.components import slices
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.kernels.moments import Moments
-from daskcluster.methods.auto.fitting import Clustering
+from daskcluster.methods.auto.pipeline import AutoClustering
 from daskcluster.methods.samples import most_rows
 
 #: No stored centre or figure rests on fewer rows than this.
@@ -18,7 +18,7 @@ _SUBSTANTIAL = 0.05
 _COUNTED_ROWS = 2**15
 
 
-def anonymous(clustering: Clustering, rows: Rows) -> Clustering:
+def anonymous(clustering: AutoClustering, rows: Rows) -> AutoClustering:
     """Return the same clusters, without the components of very few rows or with their centres blurred.
 
     Such a component has already kept its outliers from stretching the others, so it can go if its cluster has
@@ -30,7 +30,7 @@ def anonymous(clustering: Clustering, rows: Rows) -> Clustering:
     groups = hierarchy.cut(hierarchy.n_clusters)
     kept = ~(few & np.isin(groups, groups[~few]) & (counts < _SUBSTANTIAL * counts.sum()))
     if not kept.all():
-        clustering = _without(clustering, kept)
+        clustering = _without_components(clustering, kept)
     if few[kept].any() or scarce[kept].any():
         clustering = _blurred(clustering, few[kept], scarce[kept], rows)
     if (noise := (mixture := clustering.candidate.model.mixture).noise) is not None:
@@ -57,7 +57,7 @@ def _n_values(mixture: Mixture, counts: np.ndarray, rows: Rows) -> np.ndarray:
     return np.where(heavy, sampled, shares * rows.n_rows)
 
 
-def _without(clustering: Clustering, kept: np.ndarray) -> Clustering:
+def _without_components(clustering: AutoClustering, kept: np.ndarray) -> AutoClustering:
     """Remove components. Each one's weight goes to the nearest that remains."""
     candidate, places = clustering.candidate, np.flatnonzero(kept)
     mixture, counts = candidate.model.mixture, clustering.statistics.counts
@@ -78,7 +78,7 @@ def _without(clustering: Clustering, kept: np.ndarray) -> Clustering:
     )
 
 
-def _blurred(clustering: Clustering, few: np.ndarray, scarce: np.ndarray, rows: Rows) -> Clustering:
+def _blurred(clustering: AutoClustering, few: np.ndarray, scarce: np.ndarray, rows: Rows) -> AutoClustering:
     """Move `scarce` (K, d) means to the middles of coarse cells, and give `few` (K,) the largest's shape.
 
     Cells grow with the distance from the table's centre, so a far one tells only an order of magnitude.
@@ -103,7 +103,7 @@ def _blurred(clustering: Clustering, few: np.ndarray, scarce: np.ndarray, rows: 
     )
 
 
-def _with_mixture(clustering: Clustering, mixture: Mixture) -> Clustering:
+def _with_mixture(clustering: AutoClustering, mixture: Mixture) -> AutoClustering:
     candidate = clustering.candidate
     return replace(clustering, candidate=replace(candidate, model=replace(candidate.model, mixture=mixture)))
 

@@ -14,8 +14,8 @@ from daskcluster.estimation.hierarchy import Clustered
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import EStep, Statistics
 from daskcluster.features.chunk import Chunk
-from daskcluster.methods.auto.nesting import Nesting
-from daskcluster.methods.auto.partitions import renumbered
+from daskcluster.methods.auto.ensemble import renumbered
+from daskcluster.methods.auto.selection import Nesting
 from daskcluster.methods.auto.views import Mapper
 from daskcluster.methods.mixture.starts import group
 
@@ -74,7 +74,7 @@ def carry(
     calls = [(sample, pieces, nesting, shape, family) for shape, family in families.items()]
     found = mapper(_best_count, calls)
     best = int(np.argmax([score for score, _ in found]))
-    return _with_count(*calls[best], int(found[best][1]))
+    return _fit_count(*calls[best], int(found[best][1]))
 
 
 def _best_count(
@@ -86,7 +86,7 @@ def _best_count(
     while len(found) < 3 or max(found[-2:])[0] > max(found[:-2])[0]:
         score = -math.inf
         with contextlib.suppress(np.linalg.LinAlgError):
-            score = _with_count(sample, pieces, nesting, shape, family, count).score
+            score = _fit_count(sample, pieces, nesting, shape, family, count).score
         found.append((score, count))
         if count == len(nesting.sizes):
             break
@@ -94,7 +94,7 @@ def _best_count(
     return np.array(max(found, key=lambda pair: pair[0]))
 
 
-def _with_count(
+def _fit_count(
     sample: Sample, pieces: np.ndarray, nesting: Nesting, shape: Shape, family: Family, count: int
 ) -> Carrier:
     groups = nesting.hierarchy.cut(count)
@@ -108,7 +108,7 @@ def fit_within(
 
     Free EM would drift to the mixture's own optimum, which is what the views are there to overrule.
     """
-    expect, total = _within(sample, components, nesting.levels[-1]), sample.total_weight
+    expect, total = _confined_e_step(sample, components, nesting.levels[-1]), sample.total_weight
     mixture = family.m_step(group(sample, family, components, len(nesting.sizes)))
     statistics, likelihood = expect(mixture)
     for _ in range(_EM_STEPS):
@@ -116,7 +116,7 @@ def fit_within(
         statistics, likelihood = expect(mixture)
         if likelihood - before < _TOLERANCE * total:
             break
-    likelihood = _within(sample, components, nesting.levels[nesting.chosen])(mixture)[1]
+    likelihood = _confined_e_step(sample, components, nesting.levels[nesting.chosen])(mixture)[1]
     # The views have vouched for the finer resolutions, so those need only beat the half nat that any
     # parameter gains by chance.
     vouched = family.n_parameters(nesting.counts[-1]) - family.n_parameters(nesting.counts[nesting.chosen])
@@ -125,7 +125,7 @@ def fit_within(
     return Carrier(shape, mixture, nesting, score)
 
 
-def _within(
+def _confined_e_step(
     sample: Sample, components: np.ndarray, clusters: np.ndarray
 ) -> Callable[[Mixture], tuple[Statistics, float]]:
     """Return the E-step in which a row meets only the components of its own component's cluster."""
@@ -169,7 +169,6 @@ class Trimmed:
     usual: Statistics
 
     def merge(self, other: "Trimmed") -> "Trimmed":
-        """Return the same for both sets of rows."""
         return Trimmed(self.whole.merge(other.whole), self.usual.merge(other.usual))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.methods.auto.constants import Constants
 from daskcluster.methods.auto.embedding import principal_scores
-from daskcluster.methods.auto.partitions import squared_distances, ward_tree
-from daskcluster.methods.auto.valleys import among, discriminant, valley_along
+from daskcluster.methods.auto.ensemble import squared_distances, ward_tree
+from daskcluster.methods.auto.valleys import adjusted_threshold, discriminant, valley_along
 from daskcluster.methods.auto.views import Mapper, whitened
 
 # Fewer rows than this, or a smaller share of them, are outliers and no cluster.
@@ -46,7 +46,7 @@ def separate_groups(
     n, least = len(values), max(_LEAST_ROWS, _LEAST_SHARE * len(values))
     if np.isnan(steps).all() or n < 2 * least:
         return []
-    points, oddness = _placed(values, mixture, components, steps, constants)
+    points, oddness = _whitened_rows(values, mixture, components, steps, constants)
     # A component that is too small to be searched may hold a part of a group, and explain it well.
     sizes = np.bincount(components)
     oddness[sizes[components] < 2 * least] = np.inf
@@ -54,7 +54,7 @@ def separate_groups(
     small = np.flatnonzero(sizes < constants.worst_share * n)
     own = [_Pool(np.flatnonzero(components == k), _OWN_LEAVES, 2) for k in small]
     calls = [(points, pools, least, constants) for pools in ([_Pool(worst, _WORST_LEAVES, np.inf)], own)]
-    found = [rows for several in mapper(_search, calls) for rows in several]
+    found = [rows for several in mapper(_search_pools, calls) for rows in several]
 
     # A group of groups is passed over, and so is one that would leave little of its cluster.
     free, groups = np.ones(n, bool), []
@@ -68,7 +68,7 @@ def separate_groups(
     return groups[::-1]
 
 
-def _placed(
+def _whitened_rows(
     values: np.ndarray, mixture: Mixture, components: np.ndarray, steps: np.ndarray, constants: Constants
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows in units of the spread within components, and their squared distances from their own.
@@ -96,7 +96,9 @@ def _placed(
     return points.astype(np.float32), oddness
 
 
-def _search(points: np.ndarray, pools: list[_Pool], least: float, constants: Constants) -> list[np.ndarray]:
+def _search_pools(
+    points: np.ndarray, pools: list[_Pool], least: float, constants: Constants
+) -> list[np.ndarray]:
     """Try the branches of each pool's Ward tree as seeds of a group, from the root down."""
     found = []
     for pool in pools:
@@ -140,7 +142,7 @@ def _group_around(
         return None
     ball = points[near].astype(float)
     ball = principal_scores(ball, constants.axes) if ball.shape[1] > constants.axes else ball
-    sure = among(constants.sure_valley, len(points) / size)
+    sure = adjusted_threshold(constants.sure_valley, len(points) / size)
     for places in (-discriminant(ball, first), np.sqrt(radii[near], dtype=float)):
         valley = valley_along(places, first)
         rows = near[inside := places < valley.place]

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from daskcluster.methods.auto.partitions import crossed
+from daskcluster.methods.auto.ensemble import contingency_table
+from daskcluster.methods.separation import lower_peaks
 
 # The density is estimated at 17 stops between two places, with Gaussian kernels of three widths, from a
 # histogram that reaches as far again on each side. Lengths are shares of the distance between the places.
@@ -28,7 +29,7 @@ class Valley(NamedTuple):
     place: float
 
 
-def among(errors: float, n_tries: float) -> float:
+def adjusted_threshold(errors: float, n_tries: float) -> float:
     """Return the standard errors that are as unlikely in the best of `n_tries` as `errors` are in one."""
     return math.sqrt(errors**2 + 2 * math.log(max(n_tries, 1)))
 
@@ -39,9 +40,7 @@ def valley_between(places: np.ndarray, start: float, end: float) -> Valley:
         return Valley(0.0, 1.0, start)
     bins = np.clip((places - start) / (end - start) * 64 + 64, 0, len(_EDGES) - 2).astype(np.intp)
     counts = _KERNELS @ np.bincount(bins, minlength=len(_EDGES) - 1) + 1e-9
-    peaks = np.minimum(
-        np.maximum.accumulate(counts, axis=1), np.maximum.accumulate(counts[:, ::-1], axis=1)[:, ::-1]
-    )
+    peaks = lower_peaks(counts)
     depths = (np.sqrt(peaks) - np.sqrt(counts)) / _ERROR
     best = np.unravel_index(depths.argmax(), depths.shape)
     return Valley(depths[best], counts[best] / peaks[best], float(start + _STOPS[best[1]] * (end - start)))
@@ -102,7 +101,7 @@ class Borders:
         k = labels.max() + 1
         distances = np.sqrt([squares[labels == label].min(axis=0) for label in range(k)])
         nearest = np.where(labels == np.arange(k)[:, None], np.inf, distances).argmin(axis=0)
-        facing = crossed(labels, nearest)
+        facing = contingency_table(labels, nearest)
         pairs = np.argwhere(10 * facing >= facing.sum(axis=1, keepdims=True))
         pairs = np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0)
         significances, levels = np.empty(len(pairs)), np.empty(len(pairs))
@@ -118,7 +117,7 @@ class Borders:
 
     def unsure(self, errors: float) -> np.ndarray:
         """Return whether each valley has under so many standard errors, allowing for the many tries."""
-        return self.significances < among(errors, (self.labels.max() + 1) / 2)
+        return self.significances < adjusted_threshold(errors, (self.labels.max() + 1) / 2)
 
     def joined(self, where: np.ndarray) -> np.ndarray:
         """Return the labels after joining the pairs for which `where` (m,) holds."""

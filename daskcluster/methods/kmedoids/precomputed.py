@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
+from daskcluster.engine.memory import process_limit
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.medoids import check_dissimilarities
 from daskcluster.estimation.statistics import Tally
-from daskcluster.methods.kmedoids.assignment import Chosen
-from daskcluster.methods.kmedoids.memory import largest_matrix
-from daskcluster.methods.kmedoids.pam import search
+from daskcluster.methods.kmedoids.pam import largest_matrix, search
+from daskcluster.methods.kmedoids.refinement import ChosenMedoids
 from daskcluster.methods.partitions import AUDIT_ROWS, Outcome, score_partitions
 from daskcluster.methods.sweep import Candidate
 
@@ -37,7 +37,7 @@ def check_matrix(rows: Rows) -> None:
             f'metric="precomputed" needs a square matrix of dissimilarities, not one of shape ({n}, '
             f"{n_columns}). For rows of coordinates, name a distance instead."
         )
-    if n > (most := largest_matrix(_N_COPIES)):
+    if n > (most := largest_matrix(process_limit() / _N_COPIES)):
         raise DaskclusterError(
             f"A precomputed matrix of {n:,} rows needs {_N_COPIES * 8 * n**2 / 1e9:,.2f} GB of memory. "
             f"At most {most:,} rows fit: give fewer, or give coordinates and name a distance."
@@ -45,7 +45,7 @@ def check_matrix(rows: Rows) -> None:
 
 
 def fit_precomputed(rows: Rows, ks: Sequence[int], seed: int) -> list[Candidate]:
-    """A candidate for each K. An object of weight zero is no medoid, as it is not among the rows."""
+    """Return a candidate for each K. An object of weight zero is not among the rows, so it is no medoid."""
     generator = np.random.default_rng(seed)
     objects = rows.sample(rows.n_rows, generator)
     check_dissimilarities(objects.values)
@@ -66,7 +66,7 @@ def fit_precomputed(rows: Rows, ks: Sequence[int], seed: int) -> list[Candidate]
     for medoids in found:
         labels, inertia = matrix[medoids].argmin(axis=0), float(matrix[medoids].min(axis=0) @ objects.weights)
         tally = Tally.of(everyone.values, everyone.weights, labels, len(medoids), ())
-        chosen = Chosen(objects.values[medoids], objects.row_numbers[medoids], tally)
+        chosen = ChosenMedoids(objects.values[medoids], objects.row_numbers[medoids], tally)
         history = [{"iteration": 0, "inertia": inertia}]
         audited = labels[audit.row_numbers]
         outcomes.append(

@@ -1,8 +1,11 @@
 """Building the tree of a sample, and cutting it. A tree is SciPy's linkage matrix."""
 
+import math
+
 import numpy as np
 from scipy.cluster import hierarchy
 
+from daskcluster.engine.memory import USABLE_SHARE, process_limit
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
 from daskcluster.kernels.chain_kernel import merge_all
@@ -13,10 +16,12 @@ LINKAGES = ("single", "complete", "average", "ward")
 _SLICE = 128
 # Relative to the heaviest leaf. Products of such weights and squared distances stay in range.
 _LEAST_WEIGHT = 1e-100
+#: For each pair of rows: a distance, and the copy of it or the finiteness flag that SciPy makes.
+_PAIR_BYTES = {"single": 9, "complete": 16, "average": 8, "ward": 8}
 
 
 def build_tree(sample: Sample, linkage: str, metric: Metric) -> np.ndarray:
-    """The (n − 1, 4) merges of the sample's rows, in which weight 3 acts as three copies."""
+    """Return the (n − 1, 4) merges of the sample's rows, in which weight 3 acts as three copies."""
     if len(sample) == 1:
         return np.empty((0, 4))
     distances = _condensed(sample.values, metric)
@@ -35,12 +40,12 @@ def tree_of_distances(distances: np.ndarray, weights: np.ndarray, ward: bool) ->
 
 
 def count_clusters(tree: np.ndarray, height: float) -> int:
-    """How many clusters remain after the merges that are strictly below `height`."""
+    """Count the clusters that remain after the merges that are strictly below `height`."""
     return 1 + int((tree[:, 2] >= height).sum())
 
 
 def cut(tree: np.ndarray, k: int) -> np.ndarray:
-    """The node that holds each leaf when the last k − 1 merges are undone, whether or not heights tie."""
+    """Return the node that holds each leaf when the last k − 1 merges are undone, even if heights tie."""
     n = len(tree) + 1
     tops = np.arange(2 * n - k)
     tops[tree[: n - k, :2].astype(np.intp)] = n + np.arange(n - k)[:, None]
@@ -84,3 +89,17 @@ def _number_merges(pairs: np.ndarray, heights: np.ndarray) -> np.ndarray:
         counts.append(counts[left] + counts[right])
         tree[step] = left, right, height, counts[-1]
     return tree
+
+
+def check_sample_fits(n_rows: int, linkage: str) -> None:
+    """Refuse a sample whose distances would not fit in memory, and name the largest that would."""
+    limit = process_limit()
+    usable = int(USABLE_SHARE * limit)
+    most = (1 + math.isqrt(1 + 8 * (usable // _PAIR_BYTES[linkage]))) // 2
+    if n_rows > most:
+        needed = _PAIR_BYTES[linkage] * math.comb(n_rows, 2)
+        raise DaskclusterError(
+            f"A sample of {n_rows:,} rows needs {needed / 1e9:,.2f} GB of memory for {linkage} linkage, and "
+            f"{usable / 1e9:,.2f} GB of this process's {limit / 1e9:,.2f} GB is usable. "
+            f"Set sample_size={most} or less; all other rows still get labels."
+        )

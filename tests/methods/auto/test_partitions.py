@@ -11,19 +11,19 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
 from benchmarks import clouds
-from daskcluster.methods.auto import graphs, partitions
-from daskcluster.methods.auto.agreement import Ensemble
+from daskcluster.methods.auto.ensemble import Ensemble, rand_indices, squared_distances, ward_tree
+from daskcluster.methods.auto.views import cut_ratio, leading_eigenvectors, louvain, neighbour_graph, spectral
 
 
 @given(arrays(np.int16, st.tuples(st.integers(1, 4), st.integers(2, 30)), elements=st.integers(0, 5)))
 def test_rand_indices_are_scikit_learns(labels):
     expected = [[adjusted_rand_score(first, second) for second in labels] for first in labels]
-    assert_allclose(partitions.rand_indices(labels, labels), expected, atol=1e-12)
+    assert_allclose(rand_indices(labels, labels), expected, atol=1e-12)
 
 
 def test_wards_tree_is_scipys():
     points = np.random.default_rng(0).normal(size=(60, 3))
-    found = partitions.ward_tree(partitions.squared_distances(points))
+    found = ward_tree(squared_distances(points))
     assert_allclose(found, linkage(points, "ward"), rtol=1e-5)
 
 
@@ -34,27 +34,27 @@ def test_the_graph_weighs_neighbours_by_their_jaccard_index():
         [(i != j and (j in a or i in b)) * len(a & b) / len(a | b) for j, b in enumerate(near)]
         for i, a in enumerate(near)
     ]
-    assert_allclose(graphs.neighbour_graph(points, 15).toarray(), expected)
+    assert_allclose(neighbour_graph(points, 15).toarray(), expected)
 
 
 def test_the_eigenvectors_span_those_of_a_dense_solver():
-    graph = graphs.neighbour_graph(clouds.round_clusters(400, 5, 6, 9, 0)[0], 15)
+    graph = neighbour_graph(clouds.round_clusters(400, 5, 6, 9, 0)[0], 15)
     dense = graph.toarray() + 0.02 * graph.sum() / 400**2
     exact = np.linalg.eigh(dense / np.sqrt(np.outer(dense.sum(axis=0), dense.sum(axis=0))))[1][:, -5:]
-    assert np.linalg.svd(exact.T @ graphs.leading_eigenvectors(graph, 5))[1].min() > 0.999
+    assert np.linalg.svd(exact.T @ leading_eigenvectors(graph, 5))[1].min() > 0.999
 
 
 def test_both_cuts_of_a_graph_find_separate_clusters():
     points, labels = clouds.round_clusters(600, 6, 8, 9, 0)
-    graph = graphs.neighbour_graph(points, 15)
-    assert adjusted_rand_score(labels, graphs.louvain(graph, 0.5)) == 1
-    assert adjusted_rand_score(labels, graphs.spectral(graph, [6])[0]) == 1
+    graph = neighbour_graph(points, 15)
+    assert adjusted_rand_score(labels, louvain(graph, 0.5)) == 1
+    assert adjusted_rand_score(labels, spectral(graph, [6])[0]) == 1
 
 
 @pytest.mark.parametrize("resolution", [0.5, 2, 6])
 def test_no_single_move_raises_louvains_modularity(resolution):
-    graph = graphs.neighbour_graph(np.random.default_rng(1).normal(size=(150, 6)), 10)
-    labels, dense = graphs.louvain(graph, resolution), graph.toarray()
+    graph = neighbour_graph(np.random.default_rng(1).normal(size=(150, 6)), 10)
+    labels, dense = louvain(graph, resolution), graph.toarray()
     surplus = dense - resolution * np.outer(dense.sum(axis=0), dense.sum(axis=0)) / dense.sum()
     np.fill_diagonal(surplus, 0)
     members = np.eye(labels.max() + 1)[labels]
@@ -66,8 +66,8 @@ def test_no_single_move_raises_louvains_modularity(resolution):
 
 def test_the_cut_ratio_tells_one_cloud_from_clusters():
     cloud = np.random.default_rng(0).uniform(size=(800, 8))
-    assert graphs.cut_ratio(cloud, 15) > 0.7
-    assert graphs.cut_ratio(clouds.round_clusters(800, 3, 8, 6, 0)[0], 15) < 0.2
+    assert cut_ratio(cloud, 15) > 0.7
+    assert cut_ratio(clouds.round_clusters(800, 3, 8, 6, 0)[0], 15) < 0.2
 
 
 @pytest.fixture

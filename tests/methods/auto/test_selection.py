@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from daskcluster.methods.auto.agreement import Ensemble
 from daskcluster.methods.auto.constants import Constants
 from daskcluster.methods.auto.embedding import Embedding
-from daskcluster.methods.auto.nesting import nest
-from daskcluster.methods.auto.selection import Precedent, Selector
+from daskcluster.methods.auto.ensemble import Ensemble
+from daskcluster.methods.auto.selection import PreviousLabels, Selector, nest
 
 N = 1200
 FINE = np.arange(N) % 4
@@ -72,12 +71,12 @@ def test_any_count_can_be_given(k):
 
 
 def test_a_refit_keeps_a_coarser_resolution_that_still_holds():
-    precedent = Precedent(COARSE, np.ones(N, bool))
+    precedent = PreviousLabels(COARSE, np.ones(N, bool))
     assert adjusted_rand_score(COARSE, selector(PAIRS, ensemble(COARSE, FINE), precedent).natural()) == 1
 
 
 def test_a_refit_is_free_about_rows_that_the_earlier_model_never_saw():
-    precedent = Precedent(np.minimum(FINE, 2), FINE < 3)
+    precedent = PreviousLabels(np.minimum(FINE, 2), FINE < 3)
     assert adjusted_rand_score(FINE, selector(PAIRS, ensemble(COARSE, FINE), precedent).natural()) > 0.99
 
 

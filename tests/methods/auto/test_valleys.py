@@ -7,7 +7,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import clouds
-from daskcluster.methods.auto.partitions import squared_distances
+from daskcluster.methods.auto.ensemble import squared_distances
 from daskcluster.methods.auto.valleys import Borders, discriminant, valley_between
 
 

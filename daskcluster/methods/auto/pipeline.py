@@ -16,7 +16,6 @@ from daskcluster.estimation.hierarchy import Clustered, Hierarchy
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.kernels.resolution import spikes
-from daskcluster.methods.auto.agreement import Ensemble
 from daskcluster.methods.auto.carrier import (
     Carrier,
     Shape,
@@ -28,10 +27,9 @@ from daskcluster.methods.auto.carrier import (
 )
 from daskcluster.methods.auto.constants import Constants
 from daskcluster.methods.auto.embedding import embed, equally_weighted
-from daskcluster.methods.auto.nesting import Nesting, nest
-from daskcluster.methods.auto.partitions import renumbered
+from daskcluster.methods.auto.ensemble import Ensemble, renumbered
 from daskcluster.methods.auto.rare import separate_groups
-from daskcluster.methods.auto.selection import Precedent, Selector
+from daskcluster.methods.auto.selection import Nesting, PreviousLabels, Selector, nest
 from daskcluster.methods.auto.views import propose
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.mixture.candidates import score_family
@@ -50,8 +48,8 @@ _LARGE_ROWS = 2**17
 
 
 @dataclass(frozen=True)
-class Settings:
-    """What the user stated. The rest is chosen."""
+class AutoSettings:
+    """The settings that the user stated. Everything else is chosen from the rows."""
 
     family: Callable[[Shape], Family]
     covariance_types: Sequence[str]  #: empty to choose
@@ -72,7 +70,7 @@ class Previous:
 
 @dataclass
 class Evidence:
-    """What the choices rest on."""
+    """The facts about the sample and the search that the explanation of a model's choices cites."""
 
     n_sampled: int
     ignored: list[str]  #: the columns that the views did not see
@@ -84,7 +82,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Clustering:
+class AutoClustering:
     """A mixture of all rows, and its clusters."""
 
     shape: Shape
@@ -95,18 +93,18 @@ class Clustering:
     evidence: Evidence
 
 
-def fit_clusters(rows: Rows, settings: Settings, previous: Previous | None) -> Clustering:
-    """Find the clusters of the rows, which takes two passes."""
+def fit_clusters(rows: Rows, settings: AutoSettings, previous: Previous | None) -> AutoClustering:
+    """Select clusters on a sample, carry them in a mixture, and refine that in two passes over all rows."""
     if max(settings.ks, default=1) > MOST_CLUSTERS:
         raise DaskclusterError(
             f"The automatic fit takes up to {MOST_CLUSTERS:,} clusters, and k={max(settings.ks):,}. "
             'For more, use method="kmeans".'
         )
-    return _Fit(rows, settings, previous).run()
+    return _AutoFit(rows, settings, previous).run()
 
 
-class _Fit:
-    def __init__(self, rows: Rows, settings: Settings, previous: Previous | None) -> None:
+class _AutoFit:
+    def __init__(self, rows: Rows, settings: AutoSettings, previous: Previous | None) -> None:
         self._rows, self._settings, self._previous = rows, settings, previous
         samples = draw_samples(rows, (_LARGE_ROWS,) * 3, np.random.default_rng(0))
         steps = rows.schema.steps(samples.medium.values, samples.medium.weights, rows.statistics)
@@ -127,7 +125,7 @@ class _Fit:
             {rows.columns[j]: (points[j], shares[j]) for j in np.flatnonzero(reaches > 1.5 * steps)},
         )
 
-    def run(self) -> Clustering:
+    def run(self) -> AutoClustering:
         earlier = []
         if (previous := self._previous) is not None:
             family, old = self._family(previous.shape), previous.statistics
@@ -145,7 +143,9 @@ class _Fit:
         rows, embedding, ks = self._rows, self._embedding, self._settings.ks
         rows.report("clustering a sample in several ways", 0, 1)
         ensemble = Ensemble(propose(embedding, ks, CONSTANTS, rows.map))
-        selector = Selector(embedding, ensemble, CONSTANTS, self._precedent(earlier) if earlier else None)
+        selector = Selector(
+            embedding, ensemble, CONSTANTS, self._previous_labels(earlier) if earlier else None
+        )
         rows.report("choosing the clusters", 0, 1)
         labels = selector.natural()
         carrier = self._carry(*nest(ensemble, labels, CONSTANTS))
@@ -167,12 +167,12 @@ class _Fit:
     def _family(self, shape: Shape) -> Family:
         return self._calibrate(self._settings.family(shape))
 
-    def _precedent(self, earlier: Clustered) -> Precedent:
+    def _previous_labels(self, earlier: Clustered) -> PreviousLabels:
         values, mixture = self._embedding.sample.values, earlier.mixture
         drawn = mixture.draw(len(values), np.random.default_rng(0))[0]
         drawn[np.isnan(values)] = np.nan
         known = mixture.log_density(values) >= outlier_floor(mixture.log_density(drawn))
-        return Precedent(
+        return PreviousLabels(
             renumbered(replace(earlier, mixture=replace(mixture, noise=None)).labels(values)), known
         )
 
@@ -216,7 +216,7 @@ class _Fit:
         family = self._family(carrier.shape)
         return fit_within(self._large.take(usual), components, nesting.take(kept), carrier.shape, family)
 
-    def _finish(self, carrier: Carrier, earlier: list[Mixture]) -> Clustering:
+    def _finish(self, carrier: Carrier, earlier: list[Mixture]) -> AutoClustering:
         """Take one step of EM on all rows. More would let the components drift from the clusters."""
         rows, family, start = self._rows, self._family(carrier.shape), carrier.mixture
         rows.report("fitting all rows", 0, 1)
@@ -229,4 +229,6 @@ class _Fit:
         candidate = replace(candidate, previous_score=scores[0].log_likelihood if scores else None)
         statistics = last.usual.times(last.whole.statistics.counts / np.maximum(last.usual.counts, 1e-300))
         nesting = carrier.nesting
-        return Clustering(carrier.shape, candidate, statistics, nesting.hierarchy, nesting, self._evidence)
+        return AutoClustering(
+            carrier.shape, candidate, statistics, nesting.hierarchy, nesting, self._evidence
+        )

@@ -1,4 +1,4 @@
-"""K-medoids on all rows: search samples, compare their medoids in one pass, and refine the best."""
+"""K-medoids on all rows, as in CLARA: search samples, compare their medoids in a pass, refine the best."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,17 +7,14 @@ import numpy as np
 
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
+from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.medoids import Medoids, Swaps, check_finite
 from daskcluster.kernels.distances import Metric
-from daskcluster.methods.kmedoids.assignment import Assign, Chosen
-from daskcluster.methods.kmedoids.eligibility import eligible
-from daskcluster.methods.kmedoids.memory import largest_sample
-from daskcluster.methods.kmedoids.pam import first_best, search
-from daskcluster.methods.kmedoids.refinement import Refinement, refine
+from daskcluster.methods.kmedoids.pam import eligible, first_best, largest_matrix, search
+from daskcluster.methods.kmedoids.refinement import Assign, ChosenMedoids, Refinement, refine
 from daskcluster.methods.loop import Summarize, run_on, run_together
-from daskcluster.methods.metric_scores import score_by_metric
-from daskcluster.methods.partitions import AUDIT_ROWS, Outcome
+from daskcluster.methods.partitions import AUDIT_ROWS, Outcome, score_by_metric
 from daskcluster.methods.samples import SAMPLE_BYTES
 from daskcluster.methods.sweep import Candidate
 
@@ -30,8 +27,8 @@ _ALWAYS_FITS = 2000
 
 
 @dataclass(frozen=True)
-class Settings:
-    """What all values of K share."""
+class MedoidSettings:
+    """The settings that the fits for all values of K share."""
 
     metric: Metric
     sample_size: int
@@ -40,7 +37,7 @@ class Settings:
 
 
 def plan_sample(rows: Rows, ks: Sequence[int], wanted: int | None) -> int:
-    """The rows in each sample. `wanted` is refused if it is too small for K or too large for memory."""
+    """Return the rows in each sample. `wanted` is refused if it is too small for K or too large for memory."""
     if wanted is not None and wanted < ks[-1]:
         raise DaskclusterError(
             f"A sample of {wanted} rows cannot hold K={ks[-1]} medoids. Raise sample_size to at least K."
@@ -50,8 +47,9 @@ def plan_sample(rows: Rows, ks: Sequence[int], wanted: int | None) -> int:
     if n <= _ALWAYS_FITS:
         return size
     # One sample of all rows needs fewer matrices than several smaller ones.
-    most = largest_sample(len(ks) * N_SAMPLES)
-    if n <= (largest_sample(len(ks)) if n == rows.n_rows else most):
+    memory = Scheduler().task_memory
+    most = largest_matrix(memory(len(ks) * N_SAMPLES))
+    if n <= (largest_matrix(memory(len(ks))) if n == rows.n_rows else most):
         return size
     if wanted is None and most >= ks[-1]:
         return most
@@ -62,8 +60,8 @@ def plan_sample(rows: Rows, ks: Sequence[int], wanted: int | None) -> int:
     )
 
 
-def fit_kmedoids(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Candidate]:
-    """A candidate for each K, whose outcome's model is `Chosen`. They share every pass."""
+def fit_kmedoids(rows: Rows, ks: Sequence[int], settings: MedoidSettings) -> list[Candidate]:
+    """Return a candidate for each K, whose outcome's model is `ChosenMedoids`. They share every pass."""
     pool_generator, audit_generator = np.random.default_rng(settings.seed).spawn(2)
     usual = min(_POOL_ROWS, SAMPLE_BYTES // (8 * len(rows.columns)))
     pool_size = max(usual, N_SAMPLES * settings.sample_size)
@@ -85,7 +83,7 @@ def fit_kmedoids(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Cand
         labels = medoids.classify(audit.values)[0]
         outcomes.append(
             Outcome(
-                Chosen(medoids.centres, assigned.row_numbers, assigned.tally),
+                ChosenMedoids(medoids.centres, assigned.row_numbers, assigned.tally),
                 medoids.centres[:, : len(settings.metric.scale)],
                 assigned.tally.observed,
                 inertia,
@@ -98,8 +96,8 @@ def fit_kmedoids(rows: Rows, ks: Sequence[int], settings: Settings) -> list[Cand
     return score_by_metric(outcomes, audit, settings.metric)
 
 
-def _search_samples(rows: Rows, pool: Sample, ks: Sequence[int], settings: Settings) -> list[Swaps]:
-    """For each K, the medoids of the sample that does best on all rows."""
+def _search_samples(rows: Rows, pool: Sample, ks: Sequence[int], settings: MedoidSettings) -> list[Swaps]:
+    """Return, for each K, the medoids of the sample that does best on all rows."""
     n_samples = N_SAMPLES if len(pool) > settings.sample_size else 1
     rows.report("searching samples", 0, len(ks))
     shared = rows.share(pool)
@@ -112,7 +110,7 @@ def _search_samples(rows: Rows, pool: Sample, ks: Sequence[int], settings: Setti
     return [found[place * n_samples + winner] for place, winner in enumerate(winners)]
 
 
-def _search_sample(pool: Sample, k: int, index: int, settings: Settings) -> Swaps:
+def _search_sample(pool: Sample, k: int, index: int, settings: MedoidSettings) -> Swaps:
     generator = np.random.default_rng([settings.seed, k, index])
     sample = pool.thin(settings.sample_size, generator)
     allowed = eligible(sample, settings.metric, k)
