@@ -12,7 +12,7 @@ import numpy as np
 import daskcluster as dc
 from benchmarks.harness import against, header, peak_megabytes, row, timed
 from benchmarks.mixtures import generate
-from daskcluster.engine.clusters import open_cluster
+from daskcluster.engine.connection import open_cluster
 from daskcluster.engine.rows import Rows
 from daskcluster.methods.mixture.search import Search
 

@@ -1,4 +1,4 @@
-"""A result for every input row, in input order."""
+"""Applying a function to every row or part of an input, in the input's order."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -36,7 +36,7 @@ class RowFunction:
     shape: tuple[int, ...] = ()
 
     def apply(self, chunk: Chunk, n_input: int) -> np.ndarray:
-        """A row that the chunk left out keeps its place, as -1 among labels and NaN among numbers."""
+        """Apply it to a chunk. A row that the chunk left out gets -1 among labels and NaN among numbers."""
         with one_blas_thread():
             if len(chunk.values) == n_input:
                 return self.function(chunk.values).astype(self.dtype, copy=False)
@@ -54,7 +54,7 @@ def map_rows(
     schema: Schema,
     inspector: Inspector | None = None,
 ) -> np.ndarray | da.Array:
-    """A lazy Dask array for a lazy source, and a NumPy array for one in memory.
+    """Apply `function` to every row, giving a Dask array for a lazy source and else a NumPy array.
 
     An `inspector` warns of broken columns: at once for rows in memory, and else as each part is computed.
     """
@@ -77,15 +77,15 @@ def map_rows(
         # The part is decoded once, since neither a row group nor a CSV file can be entered midway.
         values = dask.delayed(partial(_read_values, encoder, inspector), pure=False)(part)
         for index in range(n_chunks):
-            task = dask.delayed(partial(_apply_to_share, function, index, n_chunks), pure=False)(values)
-            chunks.append((task, np.nan if length is None else len(_share(length, index, n_chunks))))
+            task = dask.delayed(partial(_apply_to_range, function, index, n_chunks), pure=False)(values)
+            chunks.append((task, np.nan if length is None else len(_row_range(length, index, n_chunks))))
     return da.concatenate([da.from_delayed(task, (n, *function.shape), meta=meta) for task, n in chunks])
 
 
 def compute_parts(
     function: Callable[[Part], Any], source: Source, scheduler: Scheduler, on_done: Callable[[int], None]
 ) -> list[Any]:
-    """Each part's small result, in order. `on_done` hears how many parts are finished."""
+    """Return each part's small result, in order. `on_done` is told how many parts are finished."""
     with _holding(function, source, scheduler := scheduler.for_source(source), on_done) as held:
         return scheduler.map(_as_list, [held])[0]
 
@@ -97,7 +97,7 @@ def reduce_parts(
     merge: Callable[..., Any],
     on_done: Callable[[int], None] | None = None,
 ) -> Any:
-    """The parts' results, combined by `merge(*results)` where they lie."""
+    """Combine the parts' results with `merge(*results)`, where they were computed."""
     with _holding(function, source, scheduler := scheduler.for_source(source), on_done) as held:
         return scheduler.map_reduce(merge, [(item,) for item in held], merge)
 
@@ -117,12 +117,12 @@ def _holding(
 
 
 def on_parts(function: Callable[[Part], object], source: Source) -> list[Delayed]:
-    """A task for each part."""
+    """Return a task for each part."""
     return [dask.delayed(function, pure=False)(as_delayed(part)) for part in source.parts]
 
 
 def _count_chunks(source: Source, function: RowFunction, length: int | None) -> int:
-    """Parts are sized for the input's columns, and a result may have far more."""
+    """Return how many chunks a part's result needs, since it may have far more columns than the input."""
     result_bytes = math.prod(function.shape) * np.dtype(function.dtype).itemsize
     growth = result_bytes / (len(source.order) * source.dtype.itemsize)
     if growth <= _MAX_GROWTH:
@@ -130,8 +130,8 @@ def _count_chunks(source: Source, function: RowFunction, length: int | None) -> 
     return max(1, math.ceil(growth / _MAX_GROWTH if length is None else length * result_bytes / PART_BYTES))
 
 
-def _share(length: int, index: int, n_shares: int) -> range:
-    return range(length * index // n_shares, length * (index + 1) // n_shares)
+def _row_range(length: int, index: int, n_ranges: int) -> range:
+    return range(length * index // n_ranges, length * (index + 1) // n_ranges)
 
 
 def _as_list(*values: Any) -> list[Any]:
@@ -139,7 +139,7 @@ def _as_list(*values: Any) -> list[Any]:
 
 
 def _warn_of_faults(inspector: Inspector | None, surveys: Iterable[Survey | None]) -> None:
-    """A caller may well mean to score a few odd rows, so only a batch is judged."""
+    """Warn if a batch is unlike the fitted rows. A few rows are not judged, as they may be odd on purpose."""
     survey = joined(surveys)
     if inspector and survey and survey.n_rows >= LEAST_ROWS and (faults := inspector.faults(survey)):
         warn(
@@ -165,7 +165,7 @@ def _apply_and_warn(
 def _read_values(
     encoder: Encoder, inspector: Inspector | None, part: Part
 ) -> tuple[np.ndarray, np.ndarray | None, int]:
-    """Plain arrays, whose size Dask can measure."""
+    """Decode a part into plain arrays, whose size Dask can measure."""
     encoding, none = encoder.of(part), Chunk(np.empty((0, len(encoder.schema.columns)), np.float32), None)
     chunks, lengths = zip((none, 0), *((chunk, len(batch.values)) for batch, chunk in encoding), strict=True)
     _warn_of_faults(inspector, [encoding.survey])
@@ -173,7 +173,7 @@ def _read_values(
     return whole.values, whole.skipped, sum(lengths)
 
 
-def _apply_to_share(function: RowFunction, index: int, n_shares: int, read: tuple) -> np.ndarray:
+def _apply_to_range(function: RowFunction, index: int, n_ranges: int, read: tuple) -> np.ndarray:
     values, skipped, length = read
-    rows = _share(length, index, n_shares)
+    rows = _row_range(length, index, n_ranges)
     return function.apply(Chunk(values, None, 0, skipped).between(rows.start, rows.stop), len(rows))

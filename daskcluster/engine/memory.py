@@ -3,7 +3,7 @@
 import threading
 import weakref
 
-from daskcluster.engine.nesting import current_worker
+from daskcluster.engine.threads import current_worker
 
 #: Any process that can import this package has room for this much, so less needs no asking.
 SMALL_BYTES = 32 * 2**20
@@ -21,7 +21,7 @@ _reserved = 0
 
 
 def process_limit() -> int:
-    """This worker's limit, or else the least of the machine's memory, the container's and the process's."""
+    """Return this worker's memory limit, or else the least of the machine's, container's and process's."""
     # Importing distributed is slow, and a small fit on threads has no other use for it.
     from distributed.system import MEMORY_LIMIT
 

@@ -1,20 +1,116 @@
 """A part of the input, decoded once and kept where the tasks run: in memory, on disk, or as a recipe."""
 
 import copy
+import errno
+import logging
+import mmap
+import shutil
+import tempfile
 import threading
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from daskcluster.engine.cache import CacheFile, Extent
 from daskcluster.engine.memory import reserve
+from daskcluster.engine.threads import current_worker
 from daskcluster.features.chunk import Chunk, ColumnStatistics
 from daskcluster.features.schema import Schema
 from daskcluster.io.source import JOINED_BYTES, Part
+
+logger = logging.getLogger("daskcluster")
+
+# Dask's own spilling and the job's output may need the same disk.
+_SPARE_BYTES = 256 * 2**20
+_LAZY: dict[str, Any] = {"access": mmap.ACCESS_READ}
+# Linux can map all pages at once, which is several times faster than a fault for every few.
+_MAPPING: dict[str, Any] = (
+    {"flags": mmap.MAP_SHARED | mmap.MAP_POPULATE, "prot": mmap.PROT_READ}
+    if hasattr(mmap, "MAP_POPULATE")
+    else _LAZY
+)
+
+_files_lock = threading.Lock()
+_files: weakref.WeakValueDictionary[str, "CacheFile"] = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Where an array lies in a cache file."""
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    order: Literal["C", "F"]
+
+
+class CacheFile:
+    """One fit's cache in this process.
+
+    The file has no name, so the system frees it when its last block goes, and also after `kill -9`.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self._lock, self._end, self._full = folder, threading.Lock(), 0, False
+        self._file: Any = None
+
+    @staticmethod
+    def of(fit: str, folder: str | None) -> "CacheFile":
+        """Return the file of the fit with this id, in `folder` or else in the process's scratch space."""
+        with _files_lock:
+            if (file := _files.get(fit)) is None:
+                file = _files[fit] = CacheFile(folder or _scratch_folder())
+            return file
+
+    def write(self, array: np.ndarray) -> Extent | None:
+        """Append an array that is not empty. Return its extent, or None once the disk is full or fails."""
+        order: Literal["C", "F"] = "F" if array.flags.f_contiguous else "C"
+        content = array.ravel(order).data
+        with self._lock:
+            if self._full:
+                return None
+            offset = self._end + -self._end % mmap.ALLOCATIONGRANULARITY
+            try:
+                self._append(offset, content.cast("B"))
+            except OSError as error:
+                self._full = True
+                logger.warning(
+                    "Cannot cache rows in %s (%s), so each pass reads the rest again. "
+                    "Free some space, or set Dask's temporary-directory.",
+                    self._folder,
+                    error.strerror,
+                )
+                return None
+            self._end = offset + array.nbytes
+        return Extent(offset, array.shape, array.dtype, order)
+
+    def read(self, extent: Extent, sparsely: bool = False) -> np.ndarray:
+        """Map a read-only view, which is unmapped when dropped. `sparsely` reads only the pages touched."""
+        size = int(np.prod(extent.shape)) * extent.dtype.itemsize
+        sparsely = sparsely and hasattr(mmap, "MADV_RANDOM")
+        pages = mmap.mmap(self._file.fileno(), size, offset=extent.offset, **_LAZY if sparsely else _MAPPING)
+        if sparsely:
+            pages.madvise(mmap.MADV_RANDOM)
+        return np.frombuffer(pages, extent.dtype).reshape(extent.shape, order=extent.order)
+
+    def _append(self, offset: int, content: memoryview) -> None:
+        if shutil.disk_usage(self._folder).free < len(content) + _SPARE_BYTES:
+            raise OSError(errno.ENOSPC, "the disk is nearly full")
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(prefix="daskcluster-", dir=self._folder, buffering=0)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        self._file.seek(offset)
+        while content:
+            content = content[self._file.write(content) :]
+
+
+def _scratch_folder() -> str:
+    worker = current_worker()
+    return worker.local_directory if worker else tempfile.gettempdir()
 
 
 @dataclass(frozen=True)
@@ -67,10 +163,9 @@ class _Cached:
 
 
 class KeptPart:
-    """The chunks of one part. One that loses them, by moving to another worker, reads them again."""
+    """The chunks of one part. If it loses them by moving to another worker, it reads them again."""
 
     def __init__(self, reading: Reading, part: Part) -> None:
-        """Read and encode a part."""
         self._reading, self._lock = reading, threading.Lock()
         # A Dask collection's part is its rows, which must not outlive this call. Dask keeps their recipe.
         self._part = None if reading.lazy and part.in_memory else part
@@ -102,13 +197,11 @@ class KeptPart:
 
     @staticmethod
     def join(*parts: "KeptPart") -> "KeptPart":
-        """Consecutive parts of a Dask collection as one, with one chunk."""
+        """Join consecutive parts of a Dask collection into one, which has one chunk."""
         if len(parts) == 1:
             return parts[0]
-        joined, starts = (
-            copy.copy(parts[0]),
-            accumulate((part.statistics.n_input for part in parts), initial=0),
-        )
+        joined = copy.copy(parts[0])
+        starts = accumulate((part.statistics.n_input for part in parts), initial=0)
         chunks = [chunk for part, start in zip(parts, starts, strict=False) for chunk in part.chunks(start)]
         joined.statistics, joined._kept = reduce(ColumnStatistics.merge, (p.statistics for p in parts)), []
         if chunks:
@@ -145,7 +238,7 @@ class KeptPart:
         return chunk if self._part is None else None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Only a part without a recipe takes its rows along."""
+        """Leave the rows behind when the part moves, unless they cannot be read again."""
         rows = list(self._all_chunks()) if self._part is None else None
         return {"_reading": self._reading, "_part": self._part, "_kept": rows, "statistics": self.statistics}
 
@@ -153,7 +246,7 @@ class KeptPart:
         self.__dict__.update(state, _lock=threading.Lock(), _moved=True)
 
     def __sizeof__(self) -> int:
-        """Dask counts this as the worker's memory, and avoids moving large results."""
+        """Report the bytes in memory, which Dask counts against the worker and avoids moving."""
         return sum(_size(item) for item in self._kept or () if isinstance(item, Chunk))
 
 

@@ -38,7 +38,7 @@ class Mergeable(Protocol):
     """A summary of some rows, whose size does not grow with their number."""
 
     def merge(self, other: Any) -> Any:
-        """The summary of both sets of rows; `other`'s come later in the input."""
+        """Return the summary of both sets of rows, where `other`'s come later in the input."""
 
 
 #: What a pass computes on each chunk. It must be picklable.
@@ -49,14 +49,14 @@ class Memo(Protocol):
     """Keeps each step's result, so that a fit that is run again need not work them out again."""
 
     def digest(self, value: Any) -> str:
-        """What stands for a large value in later steps."""
+        """Return a short digest that stands for a large value in later steps."""
 
     def remember(self, step: Any, compute: Callable[[], Any]) -> Any:
-        """The kept result of `step`, or else that of `compute()`."""
+        """Return the kept result of `step`, or else compute it and keep it."""
 
 
 class Rows:
-    """Reading is the first pass. `close`, or leaving a `with`, frees the rows.
+    """The encoded rows of an input. Constructing it is the first pass, and closing it frees the rows.
 
     Every pass, sample and statistic has the input's weights times `weight_scale`, so their mean is at least
     one.
@@ -96,7 +96,7 @@ class Rows:
             raise
         starts = accumulate((statistics.n_input for statistics in by_part), initial=0)
         self._places = [
-            _Place(start, statistics.n_rows, statistics.mean[0], statistics.deviation[0])
+            _PartView(start, statistics.n_rows, statistics.mean[0], statistics.deviation[0])
             for start, statistics in zip(starts, by_part, strict=False)
         ]
         self._weight_edges = np.cumsum([0, *(statistics.total_weight for statistics in by_part)])
@@ -152,7 +152,7 @@ class Rows:
         return results
 
     def sample(self, size: int, generator: np.random.Generator, dtype: type | None = np.float64) -> Sample:
-        """At most `size` rows from all over the input, in its order; every row if there are no more.
+        """Draw at most `size` rows from all over the input, in its order, or every row if there are no more.
 
         With no `dtype`, the values keep their own.
         """
@@ -165,7 +165,7 @@ class Rows:
         function: Callable[[Sample], Any] | None,
         dtype: type | None = np.float64,
     ) -> list[Any]:
-        """What `function` makes of each piece of such a sample where that piece lies, or else the pieces."""
+        """Apply `function` to each piece of a sample where the piece lies. With None, return the pieces."""
         shares: Sequence[np.ndarray | None] = [None] * len(self._parts)
         if self.n_rows > size:
             marks = draw_marks(self.total_weight, size, generator)
@@ -201,20 +201,20 @@ class Rows:
         return self.remember((function, *calls), compute) if calls and remember else compute()
 
     def derive(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Held]:
-        """As `map`, but the results stay where they are made, for as long as anything refers to them."""
+        """Work as `map` does, but keep the results where they are made while anything refers to them."""
         return self._scheduler.derive(function, calls, apart=True)
 
     def remember(self, step: Sequence[Any], compute: Callable[[], Any]) -> Any:
-        """The checkpoint's result for the `step`, which may name shared values, or else `compute()`."""
-        return self.checkpoint.remember(self._named(step), compute) if self.checkpoint else compute()
+        """Return the checkpoint's result for `step`, which may name shared values, or else compute it."""
+        return self.checkpoint.remember(self._with_digests(step), compute) if self.checkpoint else compute()
 
-    def _named(self, value: Any) -> Any:
+    def _with_digests(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [self._named(item) for item in value]
+            return [self._with_digests(item) for item in value]
         return self._shared[value] if isinstance(value, Held) else value
 
     def report(self, stage: str, done: int, total: int) -> None:
-        """Tell the listener, if there is one."""
+        """Report progress to the listener, if there is one."""
         if self.listener:
             self.listener(Progress(stage, done, total, self.n_passes))
 
@@ -245,7 +245,7 @@ class Rows:
         return self._scheduler.hold(recipes, lambda done: self.report("reading", done, len(recipes)))
 
     def _join_small(self, by_part: list[ColumnStatistics]) -> list[ColumnStatistics]:
-        """Only reading shows a Dask partition's size, and each would cost every pass a task."""
+        """Join small Dask partitions, whose sizes only reading shows. Each would cost every pass a task."""
         lengths = [statistics.n_input for statistics in by_part]
         runs = runs_to_join(lengths, 8 * len(self.columns), self._scheduler.parallelism)
         if len(by_part) < _WORTH_JOINING * len(runs):
@@ -263,7 +263,7 @@ class Rows:
             raise DaskclusterError(f"No rows are left. {self.describe_dropped()} Give rows with a direction.")
         if statistics.n_dropped == statistics.n_input:
             raise DaskclusterError(
-                f"No rows are left: all {statistics.n_input:,} have a missing value{self._gaps()}. "
+                f"No rows are left: all {statistics.n_input:,} have a missing value{self._worst_gaps()}. "
                 'Leave out or fill those columns, or use what each row has with missing="keep".'
             )
         if statistics.n_rows == 0:
@@ -277,19 +277,19 @@ class Rows:
     def describe_dropped(self) -> str:
         """Say how many rows were dropped, and which columns caused most of it."""
         n_input, gaps = self.statistics.n_input, self.statistics.gaps
-        cause = "no value or no weight" if self.schema.missing == "keep" else f"missing values{self._gaps()}"
-        text = f"Dropped {self.n_dropped:,} of {n_input:,} rows with {cause}."
+        dropped = f"Dropped {self.n_dropped:,} of {n_input:,} rows"
         if self.schema.unit:
-            return (
-                f"Dropped {self.n_dropped:,} of {n_input:,} rows that are all zeros or have missing values."
-            )
-        if 2 * self.n_dropped <= n_input or not gaps.any() or self.schema.missing == "keep":
+            return f"{dropped} that are all zeros or have missing values."
+        if self.schema.missing == "keep":
+            return f"{dropped} with no value or no weight."
+        text = f"{dropped} with missing values{self._worst_gaps()}."
+        if 2 * self.n_dropped <= n_input or not gaps.any():
             return text
         culprits = abridge(self.columns[j] for j in np.flatnonzero(gaps >= gaps.max() / 2))
         remedy = f'set missing="keep", or fill or `exclude` {culprits}'
         return f"{text} That is most of the data. To keep more, {remedy}."
 
-    def _gaps(self) -> str:
+    def _worst_gaps(self) -> str:
         gaps = self.statistics.gaps
         worst = [f"{self.columns[j]}: {gaps[j]:,}" for j in np.argsort(-gaps, kind="stable")[:5] if gaps[j]]
         return f" ({', '.join(worst) or 'in the weights'})"
@@ -320,7 +320,7 @@ def _statistics_of(part: KeptPart) -> ColumnStatistics:
     return part.statistics
 
 
-class _Place(NamedTuple):
+class _PartView(NamedTuple):
     """Where a part lies in the input, what it held when it was first read, and how a pass sees it."""
 
     start: int
@@ -331,7 +331,7 @@ class _Place(NamedTuple):
     narrow: Callable[[np.ndarray], np.ndarray] | None = None
 
     def chunks(self, part: KeptPart, sparsely: bool = False) -> Iterator[Chunk]:
-        """Dask computes a lost part again, and a collection may then give other rows."""
+        """Yield the part's chunks, unless Dask has computed a lost part again and it gave other rows."""
         statistics, margin = part.statistics, 1e-9 * (self.deviation + abs(self.mean))
         if statistics.n_rows != self.n_rows or abs(statistics.mean[0] - self.mean) > margin:
             raise DaskclusterError(
@@ -347,7 +347,7 @@ class _Place(NamedTuple):
         return replace(chunk, values=self.narrow(chunk.values)) if self.narrow else chunk
 
 
-def _aggregate(part: KeptPart, place: _Place, aggregations: Sequence[Aggregation]) -> list[Any]:
+def _aggregate(part: KeptPart, place: _PartView, aggregations: Sequence[Aggregation]) -> list[Any]:
     return reduce(_merge, ([each(chunk) for each in aggregations] for chunk in place.chunks(part)))
 
 
@@ -357,7 +357,7 @@ def _merge(*results: list[Any]) -> list[Any]:
 
 def _gather(
     part: KeptPart,
-    place: _Place,
+    place: _PartView,
     marks: np.ndarray | None,
     dtype: type | None,
     function: Callable[[Sample], Any] | None,

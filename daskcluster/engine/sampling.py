@@ -22,7 +22,6 @@ class Sample:
 
     @property
     def total_weight(self) -> float:
-        """The sum of the weights."""
         return float(self.weights.sum())
 
     @staticmethod
@@ -32,7 +31,7 @@ class Sample:
         weights: np.ndarray | None = None,
         dtype: type | None = np.float64,
     ) -> "Sample":
-        """Some rows of a chunk, with their own weights unless others are given. A slice may be a view."""
+        """Take rows of a chunk, with their own weights unless others are given. A slice may be a view."""
         positions = np.arange(len(chunk.values))[rows] if isinstance(rows, slice) else rows
         if weights is None:
             weights = np.ones(len(positions)) if chunk.weights is None else chunk.weights[positions]
@@ -42,7 +41,7 @@ class Sample:
 
     @staticmethod
     def join(samples: "Iterable[Sample]") -> "Sample":
-        """A C-ordered copy of the rows of all `samples`, in order."""
+        """Copy the rows of all `samples`, in order, into one C-ordered sample."""
         fields = zip(*((item.values, item.weights, item.row_numbers) for item in samples), strict=True)
         values, weights, row_numbers = fields
         joined = np.empty(
@@ -53,11 +52,10 @@ class Sample:
         )
 
     def take(self, rows: np.ndarray | slice) -> "Sample":
-        """Some of the rows."""
         return Sample(self.values[rows], self.weights[rows], self.row_numbers[rows])
 
     def by_slice(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """`function(rows, *arguments)` for consecutive samples that make up this one."""
+        """Return `function(rows, *arguments)` for each of the consecutive slices that make up this sample."""
         return [function(self, *arguments)]
 
     def prepared(self, prepare: Callable[..., Any], *arguments: Any) -> Callable[..., list[Any]]:
@@ -66,19 +64,19 @@ class Sample:
         return lambda function, *others: [function(kept, *others)]
 
     def map(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
-        """`function(*call)` for each call, wherever this sample's work is done."""
+        """Return `function(*call)` for each call, computed wherever this sample's work is done."""
         return [function(*call) for call in calls]
 
     def times(self, factor: float) -> "Sample":
-        """The rows with every weight multiplied by `factor`."""
+        """Multiply every weight by `factor`."""
         return Sample(self.values, self.weights * factor, self.row_numbers)
 
     def thin(self, size: int, generator: np.random.Generator) -> "Sample":
-        """A sample of at most `size` rows of this sample."""
+        """Draw at most `size` of these rows."""
         return self if len(self) <= size else self._draw(size, generator)[0]
 
     def split(self, size: int, generator: np.random.Generator) -> tuple["Sample", "Sample"]:
-        """A sample of `size` copies of rows, where weight one is one copy, and the copies that remain."""
+        """Draw `size` copies of rows, where weight one is one copy, and return them and the rest."""
         drawn, rows = self._draw(size, generator)
         left = self.weights.copy()
         left[rows] -= drawn.weights
@@ -101,7 +99,7 @@ class Sample:
 
 
 def draw_marks(total_weight: float, size: int, generator: np.random.Generator) -> np.ndarray:
-    """One random point in each of `size` equal stretches of the rows' cumulative weight.
+    """Draw one random point in each of `size` equal stretches of the rows' cumulative weight.
 
     Stretches end on whole numbers where they can, so that unweighted rows are never drawn twice.
     """
@@ -112,7 +110,7 @@ def draw_marks(total_weight: float, size: int, generator: np.random.Generator) -
 
 
 def locate(marks: np.ndarray, weights: np.ndarray | None, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows on which sorted `marks` fall, and how many fall on each."""
+    """Return the rows on which sorted `marks` fall, and how many fall on each."""
     rows = (
         marks.astype(np.int64) if weights is None else np.searchsorted(weights.cumsum(), marks, side="right")
     )
@@ -122,7 +120,7 @@ def locate(marks: np.ndarray, weights: np.ndarray | None, n_rows: int) -> tuple[
 def gather(
     chunks: Iterable[Chunk], marks: np.ndarray | None, dtype: type | None = np.float64
 ) -> list[Sample]:
-    """The rows under `marks`, which count from the first chunk; with no marks, every row."""
+    """Return each chunk's rows under `marks`, which count from the first chunk, or every row if None."""
     samples, passed = [], 0.0
     for chunk in chunks:
         n_rows = len(chunk.values)

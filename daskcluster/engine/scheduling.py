@@ -19,9 +19,8 @@ from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
 from daskcluster.engine.memory import process_limit
-from daskcluster.engine.nesting import current_worker, free_worker_thread, in_local_task
-from daskcluster.engine.threads import one_blas_thread
-from daskcluster.engine.waiting import completions
+from daskcluster.engine.threads import current_worker, free_worker_thread, in_local_task, one_blas_thread
+from daskcluster.engine.workers import check_versions, completions
 from daskcluster.io.source import Source
 
 if TYPE_CHECKING:
@@ -43,26 +42,27 @@ class Held:
     value: Any
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+def _call_on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
     with one_blas_thread():
         return function(*arguments)
 
 
-def _name(function: Callable[..., Any]) -> str:
+def _task_name(function: Callable[..., Any]) -> str:
     return f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
 
 
 class Scheduler:
-    """Whatever Dask would use at the time of construction, or in a worker's task that task's own thread."""
+    """Runs tasks on whatever Dask would use when it is made, or in a worker's task on that task's thread."""
 
     def __init__(self) -> None:
         self._worker = current_worker()
         self._use(get_sync if self._worker else get_scheduler())
 
     def for_source(self, source: Source) -> "Scheduler":
-        """A task on a worker turns to its cluster for a Dask collection, or for files of several parts.
+        """Return the scheduler to read `source` with.
 
-        It then gives up its thread. If every task did, a worker would start all of its fits at once.
+        A task on a worker turns to its cluster for a Dask collection, or for files of several parts. It then
+        gives up its thread. If every task did, a worker would start all of its fits at once.
         """
         large = source.lazy and len(source.parts) > 1
         if not (self._worker and (large or any(isinstance(part, Delayed) for part in source.parts))):
@@ -91,7 +91,7 @@ class Scheduler:
         return 1 if self._worker or self._nested else dask.config.get("num_workers", None) or CPU_COUNT
 
     def task_memory(self, n_tasks: int | None = None) -> float:
-        """The least memory that a task has, when `n_tasks` or else all threads run side by side."""
+        """Return the least memory that a task has, when `n_tasks` or else all threads run side by side."""
         workers = self.client.scheduler_info(n_workers=-1)["workers"].values() if self.client else ()
         limits = [(w["memory_limit"], w["nthreads"]) for w in workers if w["memory_limit"]]
         limits = limits or [
@@ -111,7 +111,7 @@ class Scheduler:
         if self.client is None:
             # Callbacks given to one computation stay out of other threads' computations.
             callbacks = [Callback(posttask=note)._callback]
-            with self._threads() as pool:
+            with self._thread_pool() as pool:
                 values = dask.compute(*recipes, scheduler=self._get, callbacks=callbacks, **pool)
             return list(map(Held, values))
         with _process_lock, dask.config.set(_QUIET):
@@ -168,7 +168,7 @@ class Scheduler:
         graph = self._tasks(function, calls)
         level = list(graph)
         while len(level) > _FAN_IN:
-            name = _name(merge)
+            name = _task_name(merge)
             groups = [level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN)]
             level = [(name, index) for index in range(len(groups))]
             for key, group in zip(level, groups, strict=True):
@@ -183,11 +183,9 @@ class Scheduler:
         self._checked: set[str] | None = None
 
     def _checked_workers(self) -> dict[str, int]:
-        """Each worker's threads. Versions are asked for the first time, and again when a worker is new."""
+        """Return each worker's threads, and check the versions whenever a worker is new."""
         if self.client is None:
             return {}
-        from daskcluster.engine.clusters.readiness import check_versions
-
         workers = self.client.nthreads()
         if self._checked is None or not workers.keys() <= self._checked:
             check_versions(self.client)
@@ -196,7 +194,7 @@ class Scheduler:
 
     @contextmanager
     def _blaming_new_workers(self) -> Iterator[None]:
-        """A task may have failed because its worker joined late, with another version."""
+        """Check the versions after a failure, since a worker may have joined late with another one."""
         try:
             yield
         except Exception:
@@ -206,8 +204,8 @@ class Scheduler:
             raise
 
     @contextmanager
-    def _threads(self) -> Iterator[dict[str, Any]]:
-        """Arguments for a pool that ends with the block. In Dask's own, tasks outlive an interrupt."""
+    def _thread_pool(self) -> Iterator[dict[str, Any]]:
+        """Yield the arguments for a pool that ends with the block. In Dask's, tasks outlive an interrupt."""
         if self._get is not dask.threaded.get or (dask.config.get("pool", None) and not self._nested):
             yield {}
             return
@@ -215,9 +213,9 @@ class Scheduler:
             yield {"pool": pool}
 
     def _tasks(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> dict[Any, Task]:
-        name = _name(function)
+        name = _task_name(function)
         return {
-            (name, index): Task((name, index), _call, function, *map(self._argument, call))
+            (name, index): Task((name, index), _call_on_one_thread, function, *map(self._argument, call))
             for index, call in enumerate(calls)
         }
 
@@ -228,7 +226,7 @@ class Scheduler:
 
     def _run(self, graph: dict[Any, Task], keys: list[Any], apart: bool = False) -> list[Any]:
         if self.client is None:
-            with one_blas_thread(), self._threads() as pool:
+            with one_blas_thread(), self._thread_pool() as pool:
                 return [graph[keys[0]]()] if len(graph) == 1 else list(self._get(graph, keys, **pool))
         futures = self._submit(graph, keys, apart)
         try:
@@ -241,7 +239,7 @@ class Scheduler:
     def _submit(self, graph: dict[Any, Task], keys: list[Any], apart: bool) -> "list[Future]":
         assert self.client is not None
         with _process_lock, dask.config.set(_QUIET):
-            return self._deal(graph) if apart else self.client.get(graph, keys, sync=False)
+            return self._submit_round_robin(graph) if apart else self.client.get(graph, keys, sync=False)
 
     def _wait(self, futures: "list[Future]") -> None:
         assert self.client is not None
@@ -249,7 +247,7 @@ class Scheduler:
             for _ in completions(self.client, futures):
                 pass
 
-    def _deal(self, graph: dict[Any, Task]) -> "list[Future]":
+    def _submit_round_robin(self, graph: dict[Any, Task]) -> "list[Future]":
         """Offer the workers a task each, in turn. Dask shares out more than two for each thread by itself."""
         assert self.client is not None
         threads = self.client.nthreads()

@@ -16,7 +16,7 @@ _MOST_SLICES = 64
 
 @dataclass(frozen=True)
 class Spread(Sample):
-    """It stays on the client. Its slices do not follow the number of workers, so neither does any result."""
+    """A sample on the client whose slices run side by side. They do not depend on the number of workers."""
 
     rows: Rows
     held: Held
@@ -25,7 +25,7 @@ class Spread(Sample):
 
     @staticmethod
     def over(rows: Rows, sample: Sample, n_slices: float) -> "Spread":
-        """In a power of two of slices, which is at most `n_slices`."""
+        """Share a sample, in a power of two of slices that is at most `n_slices`."""
         n = min(2 ** int(np.log2(n_slices)), _MOST_SLICES)
         slices = tuple(slice(*ends) for ends in pairwise(len(sample) * index // n for index in range(n + 1)))
         fields = sample.values, sample.weights, sample.row_numbers

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from daskcluster.describe.subject import Subject
-from daskcluster.engine.learning import Features
+from daskcluster.engine.loading import Features
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError

@@ -14,8 +14,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from daskcluster.describe.subject import sample_to_show
-from daskcluster.engine.learning import Features
-from daskcluster.engine.loading import load
+from daskcluster.engine.loading import Features, load
 from daskcluster.engine.memory import SMALL_BYTES, USABLE_SHARE
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample

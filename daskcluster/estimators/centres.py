@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from daskcluster.engine.learning import Features
+from daskcluster.engine.loading import Features
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError

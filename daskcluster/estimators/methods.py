@@ -9,7 +9,7 @@ from typing import Any, cast, get_args
 
 from sklearn.base import clone
 
-from daskcluster.engine.learning import Features
+from daskcluster.engine.loading import Features
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError

@@ -18,7 +18,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 
-from daskcluster.engine.clusters.opening import unwinding_on_sigterm
+from daskcluster.engine.connection import unwinding_on_sigterm
 from daskcluster.errors import DaskclusterError
 from daskcluster.jobs.dates import JobT, day_at, with_date
 

@@ -158,7 +158,7 @@ class ClusterConfig(Section):
     def open(self) -> AbstractContextManager[Client | None]:
         """Start or connect to the cluster for the length of a `with` block."""
         # Dask takes a second to import, and a bad config should be refused before that.
-        from daskcluster.engine.clusters import open_cluster
+        from daskcluster.engine.connection import open_cluster
 
         options = self._options()
         if self.arguments:

@@ -35,7 +35,7 @@ class Summarize:
 
 @dataclass(frozen=True)
 class Work:
-    """A call that needs no pass over the rows. If it reads shared values, it may run beside other fits' calls."""
+    """A call that needs no pass. If it reads shared values, it may run beside other fits' calls."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]

@@ -68,7 +68,7 @@ def sweep_note(candidates: Sequence[Candidate], best: Candidate, criterion: str)
 
 
 def _is_knee(candidates: Sequence[Candidate], best: Candidate) -> bool:
-    """Return whether `best` beats slices of one cloud, which overlap and whose inertia falls as a power of K."""
+    """Return whether `best` beats slices of one cloud, which overlap and lose inertia as a power of K."""
     ordered = sorted((item.scores for item in candidates), key=lambda scores: scores["k"])
     if "icl" in best.scores:
         return best.scores["icl"] < min(scores["icl"] for scores in ordered if scores["k"] == ordered[0]["k"])

@@ -19,9 +19,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import LocalCluster, Security, get_client
 
 from daskcluster import DaskclusterError, KMeans, __version__, fit
-from daskcluster.engine.clusters import open_cluster
+from daskcluster.engine.connection import open_cluster
 from daskcluster.engine.scheduling import Scheduler
-from daskcluster.engine.waiting import TIMEOUT_KEY
+from daskcluster.engine.workers import TIMEOUT_KEY
 
 ROLES = ("scheduler", "worker", "client")
 

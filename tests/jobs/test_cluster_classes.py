@@ -11,7 +11,7 @@ from dask_jobqueue.local import LocalJob
 from distributed import LocalCluster
 
 from daskcluster import DaskclusterError
-from daskcluster.engine.clusters.classes import with_defaults
+from daskcluster.engine.provisioning import with_defaults
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.jobs.cluster_config import ClusterConfig
 

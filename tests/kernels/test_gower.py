@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import squareform
 
-from daskcluster.engine.learning import Features
-from daskcluster.engine.loading import load
+from daskcluster.engine.loading import Features, load
 from daskcluster.estimators.metrics import learn_metric, restore_metric
 from daskcluster.kernels.distances import Gower
 from daskcluster.kernels.shortlists import Shortlists

@@ -15,7 +15,7 @@ def signalling(module):
 
 CPUCodeLibrary._object_getbuffer_hook = staticmethod(signalling)
 
-from daskcluster.engine.clusters.opening import unwinding_on_sigterm
+from daskcluster.engine.connection import unwinding_on_sigterm
 from daskcluster.kernels.compiling import Kernel
 
 with unwinding_on_sigterm():

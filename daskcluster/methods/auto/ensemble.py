@@ -65,7 +65,7 @@ def ward_tree(squares: np.ndarray) -> np.ndarray:
 
 
 class Ensemble:
-    """The partitions (p, n) of several views, and how far they agree on partitions, rows and pairs of rows."""
+    """The partitions of several views, and how far they agree on partitions, rows and pairs of rows."""
 
     def __init__(self, views: Sequence[np.ndarray]) -> None:
         self.partitions = np.concatenate(views)  #: (p, n)

@@ -37,7 +37,7 @@ class MedoidSettings:
 
 
 def plan_sample(rows: Rows, ks: Sequence[int], wanted: int | None) -> int:
-    """Return the rows in each sample. `wanted` is refused if it is too small for K or too large for memory."""
+    """Return each sample's size. `wanted` is refused if it is too small for K or too large for memory."""
     if wanted is not None and wanted < ks[-1]:
         raise DaskclusterError(
             f"A sample of {wanted} rows cannot hold K={ks[-1]} medoids. Raise sample_size to at least K."

@@ -1,19 +1,88 @@
-"""Joining a scheduler that someone else runs."""
+"""Where passes run: threads, a cluster that the job starts and closes, or a scheduler that it joins."""
 
 import json
+import signal
 import ssl
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import FrameType
+from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Security
 
-from daskcluster.engine.clusters.readiness import POLL_SECONDS
-from daskcluster.engine.waiting import TIMEOUT_KEY, patience
+from daskcluster.engine.provisioning import class_cluster, local_cluster
+from daskcluster.engine.workers import (
+    POLL_SECONDS,
+    TIMEOUT_KEY,
+    await_workers,
+    check_versions,
+    worker_timeout,
+)
 from daskcluster.errors import DaskclusterError
+
+
+@contextmanager
+def open_cluster(kind: str, timeout: str | None = None, **options: Any) -> Iterator[Client | None]:
+    """Yield the current client once its workers are ready, or None for Dask's threads."""
+    with ExitStack() as stack:
+        stack.enter_context(unwinding_on_sigterm())
+        if kind == "threads":
+            yield None
+            return
+        if timeout is not None:
+            stack.enter_context(dask.config.set({TIMEOUT_KEY: timeout}))
+        connect: Any = {"local": local_cluster, "scheduler": existing_scheduler, "class": class_cluster}[kind]
+        client = stack.enter_context(connect(**options))
+        stack.enter_context(_naming_a_lost_scheduler(client))
+        await_workers(client, options.get("workers") or 1)
+        check_versions(client)
+        yield client
+
+
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """Turn SIGTERM into SystemExit, since dying at once would leave batch jobs and pods behind."""
+    # Only the main thread can set a handler. One that is set already, such as Prefect's, raises on its own.
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+    ):
+        yield
+        return
+    received = False
+
+    def leave(number: int, _: FrameType | None) -> None:
+        nonlocal received
+        # A batch system and a wrapping script may each send one, and the second must not stop the closing.
+        if not received:
+            received = True
+            raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGTERM) is leave:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextmanager
+def _naming_a_lost_scheduler(client: Client) -> Iterator[None]:
+    address = client.scheduler.address
+    try:
+        yield
+    except Exception as error:
+        # The loss surfaces as a cancelled future, a closed stream or a closed client.
+        if client.status == "running" or isinstance(error, DaskclusterError):
+            raise
+        raise ConnectionError(
+            f"The connection to the Dask scheduler at {address} was lost. Check its log, and run again."
+        ) from error
 
 
 @contextmanager
@@ -29,7 +98,7 @@ def existing_scheduler(
     """
     security = _security(tls_files) if tls_files else None
     # A mistyped address should not take the default wait for workers to fail, so only a chosen wait applies.
-    deadline = time.monotonic() + (patience() if dask.config.get(TIMEOUT_KEY, None) else 0)
+    deadline = time.monotonic() + (worker_timeout() if dask.config.get(TIMEOUT_KEY, None) else 0)
     while True:
         # Each try reads the file again, as it may be left from an earlier scheduler.
         target = _read_address(Path(scheduler_file).expanduser()) if scheduler_file else str(address)
@@ -65,7 +134,7 @@ def _security(files: dict[str, str]) -> Security:
 
 
 def _read_address(file: Path) -> str:
-    limit, start = patience(), time.monotonic()
+    limit, start = worker_timeout(), time.monotonic()
     while True:
         try:
             return str(json.loads(file.read_bytes())["address"])
@@ -87,7 +156,7 @@ def _connect(address: str, security: Security | None) -> Client:
         address = f"tls://{address}"
     if security and address.startswith("tcp://"):
         raise DaskclusterError(f"TLS files are given, but {address} is not encrypted. Use a tls:// address.")
-    seconds = min(patience(), parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
+    seconds = min(worker_timeout(), parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
     try:
         # A default client that fails to connect stays the default, and later fits would wait on it.
         return Client(address, security=security, timeout=seconds, set_as_default=False)
