@@ -11,8 +11,7 @@ import pandas as pd
 import daskcluster as dc
 from benchmarks.harness import against, header, row, timed
 from benchmarks.nights import FAULTS, drifting
-from daskcluster.jobs.config import JobConfig
-from daskcluster.jobs.predict_config import PredictConfig
+from daskcluster.jobs.config import JobConfig, PredictConfig
 from daskcluster.jobs.prediction import run_prediction
 from daskcluster.jobs.stages import run_job
 from daskcluster.store import runs

@@ -32,19 +32,21 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     Path("no-report.yaml").write_text("report: false")
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        (["--help"], "show"),
-        (["fit", "--help"], "--columns"),
-        (["predict", "--help"], "--keep"),
-        (["--version"], dc.__version__),
-    ],
-)
-def test_help_and_version_import_nothing_slow(arguments, expected):
-    text, imported = command(*arguments)
+SLOW = {"dask", "numba", "pandas", "prefect", "sklearn"}
+
+
+@pytest.mark.parametrize(("flag", "expected"), [("--help", "predict"), ("--version", dc.__version__)])
+def test_help_and_version_import_nothing_slow(flag, expected):
+    text, imported = command(flag)
     assert expected in text
-    assert imported.isdisjoint({"dask", "numba", "numpy", "pandas", "prefect", "pydantic", "sklearn"})
+    assert imported.isdisjoint({*SLOW, "numpy", "pydantic"})
+
+
+@pytest.mark.parametrize(("name", "expected"), [("fit", "--columns"), ("predict", "--keep")])
+def test_the_help_of_a_job_imports_only_its_declarations(name, expected):
+    text, imported = command(name, "--help")
+    assert expected in text
+    assert imported.isdisjoint(SLOW)
 
 
 def test_fit_prints_only_json_and_never_imports_prefect():

@@ -1,4 +1,4 @@
-from daskcluster.terminal import print_summary
+from daskcluster.cli.terminal import print_summary
 
 
 def summary(columns):

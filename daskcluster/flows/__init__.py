@@ -12,7 +12,6 @@ os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
 from daskcluster.flows.definitions import fit_flow, predict_flow
 from daskcluster.flows.run_context import dated
 from daskcluster.flows.tasks import fit, load, sweep, write
-from daskcluster.jobs.config import JobConfig
-from daskcluster.jobs.predict_config import PredictConfig
+from daskcluster.jobs.config import JobConfig, PredictConfig
 
 __all__ = ["JobConfig", "PredictConfig", "dated", "fit", "fit_flow", "load", "predict_flow", "sweep", "write"]

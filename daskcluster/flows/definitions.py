@@ -16,8 +16,7 @@ from daskcluster.flows.artifacts import progress_bar
 from daskcluster.flows.run_context import check_output_lasts, dated, exported, forwarded_logs
 from daskcluster.io.files.faults import is_lasting
 from daskcluster.jobs import prediction, stages
-from daskcluster.jobs.config import JobConfig
-from daskcluster.jobs.predict_config import PredictConfig
+from daskcluster.jobs.config import JobConfig, PredictConfig
 from daskcluster.jobs.summary import summarize
 
 # Both flows take these beside their config, and Prefect's form shows the descriptions.

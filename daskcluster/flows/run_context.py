@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from prefect import get_client, get_run_logger
 from prefect.blocks.system import Secret
@@ -20,7 +21,7 @@ from prefect.runtime import flow_run
 
 from daskcluster.engine.connection import unwinding_on_sigterm
 from daskcluster.errors import DaskclusterError
-from daskcluster.jobs.dates import JobT, day_at, with_date
+from daskcluster.jobs.config import JobT, with_date
 
 
 def dated(config: JobT, date: datetime.date | None = None, timezone: str = "UTC") -> JobT:
@@ -44,6 +45,18 @@ def dated(config: JobT, date: datetime.date | None = None, timezone: str = "UTC"
     if filled != config:
         get_run_logger().info("The run's date is %s.", date or scheduled)
     return filled
+
+
+def day_at(moment: datetime.datetime, timezone: str) -> datetime.date:
+    """Return what the calendar shows in `timezone` at that moment."""
+    try:
+        # UTC must work on a system that has no time zone database.
+        zone = datetime.UTC if timezone == "UTC" else ZoneInfo(timezone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise DaskclusterError(
+            f"{timezone!r} is not a time zone. Give an IANA name, such as UTC or Europe/Paris."
+        ) from None
+    return moment.astimezone(zone).date()
 
 
 def check_output_lasts(output: str) -> None:

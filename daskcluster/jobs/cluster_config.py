@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from daskcluster.io.files.credentials import MASK, REFERENCE, mask
-from daskcluster.jobs.validation import Section, each_text, variable
+from daskcluster.jobs.config_file import Section
+from daskcluster.jobs.config_values import each_text, variable
 
 if TYPE_CHECKING:
     from distributed import Client

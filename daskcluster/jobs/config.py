@@ -1,106 +1,193 @@
-"""The one description of a job. The YAML file, the command line and a flow's parameters all fill it."""
+"""The keys of a fit and of a prediction. The YAML file, the flags and Prefect's form all come from these."""
 
 from __future__ import annotations
 
-import re
-from contextlib import suppress
-from typing import Annotated, Any, ClassVar, Literal
+import datetime
+import os
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self, TypeVar, Union
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SkipValidation,
+    ValidationError,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
-from daskcluster.features.transforms import Transform
-from daskcluster.jobs.gate_config import Gate
-from daskcluster.jobs.job import Job, Names, Path, Paths, split_names
-from daskcluster.jobs.predict_config import LabelOptions
-from daskcluster.jobs.validation import Section
-from daskcluster.limits import MAX_K, MAX_SWEEP
+from daskcluster.errors import DaskclusterError
+from daskcluster.io.options import NAMES, ReadOptions
+from daskcluster.jobs.cluster_config import ClusterConfig
+from daskcluster.jobs.config_file import Section, explain, read_settings
+from daskcluster.jobs.config_values import (
+    Categorical,
+    Counts,
+    Filters,
+    Names,
+    Path,
+    Paths,
+    StoreSettings,
+    Transforms,
+    fill_date,
+    from_environment,
+    spell,
+)
+from daskcluster.methods.options import Option, check, options_of, rules_of
+from daskcluster.methods.parameters import PARAMETERS, Parameters, options_by_method
 
-#: The keys that reach the estimator only if they are set, since most methods lack them.
-MIXTURE_KEYS = ("rank", "noise", "prior", "degrees_of_freedom")
-
-
-def parse_k(given: Any) -> int | list[int]:
-    """Read 8, "2..12" (both ends included), "2,4,8", "2..4,8", or a list of these."""
-    items = given if isinstance(given, list | tuple | range) else [given]
-    text = ",".join(map(str, items[: MAX_SWEEP + 1]))
-    counts: list[int] = []
-    for term in text.split(","):
-        match = re.fullmatch(r"\s*(\d+)\s*(?:\.\.\s*(\d+)\s*)?", term)
-        if not match:
-            raise ValueError(f"{given!r} is not a count (8), a range (2..12) or a list (2,4,8)")
-        low, high = int(match[1]), int(match[2] or match[1])
-        if low < 1:
-            raise ValueError(f"there must be at least 1 cluster, not {low}")
-        if high < low:
-            raise ValueError(f"the range {low}..{high} is empty; write {high}..{low}")
-        if len(counts) + high - low >= MAX_SWEEP:
-            raise ValueError(f"a sweep takes at most {MAX_SWEEP:,} counts; narrow the range")
-        if high > MAX_K:
-            raise ValueError(f"there can be at most {MAX_K:,} clusters, not {high:,}")
-        counts.extend(range(low, high + 1))
-    return counts[0] if items is not given and text.strip().isdigit() else sorted(set(counts))
-
-
-def _switched(given: Any) -> Any:
-    return {} if given is True else None if given is False else given
-
-
-def _parse_categorical(given: Any) -> Any:
-    return given if given == "auto" else split_names(given)
-
-
-def _parse_transforms(given: Any) -> Any:
-    """Read "auto", a mapping, or `amount=log,x*=asinh:5`."""
-    if given == "auto":
-        return given
-    if isinstance(given, str):
-        terms = [term.rpartition("=") for term in given.split(",")]
-        if all(name.strip() for name, _, _ in terms):
-            given = {name.strip(): value.strip() for name, _, value in terms}
-    if not isinstance(given, dict):
-        raise ValueError("write auto, or each column with its transform, as in amount=log,x*=asinh:5")
-    return {str(name): _parse_transform(name, value) for name, value in given.items()}
+#: The options of the methods that a config spells in ways of its own.
+SPELT_OPTIONS = {
+    "random_state": int,
+    "categorical": Categorical,
+    "transforms": Transforms,
+    "covariance_type": Names,
+}
+_METHOD_OPTIONS = options_by_method()
+_DATED_KEYS = ("data", "output", "model", "previous", "checkpoint", "filters")
+# A flag changes only the names that it gives in these.
+_MERGED_KEYS = ("parameters", "storage_options", "labels")
 
 
-def _parse_transform(name: Any, given: Any) -> Any:
-    value = given
-    if isinstance(given, str) and given.startswith("asinh:"):
-        with suppress(ValueError):
-            value = ["asinh", float(given.removeprefix("asinh:"))]
-    if (transform := Transform.parse(value)) is None:
-        raise ValueError(f"{name!r} takes log, asinh, or asinh:5 with any cofactor above 0, not {given!r}")
-    return value if isinstance(value, str) else transform.stored()
+class LabelOptions(Section):
+    """What is written beside each row's label."""
+
+    keep: Names | None = Field(default=None, description="Columns of the input to copy, for joining.")
+    probabilities: bool = Field(default=False, description="Mixtures: write each cluster's probability.")
+    log_density: bool = Field(default=False, description="Mixtures: write each row's log-density.")
 
 
-_Categorical = Annotated[
-    Literal["auto"] | list[str | int],
-    BeforeValidator(_parse_categorical, json_schema_input_type=str | list[str | int]),
-]
-_Transforms = Annotated[
-    Literal["auto"] | dict[str, Any],
-    BeforeValidator(_parse_transforms, json_schema_input_type=str | dict[str, Any]),
-]
+class GateOptions(Section):
+    """When a run is held back. A threshold of null is not checked."""
+
+    min_rows: int | None = Field(default=None, ge=0, description="The least number of usable rows.")
+    min_row_ratio: float | None = Field(
+        default=0.1, ge=0, description="The least number of rows, as a share of the previous model's."
+    )
+    max_missing_rise: float | None = Field(
+        default=0.25,
+        ge=0,
+        le=1,
+        description="The most by which the share of missing values may rise, in rows or in any column.",
+    )
+    max_repeat_rise: float | None = Field(
+        default=0.1,
+        ge=0,
+        le=1,
+        description="The most by which the share of one repeated row, or one value of a column, may rise.",
+    )
+    max_vanished_weight: float | None = Field(
+        default=0.75, ge=0, le=1, description="The most weight that the vanished clusters may have had."
+    )
+    max_shift: float | None = Field(
+        default=5, ge=0, description="The most by which the median cluster may move, in its deviations."
+    )
+    max_spread_ratio: float | None = Field(
+        default=5, ge=1, description="The greatest factor by which a column may widen or narrow."
+    )
+    max_unit_ratio: float | None = Field(
+        default=1.5,
+        ge=1,
+        description="The greatest factor by which all values of a column may be multiplied.",
+    )
+    mixed_up_columns: bool | None = Field(
+        default=True, description="Whether to look for columns that were swapped, copied or misjoined."
+    )
+    max_score_drop: float | None = Field(
+        default=None,
+        ge=0,
+        description="How much worse the previous model may score on the new data than on its own: in nats "
+        "a row for a mixture, and otherwise as the logarithm of the ratio of inertias.",
+    )
+
+
+def _gate_section(given: Any) -> Any:
+    """Name a fault in a threshold as that, and not as a failure to be true or false."""
+    try:
+        return GateOptions.model_validate(given) if isinstance(given, dict) else given
+    except ValidationError as error:
+        raise ValueError(explain(error)) from None
+
+
+def _labels_section(given: Any) -> Any:
+    if isinstance(given, bool):
+        return {} if given else None
+    return given
+
+
+_Gate = Annotated[bool | GateOptions | None, BeforeValidator(_gate_section)]
 _Labels = Annotated[
-    LabelOptions | None, BeforeValidator(_switched, json_schema_input_type=bool | LabelOptions | None)
+    LabelOptions | None, BeforeValidator(_labels_section, json_schema_input_type=bool | LabelOptions | None)
 ]
-_Counts = Annotated[int | list[int], BeforeValidator(parse_k, json_schema_input_type=str | int | list[int])]
 
 
-class _Fitting(Section):
-    """A class of its own only so that these keys come first in Prefect's form."""
+class Job(Section):
+    """How the input is read, and where the job runs. As a config's first base, its keys come last."""
+
+    filters: Filters = Field(
+        default=None,
+        description="Conditions that every row must meet, as `year >= 2020` or `island in Dream,Biscoe`.",
+    )
+    table_version: int | None = Field(
+        default=None,
+        description="A Delta Lake table's version, or an Iceberg table's snapshot id. Default: the newest.",
+    )
+    encoding: str | None = Field(default=None, description="Text files: the encoding, if it is not UTF-8.")
+    separator: str | None = Field(default=None, description="CSV: what separates cells. Default: detected.")
+    decimal: str | None = Field(default=None, description="Text files: the decimal mark, if not a point.")
+    thousands: str | None = Field(default=None, description="Text files: the mark between thousands, if any.")
+    header: bool | None = Field(
+        default=None, description="CSV: whether the first row holds names. Default: detected."
+    )
+    skip_rows: int | None = Field(
+        default=None, ge=0, description="Text files: the lines above the header or data."
+    )
+    comment: str | None = Field(default=None, description="Text files: what the lines to ignore start with.")
+    storage_options: StoreSettings = Field(
+        default_factory=dict,
+        description="Settings and credentials for fsspec. ${NAME} is taken from the environment.",
+    )
+    cluster: ClusterConfig = Field(
+        default_factory=ClusterConfig, description="Where the job runs. Default: threads in this process."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_keys_not_given(cls, given: Any) -> Any:
+        """None means that a key is not given. Prefect's form sends it, and so does a bare key in YAML."""
+        if not isinstance(given, dict):
+            return given
+        return {
+            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+        }
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a YAML file. Any fault is a `DaskclusterError` that names the key."""
+        return read_config(cls, os.fspath(path), {})
+
+    def read_options(self) -> ReadOptions:
+        given = {name: getattr(self, name, None) for name in NAMES}
+        return ReadOptions.of(given | {"storage_options": from_environment(self.storage_options)})
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        yield from self.model_dump(mode="json", exclude_defaults=True, fallback=repr).items()
+
+
+class _FitKeys(Section):
+    """The keys of a fit that come first in Prefect's form, above the options of the methods."""
 
     data: Paths
-    k: _Counts | None = Field(
+    k: Counts | None = Field(
         default=None,
         title="Clusters (k)",
         description="The number of clusters: 8, or 2..12 or 2,4,8 for a sweep. "
         "Leave it out to have it found by the method auto.",
     )
     output: Path = Field(description="The folder or URL that receives the runs and latest.json.")
-    method: str = Field(
-        default="gmm",
-        description="auto, gmm (a Gaussian mixture), student, kmeans, minibatch, kmedoids or linkage. "
-        "With no k, the default is auto.",
+    method: str | None = Field(
+        default=None, description=f"One of {', '.join(PARAMETERS)}. Default: gmm with a k, and auto without."
     )
     columns: Names | None = Field(
         default=None,
@@ -116,46 +203,14 @@ class _Fitting(Section):
         description="What picks a sweep's best model: bic, aic or knee; icl for mixtures; silhouette, "
         "calinski_harabasz, davies_bouldin or inertia for the other methods.",
     )
-    standardize: bool = Field(default=False, description="Scale each column to unit variance for the fit.")
-    missing: Literal["drop", "raise", "keep"] | None = Field(
-        default=None,
-        description="Keep each row with the values that it has, drop and count the rows that have a missing "
-        "value, or stop at the first. By default they are kept wherever the method can.",
-    )
-    categorical: _Categorical | None = Field(
-        default=None,
-        description="The columns that hold levels, by name or pattern, or auto for text and booleans.",
-    )
-    transforms: _Transforms | None = Field(
-        default=None, description="For skewed columns: auto, or a list such as amount=log,x*=asinh:5."
-    )
-    random_state: int = Field(default=0, ge=0, description="The seed of samples and starts.")
-    covariance_type: Names | None = Field(
-        default=None,
-        description="Mixtures: full (the default), tied, diag, spherical, lowrank, or one of mclust's codes "
-        "such as VEV. Several make a sweep, and all is the 14 codes.",
-    )
-    rank: int | None = Field(default=None, ge=1, description="Mixtures: the number of factors under lowrank.")
-    noise: bool | None = Field(
-        default=None, description="Mixtures: add a uniform component, whose rows get the label -1."
-    )
-    prior: bool | None = Field(
-        default=None, description="Mixtures: regularise the covariances, for few rows."
-    )
-    degrees_of_freedom: float | None = Field(
-        default=None,
-        gt=0,
-        description="The student method: those of every component. By default they are learnt.",
-    )
-    parameters: dict[str, Any] = Field(
-        default_factory=dict, description="Other arguments of the estimator, such as max_iter or tol."
-    )
     checkpoint: bool | Path = Field(
         default=True,
         description="Where a killed job resumes from: true (the output), a folder or URL, or false.",
     )
     labels: _Labels = Field(
-        default=None, description="Write each row's label into the run: true, or what to write beside it."
+        default=None,
+        description="Write each row's label into the run: true, or a section with keep, probabilities "
+        "and log_density. Default: false.",
     )
     report: bool = Field(default=True, description="Write report.html, with pictures, into the run.")
     stability: bool = Field(
@@ -166,7 +221,7 @@ class _Fitting(Section):
         description="Refit from this model and keep its cluster ids: latest, a folder, a URL or none. By "
         "default, the output's newest published run with the same method, k and choice of columns.",
     )
-    gate: Gate = Field(
+    gate: _Gate = Field(
         default=None,
         description="Keep the latest model if the new one or its data is suspect: true, false, or "
         "thresholds. By default, every refit is gated.",
@@ -175,11 +230,56 @@ class _Fitting(Section):
         default=None,
         ge=1,
         description="Keep only this many of the newest published runs, as many held-back ones among "
-        "them, and the pinned ones.",
+        "them, and the pinned ones. Default: all.",
+    )
+    parameters: dict[str, Any] = Field(
+        default_factory=dict, description="Another place for the options of the method, such as max_iter."
     )
 
 
-class JobConfig(Job, _Fitting):
+def _method_key(name: str, declared: dict[str, Option]) -> tuple[Any, Any]:
+    """Return the type and the field of the key for an option, given its declaration in each method."""
+    kinds: Any = tuple(
+        Literal[item.rule.words] if item.rule.words else item.type for item in declared.values()
+    )
+    # The method's rule checks the value, so its type only shapes the form and the flag.
+    kind = SPELT_OPTIONS.get(name) or SkipValidation[Union[kinds]]  # type: ignore[misc, valid-type]  # noqa: UP007
+    return kind | None, Field(default=None, description=_describe_option(name, declared))
+
+
+def _describe_option(name: str, declared: dict[str, Option]) -> str:
+    """Join the help and the default of every method that has the option."""
+    if shared := options_of(Parameters).get(name):
+        sentences = [shared.help]
+    else:
+        helps = _group_methods({method: item.help for method, item in declared.items()})
+        sentences = [f"For {methods}: {text}" for text, methods in helps.items()]
+    # Where the default is None, the help says what that means.
+    stated = {method: spell(item.default) for method, item in declared.items() if item.default is not None}
+    defaults = _group_methods(stated)
+    if len(defaults) == 1 and len(stated) == len(declared):
+        sentences.append(f"Default: {min(defaults)}.")
+    elif defaults:
+        sentences.append(
+            f"Default: {'; '.join(f'{text} for {methods}' for text, methods in defaults.items())}."
+        )
+    return " ".join(sentences)
+
+
+def _group_methods(texts: dict[str, str]) -> dict[str, str]:
+    """Return each distinct text with the list of the methods that have it."""
+    named = {"the automatic fit" if method == "auto" else method: text for method, text in texts.items()}
+    return {text: ", ".join(method for method in named if named[method] == text) for text in named.values()}
+
+
+_MethodKeys: Any = create_model(
+    "_MethodKeys",
+    __base__=Section,
+    **{name: _method_key(name, declared) for name, declared in _METHOD_OPTIONS.items()},
+)
+
+
+class JobConfig(Job, _MethodKeys, _FitKeys):
     """What to cluster, how, and where. Relative paths start at the working directory.
 
     A config cannot be changed, and refuses unknown keys. Each parameter is also an attribute.
@@ -193,19 +293,109 @@ class JobConfig(Job, _Fitting):
         'kmeans'
     """
 
-    _also_parameters: ClassVar[tuple[str, ...]] = ("missing", "categorical", "transforms", *MIXTURE_KEYS)
+    @model_validator(mode="before")
+    @classmethod
+    def _choose_method(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("method") is not None:
+            return given
+        return given | {"method": "auto" if given.get("k") is None else "gmm"}
 
     @model_validator(mode="before")
     @classmethod
-    def _automatic_defaults(cls, given: Any) -> Any:
-        """With no k and no method, the method is auto."""
-        if not isinstance(given, dict):
-            return given
-        return {"method": "auto"} | given if given.get("k") is None else given
+    def _gather_options(cls, given: Any) -> Any:
+        return _lift_parameters(given) if isinstance(given, dict) else given
 
     @field_validator("parameters")
     @classmethod
     def _refuse_job_keys(cls, parameters: dict[str, Any]) -> dict[str, Any]:
         if misplaced := [name for name in parameters if name in cls.model_fields]:
-            raise ValueError(f"{misplaced[0]!r} is a setting of the job itself; give it at the top level")
+            raise ValueError(f"{misplaced[0]!r} is a key of the job; give it only at the top level")
         return parameters
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        """Apply the method's rules. An unknown method, or an option that it lacks, is left to the plan."""
+        rules = rules_of(PARAMETERS[self.method]) if self.method in PARAMETERS else {}
+        for name, value in self.method_options().items():
+            if name in rules:
+                for candidate in value if name == "covariance_type" else [value]:
+                    check({name: candidate}, rules)
+        return self
+
+    def method_options(self) -> dict[str, Any]:
+        given = {name: value for name, value in self if name in _METHOD_OPTIONS and value is not None}
+        return given | self.parameters
+
+
+class _PredictKeys(Section):
+    """The keys of a prediction that come first in Prefect's form."""
+
+    model: Path = Field(description="A job's output folder (its latest run), a run folder or a model.json.")
+    data: Paths
+    output: Path = Field(description="The folder or URL that receives the labels, in place of earlier ones.")
+    incremental: bool = Field(
+        default=False,
+        description="Label only the files that are new or changed since the output was written.",
+    )
+    format: Literal["parquet", "delta"] = Field(
+        default="parquet",
+        description="What to write: parquet for a folder of files, or delta for a Delta Lake table.",
+    )
+    gate: bool = Field(
+        default=True, description="Refuse input that is empty, or has a column unlike what the fit saw."
+    )
+
+
+class PredictConfig(Job, LabelOptions, _PredictKeys):
+    """Which rows to label, with which model, and where. Relative paths start at the working directory.
+
+    A config cannot be changed, and refuses unknown keys. Each parameter is also an attribute.
+
+    Examples:
+        >>> from daskcluster.flows import PredictConfig
+        >>> config = PredictConfig(model="out/model", data="events/", output="out/labels", keep="id,day")
+        >>> config.keep
+        ['id', 'day']
+    """
+
+
+JobT = TypeVar("JobT", bound=Job)
+
+
+def read_config(kind: type[JobT], path: str | None, flags: dict[str, Any]) -> JobT:
+    """Return the config in the file, if there is one, with the flags that were given laid over it."""
+    settings = _lift_parameters({} if path is None else read_settings(path))
+    settings = {
+        key: value for key, value in settings.items() if key not in ("exclude", "keep") or value != []
+    }
+    given = _lift_parameters({key: value for key, value in flags.items() if value is not None})
+    if given.get("gate") is True and isinstance(settings.get("gate"), dict):
+        del given["gate"]
+    for key in _MERGED_KEYS:
+        if isinstance(given.get(key), dict) and isinstance(settings.get(key), dict):
+            given[key] = settings[key] | given[key]
+    origin = "Bad arguments" if path is None else f"{path} with the flags" if given else path
+    try:
+        return kind.model_validate(settings | given)
+    except ValidationError as error:
+        raise DaskclusterError(f"{origin}: {explain(error)}.") from None
+
+
+def _lift_parameters(settings: dict[str, Any]) -> dict[str, Any]:
+    """Move the methods' options from `parameters` to the top level, unless they are given there too."""
+    if not isinstance(parameters := settings.get("parameters"), dict):
+        return settings
+    lifted = {
+        name: value
+        for name, value in parameters.items()
+        if name in _METHOD_OPTIONS and settings.get(name) is None
+    }
+    rest = {name: value for name, value in parameters.items() if name not in lifted}
+    return settings | lifted | {"parameters": rest}
+
+
+def with_date(config: JobT, day: datetime.date) -> JobT:
+    """Return the config with `day` filled into its paths and filters."""
+    return config.model_copy(
+        update={key: fill_date(value, day) for key, value in config if key in _DATED_KEYS}
+    )

@@ -25,7 +25,7 @@ from daskcluster.features.units import unit_changes
 from daskcluster.io.columns import TIMES, abridge
 
 if TYPE_CHECKING:
-    from daskcluster.jobs.gate_config import GateOptions
+    from daskcluster.jobs.config import GateOptions
     from daskcluster.store.result import FitResult
 
 # A column in which fewer rows than this are expected to have an unusual value may have none by chance.

@@ -27,8 +27,8 @@ from daskcluster.io.options import ReadOptions, StorageOptions
 from daskcluster.io.planning import batch_rows
 from daskcluster.io.source import Part, Source
 from daskcluster.jobs import increments
+from daskcluster.jobs.config import LabelOptions
 from daskcluster.jobs.increments import Group
-from daskcluster.jobs.predict_config import LabelOptions
 from daskcluster.store.labels import Labels, Staging
 from daskcluster.store.location import Location
 

@@ -51,15 +51,8 @@ def fit(
     method: str | None = None,
     columns: Columns | None = None,
     weights: Any = None,
-    criterion: str = "bic",
-    standardize: bool = False,
-    missing: str | None = None,
-    categorical: Columns | None = None,
-    transforms: str | dict[Any, Any] | None = None,
-    random_state: Any = 0,
     previous: Any = None,
-    stability: bool = False,
-    **estimator_parameters: Any,
+    **settings: Any,
 ) -> Estimator:
     """Cluster `data` on the current Dask client, or else on Dask's threads, and return the best model.
 
@@ -73,23 +66,11 @@ def fit(
         columns: The columns to cluster. By default, the numeric ones, less a table's ids, constants and
             timestamps.
         weights: A column's name or an array. Weight 3 means three copies of the row.
-        criterion: What picks a sweep's best model: "bic", "aic" or "knee"; for mixtures also "icl"; for
-            the other methods also "silhouette", "calinski_harabasz", "davies_bouldin" or "inertia".
-        standardize: Give every column unit variance. Centres are still reported in the input's units.
-        missing: "keep" fits and labels each row from the values that it has; "drop" counts and leaves out
-            rows with a missing value; "raise" stops at the first. The default is "keep", but "drop" under
-            a metric that cannot measure such rows.
-        categorical: The columns that hold levels, by name or pattern, which join `columns`. "auto" takes the
-            text, boolean and dictionary columns, less ids, free text and dates. K-means takes none.
-        transforms: A dict from names or patterns to "log", "asinh" or ("asinh", cofactor). "auto" gives an
-            asinh to the skewed columns that it makes more Gaussian.
-        random_state: The seed of samples and starts.
         previous: A fitted model or its path. The fit starts from it, keeps its cluster ids and fills
             `drift_`. If it was fitted to the same files with the same settings, it is returned as it is.
-        stability: Measure each cluster's stability too, for the model's `stability()` and its report.
-        **estimator_parameters: For the method's estimator. `covariance_type` may be a list, or "all", to
-            sweep. The options of `daskcluster.read` go here too, such as `exclude`, `filters` and
-            `storage_options`. No model holds the credentials.
+        **settings: Any argument of the method's estimator, such as `standardize`, `missing` or `max_iter`.
+            `covariance_type` may be a list, to sweep. `criterion` and `stability` are as in `JobConfig`, and
+            the options of `daskcluster.read` go here too. No model holds the credentials among those.
 
     Returns:
         The method's fitted estimator: an `AutoMixture`, `GaussianMixture`, `StudentMixture`, `KMeans`,
@@ -108,14 +89,10 @@ def fit(
         >>> model.predict("examples/penguins").compute().shape
         (344,)
     """
-    options = ReadOptions.of({name: estimator_parameters.pop(name, None) for name in NAMES})
+    options = ReadOptions.of({name: settings.pop(name, None) for name in NAMES})
     if method is None:
         method = "auto" if k is None else "gmm"
-    settings = {"standardize": standardize, "missing": missing, "random_state": random_state}
-    settings |= {"categorical": categorical, "transforms": transforms}
-    plan = methods.build(
-        method, k, criterion=criterion, stability=stability, **settings, **estimator_parameters
-    )
+    plan = methods.build(method, k, **settings)
     if isinstance(previous, str | os.PathLike):
         previous = methods.load(previous, storage_options=options.storage_options)
     if previous is not None:

@@ -15,8 +15,8 @@ from daskcluster.estimators.methods import restore
 from daskcluster.features.schema import Schema
 from daskcluster.io.source import FileStamp, Source
 from daskcluster.jobs import increments
+from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.increments import Group
-from daskcluster.jobs.job import from_environment
 from daskcluster.jobs.labelling import (
     check_options,
     kept_fields,
@@ -33,7 +33,7 @@ from daskcluster.store.model_files import open_model
 
 if TYPE_CHECKING:
     from daskcluster.engine.progress import Listener
-    from daskcluster.jobs.predict_config import PredictConfig
+    from daskcluster.jobs.config import PredictConfig
 
 logger = logging.getLogger("daskcluster")
 
@@ -53,7 +53,7 @@ class Prediction:
             return self._write(*self._open(target), target, listener)
         manifest = target.manifest() or {}
         held: list[Group] = []
-        if manifest.get("recipe") != recipe(self.model, self.origin, config, config._read_options()):
+        if manifest.get("recipe") != recipe(self.model, self.origin, config, config.read_options()):
             manifest = {}
 
         def unlabelled(files: tuple[FileStamp, ...]) -> set[FileStamp]:
@@ -76,7 +76,7 @@ class Prediction:
         return self._write(source, schema, target, listener, held) | counts
 
     def _open(self, target: Labels, choose: Any = None) -> tuple[Source, Schema]:
-        config, options = self.config, replace(self.config._read_options(), choose=choose)
+        config, options = self.config, replace(self.config.read_options(), choose=choose)
         # A fit's warnings are kept in its model. A prediction has only its log.
         with warnings.catch_warnings(record=True, action="always", category=DaskclusterWarning) as caught:
             source, schema = self.model._open(

@@ -10,8 +10,8 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.methods import restore
 from daskcluster.estimators.refits import changes, inherit_ids
 from daskcluster.jobs import gate
-from daskcluster.jobs.gate_config import GateOptions
-from daskcluster.jobs.job import from_environment
+from daskcluster.jobs.config import GateOptions
+from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.summary import drift_rows, summarize
 from daskcluster.store.ledger import document_of, documents
 from daskcluster.store.location import Location
@@ -60,7 +60,7 @@ def previous_model(config: JobConfig, state: Ledger) -> Clusterer | None:
 
 def _may_follow(config: JobConfig) -> bool:
     """Return whether the job would follow a run of its output. Distances alone cannot be matched."""
-    matchable = names_previous(config) or config.parameters.get("metric") != "precomputed"
+    matchable = names_previous(config) or config.metric != "precomputed"
     return config.previous != "none" and matchable
 
 

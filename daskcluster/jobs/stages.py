@@ -15,8 +15,7 @@ from daskcluster.estimators import methods
 from daskcluster.io.opening import open_source
 from daskcluster.io.source import FileStamp, Source
 from daskcluster.jobs import refits
-from daskcluster.jobs.config import MIXTURE_KEYS
-from daskcluster.jobs.job import from_environment
+from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.labelling import check_options, refuse_output_in_input, write_labels
 from daskcluster.store import ledger, runs
 from daskcluster.store.checkpoints import CHECKPOINTS, Checkpoint
@@ -29,8 +28,7 @@ from daskcluster.store.runs import prune
 if TYPE_CHECKING:
     from daskcluster.engine.progress import Listener
     from daskcluster.engine.rows import Rows
-    from daskcluster.jobs.config import JobConfig
-    from daskcluster.jobs.predict_config import LabelOptions
+    from daskcluster.jobs.config import JobConfig, LabelOptions
 
 logger = logging.getLogger("daskcluster")
 # Only the estimator passes from the fit to its writing, so it carries what the fit found in the output.
@@ -39,20 +37,12 @@ _BASE = "_base"
 
 def plan(config: JobConfig) -> methods.Plan:
     """Check the method and its parameters, without touching data."""
-    parameters = config.parameters | config.model_dump(include=set(MIXTURE_KEYS), exclude_none=True)
-    if families := config.covariance_type:
-        parameters["covariance_type"] = families if len(families) > 1 else families[0]
     checked = methods.build(
-        config.method,
+        str(config.method),
         config.k,
         criterion=config.criterion,
         stability=config.stability,
-        standardize=config.standardize,
-        missing=config.missing,
-        categorical=config.categorical,
-        transforms=config.transforms,
-        random_state=config.random_state,
-        **parameters,
+        **config.method_options(),
     )
     if config.labels:
         check_options(config.labels, checked.estimator, range(max(checked.grid.ks, default=0)))
@@ -99,7 +89,7 @@ def unchanged_run(config: JobConfig) -> str | None:
 
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
-    options, checked = config._read_options(), _refit_plan(config, _state(config))
+    options, checked = config.read_options(), _refit_plan(config, _state(config))
     if config.labels and config.labels.keep:
         # A key that cannot be kept should not wait for the end of the fit to say so.
         _open(config, checked, keep=config.labels.keep)
@@ -172,7 +162,7 @@ def _refit_plan(config: JobConfig, state: Ledger) -> methods.Plan:
 def _open(config: JobConfig, checked: methods.Plan, keep: Sequence[str] = ()) -> Source:
     choice: dict[str, Any] = {"columns": config.columns, "categorical": checked.features.categorical}
     return open_source(
-        config.data, **choice, weights=config.weights, keep=keep, options=config._read_options()
+        config.data, **choice, weights=config.weights, keep=keep, options=config.read_options()
     )
 
 
@@ -191,7 +181,7 @@ def _label_input(
     record, origin = open_model(run)
     fitted = tuple(FileStamp(**stamp) for stamp in record.provenance["files"])
     options = replace(
-        config._read_options(),
+        config.read_options(),
         exclude=(),
         only=frozenset(stamp.path for stamp in fitted),
         table_version=record.provenance.get("table", {}).get("version"),

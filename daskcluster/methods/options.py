@@ -19,10 +19,13 @@ class Rule:
 
     wording: str
     accepts: Callable[[Any], bool]
+    words: tuple[str, ...] | None = None  #: all that it accepts beside None, if those are a few words
 
     def __or__(self, other: "Rule") -> "Rule":
         return Rule(
-            f"{self.wording} or {other.wording}", lambda value: self.accepts(value) or other.accepts(value)
+            f"{self.wording} or {other.wording}",
+            lambda value: self.accepts(value) or other.accepts(value),
+            None if self.words is None or other.words is None else self.words + other.words,
         )
 
 
@@ -42,6 +45,7 @@ def one_of(names: Collection[str]) -> Rule:
     return Rule(
         f"one of {wording}" if len(names) > 1 else wording,
         lambda value: isinstance(value, str) and value in names,
+        tuple(names),
     )
 
 
@@ -49,7 +53,7 @@ COUNT = Rule(
     f"a whole number of at least 1 and at most {MAX_K:,}",
     lambda value: whole(1).accepts(value) and value <= MAX_K,
 )
-NONE = Rule("None", lambda value: value is None)
+NONE = Rule("None", lambda value: value is None, ())
 AUTO = one_of(["auto"])
 FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
 AMOUNT = Rule(

@@ -16,9 +16,11 @@ from daskcluster.methods.options import (
     FLAG,
     GENERATOR,
     NONE,
+    Option,
     Rule,
     one_of,
     option,
+    options_of,
     whole,
 )
 
@@ -251,7 +253,7 @@ class MiniBatchParameters(CentreParameters):
         10,
         whole(1) | NONE,
         "Stop after this many batches without a new low in the smoothed inertia. They count once 50,000 "
-        "rows, and 1,000 for each centre, have been drawn. None turns that off.",
+        "rows, and 1,000 for each centre, have been drawn. On an estimator, None turns that off.",
     )
     init_size: int | None = option(
         None,
@@ -342,3 +344,12 @@ PARAMETERS: dict[str, type[Parameters]] = {
     "kmedoids": MedoidsParameters,
     "linkage": LinkageParameters,
 }
+
+
+def options_by_method() -> dict[str, dict[str, Option]]:
+    """Return each option but the number of clusters, with its declaration in every method that has it."""
+    found: dict[str, dict[str, Option]] = {}
+    for method, kind in PARAMETERS.items():
+        for name, declared in list(options_of(kind).items())[1:]:
+            found.setdefault(name, {})[method] = declared
+    return found

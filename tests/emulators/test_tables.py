@@ -8,7 +8,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import daskcluster as dc
-from daskcluster.jobs.predict_config import PredictConfig
+from daskcluster.jobs.config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
 from tests.emulators.conftest import SECRET
 from tests.emulators.test_stores import ROWS, check, failing, read

@@ -10,7 +10,7 @@ import pytest
 
 import daskcluster as dc
 from daskcluster.io.options import ReadOptions
-from daskcluster.jobs.predict_config import PredictConfig
+from daskcluster.jobs.config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
 
 TIMES = [dt.datetime(9999, 12, 31), dt.datetime(1, 1, 1), dt.datetime(2027, 1, 1, 0, 0, 0, 5), None]

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import daskcluster as dc
-from daskcluster.jobs.predict_config import PredictConfig
+from daskcluster.jobs.config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
 
 GERMAN = "a;b\n1.200;1\n3.400;2\n"

@@ -7,7 +7,7 @@ import yaml
 
 from daskcluster import DaskclusterError
 from daskcluster.jobs.cluster_config import ClusterConfig
-from daskcluster.jobs.config import JobConfig
+from daskcluster.jobs.config import JobConfig, read_config
 
 ROOT = Path(__file__).parents[2]
 SLURM = {"kind": "class", "class_path": "dask_jobqueue.SLURMCluster", "workers": 2}
@@ -15,7 +15,7 @@ JOINED = {"kind": "scheduler", "address": "tls://127.0.0.1:8786"}
 
 
 def job(cluster):
-    return JobConfig._from_flags(None, {"data": "in", "k": 2, "output": "out", "cluster": cluster})
+    return read_config(JobConfig, None, {"data": "in", "k": 2, "output": "out", "cluster": cluster})
 
 
 @pytest.mark.parametrize(

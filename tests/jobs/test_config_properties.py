@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskcluster import DaskclusterError
-from daskcluster.jobs.config import JobConfig, parse_k
+from daskcluster.jobs.config import JobConfig, read_config
+from daskcluster.jobs.config_values import parse_k
 from daskcluster.jobs.stages import plan
 
 TERMS = st.lists(
@@ -60,7 +61,7 @@ def test_a_quoted_yaml_file_keeps_every_value(tmp_path_factory, columns, seed, s
 @given(value=ANYTHING)
 def test_any_value_of_any_key_is_planned_or_refused_without_a_traceback(key, value):
     try:
-        checked = plan(JobConfig._from_flags(None, {"data": "in", "output": "out", "k": 2, key: value}))
+        checked = plan(read_config(JobConfig, None, {"data": "in", "output": "out", "k": 2, key: value}))
     except DaskclusterError as error:
         message = str(error)
     else:

@@ -3,8 +3,8 @@ import datetime
 import pytest
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.jobs.config import JobConfig
-from daskcluster.jobs.dates import day_at, with_date
+from daskcluster.flows.run_context import day_at
+from daskcluster.jobs.config import JobConfig, with_date
 
 DAY = datetime.date(2024, 3, 1)
 

@@ -9,8 +9,8 @@ import pytest
 
 import daskcluster as dc
 from daskcluster.cli import main
-from daskcluster.jobs import flags, stages
-from daskcluster.jobs.config import JobConfig
+from daskcluster.jobs import stages
+from daskcluster.jobs.config import JobConfig, read_config
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 
@@ -146,8 +146,8 @@ def test_a_bad_threshold_is_named_and_the_flag_keeps_the_file_s(tmp_path):
     with pytest.raises(dc.DaskclusterError, match=r"gate: unknown key 'max_shft' \(did you mean 'max_shift'"):
         JobConfig.from_file(file)
     file.write_text("{data: a, output: b, gate: {max_shift: 1}}")
-    assert flags.job(JobConfig, str(file), date=None, gate=True).gate.max_shift == 1
-    assert flags.job(JobConfig, str(file), date=None, gate=False).gate is False
+    assert read_config(JobConfig, str(file), {"gate": True}).gate.max_shift == 1
+    assert read_config(JobConfig, str(file), {"gate": False}).gate is False
 
 
 @pytest.mark.parametrize("by_hand", [False, True])

@@ -15,7 +15,7 @@ from pandas.testing import assert_frame_equal
 import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.io.readers import parquet
-from daskcluster.jobs.predict_config import PredictConfig
+from daskcluster.jobs.config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
 from tests.killing import killed_at
 

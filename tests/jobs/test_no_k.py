@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.jobs import stages
-from daskcluster.jobs.config import JobConfig
+from daskcluster.jobs.config import JobConfig, read_config
 from tests.estimators.test_auto import fitted, messy
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
@@ -29,7 +29,7 @@ def test_only_a_job_without_k_is_automatic():
 
 def test_another_method_asks_for_k():
     with pytest.raises(dc.DaskclusterError, match="auto"):
-        stages.plan(JobConfig._from_flags(None, {"data": "in", "output": "out", "method": "kmeans"}))
+        stages.plan(read_config(JobConfig, None, {"data": "in", "output": "out", "method": "kmeans"}))
 
 
 def test_the_command_gives_the_functions_model_from_a_csv_file(tmp_path, capsys):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.jobs import stages
-from daskcluster.jobs.config import JobConfig
+from daskcluster.jobs.config import JobConfig, read_config
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 BASE = {"data": "in", "output": "out", "k": 2}
@@ -69,7 +69,7 @@ def test_a_flag_replaces_its_key_wherever_the_file_has_it(tmp_path):
     (path := tmp_path / "job.yaml").write_text(
         json.dumps(BASE | {"transforms": "auto", "parameters": {"missing": "keep", "categorical": "auto"}})
     )
-    config = JobConfig._from_flags(str(path), {"missing": "drop", "parameters": {"transforms": "x=log"}})
+    config = read_config(JobConfig, str(path), {"missing": "drop", "parameters": {"transforms": "x=log"}})
     assert (config.missing, config.categorical, config.transforms) == ("drop", "auto", {"x": "log"})
 
 
@@ -84,7 +84,7 @@ def test_a_flag_replaces_its_key_wherever_the_file_has_it(tmp_path):
 )
 def test_wrong_settings_are_explained(given, message):
     with pytest.raises(dc.DaskclusterError, match=message):
-        JobConfig._from_flags(None, BASE | given)
+        read_config(JobConfig, None, BASE | given)
 
 
 @pytest.mark.parametrize("keep", [None, ["id"], ["code", "id", "plan"]])

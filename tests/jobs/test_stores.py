@@ -215,7 +215,7 @@ def test_new_credentials_do_not_make_it_another_job(tmp_path):
 def test_a_delta_table_on_s3_is_read_and_labelled_into_another(bucket, options):
     from deltalake import DeltaTable, write_deltalake
 
-    from daskcluster.jobs.predict_config import PredictConfig
+    from daskcluster.jobs.config import PredictConfig
     from daskcluster.jobs.prediction import run_prediction
 
     native = {

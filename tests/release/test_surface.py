@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from daskcluster.methods.parameters import options_by_method
 from tests.release import surface
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
@@ -48,6 +49,9 @@ def broken_calls(released, present):
 def test_every_released_call_still_binds(release):
     released, present = json.loads(release.read_text())["signatures"], surface.signatures()
     assert released.keys() - present.keys() == set()
+    # `fit` hands these on from its keyword arguments, and refuses any that is not declared.
+    handed_on = [*options_by_method(), "criterion", "stability"]
+    present["daskcluster.fit"] += [[name, "KEYWORD_ONLY", True] for name in handed_on]
     faults = {name: broken_calls(parameters, present[name]) for name, parameters in released.items()}
     assert {name: fault for name, fault in faults.items() if fault} == {}
 

@@ -28,7 +28,7 @@ def write_job(**changes):
 
 def assert_same_as_on_threads(job):
     with pytest.warns(dc.DaskclusterWarning):
-        expected = dc.fit(job.data, job.k, columns=job.columns, standardize=True, **job.parameters)
+        expected = dc.fit(job.data, job.k, columns=job.columns, **job.method_options())
     model = dc.load("out")
     assert model.n_iter_ == expected.n_iter_
     np.testing.assert_allclose(model.means_, expected.means_, rtol=1e-9)

@@ -13,7 +13,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import daskcluster as dc
-from daskcluster.jobs.predict_config import PredictConfig
+from daskcluster.jobs.config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
 
 ROWS = {"a": [0.0, 10.0], "b": [0.0, 10.0]}

@@ -1,11 +1,12 @@
-"""Results and progress for a person at a terminal. Every string goes in as `Text`, so none is markup."""
+"""What the commands print: progress, and results as text or JSON. All text is `Text`, so none is markup."""
 
 from __future__ import annotations
 
+import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.cells import cell_len
@@ -15,8 +16,23 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
+from daskcluster.cli.conventions import printable, tell
 from daskcluster.engine.progress import Listener, Progress
-from daskcluster.jobs.summary import cluster_cells, descriptions, input_facts, refit_facts
+from daskcluster.io.files.credentials import redact
+from daskcluster.jobs.config_values import from_environment
+from daskcluster.jobs.summary import (
+    cluster_cells,
+    descriptions,
+    input_facts,
+    label_facts,
+    refit_facts,
+    summarize,
+)
+from daskcluster.store.model_files import read_model
+
+if TYPE_CHECKING:
+    from daskcluster.io.options import StorageOptions
+    from daskcluster.jobs.config import JobConfig
 
 #: A heading and its cells.
 Column = tuple[str, list[str]]
@@ -25,11 +41,6 @@ _CANDIDATE_KEYS = ("k", "covariance_type")
 _FLAGS = ("best", "converged", "degenerate")
 _WIDTH_OFF_TERMINAL = 160
 _COLUMN_GAP = 2
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in text)
 
 
 @contextmanager
@@ -50,6 +61,30 @@ def progress_bar() -> Iterator[Listener | None]:
             bar.update(task, description=event.stage, completed=done, total=1, passes=count)
 
         yield listen
+
+
+def print_model(path: str, storage_options: StorageOptions, as_json: bool) -> None:
+    summary = {"path": redact(path)} | summarize(read_model(path, from_environment(storage_options)))
+    print_result(summary, as_json, print_summary)
+    for warning in summary["warnings"]:
+        tell("warning", warning)
+
+
+def print_run(job: JobConfig, folder: str, as_json: bool) -> None:
+    """Print the run that `job` published in `folder`, a name that lacks the output's credentials."""
+    within = folder.removeprefix(redact(job.output).rstrip("/"))
+    print_model(job.output.rstrip("/") + within, job.storage_options, as_json)
+
+
+def print_result(result: Any, as_json: bool, in_words: Callable[[Any], None]) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False))
+    else:
+        in_words(result)
+
+
+def print_labels(written: dict[str, Any], as_json: bool) -> None:
+    print_result(written, as_json, lambda _: print_facts(label_facts(written)))
 
 
 def print_summary(summary: dict[str, Any]) -> None:

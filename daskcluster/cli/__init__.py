@@ -1,0 +1,158 @@
+"""The `daskcluster` command. Each command imports what it needs, so that `--help` answers at once."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cyclopts import App, CycloptsError, Parameter
+
+from daskcluster._version import __version__
+from daskcluster.cli.conventions import Json, StorageOptions, storage_options, tell
+from daskcluster.errors import DaskclusterError, DaskclusterWarning
+from daskcluster.io.files.credentials import scrub
+
+if TYPE_CHECKING:
+    from daskcluster.store.location import Location
+
+app = App(
+    name="daskcluster",
+    help="Cluster data that outgrows memory, on Dask.",
+    version=__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative=(), show_default=False),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+
+# These are imported when they are used, since their flags come from the configs, which need pydantic.
+_JOB_COMMANDS = {
+    "fit": "Find the clusters, fit a model, or sweep several and keep the best, without Prefect.\n\n"
+    "Example: daskcluster fit events/ -o out/events",
+    "predict": "Write a label for every row, in order, as partitioned Parquet.\n\n"
+    "Example: daskcluster predict out/events events/ --keep id -o labels/events",
+    "run": "Run a job's YAML file as a Prefect flow: a prediction if it names a model, or else a fit.\n\n"
+    "It reports to the server that Prefect is set up to use, or else to a temporary one.",
+}
+for _place, (_name, _help) in enumerate(_JOB_COMMANDS.items(), 1):
+    app.command(f"daskcluster.cli.job_commands:{_name}", name=_name, help=_help, sort_key=_place)
+
+
+@app.command(sort_key=4)
+def show(model: str, /, *, storage_option: StorageOptions = None, as_json: Json = False) -> None:
+    """Print a saved model's candidates and clusters.
+
+    Parameters
+    ----------
+    model
+        A job's output folder, a run folder or a model.json.
+    """
+    from daskcluster.cli.terminal import print_model
+
+    print_model(model, storage_options(storage_option), as_json)
+
+
+@app.command(sort_key=5)
+def runs(output: str, /, *, storage_option: StorageOptions = None, as_json: Json = False) -> None:
+    """List an output's runs, the oldest first.
+
+    Parameters
+    ----------
+    output
+        A job's output folder or URL.
+    """
+    from daskcluster.cli.terminal import print_result, print_runs
+    from daskcluster.store.runs import list_runs
+
+    print_result(list_runs(_location(output, storage_option)), as_json, print_runs)
+
+
+@app.command(sort_key=6)
+def compare(
+    first: str, second: str, /, *, storage_option: StorageOptions = None, as_json: Json = False
+) -> None:
+    """Match the second model's clusters to the first's, and print how they differ.
+
+    Parameters
+    ----------
+    first
+        A job's output folder, a run folder or a model.json.
+    second
+        The same.
+    """
+    from daskcluster.cli.terminal import print_comparison, print_result
+    from daskcluster.jobs import refits
+
+    found = refits.compare(_location(first, storage_option), _location(second, storage_option))
+    print_result(found, as_json, print_comparison)
+
+
+@app.command(sort_key=7)
+def promote(output: str, run: str, /, *, storage_option: StorageOptions = None) -> None:
+    """Publish a run: an earlier one as a rollback, or one that was held back.
+
+    If PREFECT_API_URL is set, that server is sent the event of a publication.
+
+    Parameters
+    ----------
+    output
+        A job's output folder or URL.
+    run
+        An id from `daskcluster runs`, or enough of its start.
+    """
+    from daskcluster.flows import events
+    from daskcluster.store import runs as run_store
+
+    run = run_store.promote(out := _location(output, storage_option), run)
+    print(f"The latest run is now {run}.")
+    events.announce_promotion(out, output, run)
+
+
+@app.command(sort_key=8)
+def pin(output: str, run: str, /, *, remove: bool = False, storage_option: StorageOptions = None) -> None:
+    """Keep a run, whatever keep_runs says.
+
+    Parameters
+    ----------
+    output
+        A job's output folder or URL.
+    run
+        An id from `daskcluster runs`, or enough of its start.
+    remove
+        Take the pin away.
+    """
+    from daskcluster.store import runs as run_store
+
+    run = run_store.pin(_location(output, storage_option), run, not remove)
+    print(f"The run {run} is {'no longer ' if remove else ''}pinned.")
+
+
+def _location(path: str, storage_option: Sequence[str] | None) -> "Location":
+    from daskcluster.jobs.config_values import from_environment
+    from daskcluster.store.location import Location
+
+    return Location.of(path, from_environment(storage_options(storage_option)))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Return the exit status: 0, 1 for a job that failed, 2 for a malformed command, 130 for Ctrl-C."""
+    try:
+        with warnings.catch_warnings():
+            # The model records these, and they are printed with it.
+            warnings.simplefilter("ignore", DaskclusterWarning)
+            return app(arguments, print_error=False, exit_on_error=False) or 0
+    except CycloptsError as error:
+        tell("error", f"{_without_assignments(str(error))} See daskcluster --help.")
+        return 2
+    except (DaskclusterError, OSError) as error:
+        # These are faults in the input or the surroundings. Anything else is a bug, and keeps its traceback.
+        tell("error", str(error))
+        return 1
+    except KeyboardInterrupt:
+        tell("error", "Interrupted.")
+        return 130
+
+
+def _without_assignments(message: str) -> str:
+    """Hide values, as the parser may quote a storage option that follows a misspelt flag."""
+    return re.sub(r"=[^\s'\"]+", "=...", scrub(message))
