@@ -12,11 +12,10 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks import clouds
-from benchmarks.hard_tables import penguins_with, with_junk
 from benchmarks.harness import header, row, timed
-from benchmarks.real_tables import tables
 from daskcluster.methods.auto import pipeline
+from tests.support import clouds
+from tests.support.tables import labelled_tables, penguins_with, with_junk
 
 NEEDS = "."
 
@@ -76,7 +75,7 @@ def trials(real):
 
 def run(folder):
     header("Ablation", "Constant", "Value", "Taken away as", "Tables", "With", "Without")
-    planned = trials({name: (frame, classes) for name, frame, classes in tables(folder)})
+    planned = trials({name: (frame, classes) for name, frame, classes in labelled_tables(folder)})
     for name in (field.name for field in fields(pipeline.CONSTANTS)):
         value, cases, description, measure = planned[name]
         means = []

@@ -11,10 +11,10 @@ import numpy as np
 
 import daskcluster as dc
 from benchmarks.harness import against, header, peak_megabytes, row, timed
-from benchmarks.mixtures import generate
 from daskcluster.engine.connection import open_cluster
 from daskcluster.engine.rows import Rows
 from daskcluster.methods.mixture.search import Search
+from tests.support.mixtures import generate
 
 N_ROWS, BLOCK_ROWS, N_COLUMNS, K = 10**9, 4_000_000, 4, 8
 

@@ -4,8 +4,8 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks import clouds
 from benchmarks.harness import against, header, row, timed
+from tests.support import clouds
 
 SIZES = (2000, 100_000, 2_000_000)
 #: Each kind's generator, number of cases, least adjusted Rand index, and the share of cases that must pass.

@@ -7,7 +7,7 @@ from sklearn.mixture import GaussianMixture
 
 import daskcluster as dc
 from benchmarks.harness import against, fastest, header, per_iteration, row
-from benchmarks.mixtures import generate
+from tests.support.mixtures import generate
 
 CASES = (
     (2_000_000, 4, 8, "full", 30),

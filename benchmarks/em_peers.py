@@ -8,7 +8,7 @@ import pandas as pd
 
 import daskcluster as dc
 from benchmarks.harness import header, peer, per_iteration, row, timed
-from benchmarks.mixtures import generate
+from tests.support.mixtures import generate
 
 CASES = ((400_000, 4, 8), (100_000, 16, 16), (20_000, 64, 16))
 

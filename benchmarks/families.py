@@ -9,7 +9,7 @@ import pandas as pd
 
 import daskcluster as dc
 from benchmarks.harness import against, header, row, timed
-from benchmarks.mixtures import generate
+from tests.support.mixtures import generate
 
 NEEDS = "labelled"
 #: mclust's EVE and VVE can iterate for hours.

@@ -14,7 +14,7 @@ ROOT, RELEASE, SEEDS = Path(__file__).parents[1], "833a90e", {"16": range(5), "r
 _FIT = """
 import time, warnings
 import daskcluster as dc
-from benchmarks.mixtures import generate
+from tests.support.mixtures import generate
 warnings.simplefilter("ignore")
 dc.fit(generate(16, 16, 4).rows(500_000, 0), 16)
 for seed in {seeds}:

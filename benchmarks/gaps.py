@@ -12,7 +12,7 @@ import numpy as np
 import daskcluster as dc
 from benchmarks.harness import against, header, peak_megabytes, peer, per_iteration, row, timed
 from benchmarks.latent_classes import stepmix_for
-from benchmarks.mixtures import generate, mixed_table, with_gaps, write_parquet
+from tests.support.mixtures import generate, mixed_table, with_gaps, write_parquet
 
 
 def run():

@@ -10,21 +10,12 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
 import daskcluster as dc
-from benchmarks import clouds
 from benchmarks.harness import against, header, peak_megabytes, row, timed
+from tests.support import clouds
+from tests.support.tables import penguins_with, with_junk
 
 NEEDS = "."
 FLIGHT_COLUMNS = ["dep_delay", "arr_delay", "distance", "hour", "carrier", "origin"]
-
-
-def penguins_with(extra):
-    """The penguins beside so many columns of noise, or beside an unrelated category, and their species."""
-    frame, generator = pd.read_csv("examples/penguins.csv"), np.random.default_rng(0)
-    if extra == "category":
-        added = pd.DataFrame({"tag": generator.integers(30, size=len(frame))}).map("t{}".format)
-    else:
-        added = pd.DataFrame(generator.standard_normal((len(frame), extra))).add_prefix("noise")
-    return frame.drop(columns=["species", "year"]).join(added), frame["species"]
 
 
 def counted():
@@ -42,13 +33,6 @@ def counted():
     yield "Penguins with an unrelated category", *penguins_with("category")
     for d in (4, 6, 10):
         yield f"3 groups of counts with extra zeros in 3,000 × {d}", *clouds.counts_with_zeros(3000, d, d)
-
-
-def with_junk(frame, seed):
-    """The table with 1% more rows, drawn evenly from three times each column's range."""
-    low, high, n = frame.min(), frame.max(), int(np.ceil(len(frame) / 100))
-    junk = np.random.default_rng(seed).uniform(2 * low - high, 2 * high - low, (n, frame.shape[1]))
-    return pd.concat([frame, pd.DataFrame(junk, columns=frame.columns)], ignore_index=True)
 
 
 def thinned(frame, name, share, n, seed):

@@ -10,7 +10,7 @@ from sklearn.metrics import pairwise_distances_argmin_min
 
 import daskcluster as dc
 from benchmarks.harness import against, header, peer, row, timed
-from benchmarks.mixtures import blobs
+from tests.support.mixtures import blobs
 
 N_COLUMNS, K = 16, 64
 #: Some peers take hours on the larger input, so the smaller one shows their inertia.

@@ -6,7 +6,7 @@ from multiprocessing import get_context
 
 import daskcluster as dc
 from benchmarks.harness import header, peak_megabytes, row, timed
-from benchmarks.mixtures import blobs, write_parquet
+from tests.support.mixtures import blobs, write_parquet
 
 N_ROWS, N_COLUMNS, K = 10_000_000, 4, 8
 CASES = (("kmedoids", {}), *(("linkage", {"linkage": name}) for name in ("ward", "average", "single")))

@@ -4,7 +4,7 @@ import numpy as np
 
 import daskcluster as dc
 from benchmarks.harness import against, header, row, timed
-from benchmarks.mixtures import SEPARATIONS, generate
+from tests.support.mixtures import SEPARATIONS, generate
 
 #: A method, its rows, and its values of K.
 CASES = (

@@ -8,17 +8,16 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
 from benchmarks.harness import against, header, peer, row, timed
+from tests.support.tables import LATENT_CLASS_TARGETS
 
 NEEDS = "labelled"
-#: The least adjusted Rand index against the published classes.
-TARGETS = {"votes": 0.5, "soybean": 0.4, "heart": 0.3}
 
 
 def run(folder):
     stepmix = peer("stepmix")
     columns = ("our index", "StepMix's", "our log-likelihood", "StepMix's", "our seconds", "StepMix's")
     header("Real tables, with independent columns", "table, K", *columns)
-    for name, target in TARGETS.items():
+    for name, target in LATENT_CLASS_TARGETS.items():
         frame = pd.read_parquet(folder / f"{name}.parquet")
         classes = frame.pop("label")
         k = classes.nunique()

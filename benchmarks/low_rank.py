@@ -9,27 +9,8 @@ from sklearn.metrics import normalized_mutual_info_score
 import daskcluster as dc
 from benchmarks.embedding_data import FASHION, fashion
 from benchmarks.harness import against, header, peak_megabytes, per_iteration, row, timed
-from benchmarks.mixtures import factor_rows
-
-
-def from_truth(rows, truth, n_iter=30):
-    """The mean log-likelihood that textbook EM reaches from the generating parameters, by dense matrices."""
-    weights, means, loadings, unique = (np.array(part) for part in truth)
-    for _ in range(n_iter + 1):
-        matrices = loadings @ loadings.swapaxes(1, 2) + unique[:, :, None] * np.eye(rows.shape[1])
-        inverses, offsets = np.linalg.inv(matrices), rows - means[:, None]
-        joint = -0.5 * (
-            (offsets @ inverses * offsets).sum(axis=2).T + np.linalg.slogdet(2 * np.pi * matrices)[1]
-        )
-        densities = np.logaddexp.reduce(joint + np.log(weights), axis=1)
-        shares = np.exp(joint + np.log(weights) - densities[:, None]).T
-        weights, means = shares.mean(axis=1), shares @ rows / shares.sum(axis=1)[:, None]
-        for k, own in enumerate(shares):
-            scatter, gain = np.cov(rows.T, aweights=own, bias=True), inverses[k] @ loadings[k]
-            moment = np.eye(gain.shape[1]) - gain.T @ loadings[k] + gain.T @ scatter @ gain
-            loadings[k] = scatter @ gain @ np.linalg.inv(moment)
-            unique[k] = scatter.diagonal() - (loadings[k] * (scatter @ gain)).sum(axis=1)
-    return densities.mean()
+from tests.support.mixtures import factor_rows
+from tests.support.references import from_truth
 
 
 def trial(seed):

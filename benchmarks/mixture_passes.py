@@ -4,7 +4,7 @@ import numpy as np
 
 import daskcluster as dc
 from benchmarks.harness import against, header, row, timed
-from benchmarks.mixtures import SHAPES, generate, sweep_around
+from tests.support.mixtures import SHAPES, generate, sweep_around
 
 N_ROWS, N_SEEDS = 5_000_000, 5
 

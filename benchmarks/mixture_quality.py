@@ -5,7 +5,7 @@ from sklearn.mixture import GaussianMixture
 
 import daskcluster as dc
 from benchmarks.harness import against, header, row, timed
-from benchmarks.mixtures import SHAPES, generate, sweep_around, with_outliers
+from tests.support.mixtures import SHAPES, generate, sweep_around, with_outliers
 
 N_ROWS, N_SEEDS, MARGIN = 200_000, 25, 0.003
 #: scikit-learn is too slow to run on every seed.

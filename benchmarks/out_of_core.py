@@ -6,8 +6,8 @@ from pathlib import Path
 
 import daskcluster as dc
 from benchmarks.harness import against, header, peak_megabytes, row, seconds_per_pass, timed
-from benchmarks.mixtures import generate, write_parquet
 from daskcluster.engine.connection import open_cluster
+from tests.support.mixtures import generate, write_parquet
 
 N_FILES, ROWS_PER_FILE, N_COLUMNS, K = 40, 1_600_000, 16, 8
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 import daskcluster as dc
 from benchmarks.harness import against, header, peak_megabytes, row, timed
-from benchmarks.mixtures import mixed_table
+from tests.support.mixtures import mixed_table
 
 _ROWS = 500_000
 

@@ -4,22 +4,15 @@ The rules were chosen on every other table by name, from the first. The others s
 """
 
 import numpy as np
-import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
 from benchmarks.harness import against, header, peer, row, timed
 from benchmarks.table_peers import PEERS, matrix_of
+from tests.support.tables import labelled_tables
 
 NEEDS = "."
 TARGETS = {"No K": 0.66, "Best resolution": 0.72, "True K": 0.70}
-
-
-def tables(folder):
-    """Each one's name, columns and classes, in order of name."""
-    for path in sorted(folder.glob("*labelled/*.parquet"), key=lambda path: path.stem):
-        frame = pd.read_parquet(path)
-        yield path.stem, frame.drop(columns="label"), frame["label"]
 
 
 def our_indices(frame, classes):
@@ -38,7 +31,7 @@ def run(folder):
     timed(dc.fit, "examples/penguins")
     header("Real tables", "Table", "Classes", "Clusters", "Passes", "Seconds", *TARGETS, *peers)
     results, costs = [], []
-    for name, frame, classes in tables(folder):
+    for name, frame, classes in labelled_tables(folder):
         model, seconds, ours = our_indices(frame, classes)
         theirs = [timed(method, matrix_of(frame))[1] for method in peers.values()]
         results.append(ours + [adjusted_rand_score(classes, labels) for labels in theirs])

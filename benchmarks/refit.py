@@ -6,7 +6,7 @@ import numpy as np
 
 import daskcluster as dc
 from benchmarks.harness import against, fastest, header, row, timed
-from benchmarks.mixtures import generate, sweep_around
+from tests.support.mixtures import generate, sweep_around
 
 N_ROWS, N_SEEDS = 1_000_000, 5
 CASES = (

@@ -6,7 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
 from benchmarks.harness import against, header, row, timed
-from benchmarks.real_tables import tables
+from tests.support.tables import labelled_tables
 
 NEEDS = "."
 
@@ -40,7 +40,7 @@ def agreements(frame):
 def run(folder):
     header("The same answer", "Table", *CHANGES)
     results = []
-    for name, frame, _ in tables(folder):
+    for name, frame, _ in labelled_tables(folder):
         results.append(agreements(frame))
         row(name, *(f"{index:z.2f}" for index in results[-1]))
     row("Mean", *(f"{mean:.3f}, {against(0.9, mean >= 0.9)}" for mean in np.mean(results, axis=0)))

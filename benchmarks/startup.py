@@ -7,7 +7,7 @@ import tempfile
 
 import daskcluster as dc
 from benchmarks.harness import against, fastest, header, row, timed
-from benchmarks.mixtures import SHAPES, generate
+from tests.support.mixtures import SHAPES, generate
 
 METHODS = ("gmm", "kmeans", "kmedoids", "linkage")
 #: The arguments of each first fit. A large mixture compiles the kernels of truncated EM as well.

@@ -4,7 +4,7 @@ import numpy as np
 
 import daskcluster as dc
 from benchmarks.harness import against, header, per_iteration, row, timed
-from benchmarks.mixtures import generate, student_rows, with_background
+from tests.support.mixtures import generate, student_rows, with_background
 
 SHAPES = ((2, 4), (4, 5), (8, 6))
 

@@ -4,9 +4,9 @@ import tempfile
 
 import daskcluster as dc
 from benchmarks.harness import against, fastest, header, row, seconds_per_pass, timed
-from benchmarks.mixtures import generate, write_parquet
 from daskcluster.engine.connection import open_cluster
 from daskcluster.engine.scheduling import Scheduler
+from tests.support.mixtures import generate, write_parquet
 
 N_ROWS, N_COLUMNS, K, N_TASKS = 20_000_000, 8, 12, 2000
 

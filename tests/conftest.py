@@ -26,6 +26,8 @@ os.environ.update(
 )
 atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
 
+pytest.register_assert_rewrite("tests.support")
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import daskcluster as dc
 from daskcluster.estimators.methods import METHODS
-from tests.families import FAMILIES
+from tests.support.families import FAMILIES
 
 GROUPS = np.arange(300) % 3
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(12 * np.eye(3)[GROUPS]) * [1, 2, 4], columns=list("abc"))

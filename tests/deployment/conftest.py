@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tests import servers
-from tests.deployment.watching import FIT, PREDICT, SWEEP
+from tests.support import servers
+from tests.support.deployments import FIT, PREDICT, SWEEP
 
 ROOT = Path(__file__).parents[2]
 

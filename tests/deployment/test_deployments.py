@@ -13,7 +13,7 @@ from prefect.client.schemas.schedules import IntervalSchedule
 from prefect.states import Cancelling, Scheduled
 
 import daskcluster as dc
-from tests.deployment.watching import FIT, PREDICT, SWEEP, artifacts_of, ended, logs_of, runs_of
+from tests.support.deployments import FIT, PREDICT, SWEEP, artifacts_of, ended, logs_of, runs_of
 
 PAST = datetime.datetime(2024, 3, 1, 4, tzinfo=datetime.UTC)
 

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import daskcluster as dc
-from tests.deployment.watching import FIT, PREDICT, ended, logs_of, runs_of
-from tests.servers import serving
+from tests.support.deployments import FIT, PREDICT, ended, logs_of, runs_of
+from tests.support.servers import serving
 
 PLACES, DRIFTED = [[0, 0], [20, 0], [0, 20]], [[0, 0], [20, 0], [60, 60]]
 OUTPUT = "s3://lake/segments"

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import daskcluster as dc
-from benchmarks import clouds
+from tests.support import clouds
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 

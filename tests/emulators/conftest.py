@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import fsspec
 import pytest
 
-from tests.servers import MOTO, started
+from tests.support.emulated_stores import SECRET
+from tests.support.servers import MOTO, started
 
 # They need drivers and emulators that only `make emulator-test` installs.
 collect_ignore_glob = [] if "DASKCLUSTER_AZURITE" in os.environ else ["test_*.py"]
 
-SECRET = "aHVudGVyMmh1bnRlcjI="
 GCS = [sys.executable, str(Path(__file__).with_name("gcs_server.py"))]
 AZURITE = "--blobHost 127.0.0.1 --blobPort 0 --inMemoryPersistence --disableTelemetry --skipApiVersionCheck"
 

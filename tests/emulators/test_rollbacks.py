@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.jobs.test_gate import REPLACED, Output
+from tests.support.outputs import REPLACED, Output
 
 
 @pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")

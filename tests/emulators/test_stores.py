@@ -1,11 +1,6 @@
 """The same jobs and faults on S3, Google Cloud Storage and Azure, through their real drivers."""
 
 import io
-import json
-import pickle
-import traceback
-from contextlib import contextmanager
-from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -13,16 +8,12 @@ import pytest
 import zarr
 
 import daskcluster as dc
-from daskcluster.flows.definitions import is_transient
 from daskcluster.io.opening import open_source
 from daskcluster.io.options import ReadOptions
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
 from daskcluster.store.location import Location
-from tests.emulators.conftest import SECRET
-from tests.servers import proxy
-
-ROWS = pd.DataFrame(np.random.default_rng(0).normal([[0, 0], [9, 9]] * 100), columns=["a", "b"])
+from tests.support.emulated_stores import ROWS, check, failing, read
 
 
 def put(store, bucket, kind, rows=ROWS):
@@ -35,31 +26,6 @@ def put(store, bucket, kind, rows=ROWS):
         files = {f"rows.{kind}": contents.get(kind, array.getvalue())}
     for name, content in files.items():
         store.fs.pipe_file(f"{bucket}/in/{name}", content)
-
-
-def read(url, options):
-    return dc.read(url, storage_options=options).compute(scheduler="sync")
-
-
-@contextmanager
-def failing(store, status, when):
-    """Options for a store that refuses some requests, and quotes the secret as it does."""
-    told = f"Refused {SECRET}"
-    code = {400: "InvalidArgument", 401: "Unauthorized", 403: "AccessDenied"}.get(status, "SlowDown")
-    body = f"<Error><Code>{code}</Code><Message>{told}</Message></Error>"
-    if store.protocol == "gs":
-        body = json.dumps({"error": {"code": status, "message": told}})
-    refusal = (status, body.encode())
-    with proxy(store.address, lambda method, path: when(method, unquote(path)) and refusal) as address:
-        yield store.options(address)
-
-
-def check(error, status):
-    # A worker sends its error back pickled.
-    assert SECRET.encode() not in (sent := pickle.dumps(error))
-    assert is_transient(pickle.loads(sent)) == (status in (429, 503))
-    assert isinstance(error, PermissionError) == (status in (401, 403))
-    assert SECRET not in "".join(traceback.format_exception(error))
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv", "npy", "zarr"])

@@ -10,9 +10,8 @@ from deltalake import DeltaTable, write_deltalake
 import daskcluster as dc
 from daskcluster.jobs.config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
-from tests.emulators.conftest import SECRET
-from tests.emulators.test_stores import ROWS, check, failing, read
-from tests.io.test_snapshots import Iceberg, day
+from tests.support.emulated_stores import ROWS, SECRET, check, failing, read
+from tests.support.lakehouses import Iceberg, day
 
 KEPT = ROWS[ROWS["a"] < 9]
 

@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
-from benchmarks.mixtures import generate
 from daskcluster.engine.loading import load
 from daskcluster.estimation.mixture import Mixture
+from tests.support.mixtures import generate
 
 MATRIX = generate(2, 3, seed=3).rows(170_000, seed=0)
 

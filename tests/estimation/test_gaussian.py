@@ -12,7 +12,7 @@ from daskcluster.estimation.covariances import Dense, Diagonal
 from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.kernels.mixture_kernel import TILE_ROWS
-from tests.kernels.layouts import LAYOUTS
+from tests.support.layouts import LAYOUTS
 
 both_shapes = pytest.mark.parametrize("diagonal", [False, True], ids=["full", "diag"])
 

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from benchmarks.mixtures import generate
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.covariances import Dense, Diagonal
 from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.truncated import Anchor, Supports
 from daskcluster.methods.mixture.em import Problem
+from tests.support.mixtures import generate
 
 
 def case(n=3000, d=9, k=12, seed=3):

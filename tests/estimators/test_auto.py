@@ -11,32 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks import clouds
+from tests.support import clouds
+from tests.support.tables import messy
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
-
-
-@cache
-def messy(seed=0):
-    """Three clusters in a skewed column, two others and a category, beside columns of no use."""
-    generator, n = np.random.default_rng(seed), 900
-    groups = generator.choice(3, n, p=[0.5, 0.3, 0.2])
-    frame = pd.DataFrame(
-        {
-            "amount": generator.lognormal(2.0 * groups, 0.7),
-            "age": generator.normal(np.array([30, 50, 30])[groups], 2),
-            "visits": generator.normal(np.array([10, 10, 30])[groups], 2),
-            "plan": np.where(generator.random(n) < 0.2 + 0.3 * groups, "free", "paid"),
-        }
-    )
-    frame = frame.mask(generator.random(frame.shape) < 0.03)
-    useless = {
-        "customer_id": np.arange(n),
-        "country": "NO",
-        "seen": pd.Timestamp("2026-01-01") + pd.to_timedelta(generator.integers(10**7, size=n), "s"),
-        "months": 12 * frame["age"],
-    }
-    return frame.assign(**useless), groups
 
 
 @cache

@@ -11,8 +11,8 @@ from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks import clouds
-from benchmarks.hard_tables import penguins_with, with_junk
+from tests.support import clouds
+from tests.support.tables import penguins_with, with_junk
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 WINE = load_wine(as_frame=True).data

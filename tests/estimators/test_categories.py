@@ -13,11 +13,11 @@ from scipy.stats import multivariate_normal
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks.mixtures import mixed_table
 from daskcluster.estimation.statistics import Statistics, extrapolate
 from daskcluster.kernels.moments import Moments
-from tests.estimators.references import matrices
-from tests.families import FAMILIES
+from tests.support.families import FAMILIES
+from tests.support.mixtures import mixed_table
+from tests.support.references import matrices
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped")
 KEEP = {"categorical": "auto", "missing": "keep"}

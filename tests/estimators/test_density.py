@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import chi2, multivariate_normal, norm
 
 import daskcluster as dc
-from tests.estimators.references import matrices
-from tests.families import FAMILIES
+from tests.support.families import FAMILIES
+from tests.support.references import matrices
 
 GENERATOR = np.random.default_rng(0)
 VALUES = np.r_[GENERATOR.normal(0, 1, 6000), GENERATOR.normal(9, 2, 2000)]

@@ -11,9 +11,9 @@ from sklearn.decomposition import FactorAnalysis
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks.low_rank import from_truth
-from benchmarks.mixtures import factor_rows, generate
-from tests.families import CODES
+from tests.support.families import CODES
+from tests.support.mixtures import factor_rows, generate
+from tests.support.references import from_truth
 
 GROUPS = np.repeat([0, 1, 2], [40, 60, 90])
 APART = (

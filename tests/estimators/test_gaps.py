@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks.mixtures import generate, with_gaps
-from tests.families import FAMILIES
+from tests.support.families import FAMILIES
+from tests.support.mixtures import generate, with_gaps
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
 

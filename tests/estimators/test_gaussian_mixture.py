@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import entropy
 
 import daskcluster as dc
-from benchmarks.mixtures import generate
-from tests.estimators.references import joint_densities, matrices
-from tests.families import FAMILIES
+from tests.support.families import FAMILIES
+from tests.support.mixtures import generate
+from tests.support.references import joint_densities, matrices
 
 ROWS = generate(3, 2, seed=2).rows(500, seed=0)
 every_family = pytest.mark.parametrize("family", FAMILIES)

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 import daskcluster as dc
 from daskcluster.estimators.methods import METHODS
-from tests.estimators.references import joint_densities
+from tests.support.references import joint_densities
 
 A, B, C, D, E = np.array([[0, 0], [20, 0], [0, 20], [40, 40], [-30, -20]])
 

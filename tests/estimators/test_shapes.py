@@ -13,9 +13,9 @@ from scipy.special import logsumexp, softmax
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks.mixtures import generate, with_gaps
-from tests.estimators.references import assert_constrained, log_joints
-from tests.families import CODES
+from tests.support.families import CODES
+from tests.support.mixtures import generate, with_gaps
+from tests.support.references import assert_constrained, log_joints
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 NUMBERS = list("abcde")

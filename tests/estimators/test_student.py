@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 import daskcluster as dc
-from benchmarks.mixtures import generate, student_rows, with_background, with_gaps
+from tests.support.mixtures import generate, student_rows, with_background, with_gaps
 
 
 def test_one_column_is_scipys_maximum_likelihood_fit():

@@ -16,7 +16,7 @@ from daskcluster.io.files.credentials import scrub, secrets_of
 from daskcluster.io.files.faults import is_lasting
 from daskcluster.io.files.stores import store_errors
 from daskcluster.io.opening import open_source
-from tests.servers import proxy, serving
+from tests.support.servers import proxy, serving
 
 
 @pytest.mark.parametrize("path", ["", "/*.csv", "/0.csv"])

@@ -17,7 +17,7 @@ from daskcluster.cli import main
 from daskcluster.io.readers import parquet
 from daskcluster.jobs.config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
-from tests.killing import killed_at
+from tests.support.killing import killed_at
 
 each_format = pytest.mark.parametrize("form", ["parquet", "delta"])
 

@@ -1,6 +1,7 @@
 """Jobs and commands that are given no K."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import jsonschema
@@ -12,9 +13,14 @@ import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig, read_config
-from tests.estimators.test_auto import fitted, messy
+from tests.support.tables import messy
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
+
+
+@cache
+def fitted():
+    return dc.fit(messy()[0])
 
 
 def test_only_a_job_without_k_is_automatic():

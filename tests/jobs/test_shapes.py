@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import daskcluster as dc
-from benchmarks.mixtures import generate, with_background
 from daskcluster.cli import main
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
+from tests.support.mixtures import generate, with_background
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 

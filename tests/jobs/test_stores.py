@@ -22,7 +22,7 @@ from daskcluster.io.opening import open_source
 from daskcluster.io.options import ReadOptions
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
-from tests.servers import MOTO, started
+from tests.support.servers import MOTO, started
 
 SECRET = "hunter2/hunter2"
 ROWS = pd.DataFrame(np.random.default_rng(0).normal([[0, 0], [9, 9]] * 100), columns=["a", "b"])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from daskcluster.estimation.centroids import Centroids
 from daskcluster.kernels.centroid_kernel import TILE_ROWS
-from tests.kernels.layouts import LAYOUTS
+from tests.support.layouts import LAYOUTS
 
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 

@@ -15,7 +15,7 @@ from daskcluster.engine.loading import load
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.metrics import learn_metric, restore_metric
 from daskcluster.kernels.distances import Metric, euclidean
-from tests.kernels.layouts import LAYOUTS
+from tests.support.layouts import LAYOUTS
 
 ROWS = np.random.default_rng(0).normal(size=(300, 5)) @ np.random.default_rng(1).normal(size=(5, 5)) + 1
 VI = np.linalg.inv(np.cov(ROWS[:20].T))

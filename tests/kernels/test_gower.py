@@ -1,6 +1,5 @@
 import dask.array as da
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,16 +10,9 @@ from daskcluster.engine.loading import Features, load
 from daskcluster.estimators.metrics import learn_metric, restore_metric
 from daskcluster.kernels.distances import Gower
 from daskcluster.kernels.shortlists import Shortlists
+from tests.support.references import naive_gower
+from tests.support.tables import ANIMALS
 
-ANIMALS = pd.DataFrame(
-    {
-        "mass": [1.5, 4, None, 9.5, 2, None, 7],
-        "colour": ["red", "blue", "red", None, "green", "blue", "blue"],
-        "age": [30, None, 45, 60, 20, None, 55],
-        "tame": [True, False, None, False, True, None, False],
-        "legs": [4, 4, 4, None, 4, None, 4],
-    }
-).astype({"tame": "boolean"})
 #: `daisy(x, metric="gower")` of R's cluster 2.1.4, with colour and tame as factors
 DAISY = [
     *(0.578125, 0.125, 0.916666666667, 0.2625, 1, 0.6625),
@@ -30,14 +22,6 @@ DAISY = [
     *(1, 0.7),
     0,
 ]
-
-
-def naive_gower(rows, others, ranges):
-    differences = np.abs(np.asarray(rows, float)[:, None] - others)
-    differences[..., : len(ranges)] /= np.where(ranges > 0, ranges, np.inf)
-    differences[..., len(ranges) :] = np.sign(differences[..., len(ranges) :])
-    n_common = (~np.isnan(differences)).sum(axis=2)
-    return np.where(n_common > 0, np.nansum(differences, axis=2) / np.maximum(n_common, 1), 1)
 
 
 def test_distances_are_daisys_and_one_where_it_has_none():

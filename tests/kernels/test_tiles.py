@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from daskcluster.kernels.compiling import kernel, reads, writes
 from daskcluster.kernels.tiles import load_tile
-from tests.kernels.layouts import LAYOUTS
+from tests.support.layouts import LAYOUTS
 
 
 @kernel(lambda _: (reads(1), writes(2)))

@@ -27,7 +27,8 @@ from daskcluster.methods.linkage.cuts import Assignment
 from daskcluster.methods.linkage.tree import build_tree
 from daskcluster.methods.loop import run_on
 from daskcluster.store.checkpoints import Checkpoint
-from tests.kernels.test_gower import ANIMALS, naive_gower
+from tests.support.references import naive_gower
+from tests.support.tables import ANIMALS
 
 pytestmark = pytest.mark.filterwarnings("ignore:Most columns are missing")
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import daskcluster as dc
-from benchmarks.mixtures import generate
-from tests.families import FAMILIES
+from tests.support.families import FAMILIES
+from tests.support.mixtures import generate
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fit did not converge", "ignore:Degenerate")
 seeds, widths, ks = st.integers(0, 999), st.integers(1, 5), st.integers(1, 5)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from tests.families import FAMILIES
+from tests.support.families import FAMILIES
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
 

@@ -11,13 +11,13 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 import daskcluster as dc
-from benchmarks.mixtures import generate, with_outliers
 from daskcluster.estimation.covariances import Dense, Diagonal
 from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.statistics import EStep
 from daskcluster.estimation.truncated import Truncated, truncated
 from daskcluster.methods.mixture.moves import trade
-from tests.methods.test_mixture_moves import blobs, partitioned, problem_of
+from tests.support.mixture_problems import blobs, partitioned, problem_of
+from tests.support.mixtures import generate, with_outliers
 
 
 def quick(mixture, rough):

@@ -5,37 +5,13 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.mixture import GaussianMixture
 
-from benchmarks.mixtures import generate
-from daskcluster.engine.sampling import Sample
-from daskcluster.estimation.family import Calibration
-from daskcluster.estimation.gaussian_family import GaussianFamily
-from daskcluster.kernels.column_kernel import column_moments
 from daskcluster.methods.mixture import moves
-from daskcluster.methods.mixture.em import Estimate, Problem, surrogate_step
-from daskcluster.methods.mixture.starts import group
-from tests.families import FAMILIES
+from daskcluster.methods.mixture.em import Estimate, surrogate_step
+from tests.support.families import FAMILIES
+from tests.support.mixture_problems import blobs, partitioned, problem_of
+from tests.support.mixtures import generate
 
 every_family = pytest.mark.parametrize("name", FAMILIES)
-
-
-def problem_of(rows, name="full"):
-    family = GaussianFamily(name, np.ones(rows.shape[1])).calibrated(
-        Calibration(np.full(rows.shape[1], 1e-6), column_moments(rows, None), rows, np.ones(len(rows)))
-    )
-    return Problem(Sample(rows, np.ones(len(rows)), np.arange(len(rows))), family, 100)
-
-
-def partitioned(problem, labels):
-    return problem.evaluate(
-        problem.family.m_step(group(problem.sample, problem.family, labels, labels.max() + 1))
-    )
-
-
-def blobs(places, sizes, d=3):
-    labels = np.repeat(np.arange(len(places)), sizes)
-    rows = np.random.default_rng(0).normal(size=(len(labels), d))
-    rows[:, :2] += np.array(places)[labels]
-    return rows, labels
 
 
 def places_of(statistics):

@@ -6,7 +6,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks.mixtures import with_outliers
+from tests.support.mixtures import with_outliers
 
 pytestmark = pytest.mark.filterwarnings("ignore:Degenerate")
 

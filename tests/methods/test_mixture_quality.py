@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 import daskcluster as dc
-from benchmarks.mixtures import SHAPES, generate
-from tests.families import FAMILIES
+from tests.support.families import FAMILIES
+from tests.support.mixtures import SHAPES, generate
 
 
 @pytest.mark.parametrize(

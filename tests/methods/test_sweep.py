@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import daskcluster as dc
-from benchmarks.mixtures import generate
-from tests.families import FAMILIES
+from tests.support.families import FAMILIES
+from tests.support.mixtures import generate
 
 CORNERS = np.repeat([[0, 0], [30, 0], [0, 30]], 400, axis=0)
 BLOBS = CORNERS + np.random.default_rng(0).normal(size=CORNERS.shape)

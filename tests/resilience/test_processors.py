@@ -12,13 +12,13 @@ from numba.core.codegen import get_host_cpu_features
 from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
-from benchmarks.mixtures import generate
 from daskcluster.estimation.mixed import Categories, Mixed
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.truncated import Anchor, Supports
 from daskcluster.kernels import simd
 from daskcluster.methods.kmeans import centre_search
 from daskcluster.methods.mixture import em
+from tests.support.mixtures import generate
 
 pytestmark = [
     pytest.mark.system,

@@ -13,7 +13,7 @@ from daskcluster.store import labels
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import read_model
 from daskcluster.store.runs import publish
-from tests.killing import before_step, killed_at
+from tests.support.killing import before_step, killed_at
 
 SCHEMA = pa.schema({"label": pa.int64()})
 

@@ -13,8 +13,8 @@ from daskcluster.store import ledger
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import read_model
 from daskcluster.store.runs import list_runs, pin, promote, prune, publish
-from tests.killing import before_step, killed_at
-from tests.servers import MOTO, started
+from tests.support.killing import before_step, killed_at
+from tests.support.servers import MOTO, started
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks.real_tables import tables
+from tests.support.tables import labelled_tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning"
 def test_the_clusters_are_near_the_published_classes(data_folder):
     indices = [
         adjusted_rand_score(classes, dc.fit(frame).predict(frame))
-        for _, frame, classes in list(tables(data_folder))[1::2]
+        for _, frame, classes in list(labelled_tables(data_folder))[1::2]
     ]
     assert len(indices) == 20
     assert np.mean(indices) >= 0.62

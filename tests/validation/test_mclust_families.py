@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import daskcluster as dc
-from tests.estimators.references import assert_constrained
+from tests.support.references import assert_constrained
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 

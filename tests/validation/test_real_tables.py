@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from benchmarks.latent_classes import TARGETS
+from tests.support.tables import LATENT_CLASS_TARGETS
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 #: The best of ten starts of StepMix, with independent columns, rounded down.
@@ -14,12 +14,12 @@ STEPMIX = {"votes": -3104.699, "soybean": -8505.622, "heart": -6739.159}
 
 
 @pytest.mark.parametrize("family", ["full", "diag"])
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", LATENT_CLASS_TARGETS)
 def test_the_published_classes_are_found_at_stepmixs_likelihood_or_better(name, family, data_folder):
     frame = pd.read_parquet(data_folder / "labelled" / f"{name}.parquet")
     classes = frame.pop("label")
     model = dc.fit(frame, classes.nunique(), categorical="auto", missing="keep", covariance_type=family)
-    assert adjusted_rand_score(classes, model.predict(frame)) >= TARGETS[name]
+    assert adjusted_rand_score(classes, model.predict(frame)) >= LATENT_CLASS_TARGETS[name]
     assert model.sweep_["log_likelihood"].item() >= STEPMIX[name]
 
 

@@ -10,9 +10,9 @@ from scipy.cluster.hierarchy import linkage
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
-from benchmarks import clouds
 from daskcluster.methods.auto.ensemble import Ensemble, rand_indices, squared_distances, ward_tree
 from daskcluster.methods.auto.views import cut_ratio, leading_eigenvectors, louvain, neighbour_graph, spectral
+from tests.support import clouds
 
 
 @given(arrays(np.int16, st.tuples(st.integers(1, 4), st.integers(2, 30)), elements=st.integers(0, 5)))

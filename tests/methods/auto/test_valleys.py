@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks import clouds
 from daskcluster.methods.auto.ensemble import squared_distances
 from daskcluster.methods.auto.valleys import Borders, discriminant, valley_between
+from tests.support import clouds
 
 
 def borders(points, labels):
