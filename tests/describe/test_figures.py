@@ -125,7 +125,7 @@ def test_a_large_table_says_that_its_figures_come_from_a_sample():
     rows = np.random.default_rng(0).normal(20.0 * (np.arange(600_000) % 2))[:, None]
     model = dc.fit(rows, 2, method="kmeans")
     assert sorted(model.summary()["set_apart_by"].str[:19]) == ["sample mean x0 0.0 ", "sample mean x0 20.0"]
-    assert "in a sample of 65,536" in findings.key(model._subject())
+    assert "in a sample of 65,536" in findings.card_legend(model._subject())
     assert [card.size for card in findings.cards(model._subject())] == ["300,000 rows"] * 2
 
 
@@ -146,4 +146,4 @@ def test_a_model_without_figures_says_that_it_shows_fitted_ones():
     assert all(
         trait.startswith("fitted ") for trait in "; ".join(model.summary()["set_apart_by"]).split("; ")
     )
-    assert "not a figure of the rows" in findings.key(model._subject())
+    assert "not a figure of the rows" in findings.card_legend(model._subject())
