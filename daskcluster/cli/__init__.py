@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -37,30 +37,23 @@ _JOB_COMMANDS = {
 for _place, (_name, _help) in enumerate(_JOB_COMMANDS.items(), 1):
     app.command(f"daskcluster.cli.job_commands:{_name}", name=_name, help=_help, sort_key=_place)
 
+_Model = Annotated[str, Parameter(help="A job's output folder, a run folder or a model.json.")]
+_Output = Annotated[str, Parameter(help="A job's output folder or URL.")]
+_Run = Annotated[str, Parameter(help="An id from `daskcluster runs`, or enough of its start.")]
+_Remove = Annotated[bool, Parameter(help="Take the pin away.")]
+
 
 @app.command(sort_key=4)
-def show(model: str, /, *, storage_option: StorageOptions = None, as_json: Json = False) -> None:
-    """Print a saved model's candidates and clusters.
-
-    Parameters
-    ----------
-    model
-        A job's output folder, a run folder or a model.json.
-    """
+def show(model: _Model, /, *, storage_option: StorageOptions = None, as_json: Json = False) -> None:
+    """Print a saved model's candidates and clusters."""
     from daskcluster.cli.terminal import print_model
 
     print_model(model, storage_options(storage_option), as_json)
 
 
 @app.command(sort_key=5)
-def runs(output: str, /, *, storage_option: StorageOptions = None, as_json: Json = False) -> None:
-    """List an output's runs, the oldest first.
-
-    Parameters
-    ----------
-    output
-        A job's output folder or URL.
-    """
+def runs(output: _Output, /, *, storage_option: StorageOptions = None, as_json: Json = False) -> None:
+    """List an output's runs, the oldest first."""
     from daskcluster.cli.terminal import print_result, print_runs
     from daskcluster.store.runs import list_runs
 
@@ -69,17 +62,9 @@ def runs(output: str, /, *, storage_option: StorageOptions = None, as_json: Json
 
 @app.command(sort_key=6)
 def compare(
-    first: str, second: str, /, *, storage_option: StorageOptions = None, as_json: Json = False
+    first: _Model, second: _Model, /, *, storage_option: StorageOptions = None, as_json: Json = False
 ) -> None:
-    """Match the second model's clusters to the first's, and print how they differ.
-
-    Parameters
-    ----------
-    first
-        A job's output folder, a run folder or a model.json.
-    second
-        The same.
-    """
+    """Match the second model's clusters to the first's, and print how they differ."""
     from daskcluster.cli.terminal import print_comparison, print_result
     from daskcluster.jobs import refits
 
@@ -88,17 +73,10 @@ def compare(
 
 
 @app.command(sort_key=7)
-def promote(output: str, run: str, /, *, storage_option: StorageOptions = None) -> None:
+def promote(output: _Output, run: _Run, /, *, storage_option: StorageOptions = None) -> None:
     """Publish a run: an earlier one as a rollback, or one that was held back.
 
     If PREFECT_API_URL is set, that server is sent the event of a publication.
-
-    Parameters
-    ----------
-    output
-        A job's output folder or URL.
-    run
-        An id from `daskcluster runs`, or enough of its start.
     """
     from daskcluster.flows import events
     from daskcluster.store import runs as run_store
@@ -109,18 +87,10 @@ def promote(output: str, run: str, /, *, storage_option: StorageOptions = None) 
 
 
 @app.command(sort_key=8)
-def pin(output: str, run: str, /, *, remove: bool = False, storage_option: StorageOptions = None) -> None:
-    """Keep a run, whatever keep_runs says.
-
-    Parameters
-    ----------
-    output
-        A job's output folder or URL.
-    run
-        An id from `daskcluster runs`, or enough of its start.
-    remove
-        Take the pin away.
-    """
+def pin(
+    output: _Output, run: _Run, /, *, remove: _Remove = False, storage_option: StorageOptions = None
+) -> None:
+    """Keep a run, whatever keep_runs says."""
     from daskcluster.store import runs as run_store
 
     run = run_store.pin(_location(output, storage_option), run, not remove)

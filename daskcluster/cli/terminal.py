@@ -99,13 +99,10 @@ def print_summary(summary: dict[str, Any]) -> None:
     facts = {
         "Model": f"{summary['method']}, k={summary['k']}{family}{score}",
         **input_facts(summary),
-        **(
-            {}
-            if (noise := summary["noise_weight"]) is None
-            else {"Noise": f"{noise:.1%} of the rows, labelled -1"}
-        ),
-        "Path": summary["path"],
     }
+    if summary["noise_weight"] is not None:
+        facts["Noise"] = f"{summary['noise_weight']:.1%} of the rows, labelled -1"
+    facts["Path"] = summary["path"]
     if summary.get("choices"):
         _print_choices(console, summary["choices"])
     if len(summary["sweep"]) > 1:
@@ -192,8 +189,9 @@ def _note(row: dict[str, Any]) -> str:
 
 def _print_components(console: Console, summary: dict[str, Any]) -> None:
     key, *columns = [(printable(name), list(map(printable, cells))) for name, cells in cluster_cells(summary)]
-    contents = ["fitted centres"] * (len(summary["columns"]) > len(summary["levels"]))
-    contents += ["commonest levels"] * bool(summary["levels"])
+    contents = ["fitted centres"] if len(summary["columns"]) > len(summary["levels"]) else []
+    if summary["levels"]:
+        contents.append("commonest levels")
     units = ", in the input's units" if summary["transforms"] else ""
     _print_table(console, f"Clusters and their {' and '.join(contents)}{units}", [key], columns)
     if lines := descriptions(summary):

@@ -153,7 +153,7 @@ class ProgressBar:
 
 
 def progress_bar() -> ProgressBar:
-    """The bar of the current flow run, which its tasks and their retries share."""
+    """Return the bar of the current flow run, which its tasks and their retries share."""
     return _bar_of(flow_run.id) if flow_run.id else ProgressBar()
 
 

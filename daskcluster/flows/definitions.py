@@ -12,7 +12,6 @@ from prefect.states import Completed, State
 from pydantic import Field
 
 from daskcluster.flows import artifacts, tasks
-from daskcluster.flows.artifacts import progress_bar
 from daskcluster.flows.run_context import check_output_lasts, dated, exported, forwarded_logs
 from daskcluster.io.files.faults import is_lasting
 from daskcluster.jobs import prediction, stages
@@ -120,7 +119,7 @@ def predict_flow(
     with forwarded_logs(), exported(secrets):
         written = with_retries("predict", lambda: _attempt_prediction(config), retries, retry_delay_seconds)
     get_run_logger().info("Wrote the labels of %s rows to %s.", f"{written['n_rows']:,}", written["path"])
-    progress_bar().finish()
+    artifacts.progress_bar().finish()
     artifacts.attach_labels(written)
     return written
 
@@ -129,14 +128,14 @@ def _attempt_prediction(config: PredictConfig) -> dict[str, Any]:
     prepared = prediction.prepare(config)
     with config.cluster.open() as client:
         get_run_logger().info("Running on %s.", client or "Dask's threads")
-        return prepared.write(progress_bar())
+        return prepared.write(artifacts.progress_bar())
 
 
 T = TypeVar("T")
 
 
 def is_transient(error: object) -> bool:
-    """Whether the same job may succeed later, with nobody mending anything."""
+    """Return whether the same job may succeed later, with nobody mending anything."""
     if isinstance(error, OSError):
         return not is_lasting(error)
     return isinstance(error, KilledWorker | CancelledError)

@@ -60,7 +60,7 @@ def day_at(moment: datetime.datetime, timezone: str) -> datetime.date:
 
 
 def check_output_lasts(output: str) -> None:
-    """A process worker runs each flow in a temporary folder, and removes it with whatever is inside."""
+    """Refuse a relative output in a process worker's temporary folder, which is removed after the run."""
     if "://" in output or os.path.isabs(os.path.expanduser(output)):
         return
     here, temporary = Path.cwd(), Path(tempfile.gettempdir()).resolve()
@@ -113,7 +113,7 @@ _DATE_LABEL = "daskcluster.date"
 
 
 def scheduled_time() -> datetime.datetime:
-    """That of the nearest run that has a schedule of its own, or else of the outermost one."""
+    """Return the scheduled time of the nearest run with a schedule of its own, or else of the outermost."""
     if not flow_run.parent_flow_run_id:
         return flow_run.scheduled_start_time
     with get_client(sync_client=True) as client:
@@ -133,7 +133,7 @@ def record_date(day: datetime.date) -> None:
 
 
 def _has_own_schedule(run: FlowRun) -> bool:
-    """A flow may backfill by giving `run_deployment` a `scheduled_time` for each day."""
+    # A flow may backfill by giving `run_deployment` a `scheduled_time` for each day.
     if not (run.deployment_id and run.expected_start_time and run.created):
         return False
     return abs(run.expected_start_time - run.created) > _AT_ONCE
@@ -178,5 +178,5 @@ def as_a_command() -> Iterator[None]:
 
 
 def _is_not_expected_traceback(record: logging.LogRecord) -> bool:
-    """The run's final state, which Prefect logs too, carries the message."""
+    """Filter out an expected fault's traceback, as Prefect also logs the final state with its message."""
     return not (record.exc_info and isinstance(record.exc_info[1], DaskclusterError | OSError))

@@ -12,7 +12,6 @@ from prefect.cache_policies import NO_CACHE
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.flows import artifacts, events
-from daskcluster.flows.artifacts import progress_bar
 from daskcluster.flows.run_context import forwarded_logs
 from daskcluster.io.columns import abridge
 from daskcluster.jobs import stages
@@ -24,7 +23,7 @@ from daskcluster.jobs.summary import summarize
 def load(config: JobConfig) -> Rows:
     """Read the data once onto the current Dask cluster. Use the result in a `with` block, which frees it."""
     with forwarded_logs():
-        rows = stages.load(config, progress_bar())
+        rows = stages.load(config, artifacts.progress_bar())
     get_run_logger().info(
         "Read %s rows of the columns %s, and dropped %s with missing values.",
         f"{rows.n_rows:,}",
@@ -71,7 +70,7 @@ def write(model: Any, config: JobConfig) -> str:
         3
     """
     with forwarded_logs():
-        folder = stages.write(model, config, progress_bar())
+        folder = stages.write(model, config, artifacts.progress_bar())
     summary, run = summarize(model._record()), folder.rpartition("/")[2]
     if summary["held_back"]:
         get_run_logger().warning("Wrote the run %s. %s", run, summary["held_back"])
@@ -79,7 +78,7 @@ def write(model: Any, config: JobConfig) -> str:
         get_run_logger().info("Published the run %s.", run)
     if drift := events.announce(summary, config.output, run):
         get_run_logger().warning("%s", drift)
-    progress_bar().finish()
+    artifacts.progress_bar().finish()
     artifacts.attach_summary(summary, run)
     return folder
 

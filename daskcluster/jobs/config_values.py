@@ -34,7 +34,7 @@ def _split_names(given: Any) -> Any:
     return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
 
 
-def _check_options(options: dict[str, Any]) -> dict[str, Any]:
+def _check_store_settings(options: dict[str, Any]) -> dict[str, Any]:
     for name, value in options.items():
         # Without its space, `{secret:abc}` is a name, and names are shown.
         if not re.fullmatch(r"[\w.+-]+", str(name)):
@@ -42,7 +42,7 @@ def _check_options(options: dict[str, Any]) -> dict[str, Any]:
         if value == MASK:
             raise ValueError(f"{name} was masked when this config was stored; give it as ${{NAME}} instead")
         if isinstance(value, dict):
-            _check_options(value)
+            _check_store_settings(value)
     return options
 
 
@@ -52,7 +52,7 @@ Path = Annotated[
 ]
 StoreSettings = Annotated[
     dict[str, Any],
-    AfterValidator(_check_options),
+    AfterValidator(_check_store_settings),
     PlainSerializer(lambda options: mask(options), when_used="json"),
 ]
 # A Prefect server checks parameters against the JSON schema, so the schema lists the short spellings too.

@@ -1,4 +1,4 @@
-"""Which of an earlier run's labels still hold.
+"""Which of an earlier run's labels an incremental prediction can reuse.
 
 A manifest divides the input files and the parts alike into consecutive groups, so that each group's parts
 hold the labels of just its files. A group holds for as long as its files are unchanged and stay together.
@@ -17,7 +17,6 @@ from typing import Any
 import pyarrow as pa
 
 from daskcluster._version import __version__
-from daskcluster.io.filters import plain_filters
 from daskcluster.io.options import TEXT_OPTIONS, ReadOptions
 from daskcluster.io.source import FileStamp, Source
 
@@ -33,15 +32,18 @@ class Group:
 
 
 def recipe(made_by: dict[str, Any], wanted: dict[str, Any], options: ReadOptions) -> str:
-    """A digest of all that decides a file's labels, apart from the file. A release may read it otherwise."""
-    reading = [plain_filters(options.filters), *(getattr(options, name) for name in TEXT_OPTIONS)]
-    return hashlib.sha256(
-        json.dumps([__version__, made_by, wanted, repr(reading)], sort_keys=True).encode()
-    ).hexdigest()
+    """Return a digest of all that decides a file's labels, apart from the file.
+
+    It includes the version, since another release may read the file otherwise.
+    """
+    reading = {name: getattr(options, name) for name in ("filters", *TEXT_OPTIONS)}
+    # A filter's date or NumPy scalar is cast to its column's type, just as its text would be.
+    described = json.dumps([__version__, made_by, wanted, reading], sort_keys=True, default=str)
+    return hashlib.sha256(described.encode()).hexdigest()
 
 
 def in_order(files: Sequence[FileStamp], pieces: Iterable[Group]) -> list[Group]:
-    """The pieces, joined where they share a file, with an empty group for each file that none covers."""
+    """Order the pieces by file and join those that share one. A file that none covers gets an empty group."""
     if len(set(files)) < len(files):
         # A file that is listed twice has no one place.
         places = dict.fromkeys(files, (0, len(files)))
@@ -59,16 +61,14 @@ def in_order(files: Sequence[FileStamp], pieces: Iterable[Group]) -> list[Group]
         group = groups[-1]
         group.files += files[max(start, end) : stop]
         group.parts += piece.parts
-        group.n_rows, group.n_unlabelled = (
-            group.n_rows + piece.n_rows,
-            group.n_unlabelled + piece.n_unlabelled,
-        )
+        group.n_rows += piece.n_rows
+        group.n_unlabelled += piece.n_unlabelled
         end = max(end, stop)
     return groups + [Group([stamp]) for stamp in files[end:]]
 
 
 def describe(digest: str, kept: pa.Schema, widened: Iterable[str], groups: Sequence[Group]) -> dict[str, Any]:
-    """The manifest's entries from which a later run takes the groups."""
+    """Return the manifest's entries from which a later run takes the groups."""
     return {
         "recipe": digest,
         "kept": base64.b64encode(kept.serialize().to_pybytes()).decode(),
@@ -80,7 +80,7 @@ def describe(digest: str, kept: pa.Schema, widened: Iterable[str], groups: Seque
 
 
 def holding(manifest: dict[str, Any], files: Sequence[FileStamp], present: Iterable[str]) -> list[Group]:
-    """The manifest's groups that hold for these `files`, and whose parts are among the `present` names."""
+    """Return the manifest's groups that still hold for `files`, and whose parts are all `present`."""
     stamps, parts = (FileStamp(**stamp) for stamp in manifest["files"]), iter(manifest["parts"])
     groups = [
         Group(list(islice(stamps, n_files)), list(islice(parts, n_parts)), *counts)
@@ -99,9 +99,9 @@ def holding(manifest: dict[str, Any], files: Sequence[FileStamp], present: Itera
 def in_earlier_types(
     source: Source, kept: pa.Schema, manifest: dict[str, Any], held: Sequence[Group]
 ) -> Source | None:
-    """The source of the new files, whose own types are `kept`, with the types of the labels that hold.
+    """Return the source of the new files, with its `kept` columns in the types of the reused labels.
 
-    There is none unless a full run would give the kept columns those types too.
+    Return None unless a full run would give the kept columns those types too.
     """
     earlier = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(manifest["kept"])))
     try:
