@@ -101,11 +101,12 @@ def _flag(key: str, field: FieldInfo) -> tuple[str, Any, None]:
     group = _FOR_METHOD if key in _METHOD_OPTIONS else _FOR_JOB
     parameter = Parameter(
         name=names,
-        negative=f"--no-{names[0].removeprefix('--')}" if kind is bool else (),
         help=f"{describe_key(field)} {_REPEATED.get(key, '')}".strip(),
         group=_FOR_INPUT if key in Job.model_fields or key in ClusterConfig.model_fields else group,
         json_list=False,
     )
+    if kind is bool:
+        parameter = Parameter.combine(parameter, Parameter(negative=names[0].replace("--", "--no-")))
     return key, Annotated[kind | None, parameter], None
 
 
