@@ -12,7 +12,7 @@ import numpy as np
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.features.schema import Schema
-from daskcluster.kernels.column_kernel import column_moments
+from daskcluster.kernels.column_statistics import column_moments
 from daskcluster.kernels.moments import Moments, share
 from daskcluster.store.result import FitResult
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from daskcluster.kernels import centroid_kernel, kpod_kernel
 from daskcluster.kernels.centroid_kernel import TILE_ROWS, padded
+from daskcluster.kernels.criteria import nan_euclidean
 from daskcluster.kernels.distances import euclidean, unit_rows
 from daskcluster.kernels.moments import Moments, per_group
 from daskcluster.kernels.tiles import workspace
-from daskcluster.kernels.validity import nan_euclidean
 
 _NO_WEIGHTS = np.empty(0)
 _NO_OUTPUTS = (np.empty(0, np.int64), np.empty(0))

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from daskcluster.estimation.components import principal_scores
-from daskcluster.kernels.matrix_kernel import CONDITION, factorise, find_narrow, lift
+from daskcluster.kernels.matrix_kernel import CONDITION, factorise, find_narrow
 from daskcluster.kernels.moments import diagonals, outer
 
 # Under this multiple of the floor, an eigenvalue is rounding noise.
@@ -213,8 +213,9 @@ class Dense(Covariances):
     @staticmethod
     def clipped(values: np.ndarray, floor: np.ndarray) -> np.ndarray:
         if len(narrow := Dense.narrow(values, floor)):
-            stack, values = values.reshape(len(values), -1), values.copy()
-            lift(stack, floor, narrow, values, np.empty((len(narrow), len(floor))))
+            widths, axes = Dense.spectra(values[narrow], floor)
+            values = values.copy()
+            values[narrow] += Dense.from_spectra(np.maximum(1 - widths, 0), axes)
         return values
 
     @staticmethod
@@ -231,9 +232,7 @@ class Dense(Covariances):
         return self.factors @ self.factors.swapaxes(1, 2)
 
     def widths(self, floor: np.ndarray) -> np.ndarray:
-        k, widths = len(self.values), np.empty(self.values.shape[:2])
-        lift(self.values.reshape(k, -1), floor, np.arange(k), np.empty((0, 0, 0)), widths)
-        return np.maximum(widths, _LEAST_WIDTH)
+        return np.maximum(self.spectra(self.values, floor)[0], _LEAST_WIDTH)
 
     def matrices(self, columns: np.ndarray) -> np.ndarray:
         return self.select(self.values, columns)

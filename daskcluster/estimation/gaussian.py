@@ -12,7 +12,7 @@ from daskcluster.estimation.components import Components, bisections
 from daskcluster.estimation.covariances import Covariances
 from daskcluster.estimation.mixture import NONE
 from daskcluster.estimation.statistics import EStep, Statistics
-from daskcluster.kernels import gap_kernel, layout_kernel, mixture_kernel
+from daskcluster.kernels import gap_kernel, mixture_kernel
 from daskcluster.kernels.moments import Moments, as_lines, diagonals, outer, per_group
 
 NO_LINES, NO_LABELS = np.empty((0, 0)), np.empty(0, np.int64)
@@ -165,7 +165,7 @@ class Gaussians(Components):
             scores = gap_kernel.run(*rows, self._by_entry, others[0], totals, sums, hidden, outputs)
             scatter[:], by_gaps = hidden[0].T[:k].reshape(values.shape), hidden[1][:, :k]
         moments = Moments(totals[min(mixture_kernel.WEIGHTED, len(totals) - 1)], np.empty((k, d)), scatter)
-        sharp = layout_kernel.centre(
+        sharp = mixture_kernel.centre(
             centres, moments.counts, *sums[1:], as_lines(values), moments.means, as_lines(scatter)
         )
         return EStep(
@@ -191,7 +191,7 @@ class Gaussians(Components):
         (k, d), factors = self.means.shape, as_lines(self.covariances.factors)
         height, width = (d + -d % 4,) * 2 if factors.shape[1] > 1 else (1, d + d % 2)
         packed = np.zeros(k), np.zeros((k, width)), np.zeros((k, height, width))
-        layout_kernel.pack(self.means, factors, *packed)
+        mixture_kernel.pack(self.means, factors, *packed)
         return packed
 
     @cached_property

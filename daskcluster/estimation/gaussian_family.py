@@ -16,8 +16,8 @@ from daskcluster.estimation.family import Calibration, Carryover, Family
 from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.mixture import NONE, Mixture
 from daskcluster.estimation.statistics import Statistics
+from daskcluster.kernels.column_statistics import grid_excess
 from daskcluster.kernels.moments import Moments, diagonals, outer, per_group
-from daskcluster.kernels.resolution import grid_excess
 
 #: The rows at the data's mean that each component's mean gets.
 SHRINKAGE = 0.01

@@ -18,7 +18,7 @@ from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.gaussian_family import GaussianFamily
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import EStep, Statistics
-from daskcluster.kernels import level_kernel
+from daskcluster.kernels import gap_kernel
 from daskcluster.kernels.gap_kernel import by_component, line_length
 from daskcluster.kernels.moments import share
 
@@ -51,7 +51,7 @@ class Categories:
     def log_densities(self, codes: np.ndarray) -> np.ndarray:
         """Return each row's log-density under each component, as (n, `line_length(K)`)."""
         sums = np.empty((len(codes), line_length(len(self.probabilities))))
-        level_kernel.look_up(codes, _starts(self.sizes), self._table, sums)
+        gap_kernel.look_up(codes, _starts(self.sizes), self._table, sums)
         return sums
 
     def indicators(self, codes: np.ndarray, k: int) -> np.ndarray:
@@ -85,7 +85,7 @@ class Categories:
 def count_levels(codes: np.ndarray, shares: np.ndarray, sizes: tuple[int, ...], k: int) -> np.ndarray:
     """Return (k, sum(sizes)) counts of levels, from weighted responsibilities (n, `line_length(k)`)."""
     table = np.zeros((sum(sizes) + 1, shares.shape[1]))
-    level_kernel.add_up(codes, _starts(sizes), shares, table)
+    gap_kernel.add_up(codes, _starts(sizes), shares, table)
     return table[:-1, :k].T
 
 

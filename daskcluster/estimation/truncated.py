@@ -19,7 +19,7 @@ from daskcluster.estimation import tails
 from daskcluster.estimation.gaussian import NO_LINES, Gaussians
 from daskcluster.estimation.mixture import NONE, Mixture
 from daskcluster.estimation.statistics import EStep, Statistics
-from daskcluster.kernels import layout_kernel, support_kernel, truncated_kernel
+from daskcluster.kernels import mixture_kernel, support_kernel, truncated_kernel
 from daskcluster.kernels.mixture_kernel import TILE_ROWS
 from daskcluster.kernels.moments import Moments, as_lines, per_group
 from daskcluster.kernels.support_kernel import PLACES
@@ -79,7 +79,7 @@ class Truncated(Gaussians):
             densities += peak
         scatter = per_group(np.maximum(totals[0] - kept, 0), values) * values
         moments = Moments(totals[len(totals) // 2], np.empty((k, d)), scatter)
-        layout_kernel.centre(
+        mixture_kernel.centre(
             centres, moments.counts, *sums[1:], as_lines(values), moments.means, as_lines(scatter)
         )
         statistics = Statistics.of(moments, **tails.summarize(self.degrees, totals, d, None))
@@ -234,7 +234,7 @@ class Supports:
         factor = self.unit * weight / counts.sum()
         counts += _FAINT * weight
         shifts, scatter = np.empty((k, d)), np.zeros((k, d, d))
-        layout_kernel.centre(model[1].astype(np.float64), counts, *sums, scatter, shifts, scatter)
+        mixture_kernel.centre(model[1].astype(np.float64), counts, *sums, scatter, shifts, scatter)
         scatter = roots.swapaxes(1, 2) @ scatter @ roots + _FAINT * weight * own.covariances.values
         centres = _gaussians(self.anchor.mixture).means + (shifts[:, None] @ roots)[:, 0]
         statistics = Statistics.of(Moments(counts, centres, (scatter + scatter.swapaxes(1, 2)) / 2))

@@ -11,8 +11,8 @@ from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.parameters import NONE, Rule, one_of, shaped
 from daskcluster.features.chunk import Chunk
+from daskcluster.kernels.column_statistics import Extremes
 from daskcluster.kernels.distances import Gower, Metric, matrix_power_factor
-from daskcluster.kernels.extremes import Extremes
 from daskcluster.kernels.moments import Moments
 
 #: Each distance's fields of `Metric`, before its parameters.

@@ -28,9 +28,8 @@ from daskcluster.estimators.parameters import AMOUNT, AUTO, COUNT, Rule, one_of,
 from daskcluster.estimators.partitioning import labels_of
 from daskcluster.features.schema import Schema
 from daskcluster.io.columns import abridge
-from daskcluster.kernels.criteria import information_criteria
+from daskcluster.kernels.criteria import information_criteria, nan_euclidean
 from daskcluster.kernels.moments import Moments
-from daskcluster.kernels.validity import nan_euclidean
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.mixture.pipeline import MixtureSettings, fit_mixtures
 from daskcluster.methods.mixture.proposals import CandidateKey

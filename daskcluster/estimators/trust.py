@@ -18,8 +18,8 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.features.schema import Schema
 from daskcluster.io.opening import open_source
 from daskcluster.io.source import Batch
+from daskcluster.kernels.criteria import silhouette_widths
 from daskcluster.kernels.moments import share
-from daskcluster.kernels.validity import silhouette_widths
 from daskcluster.methods.matching import best_jaccards
 from daskcluster.methods.samples import most_rows, resample
 

@@ -16,10 +16,9 @@ from daskcluster.features.levels import Levels, distinct
 from daskcluster.features.transforms import Transform
 from daskcluster.io.columns import abridge
 from daskcluster.io.source import Batch
-from daskcluster.kernels.column_kernel import column_moments
+from daskcluster.kernels.column_statistics import column_moments, column_steps
 from daskcluster.kernels.distances import unit_rows
 from daskcluster.kernels.moments import Moments
-from daskcluster.kernels.resolution import column_steps
 
 # A value is common if it fills this share of its column.
 _COMMON = 0.02

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from daskcluster.io.columns import NO_VALUES, TIMES, abridge
-from daskcluster.kernels.resolution import column_steps
+from daskcluster.kernels.column_statistics import column_steps
 
 CONSTANT, ID = "constant, or nearly", "an id"
 _ID_NAME = re.compile(r"(^|[_ .])(?i:id|key|index)$|[a-z]I[dD]$")

@@ -6,7 +6,7 @@ Ties are broken, and distances rounded, as in SciPy, so that equal weights give 
 import numpy as np
 from numba import types
 
-from daskcluster.kernels.compiling import inlined, kernel, routine, writes
+from daskcluster.kernels.compiling import DOUBLES, inlined, kernel, routine, writes
 
 
 @inlined
@@ -16,7 +16,7 @@ def _pair(starts: np.ndarray, i: int, j: int) -> int:
 
 @routine
 def _nearest(distances: np.ndarray, starts: np.ndarray, live: np.ndarray, tip: int, before: int) -> int:
-    """A tie goes to the cluster `before` the tip, if there is one, or the chain could run in a circle."""
+    """Return the cluster nearest to `tip`. A tie goes to the one `before` it, so the chain cannot cycle."""
     nearest, least = before, np.inf if before < 0 else distances[_pair(starts, tip, before)]
     for other in live:
         if other != tip and (distances[_pair(starts, tip, other)] < least or nearest < 0):
@@ -52,7 +52,7 @@ def _position(clusters: np.ndarray, cluster: int) -> int:
     return len(clusters)
 
 
-@kernel(lambda _: (writes(1), types.boolean, writes(2, types.int64), writes(1)))
+@kernel(lambda _: (writes(1), types.boolean, writes(2, types.int64), writes(1)), DOUBLES, allocates=True)
 def merge_all(
     weights: np.ndarray, distances: np.ndarray, ward: bool, pairs: np.ndarray, heights: np.ndarray
 ) -> None:

@@ -1,4 +1,4 @@
-"""Rows against low-rank components, at O(d × rank) for each row and component."""
+"""The projections of rows on low-rank components, at O(d × rank) for each row and component."""
 
 from typing import Any
 
@@ -12,10 +12,10 @@ _LANES = PANEL_BYTES // 8
 
 
 def project(block: np.ndarray, means: np.ndarray, directions: np.ndarray, precisions: np.ndarray) -> tuple:
-    """The offsets x − μ_k, with zeros for gaps, in two forms.
+    """Return two summaries of the offsets x − μ_k, in which gaps count as zero.
 
-    They are their squares summed by `precisions` (K, d), as (K, n); and their products with `directions`
-    (K, d, m), as (K, m, n). m is a multiple of four.
+    The first (K, n) sums their squares, weighted by `precisions` (K, d). The second (K, m, n) holds their
+    products with `directions` (K, d, m), where m is a multiple of four.
     """
     (k, d, m), n = directions.shape, len(block)
     squares, products = np.empty((k, n + -n % _LANES)), np.empty((k * m, n + -n % _LANES))

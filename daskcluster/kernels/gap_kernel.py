@@ -1,4 +1,4 @@
-"""The E-step of `mixture_kernel` on rows that may have gaps, or further factors in their densities.
+"""The E-step of `mixture_kernel` on rows that may have gaps or categorical columns.
 
 With precision P and missing columns m, the gaps' conditional covariance is C = (P_mm)⁻¹, and the density of
 the observed values is that of the row completed by its conditional means, times √|2πC| (Ghahramani and
@@ -15,7 +15,6 @@ import numpy as np
 from numba import types
 
 from daskcluster.kernels.compiling import inlined, kernel, reads, routine, writes
-from daskcluster.kernels.elementary import log
 from daskcluster.kernels.mixture_kernel import (
     COUNT,
     DENSITY,
@@ -36,6 +35,7 @@ from daskcluster.kernels.simd import (
     fill_register,
     load_panel,
     load_register,
+    log,
     panel_lanes,
     store,
 )
@@ -116,7 +116,7 @@ def _invert(precisions: Any, d: int, columns: Any, first: int, m: int, k: int, i
 
 @routine
 def _fill_row(tile: Any, t: int, gaps: Any, k: int, lines: Any, inverse: Any, small: Any, fills: Any) -> None:
-    """The conditional means of a row's gaps: μ_m − C (P δ)_m, where δ is zero in the gaps."""
+    """Fill the conditional means of a row's gaps, μ_m − C (P δ)_m, where δ is zero in the gaps."""
     (means, precisions, _), firsts, columns = lines, gaps[0], gaps[1]
     d, first, m = len(means), firsts[t], firsts[t + 1] - firsts[t]
     for j in range(d):
@@ -193,12 +193,27 @@ def _complete(tile: Any, n_cells: int, gaps: Any, means: Any, fills: Any, k: int
         tile[j, np.uintp(rows[cell])] = fills[cell, k] if len(fills) else means[j, k]
 
 
+def run(block: np.ndarray, weights: np.ndarray, model: tuple, work: np.ndarray, *others: Any) -> tuple:
+    """Call `accumulate` with all its arguments but the scratch space, which is made here."""
+    d, length, width = block.shape[1], work.shape[1], line_length(len(model[0]))
+    n_filled = d if model[2].shape[1] > 1 else 0
+    # Pages that no gap reaches are never touched.
+    lists = np.empty((4, max(length + 1, _BUCKETS)), np.int64), np.empty((2, length * d + 1), np.int64)
+    lines = np.empty((n_filled * (d + 3), LANES)), np.empty((length * (n_filled + 1), width))
+    return accumulate(block, weights, model, work, *others, (*lists, *lines))
+
+
 _OUTPUTS = types.Tuple((writes(1), writes(1, types.int64), writes(2), writes(2)))
 _LINES, _HIDDEN = types.UniTuple(reads(2), 3), types.UniTuple(writes(2), 2)
 
 
-@kernel(lambda _: (reads(1), MODEL, writes(2), _LINES, reads(2), writes(2), SUMS, _HIDDEN, _OUTPUTS))
-def run(
+_SCRATCH = types.Tuple((writes(2, types.int64), writes(2, types.int64), writes(2), writes(2)))
+
+
+@kernel(
+    lambda _: (reads(1), MODEL, writes(2), _LINES, reads(2), writes(2), SUMS, _HIDDEN, _OUTPUTS, _SCRATCH)
+)
+def accumulate(
     block: Any,
     weights: Any,
     model: Any,
@@ -209,8 +224,9 @@ def run(
     sums: Any,
     hidden: Any,
     outputs: Any,
+    scratch: Any,
 ) -> tuple[float, float]:
-    """As `mixture_kernel.accumulate`.
+    """Add to `totals` and `sums` as `mixture_kernel.accumulate` does, and return the same two scores.
 
     `by_entry` is the means, the precisions, and what 0 to d gaps add to the log of the density's constant,
     each `by_component`. `hidden` is laid out alike, and receives the gaps' share of the scatter and the
@@ -221,16 +237,10 @@ def run(
     densities, labels, shares, expected = outputs
     lines, length, means = split_lines(work, model), tile_rows(work), by_entry[0]
     (roots, tile, _), d, n_components = lines, len(means), len(model[0])
-    width = n_components + -n_components % LANES
-    # Pages that no gap reaches are never touched.
-    dense = model[2].shape[1] > 1
-    cells, by_row = (
-        np.empty((2, length * d + 1), np.int64),
-        np.empty((4, max(length + 1, _BUCKETS)), np.int64),
-    )
+    by_row, cells, registers, wide = scratch
     gaps = (by_row[0], cells[0], cells[1], by_row[1], by_row[2], by_row[3])
-    fills, joint = np.empty((length * d * dense, width)), np.empty((length, width))
-    spare = (np.empty(((d * d + d) * dense, LANES)), np.empty((2 * d * dense, LANES)), fills)
+    joint, fills, width = wide[: work.shape[1]], wide[work.shape[1] :], wide.shape[1]
+    spare = (registers[2 * d :], registers[: 2 * d], fills)
     likelihood = entropy = 0.0
     for start in range(0, len(block), length):
         n_rows = min(length, len(block) - start)
@@ -278,3 +288,30 @@ def run(
         if len(totals):
             _add_covariances(n_patterns, gaps, by_entry, spare, joint, hidden)
     return likelihood, entropy
+
+
+@kernel(lambda _: (reads(1, types.int64), reads(2), writes(2)), allocates=True)
+def look_up(codes: Any, starts: Any, table: Any, sums: Any) -> None:
+    """Fill each row's line of `sums` with the sum of its levels' lines of `table`.
+
+    `starts` gives each column's first line. The table ends with a line of zeros, which NaN codes take.
+    """
+    lines = np.empty(codes.shape[1], np.int64)
+    for t in range(len(codes)):
+        for j in range(codes.shape[1]):
+            lines[j] = starts[j] + np.int64(codes[t, j]) if codes[t, j] >= 0 else len(table) - 1
+        for k in range(0, sums.shape[1], LANES):
+            total = fill_register(table, 0.0)
+            for j in range(codes.shape[1]):
+                total += load_register(table, lines[j], k)
+            store(sums, t, k, total)
+
+
+@kernel(lambda _: (reads(1, types.int64), reads(2), writes(2)))
+def add_up(codes: Any, starts: Any, shares: Any, table: Any) -> None:
+    """Add each row's line of `shares` to its levels' lines. The table ends with a line for the gaps."""
+    for t in range(len(codes)):
+        for j in range(codes.shape[1]):
+            line = starts[j] + np.int64(codes[t, j]) if codes[t, j] >= 0 else len(table) - 1
+            for k in range(0, table.shape[1], LANES):
+                store(table, line, k, load_register(table, line, k) + load_register(shares, t, k))

@@ -28,7 +28,7 @@ _LABEL, _BEST, _SECOND, N_ROW_LINES = 0, 1, 2, 3
 
 @inlined
 def _if_observed(values: Any, then: Any) -> Any:
-    """Lane by lane, `then`, or zero where `values` is NaN."""
+    """Return `then` in each lane, or zero where `values` is NaN."""
     return if_less(-1.0, values * values, then, 0.0)
 
 
@@ -61,7 +61,7 @@ _EXACT = types.UniTuple(reads(2), 2)
 
 @kernel(lambda _: (reads(1), _EXACT, writes(2), writes(2), types.Tuple((writes(1, types.int64), writes(1)))))
 def assign(block: Any, weights: Any, exact: Any, work: Any, sums: Any, outputs: Any) -> None:
-    """As `centroid_kernel.assign`, with each column's observed weight after the squares in `sums`."""
+    """Add rows to `sums` as `centroid_kernel.ASSIGN` does, with observed weights after the squares."""
     centres, (labels, distances) = exact[0], outputs
     width = centres.shape[1]
     for start in range(0, len(block), TILE_ROWS):
@@ -85,7 +85,7 @@ def assign(block: Any, weights: Any, exact: Any, work: Any, sums: Any, outputs: 
 
 
 def partial_squares(rows: np.ndarray, others: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """(n, m) squared distances over the columns that both rows have, each divided by its scale."""
+    """Return (n, m) squared distances over the columns that both rows have, each divided by its scale."""
     squares = np.empty((len(rows), len(others)))
     _measure(rows, (padded(others), padded(1 / scale[None])), squares)
     return squares

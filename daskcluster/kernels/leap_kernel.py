@@ -8,7 +8,7 @@ from typing import Any
 
 from numba import types
 
-from daskcluster.kernels.compiling import inlined, kernel, reads, writes
+from daskcluster.kernels.compiling import DOUBLES, inlined, kernel, reads, writes
 
 
 @inlined
@@ -20,7 +20,7 @@ _PATH = types.UniTuple(types.Tuple((reads(1), reads(2), reads(3))), 3)
 _NUMBER = types.float64
 
 
-@kernel(lambda _: (_PATH, _NUMBER, _NUMBER, _NUMBER, writes(1), writes(2), writes(3)))
+@kernel(lambda _: (_PATH, _NUMBER, _NUMBER, _NUMBER, writes(1), writes(2), writes(3)), DOUBLES)
 def leap(
     variances: Any, path: Any, slope: float, bend: float, reach: float, counts: Any, means: Any, scatter: Any
 ) -> float:

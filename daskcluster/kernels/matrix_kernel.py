@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from daskcluster.kernels.compiling import inlined, kernel, reads, routine, writes
+from daskcluster.kernels.compiling import DOUBLES, inlined, kernel, reads, routine, writes
 
 #: A matrix stays this far from singular, relative to its own diagonal, to remain factorable.
 CONDITION = 1e-9
@@ -24,7 +24,7 @@ def _subtract(target: Any, i: int, source: Any, k: int, start: int, factor: floa
 
 @routine
 def _cholesky(stack: Any, k: int, less: Any, root: Any) -> bool:
-    """Whether matrix `k`, `less` a diagonal, is positive definite. If so, it is rootᵀ root."""
+    """Return whether matrix `k`, `less` a diagonal, is positive definite. If so, it is rootᵀ root."""
     d = len(root)
     for i in range(d):
         for j in range(i, d):
@@ -40,9 +40,9 @@ def _cholesky(stack: Any, k: int, less: Any, root: Any) -> bool:
     return True
 
 
-@kernel(lambda _: (writes(3),))
+@kernel(lambda _: (writes(3),), DOUBLES, allocates=True)
 def factorise(stack: Any, factors: Any) -> bool:
-    """Fill the zeros `factors` with upper-triangular U, where U Uᵀ = Σ⁻¹. False if a matrix is singular."""
+    """Fill the zeros `factors` with upper-triangular U, where U Uᵀ = Σ⁻¹, or return False."""
     d = factors.shape[1]
     root, zeros = np.empty((d, d)), np.zeros(d)
     for k in range(len(stack)):
@@ -58,7 +58,7 @@ def factorise(stack: Any, factors: Any) -> bool:
     return True
 
 
-@kernel(lambda _: (reads(1), writes(1, types.int64)))
+@kernel(lambda _: (reads(1), writes(1, types.int64)), DOUBLES, allocates=True)
 def find_narrow(stack: Any, floor: Any, found: Any) -> int:
     """List the matrices that are narrower in some direction than the variances `floor`, and count them."""
     d, n_found = len(floor), 0
@@ -72,34 +72,9 @@ def find_narrow(stack: Any, floor: Any, found: Any) -> int:
     return n_found
 
 
-@kernel(lambda _: (reads(1), reads(1, types.int64), writes(3), writes(2)))
-def lift(stack: Any, floor: Any, chosen: Any, lifted: Any, widths: Any) -> None:
-    """Find the `widths` (m, d) of the m `chosen` matrices along their axes, as multiples of the `floor`.
-
-    Unless `lifted` is empty, add to those of its matrices what brings every width up to one.
-    """
-    d = len(floor)
-    frame, relative = np.empty(d), np.empty((d, d))
-    for at in range(len(chosen)):
-        k = chosen[at]
-        for j in range(d):
-            frame[j] = math.sqrt(max(floor[j], CONDITION * stack[k, j * d + j]))
-        for i in range(d):
-            for j in range(d):
-                relative[i, j] = stack[k, i * d + j] / (frame[i] * frame[j])
-        found, axes = np.linalg.eigh(relative)
-        for axis in range(d):
-            widths[at, axis] = found[axis]
-            for i in range(d if found[axis] < 1 and len(lifted) else 0):
-                for j in range(d):
-                    lifted[k, i, j] += (1 - found[axis]) * (
-                        (frame[i] * axes[i, axis]) * (frame[j] * axes[j, axis])
-                    )
-
-
-@kernel(lambda _: (writes(2), writes(2)))
+@kernel(lambda _: (writes(2), writes(2)), DOUBLES)
 def rotate_pairs(precisions: Any, scatter: Any, axes: Any) -> None:
-    """One sweep of plane rotations towards the axes that K matrices have most in common.
+    """Make one sweep of plane rotations towards the axes that K matrices have most in common.
 
     Each lowers Σ scatter[j, j, k] × precisions[j, k] as far as it can (Flury and Gautschi, 1986). `scatter`
     is (d, d × K) on the `axes`, which are the rows of a (d, d) array. Both turn in place.

@@ -12,19 +12,21 @@ A model is (log_scales, means, factors, degrees), and Gaussians have no `degrees
 a row at the squared distance δ weighs u = (ν + d) / (ν + δ) in the mean and the scatter.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from daskcluster.kernels.compiling import inlined, kernel, reads, routine, slicing, writes
-from daskcluster.kernels.elementary import exp, log
+from daskcluster.kernels.compiling import DOUBLES, inlined, kernel, reads, routine, slicing, writes
 from daskcluster.kernels.simd import (
+    exp,
     fill_panel,
     fill_register,
     if_less,
     load_panel,
     load_register,
+    log,
     panel_lanes,
     register_lanes,
     sqrt,
@@ -44,10 +46,12 @@ WEIGHT, DENSITY, NORMALISER, N_VALUES, N_ROW_LINES = 0, 1, 2, 3, 4
 COUNT, WEIGHTED, LOGARITHM = 0, 1, 2
 # The tiles of wide rows are shorter, to stay in the cache. Every length is a whole number of panels.
 _TILE_VALUES, _LEAST_TILE_ROWS = 2**16, 64
+# Scatter about a centre that lies this many variances from the rows' mean has lost six digits.
+_FAR = 1e6
 
 
 def scratch(model: tuple, n_rows: int) -> np.ndarray:
-    """The workspace for a block of `n_rows`."""
+    """Return the workspace for a block of `n_rows`."""
     k, height, width = model[2].shape
     length = min(TILE_ROWS, n_rows, TILE_ROWS if height > 1 else _TILE_VALUES // max(width, 1))
     length = max(_LEAST_TILE_ROWS, length + -length % _LEAST_TILE_ROWS)
@@ -56,7 +60,7 @@ def scratch(model: tuple, n_rows: int) -> np.ndarray:
 
 @slicing
 def split_lines(work: Any, model: Any) -> Any:
-    """The workspace's responsibilities, tile and scaled tile."""
+    """Return the workspace's lines of responsibilities, tile and scaled tile."""
     k, width = model[1].shape
     return work[N_ROW_LINES:][:k], work[N_ROW_LINES + k :][:width], work[N_ROW_LINES + k + width :]
 
@@ -87,7 +91,7 @@ def _full_distance(tile: Any, t: int, means: Any, factors: Any, k: int) -> Any:
 
 @inlined
 def _diagonal_distance(tile: Any, t: int, means: Any, factors: Any, k: int) -> Any:
-    """Columns go in twos, so that one sum need not wait for the other."""
+    """Return squared distances, summed two columns at a time so that neither sum waits for the other."""
     even = odd = fill_panel(tile, 0.0)
     for pair in range(means.shape[1] // 2):
         j = 2 * pair
@@ -99,7 +103,7 @@ def _diagonal_distance(tile: Any, t: int, means: Any, factors: Any, k: int) -> A
 
 @inlined
 def log_joint(tile: Any, t: int, model: Any, k: int, work: Any) -> Any:
-    """Of a panel of complete rows and component `k`."""
+    """Return the log of component `k`'s weight times its density, for a panel of complete rows."""
     log_scales, means, factors, degrees = model
     if factors.shape[1] == 1:
         distance = _diagonal_distance(tile, t, means, factors, k)
@@ -264,7 +268,7 @@ def add_moments(lines: Any, n_rows: int, k: int, work: Any, totals: Any, sums: A
 
 @inlined
 def likeliest(roots: Any, t: int) -> int:
-    """The component with the largest responsibility for row `t`."""
+    """Return the component with the largest responsibility for row `t`."""
     label, largest = 0, 0.0
     for k in range(len(roots)):
         if roots[k, t] > largest:
@@ -324,3 +328,48 @@ def evaluate(
                 root = roots[k, t] * work[NORMALISER, t]
                 posteriors[start + t, k] = root * root
     return True
+
+
+@kernel(lambda _: (reads(3), writes(1), writes(2), writes(3)), DOUBLES)
+def pack(means: Any, factors: Any, log_roots: Any, padded: Any, transposed: Any) -> None:
+    """Fill three arrays of zeros with −½ ln |Σ|, the padded means, and the transposed `factors`.
+
+    On a small table, this and `centre` would take longer in NumPy than the E-step itself.
+    """
+    dense = factors.shape[1] > 1
+    for k in range(len(means)):
+        for i in range(means.shape[1]):
+            padded[k, i] = means[k, i]
+            log_roots[k] += math.log(factors[k, i * dense, i])
+            if dense:
+                for j in range(i + 1):
+                    transposed[k, i, j] = factors[k, j, i]
+            else:
+                transposed[k, 0, i] = factors[k, 0, i]
+
+
+@kernel(lambda _: (reads(1), reads(2), reads(3), reads(3), writes(2), writes(3)), DOUBLES)
+def centre(
+    centres: Any, counts: Any, first: Any, second: Any, spreads: Any, means: Any, scatter: Any
+) -> bool:
+    """Fill the means, and add the scatter about them, from the sums about `centres`.
+
+    It returns False if the centres were too far from the rows, for components with the covariances `spreads`.
+    """
+    dense, total, sharp = scatter.shape[1] > 1, 0.0, True
+    for k in range(len(counts)):
+        total += counts[k]
+    for k in range(len(counts)):
+        count = counts[k] if counts[k] else 1.0
+        for i in range(means.shape[1]):
+            shift, line = first[k, i] / count, np.intp(i * dense)
+            means[k, i] = centres[k, i] + shift
+            scatter[k, line, i] += second[k, line, i] - shift * first[k, i]
+            for j in range(line):
+                product = second[k, i, j] - shift * first[k, j]
+                scatter[k, i, j] += product
+                scatter[k, j, i] += product
+            blurred = shift * first[k, i] > _FAR * scatter[k, line, i]
+            if blurred and shift * shift * _FAR > spreads[k, line, i] and counts[k] * _FAR * _FAR > total:
+                sharp = False
+    return sharp

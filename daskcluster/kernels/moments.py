@@ -7,7 +7,7 @@ from scipy.sparse import csc_array
 
 
 def outer(shifts: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """Each row of `shifts` (K, d) times itself: matrices if `like` is (K, d, d), else their diagonals."""
+    """Return the outer product of each row of `shifts` (K, d), or its diagonal unless `like` is 3-D."""
     return shifts[:, :, None] * shifts[:, None, :] if like.ndim == 3 else shifts * shifts
 
 
@@ -17,28 +17,28 @@ def per_group(values: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def diagonals(matrices: np.ndarray) -> np.ndarray:
-    """The (K, d) diagonals of (K, d, d) matrices; (K, d) input is already that."""
+    """Return the (K, d) diagonals of (K, d, d) matrices; (K, d) input is already that."""
     return matrices.diagonal(axis1=1, axis2=2) if matrices.ndim == 3 else matrices
 
 
 def as_lines(matrices: np.ndarray) -> np.ndarray:
-    """As kernels take them: (K, d, d), or diagonals as (K, 1, d)."""
+    """Return matrices in the kernels' layout, which is (K, d, d), or (K, 1, d) for diagonals."""
     return np.ascontiguousarray(matrices if matrices.ndim == 3 else matrices[:, None])
 
 
 def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """`part / whole`, and 0 where the whole is empty."""
+    """Return `part / whole`, and 0 where the whole is empty."""
     return part / (whole + (whole == 0))
 
 
 def grouping(labels: np.ndarray, weights: np.ndarray, k: int) -> csc_array:
-    """The sparse (k, n) matrix whose product with n rows is their weighted sums by label."""
+    """Return the sparse (k, n) matrix whose product with n rows is their weighted sums by label."""
     return csc_array((weights, labels, np.arange(len(labels) + 1)), shape=(k, len(labels)))
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Of K groups in d columns, in float64."""
+    """The weights, means and scatter of K groups of rows in d columns, in float64."""
 
     counts: np.ndarray  #: (K,) summed weights; or (K, d), each column's own, where rows have gaps
     means: np.ndarray  #: (K, d)
@@ -46,13 +46,13 @@ class Moments:
 
     @staticmethod
     def about(centres: np.ndarray, counts: np.ndarray, first: np.ndarray, second: np.ndarray) -> "Moments":
-        """From weighted sums of `x - centre` (K, d) and of its squares or outer products."""
+        """Return the moments from weighted sums of `x - centre` (K, d) and of its squares or products."""
         shifts = share(first, per_group(counts, first))
         return Moments(counts, centres + shifts, second - per_group(counts, second) * outer(shifts, second))
 
     @staticmethod
     def by_label(values: np.ndarray, weights: np.ndarray | None, labels: np.ndarray, k: int) -> "Moments":
-        """By column, of the rows (n, d) with each of `k` labels. They are squared about one of their own."""
+        """Return each column's moments for each of `k` labels. Rows are squared about one of their group."""
         members = np.zeros(k, np.intp)
         members[labels] = np.arange(len(labels))
         centres = values[members].astype(np.float64)
@@ -63,7 +63,7 @@ class Moments:
 
     @staticmethod
     def observed(values: np.ndarray, weights: np.ndarray | None, labels: np.ndarray, k: int) -> "Moments":
-        """By label and column, of the values that are not NaN. The counts are (K, d)."""
+        """Return the moments of the values that are not NaN, by label and column, with counts (K, d)."""
         seen, groups = (
             ~np.isnan(values),
             grouping(labels, np.ones(len(labels)) if weights is None else weights, k),
@@ -77,7 +77,7 @@ class Moments:
         return Moments(counts, centre + means, groups @ (offsets * offsets))
 
     def merge(self, other: "Moments") -> "Moments":
-        """The moments of both sets of rows, by Chan's update. Negative counts take rows away."""
+        """Return the moments of both sets of rows, by Chan's update. Negative counts take rows away."""
         counts = self.counts + other.counts
         theirs = share(other.counts, counts)
         # Stepping from the heavier side keeps an empty group's arbitrary mean out of the result.
@@ -88,15 +88,15 @@ class Moments:
         return Moments(counts, means, self.scatter + other.scatter + between)
 
     def times(self, factors: float | np.ndarray) -> "Moments":
-        """The moments with every weight multiplied by a factor, or by each group's own."""
+        """Return the moments with every weight multiplied by a factor, or by each group's own."""
         return Moments(self.counts * factors, self.means, (self.scatter.T * factors).T)
 
     def take(self, groups: np.ndarray | list[int]) -> "Moments":
-        """The moments of some of the groups."""
+        """Return the moments of some of the groups."""
         return Moments(self.counts[groups], self.means[groups], self.scatter[groups])
 
     def pooled(self) -> "Moments":
-        """All groups as one."""
+        """Return the moments of all groups as one."""
         count = self.counts.sum(keepdims=True)
         mean = self.means[:1] + share(self.counts, count) @ (self.means - self.means[:1])
         between = per_group(self.counts, self.scatter) * outer(self.means - mean, self.scatter)
@@ -109,6 +109,6 @@ class Moments:
 
     @staticmethod
     def join(parts: "list[Moments]") -> "Moments":
-        """The groups of all `parts`, side by side."""
+        """Return the groups of all `parts`, side by side."""
         fields = zip(*((part.counts, part.means, part.scatter) for part in parts), strict=True)
         return Moments(*map(np.concatenate, fields))

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg  # noqa: F401 (numba multiplies with its BLAS, whose threads can be limited only once it is loaded)
 from numba import types
 
-from daskcluster.kernels.compiling import kernel, reads, slicing, writes
+from daskcluster.kernels.compiling import DOUBLES, kernel, reads, slicing, writes
 
 _TILE_ROWS, _CUT_ROWS, _CUT_STEPS = 64, 192, 3
 _ROWS = types.Tuple((reads(2, types.float32), reads(1)))
@@ -38,7 +38,9 @@ def _offsets(source: Any, places: Any, origin: Any, target: Any) -> Any:
         reads(1),
         types.Tuple((writes(1, types.int64), writes(1))),
         writes(2),
-    )
+    ),
+    [np.int64],
+    allocates=True,
 )
 def propose(
     neighbours: Any, clusters: Any, rows: Any, groups: Any, centres: Any, sizes: Any, found: Any, sums: Any
@@ -81,7 +83,9 @@ def propose(
         sums[0, k], sums[1, k] = error, utility
 
 
-@kernel(lambda _: (_ROWS, writes(2, types.float32), writes(1), writes(1, types.int64)))
+@kernel(
+    lambda _: (_ROWS, writes(2, types.float32), writes(1), writes(1, types.int64)), [np.int64], allocates=True
+)
 def transfer(moves: Any, rows: Any, centres: Any, sizes: Any, labels: Any) -> float:
     """Make those of the `moves` (row, new label) that still lower the inertia, and return by how much."""
     (points, weights), gain = rows, 0.0
@@ -108,7 +112,7 @@ def transfer(moves: Any, rows: Any, centres: Any, sizes: Any, labels: Any) -> fl
     return gain
 
 
-@kernel(lambda _: (_CLUSTERS, _ROWS, _GROUPS, writes(2, types.float32)))
+@kernel(lambda _: (_CLUSTERS, _ROWS, _GROUPS, writes(2, types.float32)), [np.float32], allocates=True)
 def recentre(origins: Any, clusters: Any, rows: Any, groups: Any, centres: Any) -> None:
     """Fill `centres` with the clusters' means, summed about their `origins`. One with no rows keeps that."""
     (points, weights), (order, starts) = rows, groups
@@ -126,7 +130,11 @@ def recentre(origins: Any, clusters: Any, rows: Any, groups: Any, centres: Any) 
             centre[j] += total[j] / size
 
 
-@kernel(lambda _: (_CLUSTERS, _ROWS, _GROUPS, reads(2, types.float32), writes(3, types.float32), writes(1)))
+@kernel(
+    lambda _: (_CLUSTERS, _ROWS, _GROUPS, reads(2, types.float32), writes(3, types.float32), writes(1)),
+    DOUBLES,
+    allocates=True,
+)
 def cut(chances: Any, clusters: Any, rows: Any, groups: Any, centres: Any, halves: Any, gains: Any) -> None:
     """Cut each cluster across its longest axis, as some of its rows show it.
 

@@ -35,8 +35,8 @@ def _offer(cost: float, slot: int, row: int, slots: Any, costs: Any) -> None:
 
 
 @routine
-def _price(line: Any, weights: Any, slots: Any, costs: Any, losses: Any, tie: float) -> tuple[int, float]:
-    """The medoid that a candidate, whose dissimilarities are `line`, best replaces, and the change in cost.
+def _best_swap(line: Any, weights: Any, slots: Any, costs: Any, losses: Any, tie: float) -> tuple[int, float]:
+    """Return the medoid that a candidate with dissimilarities `line` best replaces, and the cost's change.
 
     The paper corrects a stored loss for removing each medoid. Between distant clusters that cancels
     huge terms, so here each loss is summed directly.
@@ -80,7 +80,7 @@ def descend(matrix: Any, weights: Any, medoids: Any, slots: Any, costs: Any, los
         _rank(matrix, medoids, row, slots, costs)
     total, candidate, n_idle = _total(weights, costs), 0, 0
     while n_idle < n_candidates:
-        slot, change = _price(matrix[candidate], weights, slots, costs, losses, TIE * total)
+        slot, change = _best_swap(matrix[candidate], weights, slots, costs, losses, TIE * total)
         n_idle += 1
         if change < -TIE * total:
             medoids[slot] = candidate

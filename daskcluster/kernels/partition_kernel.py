@@ -3,20 +3,21 @@
 import numpy as np
 from numba import types
 
-from daskcluster.kernels.compiling import kernel, reads, writes
+from daskcluster.kernels.compiling import DOUBLES, kernel, reads, writes
 
 # Louvain's sweeps usually settle within ten.
 _MOST_SWEEPS = 30
 
 
-@kernel(lambda label: (reads(2, label), writes(2)))
-def count_shared_pairs(first: np.ndarray, second: np.ndarray, counts: np.ndarray) -> None:
+@kernel(lambda label: (reads(2, label), types.int64, writes(1, types.int32), writes(2)), [np.int16])
+def count_shared_pairs(
+    first: np.ndarray, second: np.ndarray, width: int, table: np.ndarray, counts: np.ndarray
+) -> None:
     """Fill `counts` (p, q) with the pairs of rows that two partitions both keep together.
 
-    `first` (p, n) and `second` (q, n) hold a partition in each line, as labels from zero.
+    `first` (p, n) and `second` (q, n) hold a partition in each line, as labels from zero. `table` is zeros
+    for a contingency table, with `width` entries for each label of `first`.
     """
-    width = np.int64(second.max()) + 1
-    table = np.zeros((np.int64(first.max()) + 1) * width, np.int32)
     for a in range(len(first)):
         for b in range(len(second)):
             total = 0
@@ -29,11 +30,15 @@ def count_shared_pairs(first: np.ndarray, second: np.ndarray, counts: np.ndarray
             counts[a, b] = total
 
 
-@kernel(lambda _: (reads(1, types.int16), writes(2, types.float32)))
-def sum_disagreements(labels: np.ndarray, votes: np.ndarray, sums: np.ndarray) -> None:
-    """Fill `sums` (n, n) with the `votes` (p,) of the partitions in `labels` (n, p) that part two rows."""
-    lines = np.ascontiguousarray(labels)
+@kernel(lambda label: (reads(1, label), writes(2, label), writes(2, types.float32)), [np.int16])
+def sum_disagreements(labels: np.ndarray, votes: np.ndarray, lines: np.ndarray, sums: np.ndarray) -> None:
+    """Fill `sums` (n, n) with the `votes` (p,) of the partitions in `labels` (p, n) that part two rows.
+
+    `lines` (n, p) is scratch space.
+    """
     for i in range(len(lines)):
+        for p in range(len(votes)):
+            lines[i, p] = labels[p, i]
         for j in range(i + 1):
             total, first, second = np.int32(0), lines[i], lines[j]
             for p in range(len(votes)):
@@ -41,7 +46,11 @@ def sum_disagreements(labels: np.ndarray, votes: np.ndarray, sums: np.ndarray) -
             sums[i, j] = sums[j, i] = total
 
 
-@kernel(lambda _: (reads(1, types.int64),) * 3 + (reads(1), types.float64, writes(1, types.int64)))
+@kernel(
+    lambda _: (reads(1, types.int64),) * 3 + (reads(1), types.float64, writes(1, types.int64)),
+    DOUBLES,
+    allocates=True,
+)
 def move_nodes(
     degrees: np.ndarray,
     order: np.ndarray,

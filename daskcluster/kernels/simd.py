@@ -1,4 +1,4 @@
-"""A SIMD vector type for numba, so that kernels choose their own register blocking.
+"""A SIMD vector type for numba with `exp` and `log`, so that kernels choose their own register blocking.
 
 numba's auto-vectoriser leaves `exp`, `log` and blocked products scalar. These vectors are LLVM's generic
 ones, which it maps to whatever the processor has. `+`, `-`, `*` and `/` work lane by lane and broadcast
@@ -9,24 +9,30 @@ one call may follow them. An array that is kept may reach another process, so it
 register or panel, which every narrower one divides.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from daskcluster.kernels.compiling import inlined
+
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # Four panels of sums and one of operands must fit the register file: 32 x 64 bytes, or else 512 bytes.
 WIDEST_REGISTER_BYTES, WIDEST_PANEL_BYTES = _WIDEST = 64, 256
 REGISTER_BYTES, PANEL_BYTES = _WIDEST if "+avx512f" in _FEATURES else (32, 64)
+# This flag lets a product and a sum fuse, and permits no other reordering.
+_CONTRACT = ("contract",)
 
 
 class Vector(types.Type):
-    """`n_bytes` of `dtype` values, held in registers."""
+    """The numba type of `n_bytes` of `dtype` values that are held in registers."""
 
     def __init__(self, dtype: types.Type, n_bytes: int) -> None:
         self.dtype = dtype
@@ -67,8 +73,7 @@ def _first_vector(*kinds: types.Type) -> Vector | None:
 
 
 def _define_operator(functions: tuple[Any, ...], instruction: str) -> None:
-    # "contract" lets a product and a sum fuse, and permits no other reordering.
-    generate = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
+    generate = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_CONTRACT))
     for function in functions:
         type_callable(function)(lambda context: lambda a, b: _first_vector(a, b))
         for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
@@ -157,14 +162,14 @@ low_halves, high_halves = _define_shuffle(0, 1, 4, 5), _define_shuffle(2, 3, 6, 
 
 @intrinsic
 def is_double(typing: Any, vector: Any) -> Any:
-    """Whether the lanes are float64. It is a constant, so the other branch of an `if` is compiled away."""
+    """Return whether the lanes are float64, as a constant, so that the other branch is compiled away."""
     double = vector.dtype == types.float64
     return types.boolean(vector), lambda context, *_: context.get_constant(types.boolean, double)
 
 
 @intrinsic
 def quad(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """Four scalars as a float64 vector, the type that `load_quad` gives from float64 lines."""
+    """Return four scalars as a float64 vector, the type that `load_quad` gives from float64 lines."""
     vector = Vector(types.float64, 32)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -190,7 +195,7 @@ def store(typing: Any, lines: Any, line: Any, start: Any, vector: Any) -> Any:
 
 @intrinsic
 def total(typing: Any, vector: Any) -> Any:
-    """The sum of the lanes, added pairwise."""
+    """Return the sum of the lanes, added pairwise."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value = arguments[0]
@@ -206,14 +211,14 @@ def total(typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """Lane by lane, `then if a < b else otherwise`. Minima and maxima become single instructions."""
+    """Return `then if a < b else otherwise` in each lane. Minima and maxima become single instructions."""
     generate = _lanewise(lambda builder, a, b, x, y: builder.select(builder.fcmp_ordered("<", a, b), x, y))
     return _first_vector(a, b, then, otherwise)(a, b, then, otherwise), generate  # type: ignore[misc]
 
 
 @intrinsic
 def lanes_above(typing: Any, vector: Any, least: Any) -> Any:
-    """A bit for each lane, from the lowest on, which is set if the lane exceeds `least`."""
+    """Return a bit for each lane, from the lowest on, which is set if the lane exceeds `least`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         flags = builder.fcmp_ordered(">", arguments[0], _widen(context, builder, arguments[1], least, vector))
@@ -224,19 +229,19 @@ def lanes_above(typing: Any, vector: Any, least: Any) -> Any:
 
 @intrinsic
 def count_bits(typing: Any, bits: Any) -> Any:
-    """How many of 64 are set."""
+    """Return how many of the 64 bits are set."""
     return types.int64(bits), lambda context, builder, _, arguments: builder.ctpop(arguments[0])
 
 
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
-    """The place of the lowest bit that is set."""
+    """Return the position of the lowest bit that is set."""
     return bits(bits), lambda context, builder, _, arguments: builder.cttz(arguments[0], cgutils.true_bit)
 
 
 @intrinsic
 def sqrt(typing: Any, vector: Any) -> Any:
-    """The square root of each lane."""
+    """Return the square root of each lane."""
     name = f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}"
 
     def emit(builder: Any, value: Any) -> Any:
@@ -267,3 +272,74 @@ def _define_bitwise(instruction: str) -> Any:
 
 
 bits_left, bits_right, bits_plus = (_define_bitwise(name) for name in ("shl", "lshr", "add"))
+
+
+# ln 2 in two parts, the first short enough that its product with an exponent is exact.
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_LOG2_E = 1 / math.log(2)
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
+_ATANH_SERIES = tuple(2 / n for n in range(19, 0, -2))
+
+
+def _layout(real: Any, integer: Any) -> tuple[int, float, int, int]:
+    """Return the constants with which `exp` and `log` take a float apart.
+
+    They are the mantissa's length m, 2^m plus the exponent's bias, the bits of 2^m, and the bits of 1 less
+    those of √½. Floats near 2^m are integers whose value is in their low bits.
+    """
+    length, bias = np.finfo(real).nmant, np.finfo(real).maxexp - 1
+    integers, one, root = (int(real(value).view(integer)) for value in (2.0**length, 1, math.sqrt(0.5)))
+    return length, 2.0**length + bias, integers, one - root
+
+
+_DOUBLE, _SINGLE = _layout(np.float64, np.int64), _layout(np.float32, np.int32)
+
+
+def _define_series(coefficients: tuple[float, ...], n_single: int) -> Any:
+    """Define the polynomial with these coefficients, highest power first. float32 takes the last few.
+
+    Even and odd powers have a chain of products each, so that neither waits for the other.
+    """
+
+    @intrinsic
+    def series(typing: Any, vector: Any) -> Any:
+        used = coefficients if vector.dtype == types.float64 else coefficients[-n_single:]
+
+        def emit(builder: Any, x: Any) -> Any:
+            def multiply_add(a: Any, b: Any, c: Any) -> Any:
+                return builder.fadd(builder.fmul(a, b, flags=_CONTRACT), c, flags=_CONTRACT)
+
+            terms = [ir.Constant(x.type, [value] * vector.lanes) for value in used]
+            square, (first, second) = builder.fmul(x, x, flags=_CONTRACT), terms[:2]
+            for at in range(2, len(terms) - 1, 2):
+                first = multiply_add(first, square, terms[at])
+                second = multiply_add(second, square, terms[at + 1])
+            value = multiply_add(first, x, second)
+            return multiply_add(value, x, terms[-1]) if len(terms) % 2 else value
+
+        return vector(vector), _lanewise(emit)
+
+    return series
+
+
+_exp_series, _atanh_series = _define_series(_EXP_SERIES, 8), _define_series(_ATANH_SERIES, 5)
+
+
+@inlined
+def exp(x: Any) -> Any:
+    """Return e^x for x within ±700, or ±80 in float32, as 2^n times a series in the remainder."""
+    length, bias, _, _ = _DOUBLE if is_double(x) else _SINGLE
+    biased = x * _LOG2_E + bias
+    n = biased - bias
+    rest = x - n * _LN2_HIGH - n * _LN2_LOW
+    return _exp_series(rest) * bits_left(biased, length)
+
+
+@inlined
+def log(x: Any) -> Any:
+    """Return ln x for positive normal x, as n ln 2 plus a series in a mantissa between √½ and √2."""
+    length, bias, integers, rounding = _DOUBLE if is_double(x) else _SINGLE
+    biased = bits_plus(bits_right(bits_plus(x, rounding), length), integers)
+    power = bits_left(biased, length)
+    ratio = (x - power) / (x + power)
+    return (biased - bias) * (_LN2_HIGH + _LN2_LOW) + ratio * _atanh_series(ratio * ratio)

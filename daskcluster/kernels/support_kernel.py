@@ -13,7 +13,6 @@ import numpy as np
 from numba import types
 
 from daskcluster.kernels.compiling import inlined, kernel, reads, routine, writes
-from daskcluster.kernels.elementary import exp, log
 from daskcluster.kernels.mixture_kernel import (
     DENSITY,
     NORMALISER,
@@ -25,10 +24,12 @@ from daskcluster.kernels.mixture_kernel import (
 from daskcluster.kernels.simd import (
     WIDEST_PANEL_BYTES,
     count_bits,
+    exp,
     fill_panel,
     if_less,
     lanes_above,
     load_panel,
+    log,
     lowest_bit,
     panel_lanes,
     sqrt,

@@ -12,7 +12,7 @@ _CACHE_LINE = 64
 
 
 def workspace(n_lines: int, length: int, dtype: np.dtype | type) -> np.ndarray:
-    """Zeroed scratch lines that start on cache lines, each longer than `length` by one of them.
+    """Return zeroed scratch lines that start on cache lines, each longer than `length` by one of them.
 
     The slack keeps lines whose length is a power of two from competing for the same cache sets.
     """
@@ -26,7 +26,7 @@ def workspace(n_lines: int, length: int, dtype: np.dtype | type) -> np.ndarray:
 
 @routine
 def tile_rows(work: Any) -> int:
-    """The `length` that a workspace was made for."""
+    """Return the `length` that a workspace was made for."""
     return work.shape[1] - _CACHE_LINE // work.itemsize
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from numba import types
 
 from daskcluster.kernels.compiling import Kernel, inlined, reads, routine, writes
-from daskcluster.kernels.elementary import exp, log
 from daskcluster.kernels.mixture_kernel import (
     COUNT,
     DENSITY,
@@ -27,6 +26,7 @@ from daskcluster.kernels.mixture_kernel import (
 )
 from daskcluster.kernels.simd import (
     REGISTER_BYTES,
+    exp,
     fill_panel,
     fill_register,
     if_less,
@@ -35,6 +35,7 @@ from daskcluster.kernels.simd import (
     load_panel,
     load_quad,
     load_register,
+    log,
     lowest_bit,
     panel_lanes,
     register_lanes,

@@ -9,11 +9,16 @@ from scipy.special import xlogy
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.statistics import Tally
-from daskcluster.kernels.criteria import information_criteria
+from daskcluster.kernels.column_statistics import column_steps
+from daskcluster.kernels.criteria import (
+    calinski_harabasz,
+    davies_bouldin,
+    gaussian_likelihood,
+    information_criteria,
+    silhouettes,
+)
 from daskcluster.kernels.distances import Gower, Metric
 from daskcluster.kernels.moments import Moments, per_group, share
-from daskcluster.kernels.resolution import column_steps
-from daskcluster.kernels.validity import calinski_harabasz, davies_bouldin, gaussian_likelihood, silhouettes
 from daskcluster.methods.sweep import Candidate
 
 #: The rows on which silhouettes are measured. Their cost grows with its square.

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from daskcluster.engine.sampling import Sample
+from daskcluster.kernels.criteria import silhouette_widths
 from daskcluster.kernels.moments import Moments, grouping, share
-from daskcluster.kernels.validity import silhouette_widths
 from daskcluster.methods.samples import central_range
 
 #: Kaufman and Rousseeuw (1990) see no substantial structure under this mean silhouette.

@@ -12,8 +12,8 @@ def test_the_kernels_are_right_without_wide_vectors_or_fused_products(tmp_path):
     files = [
         folder / name
         for name in (
-            "test_elementary.py",
-            "../models/test_gaussian.py",
+            "test_simd.py",
+            "../estimation/test_gaussian.py",
             "test_centroid_kernel.py",
             "test_tiles.py",
         )

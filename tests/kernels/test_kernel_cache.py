@@ -10,6 +10,7 @@ import numba
 import numpy as np
 import pytest
 
+from daskcluster.errors import DaskclusterError
 from daskcluster.kernels import compiling
 
 KERNEL = """
@@ -69,6 +70,7 @@ def package(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("NUMBA_CACHE_DIR", str(package.cache))
         numba.config.reload_config()
+        package.patch = patch
         yield package
     numba.config.reload_config()
     package.forget()
@@ -142,3 +144,42 @@ def test_an_upgrade_where_nothing_can_be_written_runs_the_new_code(package, code
         )
         assert [package.run(), package.run()] == [(3, False), (3, False)]
     assert [package.run(), package.run()] == [(3, False), (3, True)]
+
+
+def test_a_kernel_that_another_process_compiles_is_loaded_from_the_cache(package, monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_DEFAULT_NUM_THREADS", 2)
+    kernel = package.start()
+    kernel.compile_in_background(np.dtype("f8"))
+    assert kernel(np.ones((1, 1))) == 2
+    assert kernel._compiled[np.dtype("f8")].stats.cache_hits
+
+    cached = package.start()
+    cached.compile_in_background(np.dtype("f8"))
+    assert not cached._processes
+
+
+def test_a_kernel_is_compiled_on_first_use_if_the_other_process_cannot_start(package, monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_DEFAULT_NUM_THREADS", 2)
+    monkeypatch.setattr(sys, "executable", str(package.folder / "python"))
+    kernel = package.start()
+    kernel.compile_in_background(np.dtype("f8"))
+    assert kernel(np.ones((1, 1))) == 2
+
+
+def test_kernels_compiled_ahead_are_used_from_a_folder_that_cannot_be_written(package, monkeypatch):
+    package.patch.delenv("NUMBA_CACHE_DIR")
+    numba.config.reload_config()
+    compile_all = importlib.import_module("scratch_numerics.compiling").compile_all
+    assert [compile_all(), compile_all()] == [(2, 2), (0, 2)]
+    monkeypatch.setattr(Path, "mkdir", refuse_to_write)
+    assert [package.run(), package.run("f4")] == [(2, True), (2, True)]
+
+
+def test_compiling_ahead_says_what_to_do_if_nothing_can_be_written(package, monkeypatch):
+    monkeypatch.setattr(Path, "mkdir", refuse_to_write)
+    with pytest.raises(DaskclusterError, match="Set NUMBA_CACHE_DIR"):
+        importlib.import_module("scratch_numerics.compiling").compile_all()
+
+
+def refuse_to_write(*_, **__):
+    raise OSError(errno.EROFS, "refused")

@@ -5,7 +5,7 @@ import numpy as np
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.family import Calibration
 from daskcluster.estimation.gaussian_family import GaussianFamily
-from daskcluster.kernels.column_kernel import column_moments
+from daskcluster.kernels.column_statistics import column_moments
 from daskcluster.methods.mixture.em import Problem
 from daskcluster.methods.mixture.starts import group
 

@@ -33,7 +33,8 @@ def rand_indices(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the (p, q) adjusted Rand indices of the partitions in `first` (p, n) and `second` (q, n)."""
     first, second = (np.ascontiguousarray(side, np.int16) for side in (first, second))
     both, n = np.empty((len(first), len(second))), first.shape[1]
-    count_shared_pairs(first, second, both)
+    width = int(second.max()) + 1
+    count_shared_pairs(first, second, width, np.zeros((int(first.max()) + 1) * width, np.int32), both)
     ours, theirs = (
         np.array([(sizes * (sizes - 1) / 2).sum() for sizes in map(np.bincount, side)])
         for side in (first, second)
@@ -98,7 +99,7 @@ class Ensemble:
         standing = np.maximum(self.agreements, 1e-9)
         votes = np.ceil(100 * (standing / standing.max()) ** 4).astype(np.int16)
         sums = np.empty((self.partitions.shape[1],) * 2, np.float32)
-        sum_disagreements(self.partitions.T, votes, sums)
+        sum_disagreements(self.partitions, votes, np.empty(self.partitions.T.shape, np.int16), sums)
         sums /= votes.sum()
         return sums
 

@@ -15,7 +15,8 @@ from daskcluster.estimation.family import Family
 from daskcluster.estimation.hierarchy import Clustered, Hierarchy
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
-from daskcluster.kernels.resolution import spikes
+from daskcluster.kernels import gap_kernel, mixture_kernel
+from daskcluster.kernels.column_statistics import spikes
 from daskcluster.methods.auto.carrier import (
     Carrier,
     Shape,
@@ -107,6 +108,11 @@ class _AutoFit:
     def __init__(self, rows: Rows, settings: AutoSettings, previous: Previous | None) -> None:
         self._rows, self._settings, self._previous = rows, settings, previous
         samples = draw_samples(rows, (_LARGE_ROWS,) * 3, np.random.default_rng(0))
+        # The mixture's kernel is the slowest to compile, and the search that comes first does not need it.
+        incomplete = rows.schema.levels or np.isnan(samples.medium.values).any()
+        (gap_kernel if incomplete else mixture_kernel).accumulate.compile_in_background(
+            samples.medium.values.dtype
+        )
         steps = rows.schema.steps(samples.medium.values, samples.medium.weights, rows.statistics)
         usual = samples.trimmed(d := len(steps)).medium
         self._embedding = embedding = embed(usual, steps, max(settings.ks, default=1), CONSTANTS)

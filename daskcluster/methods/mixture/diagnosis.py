@@ -8,7 +8,7 @@ import numpy as np
 from daskcluster.engine.rows import Rows
 from daskcluster.estimation.redundancy import Redundancy
 from daskcluster.features.chunk import Chunk
-from daskcluster.kernels.resolution import column_steps
+from daskcluster.kernels.column_statistics import column_steps
 
 # Any fit can afford the correlations of this many columns.
 _FEW_COLUMNS = 128

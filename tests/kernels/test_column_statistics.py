@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from daskcluster.kernels.column_kernel import column_moments
+from daskcluster.kernels.column_statistics import column_moments
 
 
 @given(

@@ -2,8 +2,7 @@ import numba
 import numpy as np
 from numpy.testing import assert_allclose
 
-from daskcluster.kernels.elementary import exp, log
-from daskcluster.kernels.simd import load_panel, panel_lanes, store
+from daskcluster.kernels.simd import exp, load_panel, log, panel_lanes, store
 
 FEW_ULPS = 4 * np.finfo(float).eps
 
