@@ -15,7 +15,7 @@ from daskcluster.estimation.covariances import Dense, Diagonal
 from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.statistics import EStep
 from daskcluster.estimation.truncated import Truncated, truncated
-from daskcluster.methods.mixture.moves import trade
+from daskcluster.methods.mixture.moves import trades
 from tests.support.mixture_problems import blobs, partitioned, problem_of
 from tests.support.mixtures import generate, with_outliers
 
@@ -81,7 +81,8 @@ def test_trades_mend_several_misplaced_components(name):
         wrong[labels == joined] = joined - 1
         wrong[(labels == halved) & (rows[:, 2] > 0)] = joined
     problem = problem_of(rows, name)
-    mended = trade(problem, partitioned(problem, wrong), problem.objective, np.random.default_rng(0))
+    [traded] = trades(problem, partitioned(problem, wrong), np.random.default_rng(0))
+    mended = problem.improve(problem.evaluate(problem.family.m_step(traded)), 6)
     assert mended.log_likelihood == pytest.approx(partitioned(problem, labels).log_likelihood, abs=0.1)
 
 

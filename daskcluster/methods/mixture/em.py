@@ -183,9 +183,9 @@ class Problem:
     sample: Sample
     family: Family
     max_iter: int
+    large: bool = False  #: whether there are so many rows that steps had better be quick than exact
     #: the splits found so far, as most components of one K recur in the next
     halves: list[Halves] = field(default_factory=list)
-    large: bool = False  #: whether there are so many rows that steps had better be quick than exact
 
     def expect(self, mixture: Mixture) -> EStep:
         return expect(self.sample, truncated(mixture, rough=True) if self.large else mixture)
@@ -198,8 +198,8 @@ class Problem:
         """Return the mixture with its E-step on the sample, and take no M-step."""
         return Estimate(mixture, self.expect(mixture))
 
-    def improve(self, start: Estimate, max_iter: int = 60, to_beat: float = -math.inf) -> Estimate:
-        """Run EM for as long as it can matter to a comparison between optima."""
+    def improve(self, start: Estimate, max_iter: int, to_beat: float = -math.inf) -> Estimate:
+        """Run EM for up to `max_iter` steps, while they can matter to a comparison between optima."""
         tolerance = self.tolerance(len(start.mixture))
         return squarem(start, self.stepper(), self.family, tolerance, min(max_iter, self.max_iter), to_beat)
 

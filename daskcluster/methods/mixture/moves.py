@@ -7,7 +7,7 @@ few dozen E-steps however many components it moves.
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,8 +29,7 @@ _ALIKE = 0.93
 _LUCK = 0.7
 #: How many of the worst-explained rows are looked at for a missing cluster.
 N_WORST = 1024
-_MOST_ROUNDS, _MOST_FAILURES = 12, 2
-# The steps of EM after each half of a round.
+# The steps of EM between a trade's splits and its merges.
 _N_STEPS = 6
 # The share of a merge's loss that is left, at the least, once the neighbours have closed in.
 _LOST = 0.25
@@ -56,7 +55,6 @@ class Split:
     component: int
     gain: float
     pair: Statistics
-    source: Halves
 
 
 def members(sample: Sample, mixture: Mixture) -> list[Members]:
@@ -82,7 +80,7 @@ def _responsibilities(sample: Sample, mixture: Mixture) -> list[tuple]:
 def find_splits(
     problem: Problem, estimate: Estimate, owners: Sequence[Members], generator: np.random.Generator
 ) -> list[Split]:
-    """Return the best split of each component that has one, and remember new ones in `problem.halves`."""
+    """Return each component's best split, the greatest gain first. New ones join `problem.halves`."""
     alone = replace(problem.family, noise=None) if problem.family.noise else problem.family
     size = alone.n_parameters(1)
     known = {k: _recall(problem, own.core) for k, own in enumerate(owners) if len(own.rows) > 1}
@@ -98,8 +96,8 @@ def find_splits(
     for k, halves in (known | found).items():
         if halves:
             factor = estimate.statistics.counts[k] / halves.pair.total
-            splits.append(Split(k, (halves.gain - luck) * factor, halves.pair.times(factor), halves))
-    return splits
+            splits.append(Split(k, (halves.gain - luck) * factor, halves.pair.times(factor)))
+    return sorted(splits, key=lambda split: -split.gain)
 
 
 def _recall(problem: Problem, core: np.ndarray) -> Halves | None:
@@ -140,7 +138,7 @@ def splits(problem: Problem, estimate: Estimate, generator: np.random.Generator,
     found = find_splits(problem, estimate, members(problem.sample, estimate.mixture), generator)
     return [
         Move(split.gain, Statistics.join([estimate.statistics.without(split.component), split.pair]))
-        for split in sorted(found, key=lambda split: -split.gain)[:n]
+        for split in found[:n]
     ]
 
 
@@ -223,51 +221,26 @@ def _close_pairs(mixture: Mixture, n_neighbours: int = 8) -> np.ndarray:
     return np.array(np.nonzero(np.triu(close | close.T)))
 
 
-def trade(
-    problem: Problem, start: Estimate, judged: Callable[[Estimate], float], generator: np.random.Generator
-) -> Estimate:
-    """Return the best mixture that repeated trades reach from `start`. EM has yet to finish it."""
-    best, height, depth, n_failures = start, judged(start), len(start.mixture) // 3, 0
-    futile: list[Split] = []
-    for _ in range(_MOST_ROUNDS):
-        owners = members(problem.sample, best.mixture)
-        splits = [
-            split
-            for split in find_splits(problem, best, owners, generator)
-            if split.gain > 0 and not any(split.source is other.source for other in futile)
-        ]
-        splits = sorted(splits, key=lambda split: -split.gain)[:depth]
-        losses = _cheapest_merges(problem, best, owners, len(splits)).values()
-        splits = [split for split, loss in zip(splits, losses, strict=False) if split.gain > _LOST * loss]
-        if not splits:
-            break
-        trial = None
-        with contextlib.suppress(np.linalg.LinAlgError):
-            trial = _breathe(problem, best, splits)
-        gain = judged(trial) - height if trial else 0.0
-        if trial and gain > 0:
-            best, height = trial, height + gain
-        if gain < 10 * problem.tolerance(len(best.mixture)):
-            futile, n_failures = futile + splits, n_failures + 1
-            if n_failures == _MOST_FAILURES:
-                break
-    return best
+def trades(problem: Problem, estimate: Estimate, generator: np.random.Generator) -> list[Statistics]:
+    """Return the statistics after splitting every component that would repay a merge, and merging as many.
 
-
-def _breathe(problem: Problem, estimate: Estimate, splits: Sequence[Split]) -> Estimate | None:
-    """Make the splits, let EM settle, merge as many pairs, and let EM settle again."""
-    family = problem.family
-
-    def settled(parts: list[Statistics]) -> Estimate:
-        return problem.improve(problem.evaluate(family.m_step(Statistics.join(parts))), _N_STEPS)
-
-    others = estimate.statistics.without(*(split.component for split in splits))
-    grown = settled([others, *(split.pair for split in splits)])
-    merges = _cheapest_merges(problem, grown, members(problem.sample, grown.mixture), len(splits))
-    if len(merges) < len(splits):
-        return None
-    pairs = np.array(list(merges)).T
-    return settled([grown.statistics.without(*pairs.ravel()), family.merged(grown.statistics, pairs)])
+    The list is empty if no split would.
+    """
+    family, owners = problem.family, members(problem.sample, estimate.mixture)
+    found = [split for split in find_splits(problem, estimate, owners, generator) if split.gain > 0]
+    found = found[: len(estimate.mixture) // 3]
+    losses = _cheapest_merges(problem, estimate, owners, len(found)).values()
+    chosen = [split for split, loss in zip(found, losses, strict=False) if split.gain > _LOST * loss]
+    if not chosen:
+        return []
+    others = estimate.statistics.without(*(split.component for split in chosen))
+    grown = problem.evaluate(family.m_step(Statistics.join([others, *(split.pair for split in chosen)])))
+    grown = problem.improve(grown, _N_STEPS)
+    cheapest = _cheapest_merges(problem, grown, members(problem.sample, grown.mixture), len(chosen))
+    if len(cheapest) < len(chosen):
+        return []
+    pairs, statistics = np.array(list(cheapest)).T, grown.statistics
+    return [Statistics.join([statistics.without(*pairs.ravel()), family.merged(statistics, pairs)])]
 
 
 def _cheapest_merges(

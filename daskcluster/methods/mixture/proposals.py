@@ -7,13 +7,14 @@ finds the same mixtures.
 
 import contextlib
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+from numpy.linalg import LinAlgError
+from numpy.random import Generator, default_rng
 
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -22,20 +23,38 @@ from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.methods.mixture import moves
 from daskcluster.methods.mixture.em import Estimate, Halves, Problem, is_costly, spread
-from daskcluster.methods.mixture.moves import trade
 from daskcluster.methods.mixture.starts import start_statistics
 
-#: Suggests mixtures from which EM might reach a better optimum.
-Proposer = Callable[[Problem, np.random.Generator], list[Estimate]]
-#: The sample to search, and the one to validate on.
-SamplePair = tuple[Sample, Sample]
-_RACE = 6
 #: A family's name and a number of components.
 CandidateKey = tuple[str, int]
+#: The sample to search, and the one to validate on, which may be the same.
+SamplePair = tuple[Sample, Sample]
+#: A function of a problem, a generator and its own arguments, which returns mixtures for EM to start from.
+Proposer = Callable[..., list[Estimate]]
+#: The EM steps that show whether a mixture is worth more, and those after which no comparison would change.
+RACE_STEPS, FINISH_STEPS = 6, 60
 # From this many tasks on, a wave keeps the workers busy without spreading each.
 _ENOUGH_TASKS = 8
 # A task is sent the latest splits, up to this many for each component.
 _RECALLED = 4
+
+
+class EmSettings(NamedTuple):
+    """The fields of a `Problem` apart from its sample, which the workers already hold."""
+
+    family: Family
+    max_iter: int
+    large: bool
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A way to improve one candidate: a proposer of starts for EM, and its arguments."""
+
+    key: CandidateKey
+    proposer: Proposer
+    arguments: tuple[Any, ...]
+    n_steps: int = FINISH_STEPS  #: the most EM steps that the best of those starts is given
 
 
 @dataclass(frozen=True)
@@ -46,186 +65,165 @@ class Scored:
     objective: float
 
 
-@dataclass(frozen=True)
-class Attempt:
-    """What the tasks of one proposal have in common, apart from the samples to search and to validate on."""
-
-    family: Family
-    max_iter: int
-    large: bool
-    seed: tuple[int, ...]
-    to_beat: float
-
-    def on(
-        self, samples: SamplePair, halves: Sequence[Halves] = ()
-    ) -> tuple[Problem, Callable[[Estimate], float]]:
-        """The problem, and the judge of its fits."""
-        problem = Problem(samples[0], self.family, self.max_iter, list(halves), self.large)
-        same = samples[1] is samples[0]
-        return problem, problem.objective if same else replace(problem, sample=samples[1]).validate
-
-
-def propose(
-    samples: SamplePair, attempt: Attempt, proposer: Proposer, halves: list[Halves]
-) -> tuple[list[Estimate], list[Halves]]:
-    """The runners, and the splits that were worked out for them."""
-    problem = attempt.on(samples, halves)[0]
-    return proposer(problem, np.random.default_rng(attempt.seed)), problem.halves[len(halves) :]
-
-
-def race(samples: SamplePair, attempt: Attempt, runner: Estimate) -> Scored:
-    """A few steps, which show whether a runner is worth more."""
-    problem, judged = attempt.on(samples)
-    runner = problem.improve(runner, _RACE, attempt.to_beat if attempt.large else -math.inf)
-    return Scored(runner, judged(runner))
-
-
-def finish(
-    samples: SamplePair, attempt: Attempt, leader: Estimate, trading: bool
-) -> tuple[Scored, list[Halves]]:
-    """The leader's optimum, and the splits that were worked out on the way."""
-    problem, judged = attempt.on(samples)
-    if trading:
-        leader = trade(
-            problem, problem.improve(leader, 2 * _RACE), judged, np.random.default_rng(attempt.seed)
-        )
-    if not leader.converged:
-        leader = problem.improve(leader, to_beat=attempt.to_beat)
-    return Scored(leader, judged(leader)), problem.halves
-
-
-def _likeliest(
-    problem: Problem, proposals: Iterable[Statistics], n: int, near: Mixture | None = None
-) -> list[Estimate]:
-    """The best `n` of the mixtures that follow from the proposals, leaving out singular ones."""
-    estimates = []
-    for statistics in proposals:
-        with contextlib.suppress(np.linalg.LinAlgError):
-            estimates.append(problem.evaluate(problem.family.m_step(statistics, near)))
-    return sorted(estimates, key=problem.objective)[-n:] if len(estimates) > n else estimates
-
-
-def start(k: int, kind: str, problem: Problem, generator: np.random.Generator) -> list[Estimate]:
-    """A partition of this `kind`."""
-    with contextlib.suppress(np.linalg.LinAlgError):
+def start(problem: Problem, generator: Generator, k: int, kind: str) -> list[Estimate]:
+    """Propose the mixture of a fresh partition of this `kind`."""
+    with contextlib.suppress(LinAlgError):
         return _likeliest(problem, [start_statistics(problem.sample, k, problem.family, kind, generator)], 1)
     return []
 
 
-def refit(mixture: Mixture, problem: Problem, generator: np.random.Generator) -> list[Estimate]:
-    """A mixture that was found elsewhere."""
+def resume(problem: Problem, generator: Generator, estimate: Estimate) -> list[Estimate]:
+    """Propose a fit of this sample as it is, for more steps of EM."""
+    return [estimate]
+
+
+def refit(problem: Problem, generator: Generator, mixture: Mixture) -> list[Estimate]:
+    """Propose a mixture that was fitted to other rows."""
     return _likeliest(problem, [problem.expect(mixture).statistics], 1, mixture)
 
 
-def borrow(
-    lenders: list[Estimate], n: int, problem: Problem, generator: np.random.Generator
-) -> list[Estimate]:
-    """The `n` likeliest mixtures that follow from other families' fits."""
+def borrow(problem: Problem, generator: Generator, lenders: list[Estimate], n: int) -> list[Estimate]:
+    """Propose the `n` likeliest mixtures that follow from the statistics of other families' fits."""
     translated = (problem.family.translate(lender.statistics) for lender in lenders)
     return _likeliest(problem, filter(None, translated), n)
 
 
-def grow(estimate: Estimate, problem: Problem, generator: np.random.Generator) -> list[Estimate]:
-    """The best splits and births."""
-    splits = moves.splits(problem, estimate, generator)
-    births = moves.births(problem, estimate.mixture, generator)
-    return [
-        item for kind in (splits, births) for item in _likeliest(problem, (m.statistics for m in kind), 2)
-    ]
+def grow(problem: Problem, generator: Generator, estimate: Estimate) -> list[Estimate]:
+    """Propose the best splits and births, which have one component more than the estimate."""
+    splits = [move.statistics for move in moves.splits(problem, estimate, generator)]
+    return _likeliest(problem, splits, 2) + extend(problem, generator, estimate.mixture)
 
 
-def extend(mixture: Mixture, problem: Problem, generator: np.random.Generator) -> list[Estimate]:
-    """The best births, beside the mixture as it is."""
+def extend(problem: Problem, generator: Generator, mixture: Mixture) -> list[Estimate]:
+    """Propose the mixture with one new component for the rows that it explains worst."""
     return _likeliest(problem, (move.statistics for move in moves.births(problem, mixture, generator)), 2)
 
 
-def shrink(estimate: Estimate, problem: Problem, generator: np.random.Generator) -> list[Estimate]:
-    """The best merges."""
+def shrink(problem: Problem, generator: Generator, estimate: Estimate) -> list[Estimate]:
+    """Propose the best merges, which have one component fewer than the estimate."""
     return _likeliest(problem, moves.merges(problem.family, estimate, 3), 3)
 
 
-@dataclass(frozen=True)
-class Proposal:
-    """A way to improve a key."""
+def trade(problem: Problem, generator: Generator, estimate: Estimate) -> list[Estimate]:
+    """Propose the estimate with many components split and as many pairs merged."""
+    with contextlib.suppress(LinAlgError):
+        return _likeliest(problem, moves.trades(problem, estimate, generator), 1)
+    return []
 
-    key: CandidateKey
-    proposer: Proposer
-    trading: bool = False  #: whether its leader goes on to trade components
+
+def _likeliest(
+    problem: Problem, options: Iterable[Statistics], n: int, near: Mixture | None = None
+) -> list[Estimate]:
+    """Take an M-step from each of the statistics, and return the best `n` mixtures that are not singular."""
+    estimates = []
+    for statistics in options:
+        with contextlib.suppress(LinAlgError):
+            estimates.append(problem.evaluate(problem.family.m_step(statistics, near)))
+    return sorted(estimates, key=problem.objective)[-n:] if len(estimates) > n else estimates
 
 
 class Rounds:
-    """Runs proposals on a pair of samples: here, or if `parallel` on the threads or workers."""
+    """Runs proposals on a pair of samples, either here or as tasks on the threads or workers."""
 
-    def __init__(self, rows: Rows, samples: SamplePair, n_parameters: int, parallel: bool) -> None:
-        """`n_parameters` are those of the largest mixture."""
-        self._rows, self._samples, self._n_parameters = rows, samples, n_parameters
+    def __init__(
+        self,
+        rows: Rows,
+        samples: SamplePair,
+        settings: Mapping[str, EmSettings],
+        n_parameters: int,
+        parallel: bool,
+        seed: int,
+    ) -> None:
+        """`settings` are by the family's name, and `n_parameters` are those of the largest mixture."""
+        self._rows, self._samples, self._settings = rows, samples, settings
+        self._n_parameters, self._seed, self._n_rounds = n_parameters, seed, 0
         self._held = rows.share(samples) if parallel else None
-        self._costly = parallel and is_costly(len(samples[0]), n_parameters)
         self._halves: dict[str, list[Halves]] = defaultdict(list)
 
     def run(
-        self, proposals: Sequence[Proposal], attempts: Sequence[Attempt]
+        self, proposals: Sequence[Proposal], to_beat: Mapping[CandidateKey, float]
     ) -> list[tuple[CandidateKey, Scored]]:
-        """The fits that the proposals lead to."""
-        fields = self._fields(proposals, attempts)
-        calls = [(attempts[i], runner) for i, runners in fields.items() if runners[1:] for runner in runners]
-        raced = iter(self._map(race, calls))
+        """Return the fit that each proposal leads to. EM gives up on one that cannot reach `to_beat`."""
+        self._rows.report("searching a sample", self._n_rounds, self._n_rounds + 3)
+        self._n_rounds += 1
+        races = [race for race in zip(proposals, self._starts(proposals), strict=True) if race[1]]
+
+        def call(key: CandidateKey, estimate: Estimate, n_steps: int, patient: bool = False) -> tuple:
+            bar = -math.inf if patient else to_beat.get(key, -math.inf)
+            return self._settings[key[0]], estimate, n_steps, bar
+
+        calls = [
+            call(proposal.key, runner, RACE_STEPS, patient=not self._settings[proposal.key[0]].large)
+            for proposal, runners in races
+            if len(runners) > 1
+            for runner in runners
+        ]
+        raced = self._map(_pursue, calls)
         results: dict[int, Scored] = {}
-        finishing = {}
-        for i, runners in fields.items():
+        unfinished = {}
+        for index, (proposal, runners) in enumerate(races):
             leader = runners[0]
-            if runners[1:]:
-                scored, problem = [next(raced) for _ in runners], attempts[i].on(self._samples)[0]
-                results[i] = scored[problem.first_best([item.objective for item in scored])]
-                leader = results[i].estimate
-            if proposals[i].trading or not leader.converged:
-                finishing[i] = attempts[i], leader, proposals[i].trading
-        finished = self._map(finish, list(finishing.values()))
-        for i, (result, halves) in zip(finishing, finished, strict=True):
-            results[i] = result
-            self._halves[proposals[i].key[0]] += halves
-        return [(proposals[i].key, results[i]) for i in fields]
+            if len(runners) > 1:
+                scored = [next(raced) for _ in runners]
+                problem = Problem(self._samples[0], *self._settings[proposal.key[0]])
+                results[index] = scored[problem.first_best([item.objective for item in scored])]
+                leader = results[index].estimate
+            if not leader.converged:
+                unfinished[index] = call(proposal.key, leader, proposal.n_steps)
+        results.update(zip(unfinished, self._map(_pursue, list(unfinished.values())), strict=True))
+        return [(proposal.key, results[index]) for index, (proposal, _) in enumerate(races)]
 
-    def _fields(
-        self, proposals: Sequence[Proposal], attempts: Sequence[Attempt]
-    ) -> dict[int, list[Estimate]]:
-        """The runners, by the proposal's number. Costly proposals for one key share a race."""
-        calls = (
-            (attempt, proposal.proposer, self._recalled(proposal))
-            for proposal, attempt in zip(proposals, attempts, strict=True)
-        )
-        proposed = (
-            self._rows.map(propose, [(self._held, *call) for call in calls])
-            if self._held
-            else (propose(self._samples, *call) for call in calls)
-        )
-        fields: dict[int, list[Estimate]] = defaultdict(list)
-        firsts: dict[CandidateKey, int] = {}
-        for i, (runners, halves) in enumerate(proposed):
-            self._halves[proposals[i].key[0]] += halves
-            fields[firsts.setdefault(proposals[i].key, i) if self._costly else i] += runners
-        return {i: runners for i, runners in fields.items() if runners}
+    def _starts(self, proposals: Sequence[Proposal]) -> list[list[Estimate]]:
+        """Return the mixtures that each proposal puts forward, and remember the splits that they found."""
+        calls, repeats = [], Counter[CandidateKey]()
+        for proposal in proposals:
+            name, k = proposal.key
+            repeats[name, k] += 1
+            halves = self._halves[name] if proposal.proposer in (grow, trade) else []
+            seed = self._seed, self._n_rounds, k, repeats[name, k]
+            calls.append(
+                (self._settings[name], proposal, seed, halves[-_RECALLED * k :] if self._held else halves)
+            )
+        # The K-means behind a fresh start cannot be spread, so those are always tasks.
+        found = self._map(_propose, calls, spreads=proposals[0].proposer is not start)
+        starts = []
+        for proposal, (runners, halves) in zip(proposals, found, strict=True):
+            self._halves[proposal.key[0]] += halves
+            starts.append(runners)
+        return starts
 
-    def _recalled(self, proposal: Proposal) -> list[Halves]:
-        name, k = proposal.key
-        if getattr(proposal.proposer, "func", None) is not grow:
-            return []
-        return self._halves[name][-_RECALLED * k :] if self._held else self._halves[name]
-
-    def _map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> list[Any]:
+    def _map(self, task: Callable[..., Any], calls: Sequence[tuple], spreads: bool = True) -> Iterator[Any]:
+        """Yield the results of a wave. Calls that run here do so lazily, and so see earlier calls' splits."""
         if not self._held:
-            return [function(self._samples, *call) for call in calls]
-        if self._costly and len(calls) < _ENOUGH_TASKS:
-            return [
-                self._rows.remember((function, self._held, *call), partial(function, self._spread, *call))
+            return (task(self._samples, *call) for call in calls)
+        if spreads and len(calls) < _ENOUGH_TASKS and is_costly(len(self._samples[0]), self._n_parameters):
+            return (
+                self._rows.remember((task, self._held, *call), partial(task, self._spread, *call))
                 for call in calls
-            ]
-        return self._rows.map(function, [(self._held, *call) for call in calls])
+            )
+        return iter(self._rows.map(task, [(self._held, *call) for call in calls]))
 
     @cached_property
     def _spread(self) -> SamplePair:
         sample, validation = self._samples
         searched = spread(self._rows, sample, self._n_parameters)
-        return searched, searched if validation is sample else spread(
-            self._rows, validation, self._n_parameters
-        )
+        if validation is sample:
+            return searched, searched
+        return searched, spread(self._rows, validation, self._n_parameters)
+
+
+def _propose(
+    samples: SamplePair, settings: EmSettings, proposal: Proposal, seed: tuple[int, ...], halves: list[Halves]
+) -> tuple[list[Estimate], list[Halves]]:
+    problem = Problem(samples[0], *settings, halves=list(halves))
+    return proposal.proposer(problem, default_rng(seed), *proposal.arguments), problem.halves[len(halves) :]
+
+
+def _pursue(
+    samples: SamplePair, settings: EmSettings, begun: Estimate, n_steps: int, to_beat: float
+) -> Scored:
+    problem = Problem(samples[0], *settings)
+    estimate = problem.improve(begun, n_steps, to_beat)
+    if samples[1] is samples[0]:
+        return Scored(estimate, problem.objective(estimate))
+    return Scored(estimate, replace(problem, sample=samples[1]).validate(estimate))
