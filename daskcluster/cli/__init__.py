@@ -1,5 +1,7 @@
 """The `daskcluster` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import re
 import warnings
 from collections.abc import Sequence
@@ -24,6 +26,8 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
+
+_COLLECTIONS_PER_FULL_ONE = 200
 
 # These are imported when they are used, since their flags come from the configs, which need pydantic.
 _JOB_COMMANDS = {
@@ -97,6 +101,15 @@ def pin(
     print(f"The run {run} is {'no longer ' if remove else ''}pinned.")
 
 
+@app.command(name="compile", sort_key=9)
+def compile_kernels() -> None:
+    """Compile all kernels for this processor now, so that no job has to."""
+    from daskcluster.kernels.compiling import compile_all
+
+    n_compiled, n_kernels = compile_all()
+    print(f"Compiled {n_compiled} kernels. The cache holds all {n_kernels}.")
+
+
 def _location(path: str, storage_option: Sequence[str] | None) -> "Location":
     from daskcluster.jobs.config_values import from_environment
     from daskcluster.store.location import Location
@@ -106,6 +119,9 @@ def _location(path: str, storage_option: Sequence[str] | None) -> "Location":
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Return the exit status: 0, 1 for a job that failed, 2 for a malformed command, 130 for Ctrl-C."""
+    # A caller that passes arguments is another program, whose process is not ours to tune.
+    if arguments is None:
+        _tune_garbage_collector()
     try:
         with warnings.catch_warnings():
             # The model records these, and they are printed with it.
@@ -121,6 +137,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         tell("error", "Interrupted.")
         return 130
+
+
+def _tune_garbage_collector() -> None:
+    """Make full collections rare, as each walks the millions of objects that imports and numba leave."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _COLLECTIONS_PER_FULL_ONE)
+    atexit.register(gc.freeze)
 
 
 def _without_assignments(message: str) -> str:

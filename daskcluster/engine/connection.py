@@ -1,5 +1,7 @@
 """Where passes run: threads, a cluster that the job starts and closes, or a scheduler that it joins."""
 
+from __future__ import annotations
+
 import json
 import signal
 import ssl
@@ -9,13 +11,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 from dask.utils import parse_timedelta
-from distributed import Client, Security
 
-from daskcluster.engine.provisioning import class_cluster, local_cluster
 from daskcluster.engine.workers import (
     POLL_SECONDS,
     TIMEOUT_KEY,
@@ -24,6 +24,10 @@ from daskcluster.engine.workers import (
     worker_timeout,
 )
 from daskcluster.errors import DaskclusterError
+
+# Importing distributed is slow, and a job on threads has no use for it.
+if TYPE_CHECKING:
+    from distributed import Client, Security
 
 
 @contextmanager
@@ -34,6 +38,8 @@ def open_cluster(kind: str, timeout: str | None = None, **options: Any) -> Itera
         if kind == "threads":
             yield None
             return
+        from daskcluster.engine.provisioning import class_cluster, local_cluster
+
         if timeout is not None:
             stack.enter_context(dask.config.set({TIMEOUT_KEY: timeout}))
         connect: Any = {"local": local_cluster, "scheduler": existing_scheduler, "class": class_cluster}[kind]
@@ -113,6 +119,8 @@ def existing_scheduler(
 
 
 def _security(files: dict[str, str]) -> Security:
+    from distributed import Security
+
     paths = {key: Path(name).expanduser() for key, name in files.items()}
     for key, path in paths.items():
         if not path.is_file():
@@ -152,6 +160,8 @@ def _read_address(file: Path) -> str:
 
 
 def _connect(address: str, security: Security | None) -> Client:
+    from distributed import Client
+
     if security and "://" not in address:
         address = f"tls://{address}"
     if security and address.startswith("tcp://"):

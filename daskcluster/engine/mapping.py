@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
-import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
@@ -22,6 +21,9 @@ from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Encoder, Survey, joined
 from daskcluster.io.source import PART_BYTES, Part, Source
 from daskcluster.io.wrapped_parts import as_delayed
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 # Where a part's length is unknown, a chunk of results may be this many times the size of the part.
 _MAX_GROWTH = 2
@@ -53,7 +55,7 @@ def map_rows(
     function: RowFunction,
     schema: Schema,
     inspector: Inspector | None = None,
-) -> np.ndarray | da.Array:
+) -> "np.ndarray | da.Array":
     """Apply `function` to every row, giving a Dask array for a lazy source and else a NumPy array.
 
     An `inspector` warns of broken columns: at once for rows in memory, and else as each part is computed.
@@ -65,6 +67,9 @@ def map_rows(
         results, surveys = zip(*scheduler.map(_apply_to_part, calls), strict=True)
         _warn_of_faults(inspector, surveys)
         return np.concatenate(results)
+    # Dask's arrays are slow to import, and no job's stage needs them.
+    import dask.array as da
+
     encoder = Encoder(schema, places)
     apply = partial(_apply_and_warn, function, encoder, inspector)
     meta: np.ndarray = np.empty((0, *function.shape), function.dtype)

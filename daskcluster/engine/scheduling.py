@@ -1,6 +1,7 @@
 """Running tasks on the current Dask client, or else on Dask's threads."""
 
 import copy
+import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -47,6 +48,13 @@ def _call_on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
 
+def _configured_scheduler() -> Callable[..., Any] | None:
+    """Return Dask's present scheduler, without the slow import of distributed where no client can exist."""
+    if "distributed" in sys.modules or dask.config.get("scheduler", None):
+        return get_scheduler()
+    return None
+
+
 def _task_name(function: Callable[..., Any]) -> str:
     return f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
 
@@ -56,7 +64,7 @@ class Scheduler:
 
     def __init__(self) -> None:
         self._worker = current_worker()
-        self._use(get_sync if self._worker else get_scheduler())
+        self._use(get_sync if self._worker else _configured_scheduler())
 
     def for_source(self, source: Source) -> "Scheduler":
         """Return the scheduler to read `source` with.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import traceback
 from collections.abc import Iterator
@@ -37,7 +38,9 @@ def one_blas_thread() -> Iterator[None]:
 
 def current_worker() -> Worker | None:
     """Return the cluster's worker that runs the calling task, or None outside a task."""
-    # Importing distributed is slow, and loading a model has no use for it.
+    # Importing distributed is slow, and a process that has not done so is no worker.
+    if "distributed" not in sys.modules:
+        return None
     from distributed import get_worker
 
     try:

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -96,12 +94,17 @@ def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -
     if isinstance(data, list | tuple) and data and all(isinstance(item, str | os.PathLike) for item in data):
         return open_files([os.fspath(item) for item in data], request, options, parallelism)
     options.check_unused((), f"a {type(data).__name__}, which is not a text file")
-    if isinstance(data, da.Array):
-        return open_dask_array(data, request, parallelism)
-    if isinstance(data, pd.Series | dd.Series):
+    if hasattr(type(data), "__dask_graph__"):
+        # These are slow to import, and no other input needs them.
+        import dask.array as da
+        import dask.dataframe as dd
+
+        if isinstance(data, da.Array):
+            return open_dask_array(data, request, parallelism)
+        if isinstance(data, dd.Series | dd.DataFrame):
+            return open_dask_frame(data.to_frame() if isinstance(data, dd.Series) else data, request)
+    if isinstance(data, pd.Series):
         data = data.to_frame()
-    if isinstance(data, dd.DataFrame):
-        return open_dask_frame(data, request)
     if isinstance(data, pd.DataFrame):
         return open_frame(data, request, parallelism)
     if records := isinstance(data, list | tuple) and data and isinstance(as_record(data[0]), Mapping):

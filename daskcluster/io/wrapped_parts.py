@@ -6,11 +6,9 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
@@ -18,6 +16,9 @@ from dask.delayed import Delayed
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.memory.matrices import as_numbers
 from daskcluster.io.source import Batch, Part, Source
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ def as_delayed(part: Part | Delayed) -> Delayed:
 def attach_weights(source: Source, weights: Any) -> Source:
     """Give each part its share of `weights`. Parts of unknown length are read once to count them."""
     weights = _as_vector(weights)
-    if isinstance(weights, da.Array) and not source.lazy:
+    if not isinstance(weights, np.ndarray) and not source.lazy:
         weights = weights.compute()
     lengths = _count_rows(source)
     if len(weights) != sum(lengths):
@@ -61,12 +62,15 @@ def attach_weights(source: Source, weights: Any) -> Source:
 
 
 def _weigh(part: Part | Delayed, share: np.ndarray | da.Array) -> Part | Delayed:
-    if isinstance(part, Delayed) or isinstance(share, da.Array):
+    if isinstance(part, Delayed) or not isinstance(share, np.ndarray):
         return dask.delayed(WeightedPart)(as_delayed(part), share)
     return WeightedPart(part, share)
 
 
 def _as_vector(weights: Any) -> np.ndarray | da.Array:
+    import dask.array as da
+    import dask.dataframe as dd
+
     if isinstance(weights, dd.Series | dd.DataFrame):
         # Optimising may fuse partitions, so do it before their lengths are counted.
         weights = weights.astype(np.float64).optimize().to_dask_array()

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 
 from daskcluster.kernels.distances import euclidean
@@ -62,6 +61,9 @@ def match(before: Profiles, after: Profiles, retired: Profiles) -> np.ndarray:
     likeness[:, n_living:] *= distances[:, n_living:] < _RETURN_DEVIATIONS
     # A cluster that drifts over a retired one's place keeps its own id.
     likeness[distances[:, :n_living].min(axis=1) < _DEVIATIONS, n_living:] *= 1e-3
+    # SciPy's optimisers are slow to import, and only a refit needs one.
+    from scipy.optimize import linear_sum_assignment
+
     rows, columns = linear_sum_assignment(likeness, maximize=True)
     alike = likeness[rows, columns] > 0
     matched[rows[alike]] = columns[alike]

@@ -6,10 +6,9 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -31,6 +30,9 @@ from daskcluster.io.filters import row_mask
 from daskcluster.io.memory.tables import TablePart, cut_table
 from daskcluster.io.source import Source
 from daskcluster.io.unused_columns import SAMPLED_ROWS
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
 
 _NUMBERS = ("integer", "integer-na", "floating", "mixed-integer-float", "decimal")
 _UNFIT = (TypeError, ValueError, OverflowError, NotImplementedError)
@@ -78,8 +80,10 @@ def open_frame(frame: pd.DataFrame, request: Request, parallelism: int) -> Sourc
 
 def open_dask_frame(frame: dd.DataFrame, request: Request) -> Source:
     """Make a part of each partition. Only the first cells of text, objects and vectors are computed."""
+    from dask.dataframe.utils import make_meta
+
     frame, names, named = _name(frame, request)
-    meta, label = dd.utils.make_meta(frame), dict(zip(names, frame.columns, strict=True))
+    meta, label = make_meta(frame), dict(zip(names, frame.columns, strict=True))
     asked = {key for key in request.columns or () if isinstance(key, str)}
     asked.update([element[0] for element in map(split_element, asked) if element])
 
@@ -103,7 +107,7 @@ def open_dask_frame(frame: dd.DataFrame, request: Request) -> Source:
     # Selecting first lets Dask skip reading the other columns. It may then fuse partitions, so count after.
     frame = frame[[label[name] for name in selection.needed]]
     if request.filters:
-        row_mask(_to_table(dd.utils.make_meta(frame), selection.needed), request.filters, IN_MEMORY)
+        row_mask(_to_table(make_meta(frame), selection.needed), request.filters, IN_MEMORY)
     wrap = dask.delayed(partial(_part, selection))
     return Source.of(selection, [wrap(partition) for partition in frame.to_delayed()], None, lazy=True)
 

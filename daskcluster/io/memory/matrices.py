@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -23,6 +22,9 @@ from daskcluster.io.columns import Field, Kind, Request, Selection, default_name
 from daskcluster.io.filters import row_mask
 from daskcluster.io.planning import batch_rows, count_parts, even_bounds, plan_bounds
 from daskcluster.io.source import Batch, Source
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 #: The attribute in which `read` leaves the column names on the array that it returns.
 NAMES_ATTRIBUTE = "_daskcluster_columns"

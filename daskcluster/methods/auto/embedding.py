@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import chi2
-from sklearn.utils.extmath import randomized_svd
+from scipy.special import chdtrc, chdtri
 
 from daskcluster.engine.sampling import Sample, draw_marks, locate
 from daskcluster.kernels.moments import Moments, share
@@ -84,6 +83,9 @@ def principal_scores(features: np.ndarray, most: int) -> np.ndarray:
     """Return the rows on their leading principal axes: at least one, and at `most` so many."""
     features = features - features.mean(axis=0)
     if features.shape[1] > _MOST_EXACT:
+        # scikit-learn takes a second to import, and only wide tables need it.
+        from sklearn.utils.extmath import randomized_svd
+
         left, lengths, _ = randomized_svd(features, min(most, *features.shape), random_state=0)
         scores = left * lengths
     else:
@@ -283,7 +285,7 @@ def informative(
         statistics[owners[block, None] == owners[partners]] = 0
         np.maximum.at(strongest, owners[block], statistics.max(axis=1))
     # Over all its comparisons, a relation must be as unlikely by chance as a sure valley is.
-    found = strongest > chi2.isf(chi2.sf(constants.sure_valley**2, 1) / len(owners) / np.bincount(owners), 1)
+    found = strongest > chdtri(1, chdtrc(1, constants.sure_valley**2) / len(owners) / np.bincount(owners))
     for j in np.flatnonzero(~found[:d]):
         if len(seen := features[~gaps[:, j], j]):
             valley = valley_between(seen, *np.quantile(seen, [0.02, 0.98]))
