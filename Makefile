@@ -7,6 +7,8 @@ CORE_INSTALLED = $(INSTALLED:%=%-core)
 BENCH_INSTALLED = $(INSTALLED:%=%-bench)
 PIP_INSTALL = .venv/bin/python -m pip install --disable-pip-version-check --no-compile
 AZURITE = .venvs/azurite/node_modules/.bin/azurite-blob
+# Without bytecode on disk, each process that a test starts would compile the package again.
+PYTEST = env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest
 # pytest in another environment. Its version of numba gets a cache of its own.
 pytest_in = env -u PYTHONDONTWRITEBYTECODE DASKCLUSTER_AZURITE="$(CURDIR)/$(AZURITE)" NUMBA_CACHE_DIR="$(CURDIR)/$(1)/numba" $(1)/bin/python -m pytest
 
@@ -51,10 +53,10 @@ demo: $(CORE_INSTALLED)
 	env -u PYTHONDONTWRITEBYTECODE -u PREFECT_API_URL -u PREFECT_PROFILE PREFECT_HOME="$(CURDIR)/out/prefect" $(BIN)/daskcluster run configs/quickstart.yaml
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not system"
+	$(PYTEST) --numprocesses 2 --dist loadfile -m "not system"
 
 system-test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m system
+	$(PYTEST) --numprocesses 2 --dist loadfile -m system
 
 # Starts emulators of S3, Google Cloud Storage and Azure on loopback. Azure's needs Node.js.
 emulator-test: .venvs/highest/.installed $(AZURITE)
@@ -82,12 +84,12 @@ bench: $(BENCH_INSTALLED)
 
 validate: $(if $(DATA),$(INSTALLED))
 	@test -d "$(DATA)" || { echo "Name the folder of reference data: make validate DATA=FOLDER$(if $(DATA), ($(DATA) is not one))" >&2; exit 2; }
-	DASKCLUSTER_DATA="$(DATA)" $(BIN)/python -m pytest tests/validation
+	DASKCLUSTER_DATA="$(DATA)" $(PYTEST) tests/validation
 
 # Starts its own Prefect server and worker on loopback, and runs them on the built wheel.
 deployment-test: $(INSTALLED)
-	DASKCLUSTER_DEPLOYMENT=1 $(BIN)/python -m pytest tests/deployment
+	DASKCLUSTER_DEPLOYMENT=1 $(PYTEST) tests/deployment
 
 # Starts its own SLURM on loopback, from Debian's slurm-wlm and munge.
 slurm-test: $(INSTALLED)
-	DASKCLUSTER_SLURM=1 $(BIN)/python -m pytest tests/slurm
+	DASKCLUSTER_SLURM=1 $(PYTEST) tests/slurm

@@ -1,4 +1,5 @@
 import atexit
+import gc
 import logging
 import os
 import re
@@ -24,12 +25,20 @@ os.environ.update(
     # Otherwise gcsfs may ask Google itself for a bucket's type, whatever its endpoint.
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
 )
+# Tests run side by side on small arrays, where the threads of BLAS and OpenMP would only wait for each other.
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
 atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
 
 pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """Hide the imported libraries from the garbage collector, which would search them again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="module")

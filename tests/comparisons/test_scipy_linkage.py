@@ -48,7 +48,6 @@ def test_heights_and_cuts(linkage, metric, params, reference):
 
 
 @pytest.mark.parametrize("linkage", LINKAGES)
-@pytest.mark.filterwarnings("ignore:A constant column")
 @given(SEEDS, st.integers(2, 80), st.integers(1, 3))
 def test_ties_are_broken_alike(linkage, seed, n, d):
     rows = np.r_[np.eye(1, d) - 9, np.random.default_rng(seed).integers(0, 5, (n - 1, d))]

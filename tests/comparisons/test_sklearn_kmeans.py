@@ -6,11 +6,11 @@ from sklearn import metrics
 from sklearn.cluster import KMeans
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 
 ROWS = np.random.default_rng(0).normal(size=(2000, 5)) * [1, 2, 3, 1, 1]
 
 
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 @pytest.mark.parametrize(
     "weights", [None, np.random.default_rng(1).uniform(0.1, 3, 2000)], ids=["plain", "weighted"]
 )
@@ -19,10 +19,9 @@ ROWS = np.random.default_rng(0).normal(size=(2000, 5)) * [1, 2, 3, 1, 1]
 )
 @pytest.mark.parametrize("start", [ROWS[:7], np.r_[ROWS[:6], [[99] * 5]]], ids=["rows", "one empty"])
 def test_lloyd_matches_from_the_same_start(start, limits, weights):
-    ours, theirs = (
-        kind(7, init=start, n_init=1, **limits).fit(ROWS, sample_weight=weights)
-        for kind in (dc.KMeans, KMeans)
-    )
+    with expect_warnings("did not converge", when="max_iter" in limits):
+        ours = dc.KMeans(7, init=start, n_init=1, **limits).fit(ROWS, sample_weight=weights)
+    theirs = KMeans(7, init=start, n_init=1, **limits).fit(ROWS, sample_weight=weights)
     assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-10)
     assert_array_equal(ours.labels_, theirs.labels_)
     assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-12)

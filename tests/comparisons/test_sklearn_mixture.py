@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.mixture import GaussianMixture
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 from tests.support.mixtures import generate
 
 pytestmark = [
@@ -33,7 +34,8 @@ def fit_both(family, d, **settings):
 
 @pytest.mark.parametrize(("d", "reg_covar"), [(1, 0), (2, 1e-6), (5, 0.1)])
 def test_twenty_iterations(family, d, reg_covar):
-    rows, ours, theirs = fit_both(family, d, tol=0, max_iter=20, reg_covar=reg_covar)
+    with expect_warnings("did not converge"):
+        rows, ours, theirs = fit_both(family, d, tol=0, max_iter=20, reg_covar=reg_covar)
     for name in ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_", "n_iter_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), 0, 1e-8, err_msg=name, strict=True)
     for name in ("predict_proba", "score_samples", "score", "aic", "bic"):

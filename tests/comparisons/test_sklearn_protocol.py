@@ -1,15 +1,15 @@
-import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from daskcluster.estimators.methods import METHODS
+from tests.support.expectations import allow_warnings
 
 
-# The checks fit tiny and singular inputs, about which the estimators rightly warn.
-@pytest.mark.filterwarnings("ignore::daskcluster.errors.DaskclusterWarning")
 @parametrize_with_checks(
     [kind() for kind in METHODS.values()],
     expected_failed_checks=lambda _: {"check_fit1d": "A one-dimensional array is one column, not an error."},
     xfail_strict=True,
 )
 def test_estimator_checks(estimator, check):
-    check(estimator)
+    # The checks fit tiny and singular inputs, about which the estimators rightly warn.
+    with allow_warnings("form one cl", "no more rows", "Degenerate", "clusters have rows", "Dropped 9 of 30"):
+        check(estimator)

@@ -13,7 +13,6 @@ CHROMIUM = shutil.which("chromium")
 pytestmark = [
     pytest.mark.system,
     pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the path"),
-    pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning"),
 ]
 NAMES = ["顧客の平均購入金額" * 8, "متوسط_قيمة_الطلب" * 5, "<img src=x onerror=alert(1)>$x^$"]
 # The elements that stick out of the window or of their own box, unless they lie in one that scrolls.

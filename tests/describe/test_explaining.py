@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose
 import daskcluster as dc
 from tests.support import clouds
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
-
 
 @cache
 def table():

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 import daskcluster as dc
 from daskcluster.describe import findings
 from daskcluster.describe.figures import COLUMNS
+from tests.support.expectations import expect_warnings
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 NUMBER = r"(-?[\d,]*\d(?:\.\d+)?)"
 FIGURE = rf"{NUMBER}(?:(?: ±|, IQR) {NUMBER})?"
 
@@ -34,7 +34,8 @@ def table(seed=0):
 
 @cache
 def automatic():
-    return dc.fit(table(), 3, method="auto", transforms={"spend": ("asinh", 10)})
+    with expect_warnings("slices"):
+        return dc.fit(table(), 3, method="auto", transforms={"spend": ("asinh", 10)})
 
 
 def assert_shown(text, value):
@@ -78,7 +79,8 @@ def checked_statistics(model, frame):
     ],
 )
 def test_every_method_describes_its_rows_and_so_does_its_stored_model(method, settings, tmp_path):
-    model = dc.fit(table(), 3, method=method, transforms={"spend": ("asinh", 10)}, **settings)
+    with expect_warnings("Dropped 44 of 900", when=method == "kmedoids"):
+        model = dc.fit(table(), 3, method=method, transforms={"spend": ("asinh", 10)}, **settings)
     model.save(tmp_path, report=False)
     assert "median" in checked_statistics(dc.load(tmp_path), table())
     pd.testing.assert_frame_equal(dc.load(tmp_path).summary(), model.summary())
@@ -131,7 +133,8 @@ def test_a_large_table_says_that_its_figures_come_from_a_sample():
 
 def test_a_stream_claims_no_figure_of_its_rows_and_its_shares_sum_to_one():
     rows = table()[["spend", "age"]]
-    model = dc.MiniBatchKMeans(3).fit(rows).partial_fit(rows[:50])
+    with expect_warnings("'spend' swamps"):
+        model = dc.MiniBatchKMeans(3).fit(rows).partial_fit(rows[:50])
     cards = findings.cards(model._subject())
     assert all(trait.startswith("fitted centre of ") for card in cards for trait in card.traits)
     assert all(card.size.startswith("about ") for card in cards)

@@ -17,7 +17,6 @@ import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.flows.artifacts import summary_markdown
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 NUMBERS, LEVELS = ["amount", "delay", "age"], ["carrier", "late"]
 TRANSFORMS = {"amount": "log", "delay": ("asinh", 5)}
 GOWER = {"metric": "gower"}
@@ -106,7 +105,7 @@ def test_a_level_that_a_cluster_lacks_sets_it_apart():
     ],
 )
 def test_every_picture_is_drawn_with_and_without_rows(method, columns, k, kinds, tmp_path):
-    model = fit(table(0.1)[columns], k, method)
+    model = fit(table(0.1)[columns].dropna(how="all"), k, method)
     model.save(tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "could not be drawn" not in page

@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 
 import daskcluster as dc
 from daskcluster.cli import main
+from tests.support.expectations import expect_warnings
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 NAMES = ["<script>alert(1)</script>", r"$\bad{x$", "{{ 7 * 7 }} & 質量"]
 ROWS = np.random.default_rng(0).normal(size=(120, 3)) + 9 * (np.arange(120) % 2)[:, None]
 
@@ -37,38 +37,37 @@ def report_in(folder):
 def test_a_report_is_self_contained_and_names_stay_text(method, tmp_path):
     frame = pd.DataFrame(ROWS, columns=NAMES, copy=True)
     frame.iloc[0, 0] = np.nan
-    model = dc.fit(frame.assign(customer_id=range(120)), range(2, 4), method=method)
+    drops = method in ("kmedoids", "linkage")
+    with expect_warnings("The best K"), expect_warnings("Dropped 1 of 120", when=drops):
+        model = dc.fit(frame.assign(customer_id=range(120)), range(2, 4), method=method)
     model.save(tmp_path)
     report = report_in(tmp_path)
     assert len(report.links) >= 3
     assert all(link.startswith("data:image/png") for link in report.links)
     for page in (report, Page(model._repr_html_())):
         assert "script" not in page.tags
-        gaps = (
-            "Dropped 1 of 120 rows"
-            if method in ("kmedoids", "linkage")
-            else 'Gaps are kept (missing="keep"), in 1 row'
-        )
+        gaps = "Dropped 1 of 120 rows" if drops else 'Gaps are kept (missing="keep"), in 1 row'
         assert all(text in page.text for text in [*NAMES, gaps, "Left out: customer_id"])
     assert f"customer_id ({model._left_out()['customer_id']})" in report.text
 
 
 @pytest.mark.parametrize(
-    ("rows", "k", "options"),
+    ("rows", "k", "options", "warned"),
     [
-        (np.ones((5, 1)), 1, {}),
-        (np.ones((5, 3)), 2, {"method": "kmeans"}),
-        (ROWS[:1], 1, {"method": "linkage"}),
-        (ROWS * 1e-9 + 1, 1, {"covariance_type": "spherical"}),
-        (ROWS * 1e30, 60, {"method": "linkage"}),
-        (np.tile(ROWS, 50), 30, {"covariance_type": "diag"}),
-        (np.r_[np.zeros(100), ROWS[:, 0]], 3, {}),
-        (cdist(ROWS, ROWS), 2, {"method": "kmedoids", "metric": "precomputed"}),
+        (np.ones((5, 1)), 1, {}, ["constant column"]),
+        (np.ones((5, 3)), 2, {"method": "kmeans"}, ["constant column", "Only 1 of 2"]),
+        (ROWS[:1], 1, {"method": "linkage"}, []),
+        (ROWS * 1e-9 + 1, 1, {"covariance_type": "spherical"}, []),
+        (ROWS * 1e30, 60, {"method": "linkage"}, []),
+        (np.tile(ROWS, 50), 30, {"covariance_type": "diag"}, ["collinear", "Degenerate"]),
+        (np.r_[np.zeros(100), ROWS[:, 0]], 3, {}, ["Degenerate"]),
+        (cdist(ROWS, ROWS), 2, {"method": "kmedoids", "metric": "precomputed"}, []),
     ],
     ids=["constant", "identical", "one row", "tiny", "huge", "wide", "spike", "precomputed"],
 )
-def test_awkward_models_get_a_whole_report(rows, k, options, tmp_path):
-    dc.fit(rows, k, **options).save(tmp_path)
+def test_awkward_models_get_a_whole_report(rows, k, options, warned, tmp_path):
+    with expect_warnings(*warned):
+        dc.fit(rows, k, **options).save(tmp_path)
     assert f"{k} cluster" in report_in(tmp_path).text
 
 

@@ -11,8 +11,6 @@ from scipy.stats import chi2, norm
 
 import daskcluster as dc
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
-
 
 def blobs(n_columns, k=3, n_rows=300):
     generator = np.random.default_rng(0)

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 
 
 @pytest.fixture
@@ -65,6 +66,6 @@ def test_a_description_has_the_column_that_tells_a_cluster_from_its_twin():
 
 
 @pytest.mark.parametrize("rows", [np.random.default_rng(0).normal(size=(4000, 1)) ** 3, np.ones((50, 2))])
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 def test_no_two_descriptions_are_the_same(rows):
-    assert dc.fit(rows, 40, method="kmeans").summary()["set_apart_by"].nunique() == 40
+    with expect_warnings("constant column", "Only 1 of 40", when=not rows.std()):
+        assert dc.fit(rows, 40, method="kmeans").summary()["set_apart_by"].nunique() == 40

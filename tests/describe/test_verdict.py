@@ -10,8 +10,8 @@ from sklearn.metrics import silhouette_score
 
 import daskcluster as dc
 from daskcluster.describe.findings import findings
+from tests.support.expectations import expect_warnings
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 GROUPS = np.arange(800) % 4
 
 
@@ -26,7 +26,8 @@ def verdict(model):
 @pytest.mark.parametrize("method", ["gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage", "auto"])
 def test_parts_of_one_skewed_cloud_are_called_slices(method, tmp_path):
     rows = np.exp(0.5 * (noise(6) + noise(1)))
-    model = dc.fit(rows, 3, method=method, standardize=True, transforms={})
+    with expect_warnings("slices", when=method == "auto"):
+        model = dc.fit(rows, 3, method=method, standardize=True, transforms={})
     model.save(tmp_path, report=False)
     text = verdict(dc.load(tmp_path))
     assert "slices of one cloud" in text

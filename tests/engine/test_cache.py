@@ -20,8 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import daskcluster as dc
 from daskcluster.engine.loading import load
 from daskcluster.estimators.methods import METHODS, build
-
-pytestmark = pytest.mark.filterwarnings("ignore:Dropped")
+from tests.support.expectations import expect_warnings
 
 GENERATOR = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -65,7 +64,8 @@ def open_caches(scratch):
 
 
 def fit(data, method="gmm"):
-    return dc.fit(data, 3, method=method, weights="w")._result.tables["components"]["centre"].tolist()
+    with expect_warnings("Dropped 89", when=method in ("kmedoids", "linkage")):
+        return dc.fit(data, 3, method=method, weights="w")._result.tables["components"]["centre"].tolist()
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import daskcluster as dc
 from daskcluster.engine.loading import load
 from daskcluster.estimation.mixture import Mixture
+from tests.support.expectations import expect_warnings
 from tests.support.mixtures import generate
 
 MATRIX = generate(2, 3, seed=3).rows(170_000, seed=0)
@@ -62,24 +63,22 @@ def test_bad_data_on_a_worker_raises_the_same_error(client):
         dc.fit(da.from_array(np.array([[0, 1], [2, np.inf], [3, 4]])), 1)
 
 
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 @pytest.mark.parametrize("seed", range(5))
 def test_rounding_does_not_reorder_the_components(seed, monkeypatch):
     """Sums differ in their last bits from one worker to another."""
-    rows, summarize, generator = (
-        generate(2, 3, seed).rows(400, 0),
-        Mixture.summarize,
-        np.random.default_rng(0),
-    )
+    rows = generate(2, 3, seed).rows(400, 0)
+    summarize, generator = Mixture.summarize, np.random.default_rng(0)
 
     def jittered(*arguments):
         exact = summarize(*arguments)
         return replace(exact, log_likelihood=exact.log_likelihood * (1 + generator.uniform(-1e-15, 1e-15)))
 
-    reference = dc.fit(rows, [2, 3, 4])
+    with expect_warnings("lower edge", when=seed == 0):
+        reference = dc.fit(rows, [2, 3, 4])
     monkeypatch.setattr(Mixture, "summarize", jittered)
     for _ in range(3):
-        assert_same(dc.fit(rows, [2, 3, 4]), reference)
+        with expect_warnings("lower edge", when=seed == 0):
+            assert_same(dc.fit(rows, [2, 3, 4]), reference)
 
 
 def test_a_few_calls_on_a_shared_value_go_to_different_workers(client):

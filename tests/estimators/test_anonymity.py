@@ -11,8 +11,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 SALARIES = [9_876_543.21, 7_654_321.09, 5_912_345.67]
 GROUPS = np.arange(3000) % 2
 
@@ -67,16 +67,16 @@ def assert_holds_no_cell(model, frame, folder):
     [(1, {}), (2, {"transforms": {}}), (3, {"noise": True}), (1, {"k": 2, "weights": "w"})],
 )
 def test_outliers_get_a_label_and_leave_no_trace(n_outliers, settings, tmp_path):
-    frame = staff(n_outliers)
+    frame = staff(n_outliers)[:1000]
     # The outlier weighs as much as many rows, and is still one.
-    weighted = frame.assign(w=np.r_[900, np.full(2999, 30)]) if "weights" in settings else frame
+    weighted = frame.assign(w=np.r_[900, np.full(999, 30)]) if "weights" in settings else frame
     model = dc.fit(weighted, method="auto", **settings)
     model.save(tmp_path, report=not settings)
     assert_holds_no_cell(model, frame, tmp_path)
     centres = model._result.schema.decode(model.mixture_.means_)
     assert centres[:, 0].max() < 100_000
     labels = model.predict(frame)
-    assert adjusted_rand_score(GROUPS[labels >= 0], labels[labels >= 0]) > 0.99
+    assert adjusted_rand_score(GROUPS[:1000][labels >= 0], labels[labels >= 0]) > 0.99
     assert labels.min() == 0 or "noise" in settings
     assert model.summary()["spread", "salary"].max() < 5000
     assert not model.summary()["set_apart_by"].str.contains("mean salary").any()
@@ -95,7 +95,8 @@ def test_a_cluster_of_one_or_two_rows_keeps_its_label_and_has_a_blurred_centre(t
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 2)), columns=["a", "b"])
     groups = np.array([0, 1, 1, 2, 2, 2, 2, 2, 2])
     frame += np.array([[977.0, 31], [203, 555], [20, 40]])[groups]
-    model = dc.fit(frame, 3, method="auto", transforms={})
+    with expect_warnings("slices"):
+        model = dc.fit(frame, 3, method="auto", transforms={})
     model.save(tmp_path, report=False)
     assert adjusted_rand_score(groups, model.predict(frame)) == 1
     assert_holds_no_cell(model, frame, tmp_path)

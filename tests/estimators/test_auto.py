@@ -12,9 +12,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
 from tests.support import clouds
+from tests.support.expectations import expect_warnings
 from tests.support.tables import messy
-
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 
 
 @cache
@@ -45,7 +44,8 @@ def test_the_choices_name_what_is_left_out_and_why():
 
 def test_what_is_stated_wins():
     stated = {"covariance_type": "diag", "transforms": {"age": "log"}, "columns": ["age", "months", "visits"]}
-    model = dc.fit(messy()[0], 2, method="auto", **stated)
+    with expect_warnings("Dropped 3 of 900"):
+        model = dc.fit(messy()[0], 2, method="auto", **stated)
     assert (model.n_clusters_, model.mixture_.covariance_type_) == (2, "diag")
     assert (list(model.feature_names_in_), model.transforms_["age"]) == (stated["columns"], "log")
     assert chosen(model, "covariance") == {"diag": "You stated it."}
@@ -66,18 +66,18 @@ def test_a_given_k_is_not_spent_on_outliers():
 
 
 @pytest.mark.parametrize(
-    ("generate", "seeds"),
+    ("generate", "n_rows", "seeds"),
     [
-        (clouds.separate_clusters, range(101, 105)),
-        (clouds.near_gaussians, range(100, 102)),
-        (clouds.rare_cluster, range(100, 102)),
-        (clouds.with_spikes, range(100, 102)),
-        (clouds.winding, range(100, 101)),
+        (clouds.separate_clusters, 1000, range(101, 105)),
+        (clouds.near_gaussians, 2000, range(100, 102)),
+        (clouds.rare_cluster, 2000, range(100, 102)),
+        (clouds.with_spikes, 1000, range(100, 102)),
+        (clouds.winding, 1000, range(100, 101)),
     ],
 )
-def test_clusters_of_any_shape_are_counted(generate, seeds):
+def test_clusters_of_any_shape_are_counted(generate, n_rows, seeds):
     for seed in seeds:
-        table, groups = generate(2000, seed)
+        table, groups = generate(n_rows, seed)
         model = dc.fit(table)
         assert model.n_clusters_ == len(np.unique(groups))
         assert adjusted_rand_score(groups, model.predict(table)) > 0.85
@@ -86,7 +86,7 @@ def test_clusters_of_any_shape_are_counted(generate, seeds):
 @pytest.mark.parametrize("seed", range(96, 100))
 def test_one_cloud_is_one_cluster_and_the_model_says_so(seed):
     with pytest.warns(dc.DaskclusterWarning, match="The rows form one cluster"):
-        assert dc.fit(clouds.one_cloud(2000, seed)[0]).n_clusters_ == 1
+        assert dc.fit(clouds.one_cloud(1000, seed)[0]).n_clusters_ == 1
 
 
 @pytest.mark.system
@@ -166,4 +166,5 @@ def test_correlated_columns_of_a_wide_table_make_no_clusters(n, k):
         0, 0.4, (12, 150)
     )
     rows += generator.normal(size=(k, 150))[groups]
-    assert adjusted_rand_score(groups, dc.fit(rows).predict(rows)) > 0.99
+    with expect_warnings("form one cluster", when=k == 1):
+        assert adjusted_rand_score(groups, dc.fit(rows).predict(rows)) > 0.99

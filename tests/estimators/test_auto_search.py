@@ -1,5 +1,7 @@
 """The kinds of table on which one view of the rows goes wrong."""
 
+from functools import cache
+
 import dask
 import numpy as np
 import pandas as pd
@@ -12,10 +14,15 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
 from tests.support import clouds
+from tests.support.expectations import allow_warnings
 from tests.support.tables import penguins_with, with_junk
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 WINE = load_wine(as_frame=True).data
+
+
+@cache
+def wine_labels():
+    return dc.fit(WINE).predict(WINE)
 
 
 def check(table, labels, least=0.9):
@@ -82,13 +89,13 @@ def test_scattered_junk_in_a_large_table_makes_no_clusters():
 )
 def test_the_same_rows_give_the_same_clusters_under_any_seed(change):
     labels = dc.fit(change(WINE), random_state=7).predict(WINE)
-    assert adjusted_rand_score(dc.fit(WINE).predict(WINE), labels) > 0.95
+    assert adjusted_rand_score(wine_labels(), labels) > 0.95
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_little_junk_changes_no_cluster(seed):
     labels = dc.fit(with_junk(WINE, seed)).predict(WINE)
-    assert adjusted_rand_score(dc.fit(WINE).predict(WINE), labels) > 0.9
+    assert adjusted_rand_score(wine_labels(), labels) > 0.9
 
 
 def test_threads_change_nothing():
@@ -176,7 +183,8 @@ def test_refits_keep_the_resolution_of_the_model_that_they_follow(families):
 @given(n=st.integers(1, 30), d=st.integers(1, 3), values=st.sampled_from([2, 5, 1000]), k=st.integers(0, 3))
 def test_any_tiny_table_gets_a_model_that_labels_it(n, d, values, k):
     table = np.random.default_rng(n).integers(values, size=(n, d)) * 2.5
-    model = dc.fit(table, min(k, n) or None, method="auto")
+    with allow_warnings("form one cl"):
+        model = dc.fit(table, min(k, n) or None, method="auto")
     assert set(model.predict(table)) <= set(range(model.n_clusters_))
     assert np.isfinite(model.score_samples(table)).all()
     assert model.n_clusters_ == (min(k, n) or model.n_clusters_)

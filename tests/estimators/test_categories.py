@@ -15,11 +15,11 @@ from sklearn.metrics import adjusted_rand_score
 import daskcluster as dc
 from daskcluster.estimation.statistics import Statistics, extrapolate
 from daskcluster.kernels.moments import Moments
+from tests.support.expectations import allow_warnings
 from tests.support.families import FAMILIES
 from tests.support.mixtures import mixed_table
 from tests.support.references import matrices
 
-pytestmark = pytest.mark.filterwarnings("ignore:Dropped")
 KEEP = {"categorical": "auto", "missing": "keep"}
 
 
@@ -59,11 +59,11 @@ def test_a_stored_model_has_the_densities_and_criteria_of_the_formula(d, family,
     assert [model.bic(frame), model.sweep_["bic"].item()] == pytest.approx([bic, bic], rel=1e-10)
 
 
-@pytest.mark.filterwarnings("ignore:The fit did not converge", "ignore:Degenerate")
 @given(seed=st.integers(0, 999), d=st.integers(0, 3), k=st.integers(1, 4))
 def test_the_likelihood_never_falls(seed, d, k):
     frame = mixed_table(120, d, 4, 3, 0.2, seed)[0]
-    history = dc.fit(frame, k, weights_init=np.full(k, 1 / k), tol=0, max_iter=15, **KEEP).history_
+    with allow_warnings("did not converge", "Dropped", "Degenerate"):
+        history = dc.fit(frame, k, weights_init=np.full(k, 1 / k), tol=0, max_iter=15, **KEEP).history_
     assert (np.diff(history["log_likelihood"]) >= -1e-7).all()
 
 

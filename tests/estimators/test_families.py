@@ -11,6 +11,7 @@ from sklearn.decomposition import FactorAnalysis
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 from tests.support.families import CODES
 from tests.support.mixtures import factor_rows, generate
 from tests.support.references import from_truth
@@ -38,12 +39,12 @@ def covariances_of(code, free):
     return axes * np.exp(volumes + np.c_[shapes, -shapes.sum(axis=1)])[:, None] @ axes.swapaxes(1, 2)
 
 
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 @pytest.mark.parametrize("code", CODES)
 def test_no_optimiser_finds_likelier_covariances_within_the_family(code):
-    model = dc.GaussianMixture(3, covariance_type=code, means_init=60 * np.eye(3), tol=0, max_iter=60).fit(
-        APART
-    )
+    with expect_warnings("did not converge"):
+        model = dc.GaussianMixture(
+            3, covariance_type=code, means_init=60 * np.eye(3), tol=0, max_iter=60
+        ).fit(APART)
     counts, sample = (
         np.bincount(GROUPS),
         np.array([np.cov(APART[k == GROUPS].T, bias=True) for k in range(3)]),
@@ -122,12 +123,12 @@ def test_the_prior_gives_fraley_and_rafterys_posterior_mode(family):
     assert_allclose(model.means_, centres - shifts * (0.01 / (0.01 + counts))[:, None], atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:There are no more rows")
 @pytest.mark.parametrize("family", ["full", "VEV", "EVV", "VVE", "lowrank"])
 def test_the_prior_gives_usable_covariances_to_more_columns_than_rows(family):
     labels = np.arange(60) % 2
     rows = np.random.default_rng(0).normal(size=(60, 40)) + 4 * labels[:, None]
-    model = dc.fit(rows[:30], 2, covariance_type=family, prior=True, reg_covar=0)
+    with expect_warnings("no more rows"):
+        model = dc.fit(rows[:30], 2, covariance_type=family, prior=True, reg_covar=0)
     assert not model.degenerate_.any()
     assert np.linalg.cond(model.covariances_).max() < 1e3
     assert adjusted_rand_score(labels[30:], model.predict(rows[30:])) == 1

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
+from tests.support.expectations import allow_warnings, expect_warnings
 from tests.support.families import FAMILIES
 from tests.support.mixtures import generate, with_gaps
 
@@ -25,12 +26,12 @@ def groups(n, d=4, seed=0):
 
 
 @every_family
-@pytest.mark.filterwarnings("ignore:The fit did not converge", "ignore:Degenerate", "ignore:Dropped")
 @given(seed=st.integers(0, 999), d=st.integers(2, 5), k=st.integers(1, 4), share=st.floats(0.05, 0.6))
 def test_the_likelihood_never_falls(family, seed, d, k, share):
     rows = generate(d, 3, seed).rows(120, seed)
     settings = {"covariance_type": family, "means_init": rows[:k], "tol": 0, "max_iter": 10}
-    history = dc.fit(with_gaps(rows, share, seed), k, missing="keep", **settings).history_
+    with allow_warnings("did not converge", "Dropped", "Degenerate"):
+        history = dc.fit(with_gaps(rows, share, seed), k, missing="keep", **settings).history_
     assert (np.diff(history["log_likelihood"]) >= -1e-7).all()
 
 
@@ -41,14 +42,14 @@ def test_without_gaps_keep_gives_the_model_of_drop(family):
     pd.testing.assert_frame_equal(kept.sweep_, dropped.sweep_)
 
 
-@pytest.mark.filterwarnings("ignore:Dropped")
 @pytest.mark.parametrize("n", [6000, 150_000])
 def test_gaps_that_depend_on_another_column_bias_dropping_and_not_keeping(n):
     centres, labels = np.array([[0, 0], [12, -12.0]]), np.arange(n) % 2
     noise = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], n)
     rows = centres[labels] + noise
     rows[noise[:, 0] > 0.2, 1] = np.nan
-    kept, dropped = (dc.fit(rows, 2, missing=missing).means_ for missing in ("keep", "drop"))
+    with expect_warnings("Dropped"):
+        kept, dropped = (dc.fit(rows, 2, missing=missing).means_ for missing in ("keep", "drop"))
     assert_allclose(kept[kept[:, 0].argsort()], centres, atol=5 / n**0.5 * 2)
     assert np.abs(dropped[dropped[:, 0].argsort()] - centres).min() > 0.4
 

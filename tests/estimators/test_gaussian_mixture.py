@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import entropy
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 from tests.support.families import FAMILIES
 from tests.support.mixtures import generate
 from tests.support.references import joint_densities, matrices
@@ -58,11 +59,11 @@ def test_the_criteria_of_weighted_rows_are_those_of_their_copies_by_definition(f
         assert model.sweep_[name].item() == pytest.approx(expected, rel=1e-10)
 
 
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_warm_starts_continue_the_iteration():
     settings = {"means_init": ROWS[:2], "tol": 0}
-    resumed = dc.GaussianMixture(2, max_iter=3, warm_start=True, **settings).fit(ROWS).fit(ROWS)
-    assert_allclose(resumed.means_, dc.fit(ROWS, 2, max_iter=6, **settings).means_, rtol=1e-10)
+    with expect_warnings("did not converge"):
+        resumed = dc.GaussianMixture(2, max_iter=3, warm_start=True, **settings).fit(ROWS).fit(ROWS)
+        assert_allclose(resumed.means_, dc.fit(ROWS, 2, max_iter=6, **settings).means_, rtol=1e-10)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,6 @@ def test_a_start_that_lacks_a_column_is_refused():
         dc.fit(FRAME, 3, means_init=CENTRES.rename(columns={"c": "z"}))
 
 
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_matrices_are_aligned_on_both_axes():
     inverse = pd.DataFrame(np.linalg.inv(FRAME.cov()), FRAME.columns, FRAME.columns)
     shuffled = inverse.loc[["b", "c", "a"], OTHER_ORDER]

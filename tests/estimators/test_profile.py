@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 NUMBERS, LEVELS = ["x", "y", "spend"], ["plan", "member"]
 
 
@@ -59,7 +59,8 @@ def assert_is_group_by(profile, frame, labels):
 )
 def test_it_is_a_group_by_of_the_labels_with_weights_and_gaps(settings):
     frame = table()
-    model = dc.fit(frame, 3, columns=["y", "x"], **settings)
+    with expect_warnings("Dropped"):
+        model = dc.fit(frame, 3, columns=["y", "x"], **settings)
     profile = model.profile(frame, sample_weight="w")
     assert list(profile["centre"]) == ["x", "spend", "y"]
     assert_is_group_by(profile, frame, model.predict(frame))
@@ -76,7 +77,8 @@ def test_every_input_gives_the_same_profile(kind, tmp_path):
     elif kind == "json":
         frame.to_json(tmp_path / "rows.jsonl", orient="records", lines=True, double_precision=15)
     data = {"dask": parts, "stream": pa.table(frame).to_reader(100)}.get(kind, tmp_path)
-    model = dc.fit(frame, 3, columns=["x"])
+    with expect_warnings("Dropped"):
+        model = dc.fit(frame, 3, columns=["x"])
     profile = model.profile(data, sample_weight="w", **({"decimal": ","} if kind == "csv" else {}))
     assert_is_group_by(profile, frame, model.predict(frame))
 
@@ -85,13 +87,15 @@ def test_it_reads_each_part_once():
     frame, reads = table(), []
     parts = dd.from_pandas(frame, 3)
     counted = parts.map_partitions(lambda part: reads.append(len(part)) or part, meta=parts._meta)
-    dc.fit(frame, 3, columns=["x"]).profile(counted, ["spend", "plan"])
+    with expect_warnings("Dropped"):
+        dc.fit(frame, 3, columns=["x"]).profile(counted, ["spend", "plan"])
     assert reads == [300] * 3
 
 
 def test_columns_are_chosen_by_name_or_pattern_and_codes_can_be_levels():
     frame = table()
-    model = dc.fit(frame, 3, columns=["x", "y"], missing="keep")
+    with expect_warnings("Dropped"):
+        model = dc.fit(frame, 3, columns=["x", "y"], missing="keep")
     assert list(model.profile(frame, "sp*")) == [("rows", ""), ("centre", "spend"), ("spread", "spend")]
     assert list(model.profile(frame, ["w"], categorical="w")["shares"]) == [f"w={j}" for j in range(4)]
     assert list(model.profile(frame, exclude=["spend", "x"])["centre"]) == ["y", "w"]
@@ -103,7 +107,8 @@ def test_columns_are_chosen_by_name_or_pattern_and_codes_can_be_levels():
 
 def test_a_cluster_without_rows_keeps_its_row():
     frame = table()
-    model = dc.fit(frame, 3, columns=["x"])
+    with expect_warnings("Dropped"):
+        model = dc.fit(frame, 3, columns=["x"])
     profile = model.profile(frame, filters=[("x", "<", 1)]).sort_values(("rows", ""))
     assert list(profile["rows"]) == [0, 0, (frame["x"] < 1).sum()]
     assert profile.drop(columns="rows", level=0)[:2].isna().all(axis=None)

@@ -11,14 +11,14 @@ from scipy import stats
 from sklearn.mixture import GaussianMixture
 
 import daskcluster as dc
-
-pytestmark = pytest.mark.filterwarnings("ignore:A constant column", "ignore:The columns .* are collinear")
+from tests.support.expectations import expect_warnings
 
 GENERATOR = np.random.default_rng(0)
 ROWS = 7 * np.eye(3).repeat(150, axis=0) + GENERATOR.standard_t(6, (450, 3))
 ROWS[::30] = GENERATOR.uniform(-15, 20, (15, 3))
 #: Which columns of `wide` are the rows' own.
 FREE = [1, 2, 4]
+CONSTANT, COLLINEAR = "A constant column", "The columns .* are collinear"
 SETTINGS = {
     "student": {"method": "student"},
     "noise": {"noise": True},
@@ -36,9 +36,8 @@ def wide(rows):
 
 @pytest.fixture(scope="module", params=SETTINGS.values(), ids=SETTINGS)
 def fits(request):
-    with pytest.warns(dc.DaskclusterWarning) as caught:
+    with expect_warnings(CONSTANT, r"the fit is that without x3, x5\."):
         model = dc.fit(wide(ROWS), 3, **request.param)
-    assert any("the fit is that without x3, x5." in str(item.message) for item in caught)
     return model, dc.fit(ROWS, 3, **request.param)
 
 
@@ -79,7 +78,8 @@ def test_a_marginal_ignores_a_derived_column_only_beside_its_sources(fits):
 
 
 def test_a_sum_has_the_variance_of_its_terms():
-    model, plain = dc.fit(wide(ROWS), 3), dc.fit(ROWS, 3)
+    with expect_warnings(CONSTANT, COLLINEAR):
+        model, plain = dc.fit(wide(ROWS), 3), dc.fit(ROWS, 3)
     assert_allclose(model.covariances_[:, 5, 5], plain.covariances_.sum(axis=(1, 2)), rtol=1e-5)
     spreads = np.sqrt(plain.covariances_.sum(axis=(1, 2)))
     expected = stats.norm.pdf(7, plain.means_.sum(axis=1), spreads) @ plain.weights_
@@ -89,14 +89,16 @@ def test_a_sum_has_the_variance_of_its_terms():
 def test_a_gaussian_sweep_counts_no_parameters_for_them():
     rows = GENERATOR.normal(2.8 * np.eye(3).repeat(60, axis=0))
     settings = {"k": range(1, 5), "covariance_type": ["full", "diag", "spherical"]}
-    assert_frame_equal(dc.fit(wide(rows), **settings).sweep_, dc.fit(rows, **settings).sweep_, rtol=1e-5)
+    with expect_warnings(CONSTANT, COLLINEAR):
+        assert_frame_equal(dc.fit(wide(rows), **settings).sweep_, dc.fit(rows, **settings).sweep_, rtol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["kmeans", "minibatch", "kmedoids", "linkage"])
 def test_constant_columns_change_no_criterion_of_a_partition(method):
     rows = GENERATOR.normal(7 * np.eye(3).repeat(60, axis=0))
     padded = np.column_stack([rows, np.full((180, 3), [0, 0.1, 1.7e9])])
-    model, plain = (dc.fit(data, range(1, 6), method=method) for data in (padded, rows))
+    with expect_warnings(CONSTANT):
+        model, plain = (dc.fit(data, range(1, 6), method=method) for data in (padded, rows))
     assert model.n_clusters == 3
     assert_allclose(model.sweep_["bic"][:3], plain.sweep_["bic"][:3], rtol=1e-4)
 
@@ -105,14 +107,16 @@ def test_constant_columns_change_no_criterion_of_a_partition(method):
 @pytest.mark.parametrize("columns", [[0, *FREE], list(range(7))], ids=["constant", "collinear"])
 def test_an_export_gives_the_same_probabilities(family, columns):
     rows = wide(ROWS)[:, columns]
-    model = dc.fit(rows, 3, covariance_type=family, tol=1e-3)
+    with expect_warnings(CONSTANT), expect_warnings(COLLINEAR, when=len(columns) == 7):
+        model = dc.fit(rows, 3, covariance_type=family, tol=1e-3)
     assert_allclose(model.to_sklearn().predict_proba(rows), model.predict_proba(rows), atol=1e-4)
 
 
 def test_the_automatic_fit_ignores_them_though_they_are_named(tmp_path):
     table = pd.DataFrame(wide(ROWS), columns=list("kabtcsz"))
     settings = {"method": "auto", "noise": True, "transforms": {}}
-    model, plain = (dc.fit(table, columns=list(names), **settings) for names in (table, "abc"))
+    with expect_warnings(CONSTANT, COLLINEAR):
+        model, plain = (dc.fit(table, columns=list(names), **settings) for names in (table, "abc"))
     model.save(tmp_path, report=False)
     assert_array_equal(dc.load(tmp_path).predict(table), plain.predict(table))
     assert model.noise_weight_ == pytest.approx(plain.noise_weight_)
@@ -125,7 +129,8 @@ def test_named_columns_beside_levels_and_gaps():
     table["kind"] = np.repeat(list("pqr"), 150)
     more = table.assign(year=2026, total=table["a"] + table["b"])
     settings = {"method": "student", "noise": True, "categorical": "kind"}
-    model, plain = dc.fit(more, 3, columns=list(more), **settings), dc.fit(table, 3, **settings)
+    with expect_warnings(CONSTANT, COLLINEAR):
+        model, plain = dc.fit(more, 3, columns=list(more), **settings), dc.fit(table, 3, **settings)
     assert_array_equal(model.predict(more), plain.predict(table))
     assert_allclose(model.degrees_of_freedom_, plain.degrees_of_freedom_, rtol=1e-5)
     assert_allclose(model.summary()["centre"]["total"], plain.means_[:, :2].sum(axis=1), atol=1e-6)
@@ -136,11 +141,11 @@ def test_named_columns_beside_levels_and_gaps():
 def test_a_sum_that_was_rounded_still_follows_from_its_terms(dtype):
     rows = np.column_stack([ROWS, ROWS.sum(axis=1)])
     rows = rows.round(2) if dtype == "float64" else rows.astype(dtype)
-    model, plain = (dc.fit(data, 3, method="student") for data in (rows, rows[:, :3]))
+    with expect_warnings(COLLINEAR):
+        model, plain = (dc.fit(data, 3, method="student") for data in (rows, rows[:, :3]))
     assert_allclose(model.degrees_of_freedom_, plain.degrees_of_freedom_, rtol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:Degenerate")
 def test_a_copy_that_a_few_rows_depart_from_is_fitted():
     rows = GENERATOR.normal(size=(40_000, 1)).repeat(2, axis=1)
     rows[[5, 7, 9], 1] += 3
@@ -153,8 +158,10 @@ def test_starts_and_refits_have_all_columns(family):
     model = dc.StudentMixture(3, means_init=wide(7 * np.eye(3)), warm_start=True, **settings)
     plain = dc.StudentMixture(3, means_init=7 * np.eye(3), warm_start=True, **settings)
     for rows in (ROWS, ROWS[::2]):
-        assert_allclose(model.fit(wide(rows)).means_, wide(plain.fit(rows).means_), atol=1e-6)
-    again = dc.fit(wide(ROWS), 3, method="student", previous=model, **settings)
+        with expect_warnings(CONSTANT, COLLINEAR):
+            assert_allclose(model.fit(wide(rows)).means_, wide(plain.fit(rows).means_), atol=1e-6)
+    with expect_warnings(CONSTANT, COLLINEAR):
+        again = dc.fit(wide(ROWS), 3, method="student", previous=model, **settings)
     assert_allclose(again.means_, model.means_, atol=0.5)
 
 
@@ -162,7 +169,8 @@ def test_a_refit_follows_columns_that_begin_or_cease_to_vary():
     rows = np.column_stack([ROWS, GENERATOR.normal(size=(450, 5))])
     stuck, model = rows * (np.arange(8) < 6), None
     for data, rank in [(stuck, 1), (rows, 2), (stuck, 1)]:
-        model = dc.fit(data, 3, covariance_type="lowrank", tol=1e-3, previous=model)
+        with expect_warnings(CONSTANT, when=data is stuck):
+            model = dc.fit(data, 3, covariance_type="lowrank", tol=1e-3, previous=model)
         assert model.loadings_.shape == (3, 8, rank)
 
 
@@ -170,5 +178,6 @@ def test_a_number_for_reg_covar_gives_scikit_learns_model():
     rows = wide(ROWS)
     settings = {"covariance_type": "spherical", "reg_covar": 1e-3, "tol": 1e-3, "weights_init": [1 / 3] * 3}
     settings |= {"means_init": wide(7 * np.eye(3)), "precisions_init": np.ones(3)}
-    ours, theirs = (kind(3, **settings).fit(rows) for kind in (dc.GaussianMixture, GaussianMixture))
+    with expect_warnings(CONSTANT):
+        ours, theirs = (kind(3, **settings).fit(rows) for kind in (dc.GaussianMixture, GaussianMixture))
     assert_allclose(ours.covariances_, theirs.covariances_)
