@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps, font_manager
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -99,8 +100,13 @@ def add_legend(axes: Axes, tints: Iterable[Any], names: list[str], **placing: An
 
 
 def png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
+    """Render a figure in one drawing, where `savefig` would draw it once more to lay it out."""
+    buffer, dpi = io.BytesIO(), figure.dpi
+    figure.set_dpi(_DPI)
+    try:
+        FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 3})
+    finally:
+        figure.set_dpi(dpi)
     return buffer.getvalue()
 
 

@@ -6,7 +6,7 @@ The Gaussians use the statistics' moments, and the classes use their sums.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,7 @@ def log_likelihoods(counts: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
     return xlogy(counts, normalised(counts, sizes)).sum(axis=1)
 
 
+@cache
 def _starts(sizes: tuple[int, ...]) -> np.ndarray:
     return np.cumsum((0, *sizes[:-1]))
 

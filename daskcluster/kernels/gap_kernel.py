@@ -53,8 +53,10 @@ def line_length(k: int) -> int:
 def by_component(array: np.ndarray) -> np.ndarray:
     """Return (K, ...) as a line of components for each entry, padded with the first for any processor."""
     k = len(array)
-    padding = [0] * (-k % (WIDEST_REGISTER_BYTES // 8))
-    return np.ascontiguousarray(array.reshape(k, array[0].size)[np.r_[:k, padding].astype(np.intp)].T)
+    by_entry = array.reshape(k, array[0].size).T
+    lines = np.empty((len(by_entry), k + -k % (WIDEST_REGISTER_BYTES // 8)))
+    lines[:, :k], lines[:, k:] = by_entry, by_entry[:, :1]
+    return lines
 
 
 @routine
