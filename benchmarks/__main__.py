@@ -18,7 +18,6 @@ NAMES = (
     "em_peers",
     "mixture_quality",
     "mixture_passes",
-    "first_release",
     "tycho2",
     "wide",
     "gaps",

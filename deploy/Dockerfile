@@ -10,13 +10,13 @@ RUN cd /source && mkdir daskcluster && echo '__version__ = "0"' > daskcluster/_v
 COPY README.md LICENSE /source/
 COPY daskcluster /source/daskcluster
 RUN /opt/daskcluster/bin/pip install --no-cache-dir --no-deps --force-reinstall /source && rm -r /source
+# The kernels are stored beside the package. A node with another processor than this one compiles its own.
+RUN /opt/daskcluster/bin/daskcluster compile
 RUN useradd --uid 10001 --home-dir /tmp --no-create-home daskcluster \
     && install --directory --owner daskcluster /data
-# numba compiles for the processor that it runs on, so kernels made here would miss on most nodes.
 # Only /tmp has to be writable, which suits a read-only root and any user id.
 ENV PATH=/opt/daskcluster/bin:$PATH \
     HOME=/tmp \
-    NUMBA_CACHE_DIR=/tmp/numba \
     PYTHONUNBUFFERED=1 \
     DO_NOT_TRACK=1
 USER 10001

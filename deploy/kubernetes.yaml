@@ -183,6 +183,6 @@ spec:
             - name: data
               persistentVolumeClaim:
                 claimName: daskcluster-data
-            # The cache of rows that do not fit in memory, and the compiled kernels.
+            # The cache of rows that do not fit in memory, and kernels for another processor than the image's.
             - name: scratch
               emptyDir: {}
