@@ -73,7 +73,7 @@ def read(
 
 
 def _is_complete(part: Part | Delayed) -> bool:
-    """Whether the part is known to have no missing value, without reading or computing it."""
+    """Return whether the part is known to have no missing value, without reading or computing it."""
     if isinstance(part, FilePart):
         return part.complete
     return not isinstance(part, Delayed) and not any(np.isnan(batch.values).any() for batch in part.batches())

@@ -32,7 +32,6 @@ def kind_of(data_type: pa.DataType) -> Kind:
 
 
 def field_of(name: str, data_type: pa.DataType, role: str | None = None) -> Field:
-    """Describe a column of an Arrow type."""
     role = role or (SPARK_VECTOR if is_spark_vector(data_type) else None)
     return Field(name, kind_of(data_type), str(data_type), role, data_type)
 
@@ -47,7 +46,7 @@ def schema_fields(schema: pa.Schema) -> tuple[Field, ...]:
 
 
 def table_of(n_rows: int, columns: Mapping[str, Any]) -> pa.Table:
-    """A table that has its row count even without columns, which partition keys need."""
+    """Return a table that keeps its row count even without columns, which partition keys need."""
     return pa.table([pa.nulls(n_rows), *columns.values()], names=["", *columns]).remove_column(0)
 
 
@@ -90,12 +89,12 @@ def _fill(out: np.ndarray, column: pa.ChunkedArray) -> None:
 
 
 def is_spark_vector(data_type: pa.DataType) -> bool:
-    """Whether this is how Spark stores a vector: type 0 is sparse, and type 1 has only `values`."""
+    """Return whether this is how Spark stores a vector: type 0 is sparse, and type 1 has only `values`."""
     return pa.types.is_struct(data_type) and sorted(data_type.names) == ["indices", "size", "type", "values"]
 
 
 def element_type(data_type: pa.DataType) -> pa.DataType | None:
-    """What a list holds, or None for any other type."""
+    """Return the type of a list's elements, or None for any other type."""
     if isinstance(data_type, pa.BaseExtensionType):
         return element_type(data_type.storage_type)
     if is_spark_vector(data_type):
@@ -105,7 +104,7 @@ def element_type(data_type: pa.DataType) -> pa.DataType | None:
 
 
 def first_width(chunks: Iterable[pa.Array]) -> int | None:
-    """The length of the first vector that is not null."""
+    """Return the length of the first vector that is not null."""
     for chunk in chunks:
         if chunk.null_count < len(chunk) and element_type(chunk.type) is not None:
             return len(_storage(chunk.slice(pc.index(chunk.is_valid(), True).as_py(), 1))[0])
@@ -166,6 +165,6 @@ def _spark_lists(chunk: pa.StructArray) -> pa.Array:
 
 
 def _index(places: tuple[int, ...]) -> slice | list[int]:
-    """NumPy copies a slice many times faster than it gathers a list."""
+    """Return consecutive positions as a slice, which NumPy copies many times faster than a list."""
     first, stop = places[0], places[0] + len(places)
     return slice(first, stop) if places == tuple(range(first, stop)) else list(places)

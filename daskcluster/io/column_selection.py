@@ -77,12 +77,14 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
     # A model's names mean nothing in an input without any, where its labels are found by their types.
     wanted = None if request.if_named and not named and request.categorical else request.categorical
     stated = available.categories(wanted, request.columns, weights)
-    labels = available.labels(request.columns, weights) if request.everything else []
+    labels = available.level_columns(request.columns, weights) if request.everything else []
     categorical = [name for name in dict.fromkeys(stated + labels) if name not in excluded]
     if request.columns is None or (request.if_named and not named):
-        chosen = available.by_default(weights, excluded, categorical, request.everything, request.n_columns)
+        chosen = available.default_choice(
+            weights, excluded, categorical, request.everything, request.n_columns
+        )
     else:
-        chosen = available.by_request(request.columns, weights, not matching, categorical)
+        chosen = available.requested(request.columns, weights, not matching, categorical)
     order = [
         name
         for name in available.expand(name for name in chosen if name not in excluded)
@@ -136,14 +138,14 @@ class _InputColumns:
         self, fields: Sequence[Field], named: bool, origin: str, scan: Scan, lengths: Mapping[str, int]
     ) -> None:
         self.fields, self.named, self.origin, self._scan = fields, named, origin, scan
-        self._usual_lengths = lengths
+        self._model_lengths = lengths
         self.notes: list[str] = []
         self.by_name = {field.name: field for field in fields}
         self._widths: dict[str, int] = {}
         self._n_keys = sum(field.role == "partition key" for field in fields)
 
     def stored(self, key: str | int) -> str:
-        """The name of one column as the input stores it."""
+        """Return the name of the stored column that a name or a position means."""
         if not isinstance(key, str):
             return self._name_at(key)
         if key not in self.by_name:
@@ -154,7 +156,7 @@ class _InputColumns:
         names: set[str] = set()
         for key in keys:
             if not self._is_pattern(key):
-                names.add(self._literal(key))
+                names.add(self._checked_name(key))
             elif matches := self._matches(str(key)):
                 names.update(field.name for field in matches)
             else:
@@ -164,9 +166,9 @@ class _InputColumns:
     def categories(
         self, keys: Sequence[str | int] | None, columns: Sequence[str | int] | None, weights: str | None
     ) -> list[str]:
-        """With no `keys`, all labels that `columns` asks for, or all of the input's if it asks for none."""
+        """Resolve `categorical`. None means the level columns among `columns`, or else all of them."""
         if keys is None:
-            return self.labels(columns, weights) or self.labels(None, weights)
+            return self.level_columns(columns, weights) or self.level_columns(None, weights)
         found = []
         for key in keys:
             names = [name for name in self._names(key) if name != weights or not self._is_pattern(key)]
@@ -184,8 +186,8 @@ class _InputColumns:
             raise DaskclusterError(f"Column {weights!r} holds the weights. Leave it out of `categorical`.")
         return list(dict.fromkeys(found))
 
-    def labels(self, columns: Sequence[str | int] | None, weights: str | None) -> list[str]:
-        """The text, boolean and dictionary columns, among `columns` if those are given."""
+    def level_columns(self, columns: Sequence[str | int] | None, weights: str | None) -> list[str]:
+        """Return the text, boolean and dictionary columns, among `columns` if those are given."""
         labels = [f.name for f in self.fields if holds_levels(f) and f.name != weights]
         asked = {name for key in columns or () for name in self._names(key)}
         return [name for name in labels if columns is None or name in asked]
@@ -195,28 +197,28 @@ class _InputColumns:
             return [field.name for field in self._matches(str(key)) if field.role != "stored index"]
         return [key if isinstance(key, str) else self._name_at(key)]
 
-    def by_request(
+    def requested(
         self, keys: Sequence[str | int], weights: str | None, patterns: bool, categorical: list[str]
     ) -> list[str]:
-        literal = [None if patterns and self._is_pattern(key) else self._literal(key) for key in keys]
+        literal = [None if patterns and self._is_pattern(key) else self._checked_name(key) for key in keys]
         seen, chosen = set(literal), []
         for key, name in zip(keys, literal, strict=True):
             # Patterns may overlap each other and the names, and each column is taken once.
-            new = [name] if name is not None else self._numeric(str(key), weights, categorical)
+            new = [name] if name is not None else self._numeric_matches(str(key), weights, categorical)
             new = [each for each in new if name is not None or each not in seen]
             seen.update(new)
             chosen += new
         return chosen + [name for name in categorical if name not in seen]
 
-    def by_default(
+    def default_choice(
         self,
         weights: str | None,
         excluded: set[str],
         categorical: list[str],
         everything: bool,
-        places: int | None,
+        n_model_columns: int | None,
     ) -> list[str]:
-        """Return the numeric columns. Blank ones join them if just so they fill a model's `places`."""
+        """Return the numeric columns, and the blank ones if those make up the model's number."""
         roles = {
             field.name: "weights" if field.name == weights else field.role for field in self.fields
         } | dict.fromkeys(excluded, "excluded")
@@ -224,9 +226,9 @@ class _InputColumns:
         vectors = [field.name for field in free if field.kind in VECTORS]
         scalars = [field.name for field in free if field.kind in NUMERIC]
         kept = {*scalars, *(vectors if everything or not scalars else ()), *categorical}
-        if places and len(kept) < places and not vectors:
+        if n_model_columns and len(kept) < n_model_columns and not vectors:
             blank = {f.name for f in free if f.name not in kept and has_no_values(f, self._scan)}
-            kept |= blank if len(kept) + len(blank) == places else set()
+            kept |= blank if len(kept) + len(blank) == n_model_columns else set()
         taken = [field.name for field in self.fields if field.name in kept]
         left_out = [f"{f.name} ({roles[f.name] or f.type_name})" for f in self.fields if f.name not in kept]
         if not taken:
@@ -262,7 +264,7 @@ class _InputColumns:
         return columns
 
     def vectors(self, columns: Sequence[str]) -> tuple[Vector, ...]:
-        """Where those of `columns` that are elements of vectors come from."""
+        """Return the vectors of which some of `columns` are elements."""
         places = defaultdict(list)
         for position, name in enumerate(columns):
             if element := self._element(name):
@@ -281,7 +283,7 @@ class _InputColumns:
     def _is_pattern(self, key: str | int) -> bool:
         return isinstance(key, str) and key not in self.by_name and has_magic(key) and not self._element(key)
 
-    def _literal(self, key: str | int) -> str:
+    def _checked_name(self, key: str | int) -> str:
         if not isinstance(key, str) or (element := self._element(key)) is None:
             return self.stored(key)
         if element[1] >= (width := self._width(element[0])):
@@ -295,7 +297,7 @@ class _InputColumns:
         match = re.compile(fnmatch.translate(pattern)).match
         return [field for field in self.fields if match(field.name)]
 
-    def _numeric(self, pattern: str, weights: str | None, categorical: list[str]) -> list[str]:
+    def _numeric_matches(self, pattern: str, weights: str | None, categorical: list[str]) -> list[str]:
         matches = self._matches(pattern)
         if not matches:
             raise DaskclusterError(no_such_column(pattern, self.by_name, self.origin))
@@ -316,7 +318,7 @@ class _InputColumns:
         if name not in self._widths:
             chunks = (chunk for table in self._scan([name]) for chunk in table[name].chunks)
             width = first_width(chunks)
-            if not (width := self._usual_lengths.get(name) if width is None else width):
+            if not (width := self._model_lengths.get(name) if width is None else width):
                 found = "holds no vector" if width is None else "starts with an empty vector"
                 raise DaskclusterError(
                     f"Column {name!r} of {self.origin} {found}. "
@@ -348,7 +350,7 @@ class _InputColumns:
 def _with_described(
     request: Request, described: Described, resolve: Callable[[Request], Selection]
 ) -> Selection:
-    """The request's own columns come first, and keep their kinds."""
+    """Resolve a request together with the columns to profile. Its own come first and keep their kinds."""
     own = resolve(request := replace(request, described=None))
     asked = resolve(
         replace(

@@ -102,14 +102,14 @@ class Request:
 
 @dataclass(frozen=True)
 class Everything:
-    """In place of a choice of categorical columns: every column that could be clustered is wanted."""
+    """A value for `categorical` that asks for every column which could be clustered."""
 
     categorical: Any = None  #: those that hold levels, whatever their types
 
 
 @dataclass(frozen=True)
 class Vector:
-    """What is taken from a column that holds a vector in each row."""
+    """The elements that are taken from a column of vectors."""
 
     name: str
     width: int
@@ -155,12 +155,11 @@ class Selection:
 
     @property
     def n_read(self) -> int:
-        """The values that are decoded for each row. A vector is decoded whole."""
+        """The number of values that are decoded for each row. A vector is decoded whole."""
         return len(self.numeric) + len(self.keep) + sum(vector.width - 1 for vector in self.vectors)
 
     @property
     def row_bytes(self) -> int:
-        """The size of one row of values."""
         return (len(self.columns) + len(self.categorical)) * self.dtype.itemsize
 
 
@@ -174,7 +173,7 @@ def check_width(count: int, origin: str) -> None:
 
 
 def split_element(name: str) -> tuple[str, int] | None:
-    """The column and the index that a name such as `embedding[3]` would mean."""
+    """Return the column and the index that a name such as `embedding[3]` would mean."""
     match = _ELEMENT.fullmatch(name)
     return (match[1], int(match[2])) if match else None
 

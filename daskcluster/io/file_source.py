@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from itertools import accumulate, groupby, pairwise
 from pathlib import PurePath
@@ -22,10 +23,10 @@ from daskcluster.io.files.credentials import redact
 from daskcluster.io.files.listing import File, list_files, refuse_tables
 from daskcluster.io.files.stores import store_errors
 from daskcluster.io.filters import RowFilter, parse_filters, plain_filters, plan_row_filter, prune_partitions
-from daskcluster.io.options import LINE_OPTIONS, ReadOptions
+from daskcluster.io.options import TEXT_OPTIONS, ReadOptions
 from daskcluster.io.planning import batch_rows, count_parts, plan_bounds
 from daskcluster.io.readers.arrays import by_rows
-from daskcluster.io.readers.formats import choose_reader, open_table
+from daskcluster.io.readers.formats import choose_reader, open_snapshot
 from daskcluster.io.readers.precedent import inspect_text, joint_style
 from daskcluster.io.readers.reader import Layout, Reader, Segment
 from daskcluster.io.source import Batch, FileStamp, Source
@@ -57,7 +58,7 @@ class FilePart:
 
     @property
     def files(self) -> list[FileStamp]:
-        """Those that it reads from."""
+        """The stamps of the files that the part reads, each once."""
         return list(dict.fromkeys(segment.file.stamp for segment in self.segments))
 
     def batches(self) -> Iterator[Batch]:
@@ -102,7 +103,7 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     """List the files, read their footers or headers, and plan the parts."""
     origin = redact(locations[0]) + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
     conditions = parse_filters(options.filters)
-    table = open_table(locations[0], options, conditions) if len(locations) == 1 and locations[0] else None
+    table = open_snapshot(locations[0], options, conditions) if len(locations) == 1 and locations[0] else None
     reader, files = (table.reader, table.files) if table else _plain_files(locations, options, origin)
     options.check_unused(reader.options, f"{reader.name} files, such as {files[0].name}")
     folder_types = _partition_key_types(files)
@@ -115,7 +116,7 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     stored = {field.name for _, layout in inspected for field in layout.fields}
     key_types = {name: data_type for name, data_type in folder_types.items() if name not in stored}
     offered = {file.name: _fields_of(file, layout, key_types) for file, layout in inspected}
-    merged, named = _merge(offered.values()), inspected[0][1].named
+    merged, named = _merge_fields(offered.values()), inspected[0][1].named
     runs = list(_unpruned(inspected))
     empty = not any(map(_may_have_rows, inspected))
     selection = select(merged, request, partial(_scan, reader, runs), named, origin, lambda: empty)
@@ -136,7 +137,9 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     if options.choose:
         by_file = groupby((run for run in runs if run[0].file.stamp in chosen), lambda run: run[0].file.stamp)
         batches = [list(own) for _, own in by_file] or [[]]
-    plan = [segments for batch in batches for segments in _plan(batch, selection.row_bytes, parallelism)]
+    plan = [
+        segments for batch in batches for segments in _plan_parts(batch, selection.row_bytes, parallelism)
+    ]
     return Source.of(
         selection,
         [FilePart(reader, segments, selection, key_types, complete, kept, row_filter) for segments in plan],
@@ -153,7 +156,7 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
 
 
 def _plain_files(locations: Sequence[str], options: ReadOptions, origin: str) -> tuple[Reader, list[File]]:
-    by_place = [_list(place, options) for place in locations]
+    by_place = [_list_or_refuse(place, options) for place in locations]
     listed = [file for files in by_place for file in files]
     if options.only is not None:
         # If none of them is left, the caller finds them missing from the result.
@@ -168,12 +171,11 @@ def _plain_files(locations: Sequence[str], options: ReadOptions, origin: str) ->
 
 
 def _identity(stamps: tuple[FileStamp, ...], selection: Selection, options: ReadOptions) -> str:
-    """A digest of plain values. Stored models hold it, so an option that is not set must not change it."""
-    plain = replace(options, filters=plain_filters(options.filters))
-    lines = [f"{name}={value}" for name in LINE_OPTIONS if (value := getattr(options, name)) is not None]
-    lines += [f"categorical={selection.categorical} of {selection.order}"] * bool(selection.categorical)
-    described = (stamps, selection.columns, selection.weights, plain, *lines)
-    return hashlib.sha256(repr(described).encode()).hexdigest()
+    """Return a digest of the files and of every choice that decides which values are read from them."""
+    columns = selection.order, selection.categorical, selection.weights
+    reading = {name: getattr(options, name) for name in TEXT_OPTIONS}
+    facts = [list(map(astuple, stamps)), columns, plain_filters(options.filters), reading]
+    return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()
 
 
 def _inspect(reader: Reader, options: ReadOptions, file: File) -> Layout:
@@ -185,7 +187,7 @@ def _inspect(reader: Reader, options: ReadOptions, file: File) -> Layout:
 def _layouts(
     reader: Reader, options: ReadOptions, files: Sequence[File], chosen: set[FileStamp]
 ) -> list[tuple[File, Layout]]:
-    """Those of the chosen files that may have rows. If there are none, one must show the columns."""
+    """Inspect the chosen files and return those that may have rows, or else one to show the columns."""
 
     def inspect(file: File) -> tuple[File, Layout]:
         return file, _inspect(reader, options, file)
@@ -199,12 +201,12 @@ def _layouts(
 
 
 def _may_have_rows(inspected: tuple[File, Layout]) -> bool:
-    """Writers often give an empty part a placeholder schema, which must not count against the others."""
+    """Return whether a file may have rows. An empty one often has only a placeholder schema."""
     return inspected[1].groups is None or any(inspected[1].groups)
 
 
 def _scan(reader: Reader, runs: Sequence[_Run], names: Sequence[str]) -> Iterator[pa.Table]:
-    """The rows of vector columns or of others, from the files that have them, for what no footer records."""
+    """Yield the first rows of some columns, from the files that have them, in small batches."""
     for segment, layout in runs:
         kinds = {field.name: field.kind for field in layout.fields}
         if not kinds.keys() >= set(names):
@@ -216,7 +218,7 @@ def _scan(reader: Reader, runs: Sequence[_Run], names: Sequence[str]) -> Iterato
 
 
 def _unpruned(inspected: Sequence[tuple[File, Layout]]) -> Iterator[_Run]:
-    """The runs that the filters leave. Where a file's length is not recorded, its groups are estimates."""
+    """Yield the runs of row groups that the filters leave. A text file's groups are estimates."""
     for file, layout in inspected:
         if layout.groups is None:
             rows = 1 + file.stamp.size // (_TEXT_BYTES_PER_VALUE * max(1, len(layout.fields)))
@@ -239,7 +241,7 @@ def _verify(files: Sequence[File]) -> None:
         list(pool.map(File.verify, files))
 
 
-def _list(location: str, options: ReadOptions) -> list[File]:
+def _list_or_refuse(location: str, options: ReadOptions) -> list[File]:
     files = list_files(location, options) if location else []
     if not files:
         raise DaskclusterError(
@@ -269,22 +271,22 @@ def _fields_of(file: File, layout: Layout, key_types: Mapping[str, pa.DataType])
     ]
 
 
-def _merge(offered: Iterable[Sequence[Field]]) -> list[Field]:
-    """Every column that any file has, so that what is chosen does not depend on which file is first."""
+def _merge_fields(offered: Iterable[Sequence[Field]]) -> list[Field]:
+    """Return every column that any file has, so that the choice does not depend on the files' order."""
     merged: dict[str, Field] = {}
     for fields in offered:
         for field in fields:
             known = merged.setdefault(field.name, field)
-            if _rank(field) < _rank(known):
+            if _type_precedence(field) < _type_precedence(known):
                 merged[field.name] = field
     return list(merged.values())
 
 
-def _rank(field: Field) -> tuple[bool, int, bool]:
+def _type_precedence(field: Field) -> tuple[bool, int, bool]:
     return field.blank, field.kind.value, field.type_name != PADDED
 
 
-def _plan(runs: Sequence[_Run], row_bytes: int, parallelism: int) -> list[tuple[Segment, ...]]:
+def _plan_parts(runs: Sequence[_Run], row_bytes: int, parallelism: int) -> list[tuple[Segment, ...]]:
     """Cut the runs, laid end to end, into parts. A file of unknown length is cut by bytes, if at all."""
     counted = all(segment.rows is not None for segment, _ in runs)
     groups = [layout.groups or () for _, layout in runs]
@@ -308,7 +310,7 @@ def _length(segments: Sequence[Segment]) -> int | None:
 
 
 def kept_schema(names: Sequence[str], offered: Mapping[str, Sequence[Field]]) -> pa.Schema:
-    """The files' own type where they agree, else the narrowest that holds them all. `offered` is by file."""
+    """Return the narrowest type that holds each named column in all files. `offered` is by file."""
     seen: dict[str, dict[pa.DataType, str]] = {name: {} for name in names}
     found = [(field, file) for file, fields in offered.items() for field in fields if field.name in seen]
     filled = {field.name for field, _ in found if not field.blank}
@@ -321,7 +323,7 @@ def kept_schema(names: Sequence[str], offered: Mapping[str, Sequence[Field]]) ->
 def widened_files(
     kept: pa.Schema, files: Sequence[str], offered: Mapping[str, Sequence[Field]]
 ) -> frozenset[str]:
-    """Those of the `files` that lack the type of some kept column, or any value in it."""
+    """Return the files in which some kept column has another type than `kept`, or no values."""
     wanted = {(field.name, field.type) for field in kept}
     return frozenset(
         file

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -22,10 +21,9 @@ from daskcluster.io.files.listing import File
 
 _ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 OPERATORS = ("==", "!=", *_ORDERINGS, "in", "not in")
-_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 # Holds every integer and the usual decimals, so that they compare exactly with a fraction.
 _EXACT = pa.decimal256(76, 30)
-_UNFIT = (ValueError, TypeError, ArithmeticError, pa.ArrowNotImplementedError)
+_CAST_ERRORS = (ValueError, TypeError, ArithmeticError, pa.ArrowNotImplementedError)
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Condition:
             )
 
     def holds(self, cells: pa.Array | pa.ChunkedArray, origin: str) -> np.ndarray:
-        """Whether each cell meets the condition."""
+        """Return whether each cell meets the condition."""
         if pa.types.is_null(cells.type):
             return np.zeros(len(cells), bool)
         cells, values = self._align(cells, origin)
@@ -67,7 +65,7 @@ class Condition:
         return np.asarray(pc.and_kleene(met, present), bool)
 
     def may_hold(self, bounds: pa.Array, origin: str) -> bool:
-        """Whether any cell from `bounds[0]` to `bounds[1]` can meet the condition."""
+        """Return whether any cell from `bounds[0]` to `bounds[1]` can meet the condition."""
         aligned, values = self._align(bounds, origin)
         # Bounds in the order of text say nothing about the numbers or times that it spells.
         if _is_text(bounds.type) != _is_text(aligned.type) or any(aligned.is_null(nan_is_null=True).tolist()):
@@ -80,15 +78,15 @@ class Condition:
         return bool(self.holds(bounds, origin).any())
 
     def _align(self, cells: Any, origin: str) -> tuple[Any, pa.Array]:
-        """The cells and the values in one type that changes neither."""
+        """Return the cells and the values in one type that changes neither."""
         if pa.types.is_dictionary(cells.type):
             cells = cells.cast(cells.type.value_type)
         reason = "filters take numbers, text, booleans, dates and times"
         for common in self._common_types(cells.type):
             try:
-                values = pa.array([_convert(value, common) for value in self.values], common)
+                values = _cast(self.values, common)
                 return cells.cast(common, safe=not pa.types.is_floating(common)), values
-            except _UNFIT as error:
+            except _CAST_ERRORS as error:
                 reason = str(error)
         raise DaskclusterError(
             f"The filter {self} does not fit column {self.column!r} of {origin}, which holds {cells.type} "
@@ -115,7 +113,7 @@ class Condition:
             yield from self._types_for_text()
 
     def _types_for_text(self) -> Iterator[pa.DataType]:
-        """Folder names and CSV spell numbers and dates as text, in which "10" would come before "9"."""
+        """Yield the types in which to compare text, which may spell numbers, times or booleans."""
         if self.operator in _ORDERINGS or not any(isinstance(value, str) for value in self.values):
             # Microseconds reach 9999-12-31, and nanoseconds are for the cells that have more digits.
             times = ([pa.timestamp(unit, zone) for unit in ("us", "ns")] for zone in (None, "UTC"))
@@ -126,13 +124,13 @@ class Condition:
         yield pa.large_string()
 
     def _fits(self, meant: pa.DataType) -> bool:
-        with suppress(*_UNFIT):
-            return len(pa.array([_convert(value, meant) for value in self.values], meant)) > 0
+        with suppress(*_CAST_ERRORS):
+            return len(_cast(self.values, meant)) > 0
         return False
 
 
 def row_mask(table: pa.Table, filters: Any, origin: str) -> np.ndarray:
-    """Whether each row meets all `filters`. A table without rows checks them against its schema."""
+    """Return whether each row meets all `filters`. A table without rows checks them against its schema."""
     mask = np.ones(table.num_rows, bool)
     for condition in parse_filters(filters):
         condition.check_column(table.column_names, origin)
@@ -141,7 +139,7 @@ def row_mask(table: pa.Table, filters: Any, origin: str) -> np.ndarray:
 
 
 def filter_rows(table: pa.Table, mask: np.ndarray) -> pa.Table:
-    """The rows that `mask` marks, in the table's own types."""
+    """Return the rows that `mask` marks, in the table's own types."""
     if not table.num_columns:
         return table_of(int(mask.sum()), {})
     plain = without_views(table)
@@ -149,7 +147,7 @@ def filter_rows(table: pa.Table, mask: np.ndarray) -> pa.Table:
 
 
 def without_views(table: pa.Table) -> pa.Table:
-    """Arrow has no kernel that selects rows from views, which is how Polars holds text."""
+    """Replace string and binary views, which Polars writes and Arrow cannot filter, by large types."""
     if all(_selectable(data_type) == data_type for data_type in table.schema.types):
         return table
     return table.cast(pa.schema(field.with_type(_selectable(field.type)) for field in table.schema))
@@ -170,13 +168,12 @@ def parse_filters(filters: Any) -> tuple[Condition, ...]:
     return tuple(map(_parse, filters))
 
 
-def plain_filters(filters: Any) -> Any:
-    """`filters` with Python's scalars for NumPy's, whose text depends on NumPy's print options."""
-    if isinstance(filters, list | tuple):
-        return (list if isinstance(filters, list) else tuple)(map(plain_filters, filters))
-    if isinstance(filters, np.floating):
-        return float(np.format_float_scientific(filters))
-    return filters.item() if isinstance(filters, np.integer | np.bool_ | np.str_) else filters
+def plain_filters(filters: Any) -> list[Any]:
+    """Return `filters` as JSON values for a digest, in which NumPy's scalars equal Python's."""
+    return [
+        [each.column, each.operator, [(isinstance(value, str), str(value)) for value in each.values]]
+        for each in parse_filters(filters)
+    ]
 
 
 def _parse(item: Any) -> Condition:
@@ -207,32 +204,22 @@ def _is_text(data_type: pa.DataType) -> bool:
     return data_type in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 
 
-def _convert(value: Any, target: pa.DataType) -> Any:
-    """`value` as Python holds a `target`. Raises one of `_UNFIT` if it would change."""
-    text = str(value).strip()
+def _cast(values: Sequence[Any], target: pa.DataType) -> pa.Array:
+    """Parse the values' text as `target`, and raise one of `_CAST_ERRORS` if a value would change."""
     if _is_text(target):
-        return str(value)
-    if pa.types.is_boolean(target):
-        if text.lower() not in _BOOLEANS:
-            raise ValueError(f"{value!r} is neither true nor false")
-        return _BOOLEANS[text.lower()]
-    if pa.types.is_time(target):
-        return dt.time.fromisoformat(text)
+        return pa.array(map(str, values), target)
     if pa.types.is_timestamp(target):
-        return _moment(value, target)
-    if np.isnan(approximate := float(text)):
+        return pa.array([_timestamp(value, target) for value in values], target)
+    texts = [str(value).strip() for value in values]
+    if pa.types.is_time(target):
+        return pa.array(map(dt.time.fromisoformat, texts), target)
+    cast = pa.array(texts, pa.string()).cast(target)
+    if any(cast.is_null(nan_is_null=True).tolist()):
         raise ValueError("NaN equals nothing")
-    if pa.types.is_floating(target):
-        return approximate
-    number = Decimal(text)
-    if pa.types.is_decimal(target):
-        return number
-    if abs(approximate) > 2.0**64 or number != int(number):
-        raise ValueError(f"{value!r} is not an integer of the column's range")
-    return int(number)
+    return cast
 
 
-def _moment(value: Any, target: pa.TimestampType) -> pd.Timestamp:
+def _timestamp(value: Any, target: pa.TimestampType) -> pd.Timestamp:
     if not isinstance(value, dt.date | np.datetime64):
         value = str(value).strip()
         # pandas alone would guess at 01/02/2024.
@@ -255,7 +242,7 @@ class RowFilter:
     booleans: frozenset[str] = frozenset()
 
     def apply(self, numbers: pa.Table, kept: pa.Table, origin: str) -> tuple[pa.Table, pa.Table]:
-        """The rows of both tables that meet every condition."""
+        """Return the rows of both tables that meet every condition."""
         if not self.conditions:
             return numbers, kept
         met = []
@@ -271,7 +258,7 @@ class RowFilter:
 def prune_partitions(
     files: Sequence[File], conditions: Sequence[Condition], key_types: Mapping[str, pa.DataType], origin: str
 ) -> list[File]:
-    """The files whose folder names meet the conditions on partition keys."""
+    """Return the files whose folder names meet the conditions on partition keys."""
     for condition in conditions:
         if (name := condition.column) not in key_types:
             continue
@@ -323,7 +310,7 @@ def _is_long(value: object) -> bool:
 
 
 def _is_padded(cells: pa.Array) -> bool:
-    """Keys such as `month=01` are kept as text, but a filter should find them as 1 too."""
+    """Return whether keys are digits of one length, such as `month=01`, to be compared as numbers."""
     values = cells.drop_null().unique().tolist()
     return len(set(map(len, values))) == 1 and all(re.fullmatch("[0-9]{1,18}", value) for value in values)
 

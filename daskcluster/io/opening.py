@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.dataset as ds
-import scipy.sparse
 
 from daskcluster.errors import warn
 from daskcluster.io.columns import Described, Everything, Request, default_names
 from daskcluster.io.file_source import open_files
 from daskcluster.io.memory.frames import as_frame, as_record, open_dask_frame, open_frame
-from daskcluster.io.memory.matrices import open_dask_array, open_matrix
+from daskcluster.io.memory.matrices import is_sparse, open_dask_array, open_matrix
 from daskcluster.io.memory.streams import is_file_dataset, open_dataset, open_stream, polars_to_numpy
 from daskcluster.io.options import ReadOptions
-from daskcluster.io.source import Source
+from daskcluster.io.source import Source, is_instance
 from daskcluster.io.wrapped_parts import attach_weights
 
 Columns = str | int | Iterable[str | int]
@@ -94,23 +92,18 @@ def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -
     if isinstance(data, list | tuple) and data and all(isinstance(item, str | os.PathLike) for item in data):
         return open_files([os.fspath(item) for item in data], request, options, parallelism)
     options.check_unused((), f"a {type(data).__name__}, which is not a text file")
-    if hasattr(type(data), "__dask_graph__"):
-        # These are slow to import, and no other input needs them.
-        import dask.array as da
-        import dask.dataframe as dd
-
-        if isinstance(data, da.Array):
-            return open_dask_array(data, request, parallelism)
-        if isinstance(data, dd.Series | dd.DataFrame):
-            return open_dask_frame(data.to_frame() if isinstance(data, dd.Series) else data, request)
-    if isinstance(data, pd.Series):
+    if is_instance(data, "dask.array", "Array"):
+        return open_dask_array(data, request, parallelism)
+    if isinstance(data, pd.Series) or is_instance(data, "dask.dataframe", "Series"):
         data = data.to_frame()
+    if is_instance(data, "dask.dataframe", "DataFrame"):
+        return open_dask_frame(data, request)
     if isinstance(data, pd.DataFrame):
         return open_frame(data, request, parallelism)
     if records := isinstance(data, list | tuple) and data and isinstance(as_record(data[0]), Mapping):
         data = list(map(as_record, data))
     # One of SciPy's sparse formats is a dict too.
-    columns = isinstance(data, Mapping) and not scipy.sparse.issparse(data)
+    columns = isinstance(data, Mapping) and not is_sparse(data)
     if records or columns or (isinstance(data, np.ndarray) and data.dtype.names):
         return open_frame(as_frame(data), request, parallelism)
     if hasattr(type(data), "to_frame") and hasattr(data, "__arrow_c_stream__"):
@@ -121,13 +114,14 @@ def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -
     if is_file_dataset(data):
         return open_dataset(data, request, parallelism)
     streams = any(hasattr(type(data), name) for name in ("__arrow_c_stream__", "collect_batches"))
-    if isinstance(data, ds.Dataset | ds.Scanner) or (streams and not isinstance(data, pa.ChunkedArray)):
+    streams = streams and not isinstance(data, pa.ChunkedArray)
+    if streams or is_instance(data, "pyarrow.dataset", "Dataset", "Scanner"):
         return open_stream(data, request, parallelism)
     return open_matrix(data, request, parallelism)
 
 
 def _goes_by_position(names: list[str], request: Request) -> bool:
-    """Whether a Polars frame has only the names that Polars made up, or is asked for as an array is."""
+    """Return whether a Polars frame has only made-up names, or its columns are chosen by position."""
     keys = {*(request.columns or ()), *request.exclude, request.weights}
     positions = {*range(-len(names), len(names)), *default_names(len(names))}
     if not request.if_named and (keys - set(names)) & positions:

@@ -77,7 +77,7 @@ class ReadOptions:
             object.__setattr__(self, "filters", tuple(map(_with_listed_values, self.filters)))
 
     def check_unused(self, used: Collection[str], kind: str) -> None:
-        """Name the options that were given for a `kind` of input which takes only those in `used`."""
+        """Refuse or warn of options that were given for a `kind` of input which takes only `used`."""
         if self.table_version is not None and "table_version" not in used:
             raise DaskclusterError(
                 f"`table_version` applies to a Delta Lake or Iceberg table, not to {kind}. Leave it out."
@@ -91,7 +91,7 @@ class ReadOptions:
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> ReadOptions:
-        """From a user's keyword arguments or a config's keys, in which None is the default."""
+        """Build the options from keyword arguments or a config's keys, in which None is the default."""
         if unknown := given.keys() - NAMES:
             raise DaskclusterError(
                 f"There is no option {min(unknown)!r} for reading. There are {', '.join(NAMES)}."
@@ -103,7 +103,7 @@ class ReadOptions:
 
 
 def _with_listed_values(item: Any) -> Any:
-    """A generator can be read only once, a set has no fixed order, and an array may change."""
+    """Copy a filter's values to a list, since a generator is read once and a set has no order."""
     if not isinstance(item, list | tuple) or len(item) != 3:
         return item
     column, operator, value = item

@@ -14,19 +14,19 @@ _SLACK = 1 / 8
 
 
 def batch_rows(n_columns: int) -> int:
-    """The most rows to decode at once. Whatever the result's dtype, a stored value may take 8 bytes."""
+    """Return the most rows to decode at once, allowing 8 bytes for each stored value."""
     return max(1, BATCH_BYTES // (8 * n_columns))
 
 
 def count_parts(rows: int, row_bytes: int, parallelism: int) -> int:
-    """Enough parts to bound their size and to give every thread the same number, if they stay worthwhile."""
+    """Return a number of parts that bounds their size and, if they stay large, divides among the threads."""
     for_size = max(1, -(-rows * row_bytes // PART_BYTES))
     balanced = -(-for_size // parallelism) * parallelism
     return max(for_size, min(balanced, rows // MIN_PART_ROWS))
 
 
 def runs_to_join(lengths: Sequence[int], row_bytes: int, parallelism: int) -> list[slice]:
-    """Runs of consecutive parts that fill `JOINED_BYTES` at most, and leave work for every thread."""
+    """Group consecutive parts into runs of at most `JOINED_BYTES`, leaving work for every thread."""
     most = min(JOINED_BYTES // row_bytes, max(MIN_PART_ROWS, sum(lengths) // parallelism))
     starts, n_rows = [0], 0
     for index, length in enumerate(lengths):
@@ -38,12 +38,12 @@ def runs_to_join(lengths: Sequence[int], row_bytes: int, parallelism: int) -> li
 
 
 def even_bounds(rows: int, n_parts: int) -> list[int]:
-    """The n_parts + 1 offsets that cut `rows` into equal parts."""
+    """Return the n_parts + 1 offsets that cut `rows` into equal parts."""
     return [rows * index // n_parts for index in range(n_parts + 1)]
 
 
 def plan_bounds(groups: Sequence[int], n_parts: int, max_slices: int) -> list[int]:
-    """Offsets, from 0 to the total, that cut consecutive groups into about `n_parts` equal parts.
+    """Return offsets, from 0 to the total, that cut consecutive groups into about `n_parts` parts.
 
     A group (a row group, a Dask chunk) can only be decoded from its start, so cuts prefer the edges of
     groups, and no group is cut into more than `max_slices`.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -50,7 +51,7 @@ class Part(Protocol):
 
 @dataclass(frozen=True)
 class FileStamp:
-    """What identifies one version of an input file."""
+    """The path, size and version that identify one state of an input file."""
 
     path: str  #: without credentials
     size: int
@@ -92,7 +93,7 @@ class Source:
     def of(
         selection: Selection, parts: Sequence[Any], lengths: Sequence[int | None] | None, **rest: Any
     ) -> Source:
-        """The source of a selection. `lengths` is None where they are not known."""
+        """Build the source of a selection. `lengths` is None where they are not known."""
         counts = (None,) * len(parts) if lengths is None else tuple(lengths)
         columns, named, dtype = selection.columns, selection.named, selection.dtype
         rest |= {
@@ -113,3 +114,8 @@ class Source:
     def length(self) -> int | None:
         """The number of rows, where that is known without reading."""
         return None if None in self.lengths else sum(filter(None, self.lengths))
+
+
+def is_instance(data: Any, module: str, *classes: str) -> bool:
+    """Test for a library's classes without importing it. Until it is imported, they have no instances."""
+    return any(isinstance(data, getattr(sys.modules.get(module), name, ())) for name in classes)

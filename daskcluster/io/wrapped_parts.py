@@ -15,7 +15,7 @@ from dask.delayed import Delayed
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.memory.matrices import as_numbers
-from daskcluster.io.source import Batch, Part, Source
+from daskcluster.io.source import Batch, Part, Source, is_instance
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -48,7 +48,7 @@ def as_delayed(part: Part | Delayed) -> Delayed:
 def attach_weights(source: Source, weights: Any) -> Source:
     """Give each part its share of `weights`. Parts of unknown length are read once to count them."""
     weights = _as_vector(weights)
-    if not isinstance(weights, np.ndarray) and not source.lazy:
+    if dask.is_dask_collection(weights) and not source.lazy:
         weights = weights.compute()
     lengths = _count_rows(source)
     if len(weights) != sum(lengths):
@@ -62,25 +62,23 @@ def attach_weights(source: Source, weights: Any) -> Source:
 
 
 def _weigh(part: Part | Delayed, share: np.ndarray | da.Array) -> Part | Delayed:
-    if isinstance(part, Delayed) or not isinstance(share, np.ndarray):
+    if isinstance(part, Delayed) or dask.is_dask_collection(share):
         return dask.delayed(WeightedPart)(as_delayed(part), share)
     return WeightedPart(part, share)
 
 
-def _as_vector(weights: Any) -> np.ndarray | da.Array:
-    import dask.array as da
-    import dask.dataframe as dd
-
-    if isinstance(weights, dd.Series | dd.DataFrame):
+def _as_vector(weights: Any) -> Any:
+    """Return the weights as a 1-D NumPy or Dask array of known length."""
+    if is_instance(weights, "dask.dataframe", "Series", "DataFrame"):
         # Optimising may fuse partitions, so do it before their lengths are counted.
         weights = weights.astype(np.float64).optimize().to_dask_array()
-    if not isinstance(weights, da.Array):
+    if not is_instance(weights, "dask.array", "Array"):
         weights = as_numbers(weights, "the weights")
     if weights.ndim != 1:
         raise DaskclusterError(
             f"The weights have shape {weights.shape}. Give a column name, or a 1-D array of one per row."
         )
-    if isinstance(weights, da.Array) and math.isnan(weights.shape[0]):
+    if dask.is_dask_collection(weights) and math.isnan(weights.shape[0]):
         # compute_chunk_sizes changes the array that it is called on.
         return weights.copy().compute_chunk_sizes()
     return weights
@@ -120,7 +118,7 @@ class NarrowedPart:
 
 
 def narrowed(source: Source, left_out: Mapping[str, str], coded: Collection[str] = ()) -> Source:
-    """Without the columns that have a reason to be `left_out`, and with the `coded` numbers as levels."""
+    """Return a source without the columns that are `left_out`, and with the `coded` numbers as levels."""
     codes = {name: place for place, name in enumerate(source.columns) if name in coded}
     numbers = [j for j, name in enumerate(source.columns) if name not in left_out and name not in codes]
     if len(numbers) < len(source.columns):

@@ -57,6 +57,8 @@ def csv(tmp_path):
         "a,note,b\n1,5\" pipe,\n2.5,'tis,4\n",
         'a,note,b\n1,"say \\"x, y\\"",\n2.5,z,4\n',
         "a,tags,b\n1,x;y;z;w,\n2.5,x;y;z;w,4\n",
+        "Sales, by region, and year\na;b\n1;\n2.5;4\n",
+        "Sales\na\tnote\tb\n1\tx, y\t\n2.5\tx, y\t4\n",
     ],
 )
 def test_dialects(csv, load, text):
@@ -138,7 +140,6 @@ def test_a_failing_store_stays_an_os_error(csv, monkeypatch):
         ("0,1\n3,4\n", ("column0", "column1"), [[0, 1], [3, 4]]),
         ("0,1\n0.5,2.0\n", ("0", "1"), [[0.5, 2]]),
         (",0,1\n0,7,8\n", ("0", "1"), [[7, 8]]),
-        ("land,2020,2021\nx,1,2\n", ("2020", "2021"), [[1, 2]]),
         ('a\n1\n""\n\n \n', ("a",), [[1], [np.nan]]),
         ("a,ids\n1,123|234|345\n3,111|222|333\n", ("a",), [[1], [3]]),
         ("a\n1\nNA\n", ("a",), [[1], [np.nan]]),
@@ -164,6 +165,10 @@ def test_no_row_of_values_is_taken_for_a_header_or_a_blank(csv, load, text, colu
         ("a;b\n987;2\n1.250;4\n", {"thousands": "."}, "thousands=", [[987, 2], [1250, 4]]),
         ("a;b\n987;2\n1.250;4\n", {"decimal": "."}, "decimal=", [[987, 2], [1.25, 4]]),
         ("a;b\n−1\u00a0234,5;2\n", {"decimal": ",", "thousands": " "}, "`thousands`", [[-1234.5, 2]]),
+        ("Title\na;b\n1,5;2,5\n3,5;4,5\n", {"decimal": ","}, "`decimal`", [[1.5, 2.5], [3.5, 4.5]]),
+        ("w, kg;h, m\n1,5;2,5\n", {"decimal": ",", "separator": ";"}, "`separator`", [[1.5, 2.5]]),
+        ("a,,\n1,2,3\n", {"header": True}, "`header`", [[1, 2, 3]]),
+        ("Sales,,\n5,9,7\n1,2,3\n", {"skip_rows": 1}, "`skip_rows`", [[5, 9, 7], [1, 2, 3]]),
         ("a b\n1 2\n3 4\n", {"separator": " "}, "`separator`", [[1, 2], [3, 4]]),
         ("a\tb\r\n1\t2\r\n".encode("utf-16"), {"encoding": "utf-16"}, "`encoding`", [[1, 2]]),
         ("a\tb\r\n1\t2\r\n".encode("utf-16-le"), {"encoding": "utf-16-le"}, "`encoding`", [[1, 2]]),
@@ -273,17 +278,34 @@ def test_numbers_with_units_are_not_left_out_quietly(csv, load, cell):
 
 SPECTRA = np.random.default_rng(0).normal(size=(30, 3)).round(3)
 SPECTRA_ROWS = "".join(f"s{row},{a},{b},{c}\n" for row, (a, b, c) in enumerate(SPECTRA))
+REMARKS = ["", "# kinds d,d,d\n", '# 1,2,3,4,5,"6\n\n#\n' * 40]
 
 
 @pytest.mark.parametrize("separator", ",;")
-@pytest.mark.parametrize("names", ["a,b,c", "400,410,420", "1000.5,1000.0,999.5", "50,100,400"])
-@pytest.mark.parametrize(
-    "above", ["", "Run 4\n", "# kinds d,d,d\n", '# 1,2,3,4,5,"6\n\n#\n' * 40], ids=range(4)
-)
-def test_the_header_is_found_below_comments_and_among_numbers(csv, load, above, names, separator):
-    result = load(csv(above + f"sample,{names}\n{SPECTRA_ROWS}".replace(",", separator)))
+@pytest.mark.parametrize("above", [*REMARKS, "Run 4\n"], ids=range(4))
+def test_the_header_is_found_below_remarks_and_titles(csv, load, above, separator):
+    result = load(csv(above + f"sample,a,b,c\n{SPECTRA_ROWS}".replace(",", separator)))
+    assert result.source.columns == ("a", "b", "c")
+    assert_array_equal(result.values, SPECTRA)
+
+
+@pytest.mark.parametrize("names", ["400,410,420", "1000.5,1000.0,999.5", "50,100,400", "2020,2021,2022"])
+@pytest.mark.parametrize("above", REMARKS, ids=range(3))
+def test_numbers_that_may_be_names_need_the_header_option(csv, load, above, names):
+    path = csv(f"{above}sample,{names}\n{SPECTRA_ROWS}")
+    with pytest.raises(DaskclusterError, match="Set `header`"):
+        load(path)
+    result = load(path, options=ReadOptions(header=True))
     assert result.source.columns == tuple(names.split(","))
     assert_array_equal(result.values, SPECTRA)
+
+
+@pytest.mark.parametrize("title", ["Run 4\n", "Run 4,,,\n"])
+def test_a_title_above_numbers_as_names_needs_skip_rows(csv, load, title):
+    path = csv(f"{title}sample,400,410,420\n{SPECTRA_ROWS}")
+    with pytest.raises(DaskclusterError, match="`skip_rows`"):
+        load(path)
+    assert_array_equal(load(path, options=ReadOptions(header=True, skip_rows=1)).values, SPECTRA)
 
 
 @pytest.mark.parametrize(
@@ -307,11 +329,19 @@ def test_header_skip_rows_and_comment(csv, load, text, options, columns, values)
         assert_array_equal(result.values, values * 2)
 
 
-def test_a_doubtful_first_row_is_refused(csv, load):
-    path = csv("sample,400,410,420\nx,0.1,0.2,0.3\n")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sample,400,410,420\nx,0.1,0.2,0.3\n",
+        "land,2020,2021\nx,1,2\n",
+        "land,2020,2021\n" + "x,5000000,5100000\ny,80000000,80100000\n" * 9,
+    ],
+    ids=range(3),
+)
+def test_a_doubtful_first_row_is_refused(csv, load, text):
     with pytest.raises(DaskclusterError, match="Set `header`"):
-        load(path)
-    assert len(load(path, options=ReadOptions(header=False)).values) == 2
+        load(csv(text))
+    assert len(load(csv(text), options=ReadOptions(header=False)).values) == text.count("\n")
 
 
 def test_comments_in_a_divided_file_spare_quoted_cells(csv, load):

@@ -1,5 +1,7 @@
 import logging
 import pickle
+import subprocess
+import sys
 from decimal import Decimal
 
 import dask
@@ -171,3 +173,16 @@ def test_a_pickled_part_carries_only_its_rows(convert):
     data = np.zeros(200_000)
     part = open_source(convert(data), parallelism=4).parts[1]
     assert len(pickle.dumps(part)) < data.nbytes / 3
+
+
+def test_libraries_are_imported_only_for_the_inputs_that_need_them():
+    script = """
+import sys
+from daskcluster.io.opening import open_source
+for data in ("examples/penguins", [[1.0, 2.0]], [{"a": 1.0}]):
+    list(open_source(data).parts[0].batches())
+print(*sys.modules)
+"""
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    optional = {"duckdb", "dask.array", "dask.dataframe", "deltalake", "pyiceberg", "polars", "zarr"}
+    assert optional & set(loaded.split()) == set()

@@ -83,6 +83,13 @@ def test_the_callers_marks_prevail_and_other_inputs_take_none(file, tmp_path):
     assert_reads(model, tmp_path / "new.parquet", [[5.6, 7]])
 
 
+def test_numbers_as_names_are_a_header_where_they_are_the_models_columns(file):
+    model = fit(file("400,410\n1,2\n", "old.csv"), header=True)
+    assert_reads(model, file("400,410\n3,4\n"), [[3, 4]])
+    framed = fit(pd.DataFrame({"400": [1], "410": [2]}))
+    assert_reads(framed, file("410,400\n4,3\n"), [[3, 4]])
+
+
 def test_a_model_that_records_only_its_marks_reads_by_them(file):
     model = fit(file(GERMAN, "old.csv"), **POINTS)
     model._result.provenance["reading"] = POINTS

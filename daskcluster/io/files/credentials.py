@@ -29,7 +29,7 @@ def redact(url: str) -> str:
 
 
 def mask(options: Any, name: str = "") -> Any:
-    """Storage options as they may be shown or stored."""
+    """Return storage options with their secrets masked, so that they may be shown or stored."""
     if isinstance(options, Mapping):
         return {key: mask(value, key) for key, value in options.items()}
     if options is None or isinstance(options, bool) or REFERENCE.fullmatch(str(options)):
@@ -40,7 +40,7 @@ def mask(options: Any, name: str = "") -> Any:
 
 
 def secrets_of(url: str, options: Any) -> Iterator[str]:
-    """The texts that a library's message about this store must not repeat."""
+    """Return the texts that a library's message about this store must not repeat."""
     for login in _LOGIN.findall(url):
         yield from (login, unquote(login), *login[:-1].split(":", 1), *login.split("/")[:-1])
     for text in [*(_QUERY.findall(url) if "://" in url else ()), *_hidden_values(options, "")]:

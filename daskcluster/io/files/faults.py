@@ -41,24 +41,24 @@ _BY_STATUS: dict[int, type[OSError]] = {
 
 
 def is_lasting(error: OSError) -> bool:
-    """Whether the fault stays until somebody mends it. A certificate that fails its check is a ValueError."""
+    """Return whether retrying cannot help. A certificate that fails its check is a ValueError."""
     return isinstance(error, (*_LASTING, ValueError)) or error.errno in _LASTING_CODES
 
 
 def is_from_driver(error: BaseException) -> bool:
-    """Whether the error is a driver's, and so no sign of a damaged file."""
+    """Return whether a store's driver raised the error, which is then no sign of a damaged file."""
     return _package(type(error)) in _DRIVERS or _status(error) is not None
 
 
-def origin(error: BaseException) -> BaseException:
-    """fsspec's web driver calls a file missing whatever kept it from an answer, so there the cause counts."""
+def root_cause(error: BaseException) -> BaseException:
+    """Return the cause of a web failure, which fsspec reports as a missing file, or else the error."""
     cause = error.__cause__
     from_web = isinstance(cause, TimeoutError) or _package(type(cause)) == "aiohttp"
     return cause if cause and from_web and isinstance(error, FileNotFoundError) else error
 
 
-def meaning(error: BaseException) -> tuple[type[OSError], int | None]:
-    """The built-in class that stands for a driver's error, and an errno if only that shows it to last."""
+def builtin_equivalent(error: BaseException) -> tuple[type[OSError], int | None]:
+    """Return the built-in class for a driver's error, with an errno if only that marks it as lasting."""
     causes = list(_causes(error))
     if any(isinstance(link, ssl.SSLCertVerificationError) for c in causes for link in (c, c.__context__)):
         return OSError, errno.EINVAL
@@ -93,7 +93,7 @@ def _package(kind: type) -> str:
 
 
 def _status(error: BaseException) -> int | None:
-    """The HTTP status of a refusal, as botocore, Azure, aiohttp or gcsfs records it."""
+    """Return the HTTP status of a refusal, as botocore, Azure, aiohttp or gcsfs records it."""
     if type(error) is OSError and str(error).startswith("Forbidden"):
         # That word is all that gcsfs keeps of it.
         return HTTPStatus.FORBIDDEN

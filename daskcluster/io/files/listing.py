@@ -70,7 +70,7 @@ class File:
             )
 
     def _is_described_by(self, info: dict[str, Any]) -> bool:
-        """A store may say more or less of a file in a listing than when asked about that file alone."""
+        """Compare the size, and the surest version that both the listing and `info` give."""
         now = dict(_versions(info))
         same = next((now[key] == version for key, version in self.versions if key in now), True)
         return same and (info["size"] or 0) == self.stamp.size
@@ -89,7 +89,7 @@ class File:
 
 
 def list_files(location: str, options: ReadOptions) -> list[File]:
-    """The file at `location`, or the visible files that it holds or matches, in natural order."""
+    """Return the file at `location`, or the visible files that it holds or matches, in natural order."""
     filesystem, path = open_store(location, options.storage_options)
     literal = _info(filesystem, path)
     with store_errors(filesystem, path):
@@ -112,7 +112,7 @@ def _glob(filesystem: fsspec.AbstractFileSystem, path: str) -> dict[str, dict[st
 
 
 def _info(filesystem: fsspec.AbstractFileSystem, path: str) -> dict[str, Any] | None:
-    """fsspec's `exists` would take a refused key for an absent file."""
+    """Return a path's details, or None. fsspec's `exists` would take a refused key for an absent file."""
     with suppress(FileNotFoundError, NotADirectoryError), store_errors(filesystem, path):
         return filesystem.info(path)
     return None
@@ -165,7 +165,7 @@ def _folder_info(entries: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 
 def is_visible(names: Sequence[str]) -> bool:
-    """Writers hide markers and unfinished work behind `.` and `_`, but a partition key may start with `_`."""
+    """Return whether no name starts with `.` or `_`, apart from partition folders such as `_key=1`."""
     return not any(name.startswith(".") or (name.startswith("_") and "=" not in name) for name in names)
 
 
@@ -175,7 +175,7 @@ def _natural_key(path: str) -> tuple[list[str | int], str]:
 
 
 def shown_name(filesystem: fsspec.AbstractFileSystem, path: str) -> str:
-    """A path as messages and stored models have it, without credentials."""
+    """Return a path as messages and stored models have it, without credentials."""
     return redact(filesystem.unstrip_protocol(path).removeprefix("file://"))
 
 
@@ -185,12 +185,12 @@ def _file(filesystem: fsspec.AbstractFileSystem, path: str, info: dict[str, Any]
 
 
 def _version(info: dict[str, Any]) -> str:
-    """In the store's own spelling, as stored models hold it."""
+    """Return a file's ETag or time in the store's own spelling, as stored models hold it."""
     return next((str(info[key]) for key in _VERSION_KEYS if info.get(key) is not None), "")
 
 
 def _versions(info: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """In one spelling: stores give an ETag with or without quotes, and a time as a date or a number."""
+    """Yield each of a file's ETags and times in one spelling, since stores vary in quotes and types."""
     for key in _VERSION_KEYS:
         if (value := info.get(key)) is not None:
             if isinstance(value, datetime) and value.tzinfo:
@@ -251,7 +251,7 @@ def _refuse_unseen_iceberg(files: Sequence[File], folders: Mapping[str, fsspec.A
 
 
 def table_format(filesystem: fsspec.AbstractFileSystem, root: str) -> str | None:
-    """The format of the table whose folder is `root`, if it is one."""
+    """Return the format of the table whose folder is `root`, if it is one."""
     names = cache(partial(_names, filesystem))
     for name, (marker, mark) in _MARKERS.items():
         entries = names(f"{root}/{marker}")
@@ -264,7 +264,7 @@ def table_format(filesystem: fsspec.AbstractFileSystem, root: str) -> str | None
 
 
 def _names(filesystem: fsspec.AbstractFileSystem, folder: str) -> list[str] | None:
-    """The names in a folder, or None if the credentials may not list it."""
+    """Return the names in a folder, or None if the credentials may not list it."""
     try:
         with store_errors(filesystem, folder):
             return [entry.rstrip("/").rpartition("/")[2] for entry in filesystem.ls(folder, detail=False)]

@@ -11,7 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.files.credentials import redact, scrub, secrets_of
-from daskcluster.io.files.faults import meaning, origin
+from daskcluster.io.files.faults import builtin_equivalent, root_cause
 from daskcluster.io.options import StorageOptions
 
 _REMEDIES = {
@@ -32,7 +32,7 @@ _EXTRAS = {
 
 
 def open_store(url: str, storage_options: StorageOptions) -> tuple[fsspec.AbstractFileSystem, str]:
-    """The file system of `url`, and its path there."""
+    """Return the file system of `url`, and its path there."""
     protocols = [link.partition("://")[0] for link in url.split("::")] if "://" in url else ["file"]
     options = _options_for(protocols, storage_options or {})
     try:
@@ -66,7 +66,7 @@ def store_errors(filesystem: fsspec.AbstractFileSystem, path: str) -> Iterator[N
 
 
 def _options_for(protocols: list[str], options: Mapping[str, Any]) -> dict[str, Any]:
-    """A disk takes no options, and a section named after a protocol is for that protocol alone."""
+    """Return the options for these protocols. A disk takes none, nor does one take another's section."""
     if protocols in (["file"], ["local"]):
         return {}
     known = set(fsspec.available_protocols())
@@ -80,17 +80,17 @@ def _options_for(protocols: list[str], options: Mapping[str, Any]) -> dict[str, 
 
 @contextmanager
 def _reported(url: str, options: Mapping[str, Any]) -> Iterator[None]:
-    """Drivers raise classes of their own, and quote URLs and keys, so the original is never chained."""
+    """Translate a driver's errors without chaining them, since they quote URLs and keys."""
     try:
         yield
     except (ImportError, MemoryError):
         raise
     except Exception as error:
-        raise_unchained(_translate(origin(error), url, options))
+        raise_unchained(_translate(root_cause(error), url, options))
 
 
 def raise_unchained(error: Exception) -> NoReturn:
-    """Dask would pickle even a hidden context, with its secrets, and fail on Azure's."""
+    """Raise an error with no context. Dask would pickle even a hidden one, with its secrets."""
     try:
         raise error from None
     finally:
@@ -104,7 +104,7 @@ def _translate(error: BaseException, url: str, options: Mapping[str, Any]) -> Ex
     cause = f"Cannot use {redact(url)} ({type(error).__name__}: {told})."
     if isinstance(error, TypeError | ValueError) and not isinstance(error, OSError):
         return DaskclusterError(f"{cause} {_OTHER_REMEDY}")
-    kind, code = meaning(error)
+    kind, code = builtin_equivalent(error)
     if code:
         # Only as an argument does the number come back from a worker.
         return kind(code, f"{cause} {_OTHER_REMEDY}")

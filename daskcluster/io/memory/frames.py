@@ -39,7 +39,7 @@ _UNFIT = (TypeError, ValueError, OverflowError, NotImplementedError)
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """From a dict of columns, a list of dicts or a structured array."""
+    """Convert a dict of columns, a list of dicts or a structured array to a DataFrame."""
     if isinstance(data, np.ndarray):
         data = {name: data[name] for name in data.dtype.names or ()}
     if isinstance(data, Mapping):
@@ -119,7 +119,7 @@ def _part(selection: Selection, frame: pd.DataFrame) -> TablePart:
 
 
 def _name(frame: Any, request: Request) -> tuple[Any, tuple[str, ...], bool]:
-    """The frame, its columns' names, and whether they are its own. pandas numbers those that have none."""
+    """Return the frame, its columns' names, and whether they are real names and not pandas' numbering."""
     labels = list(frame.columns)
     check_width(len(labels), IN_MEMORY)
     names, positions = tuple(map(str, labels)), list(range(len(labels)))
@@ -133,7 +133,7 @@ def _name(frame: Any, request: Request) -> tuple[Any, tuple[str, ...], bool]:
 
 
 def _fields(frame: pd.DataFrame, names: Sequence[str], cells: Callable[[int], pd.Series]) -> list[Field]:
-    """`cells` gives the values of an object column, whose dtype tells nothing."""
+    """Describe a frame's columns. `cells` gives the values of an object column, to infer its type."""
     declared = cache(lambda dtype: _to_arrow(pd.Series([], dtype=dtype)).type)
 
     def held(column: pd.Series) -> pa.DataType:
@@ -155,7 +155,7 @@ def _to_table(frame: pd.DataFrame, names: Sequence[str]) -> pa.Table:
 
 
 def _to_arrow(column: pd.Series) -> pa.Array | pa.ChunkedArray:
-    """Arrow's own reading of the cells, or else numbers, vectors or text, whichever first fits them all."""
+    """Convert a column as Arrow infers it, or else to numbers, vectors or text, whichever fits first."""
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
     if is_object_dtype(column.dtype) and np.ma.MaskedArray in set(map(type, column)):
@@ -171,7 +171,7 @@ def _to_arrow(column: pd.Series) -> pa.Array | pa.ChunkedArray:
 
 
 def as_record(row: Any) -> Any:
-    """A named tuple or a pandas Series as a dict, and any other row as it is."""
+    """Return a named tuple or a pandas Series as a dict, and any other row as it is."""
     if isinstance(row, tuple) and hasattr(row, "_asdict"):
         return row._asdict()
     return row.to_dict() if hasattr(row, "iloc") and row.ndim == 1 else row

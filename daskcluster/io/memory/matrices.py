@@ -13,7 +13,6 @@ import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import scipy.sparse
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import IN_MEMORY
@@ -21,7 +20,10 @@ from daskcluster.io.column_selection import select
 from daskcluster.io.columns import Field, Kind, Request, Selection, default_names
 from daskcluster.io.filters import row_mask
 from daskcluster.io.planning import batch_rows, count_parts, even_bounds, plan_bounds
-from daskcluster.io.source import Batch, Source
+from daskcluster.io.source import Batch, Source, is_instance
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -68,9 +70,13 @@ def _columns(rows: np.ndarray, names: Sequence[str], wanted: Sequence[str]) -> p
     return pa.table({name: rows[:, names.index(name)].astype(native) for name in wanted})
 
 
+def is_sparse(data: Any) -> bool:
+    return is_instance(data, "scipy.sparse", "sparray", "spmatrix")
+
+
 def as_numbers(data: Any, what: str) -> np.ndarray:
     """Turn anything array-like into a real NumPy array with NaN where missing, copying only if needed."""
-    if scipy.sparse.issparse(data):
+    if is_sparse(data):
         raise DaskclusterError(
             f"Cannot use {what}: sparse data is not supported. Convert it with `.toarray()`."
         )

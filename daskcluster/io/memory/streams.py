@@ -13,13 +13,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain, groupby, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
-import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import IN_MEMORY, schema_fields
@@ -29,13 +27,16 @@ from daskcluster.io.files.credentials import redact
 from daskcluster.io.filters import row_mask, without_views
 from daskcluster.io.memory.tables import TablePart, cut_table, open_table
 from daskcluster.io.planning import batch_rows, count_parts, plan_bounds
-from daskcluster.io.source import Batch, Source
+from daskcluster.io.source import Batch, Source, is_instance
 from daskcluster.io.unused_columns import SAMPLED_ROWS
+
+if TYPE_CHECKING:
+    import pyarrow.dataset as ds
 
 # The rows of each one-shot reader, for as long as the caller holds it, since a fit and its labels read twice.
 _CACHED: dict[int, pa.Table] = {}
 # The readers that take no weak reference, such as arro3's. Each stays until nobody else is seen to hold it.
-_HELD: dict[int, Any] = {}
+_WITHOUT_WEAKREF: dict[int, Any] = {}
 _WIDE_INTEGERS = ("Int128", "UInt128")
 
 
@@ -43,17 +44,17 @@ def open_stream(data: Any, request: Request, parallelism: int) -> Source:
     """Plan the parts of a Polars frame, a DuckDB relation, a dataset, a scanner or any Arrow stream."""
     if _is_polars_frame(data):
         return _open_polars(data, request, parallelism)
-    if isinstance(data, ds.Dataset):
+    if is_instance(data, "pyarrow.dataset", "Dataset"):
         schema, project = data.schema, lambda names: data.scanner(columns=names).to_reader()
     elif hasattr(type(data), "sql_query"):
         if "ARROW_SCAN" in data.explain():
             # It may rest on a one-shot reader, from which a look at its first rows would take them away.
             return open_table(_read_once(data), request, parallelism)
-        schema, project = pa.table(data.limit(0)).schema, lambda names: _query(data, names)
+        schema, project = pa.table(data.limit(0)).schema, lambda names: _project_relation(data, names)
     elif hasattr(data, "__len__"):
         return open_table(pa.table(data), request, parallelism)
     else:
-        return open_table(_cached(data), request, parallelism)
+        return open_table(_cached_rows(data), request, parallelism)
 
     def scan(names: Sequence[str]) -> Iterator[pa.Table]:
         yield from (pa.table(batch) for batch in project(list(names)))
@@ -82,22 +83,22 @@ def _select(schema: pa.Schema, request: Request, scan: Scan) -> Selection:
     return select(schema_fields(schema), request, scan, is_empty=is_empty)
 
 
-def _cached(reader: Any) -> pa.Table:
+def _cached_rows(reader: Any) -> pa.Table:
     """Return the rows of a one-shot reader, which the first call reads."""
     # Two references are the dict's own and the argument of getrefcount.
-    for key in [key for key in list(_HELD) if sys.getrefcount(_HELD.get(key)) <= 2]:
+    for key in [key for key in list(_WITHOUT_WEAKREF) if sys.getrefcount(_WITHOUT_WEAKREF.get(key)) <= 2]:
         _CACHED.pop(key, None)
-        _HELD.pop(key, None)
+        _WITHOUT_WEAKREF.pop(key, None)
     if (key := id(reader)) not in _CACHED:
         _CACHED[key] = _read_once(reader)
         try:
             weakref.finalize(reader, _CACHED.pop, key, None)
         except TypeError:
-            _HELD[key] = reader
+            _WITHOUT_WEAKREF[key] = reader
     return _CACHED[key]
 
 
-def _query(relation: Any, names: list[str]) -> pa.RecordBatchReader:
+def _project_relation(relation: Any, names: list[str]) -> pa.RecordBatchReader:
     quoted = ('"' + name.replace('"', '""') + '"' for name in names)
     return pa.RecordBatchReader.from_stream(relation.project(", ".join(quoted)))
 
@@ -105,9 +106,15 @@ def _query(relation: Any, names: list[str]) -> pa.RecordBatchReader:
 def _read_once(data: Any) -> pa.Table:
     remedy = "A stream can be read only once, so if it or its source has been read before, make a new one."
     try:
-        reader = data.to_reader() if isinstance(data, ds.Scanner) else pa.RecordBatchReader.from_stream(data)
+        reader = (
+            data.to_reader()
+            if is_instance(data, "pyarrow.dataset", "Scanner")
+            else pa.RecordBatchReader.from_stream(data)
+        )
         table = _spool(chain([reader.schema.empty_table()], reader))
-    except duckdb.InvalidInputException as error:
+    except Exception as error:
+        if not is_instance(error, "duckdb", "InvalidInputException"):
+            raise
         raise DaskclusterError(f"The query failed ({error}). {remedy}") from error
     if not table.num_rows:
         raise DaskclusterError(f"The {type(data).__name__} gave no rows. {remedy}")
@@ -251,16 +258,16 @@ class DatasetPart:
 
 
 def is_file_dataset(data: Any) -> bool:
-    """Whether `data` is a dataset of files. Arrow withholds the fragments of one that it has filtered."""
+    """Return whether `data` is a dataset of files that shows its fragments, as a filtered one does not."""
     with suppress(ValueError):
-        return isinstance(data, ds.FileSystemDataset) and any(data.get_fragments())
+        return is_instance(data, "pyarrow.dataset", "FileSystemDataset") and any(data.get_fragments())
     return False
 
 
 def open_dataset(dataset: ds.FileSystemDataset, request: Request, parallelism: int) -> Source:
     """Plan parts of whole row groups, or of whole files in a format that has none."""
     fragments = list(dataset.get_fragments())
-    schema, counted = dataset.schema, isinstance(dataset.format, ds.ParquetFileFormat)
+    schema, counted = dataset.schema, dataset.format.default_extname == "parquet"
     if counted and request.filters:
         fragments, schema = _with_wide_int96(fragments, schema)
     scan = partial(_scan_fragments, fragments, schema, SAMPLED_ROWS)
@@ -294,6 +301,8 @@ def open_dataset(dataset: ds.FileSystemDataset, request: Request, parallelism: i
 
 def _with_wide_int96(fragments: list[ds.Fragment], schema: pa.Schema) -> tuple[list[ds.Fragment], pa.Schema]:
     """Read INT96 timestamps in microseconds, as nanoseconds would wrap 9999-12-31 round into the past."""
+    from pyarrow.dataset import ParquetFileFormat
+
     names = {leaf.path for leaf in fragments[0].metadata.schema if leaf.physical_type == "INT96"}
     fields = [
         f.with_type(pa.timestamp("us", f.type.tz)) if f.name in names and pa.types.is_timestamp(f.type) else f
@@ -302,7 +311,7 @@ def _with_wide_int96(fragments: list[ds.Fragment], schema: pa.Schema) -> tuple[l
     if fields == list(schema) or not fragments[0].filesystem:
         return fragments, schema
     scanning = fragments[0].format.default_fragment_scan_options
-    wide = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us", default_fragment_scan_options=scanning)
+    wide = ParquetFileFormat(coerce_int96_timestamp_unit="us", default_fragment_scan_options=scanning)
     reopened = [wide.make_fragment(own.path, own.filesystem, own.partition_expression) for own in fragments]
     return reopened, pa.schema(fields, schema.metadata)
 

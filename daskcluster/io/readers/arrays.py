@@ -28,8 +28,8 @@ from daskcluster.io.source import PART_BYTES
 _ROW = "row of the array"
 
 
-def describe(shape: Sequence[int], dtype: np.dtype, chunk: int | None, origin: str) -> Layout:
-    """The layout of a stored array, if it can be clustered. A `chunk` of rows is decoded at once."""
+def _array_layout(shape: Sequence[int], dtype: np.dtype, chunk: int | None, origin: str) -> Layout:
+    """Describe a stored array, or refuse it. `chunk` is the number of rows that are decoded at once."""
     if dtype.kind not in "biuf":
         raise DaskclusterError(
             f"{origin} holds {dtype}, not plain real numbers. Save it as an array of floats or integers."
@@ -60,20 +60,20 @@ def by_rows(selection: Selection, layouts: Sequence[tuple[File, Layout]]) -> Sel
     return replace(selection, vectors=(Vector(_ROW, len(index), *zip(*pairs, strict=True)),))
 
 
-def as_table(block: np.ndarray, names: Sequence[str]) -> pa.Table:
-    """The columns `names` of some rows of an array."""
+def _as_table(block: np.ndarray, names: Sequence[str]) -> pa.Table:
+    """Return the columns `names` of some rows of an array."""
     block = np.ascontiguousarray(block, _arrow_dtype(block.dtype)).reshape(len(block), -1)
     rows = pa.FixedSizeListArray.from_arrays(pa.array(block.reshape(-1)), block.shape[1])
     return pa.table({_ROW: rows} | {name: block[:, int(name[1:])] for name in names if name != _ROW})
 
 
 def _arrow_dtype(dtype: np.dtype) -> np.dtype:
-    """Arrow has neither long doubles nor a foreign byte order."""
+    """Return the nearest type that Arrow has, which lacks long doubles and foreign byte orders."""
     return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
 
 
 class NpyReader(Reader):
-    """Reads ranges of bytes, which works on any store and can never unpickle."""
+    """A reader of byte ranges, which works on any store and never unpickles."""
 
     name = "NumPy"
 
@@ -89,7 +89,7 @@ class NpyReader(Reader):
                     f"{file.name} is not readable as .npy ({error}). Write it again with numpy.save."
                 ) from error
             offset = stream.tell()
-        layout = describe(shape, dtype, None, file.name)
+        layout = _array_layout(shape, dtype, None, file.name)
         if (size := offset + math.prod(shape) * dtype.itemsize) != file.stamp.size:
             raise DaskclusterError(
                 f"{file.name} has {file.stamp.size:,} bytes, but its header describes {size:,}, so it is cut "
@@ -117,36 +117,36 @@ class NpyReader(Reader):
                     block = np.stack([run(column * n_rows + start, count) for column in range(width)]).T
                 else:
                     block = run(start * width, count * width).reshape(count, width)
-                table = as_table(block, (*numeric, *keep))
+                table = _as_table(block, (*numeric, *keep))
                 yield table, table
 
 
 class ZarrReader(Reader):
-    """Reads bands of whole chunks, so that each chunk is decoded once where memory allows."""
+    """A reader of bands of whole chunks, so that each chunk is decoded once where memory allows."""
 
     name = "Zarr"
 
     def inspect(self, file: File, options: ReadOptions) -> Layout:
-        array = _open(file)
-        return describe(array.shape, array.dtype, array.chunks[0] if array.shape else None, file.name)
+        array = _open_zarr(file)
+        return _array_layout(array.shape, array.dtype, array.chunks[0] if array.shape else None, file.name)
 
     def read(
         self, segment: Segment, numeric: Sequence[str], keep: Sequence[str], max_rows: int
     ) -> Iterator[tuple[pa.Table, pa.Table]]:
-        rows, array = segment.rows, _open(segment.file)
+        rows, array = segment.rows, _open_zarr(segment.file)
         assert rows is not None
         row_bytes = array.nbytes // array.shape[0]
         chunk = array.chunks[0]
         band = min(chunk * max(1, max_rows // chunk), max(1, PART_BYTES // row_bytes))
         for edge in range(rows.start - rows.start % band, rows.stop, band):
-            with _reported(segment.file):
+            with _zarr_errors(segment.file):
                 block = array[max(edge, rows.start) : min(edge + band, rows.stop)]
             for start in range(0, len(block), max_rows):
-                table = as_table(block[start : start + max_rows], (*numeric, *keep))
+                table = _as_table(block[start : start + max_rows], (*numeric, *keep))
                 yield table, table
 
 
-def _open(file: File) -> Any:
+def _open_zarr(file: File) -> Any:
     try:
         import zarr
     except ImportError:
@@ -154,7 +154,7 @@ def _open(file: File) -> Any:
             f"Reading {file.name} needs the zarr package, on the workers too: pip install 'daskcluster[zarr]'"
         ) from None
     local = isinstance(file.filesystem, LocalFileSystem)
-    with _reported(file):
+    with _zarr_errors(file):
         node = zarr.open(file.path if local else file.filesystem.get_mapper(file.path), mode="r")
     if isinstance(node, zarr.Group):
         raise DaskclusterError(
@@ -165,8 +165,8 @@ def _open(file: File) -> Any:
 
 
 @contextmanager
-def _reported(file: File) -> Iterator[None]:
-    """Each codec raises a class of its own. The store's errors are a driver's, timeouts, or numbered."""
+def _zarr_errors(file: File) -> Iterator[None]:
+    """Report a codec's errors as damage to the file, and let those of the store pass."""
     try:
         yield
     except Exception as error:

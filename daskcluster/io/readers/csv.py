@@ -26,7 +26,7 @@ _TOTAL = re.compile(rb"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE
 
 
 class CsvReader(Reader):
-    """Any line end may lie within quotes, so a block or a task counts only if it is shown to end outside."""
+    """A reader that accepts a block only if it ends outside quotes, since a cell may hold line ends."""
 
     name = "CSV"
     options = TEXT_OPTIONS
@@ -74,7 +74,7 @@ class CsvReader(Reader):
 
 
 def _refuse_totals(dialect: Dialect, tail: bytes) -> None:
-    """A spreadsheet's last row of sums would pass for a far outlier. A label that recurs is a category."""
+    """Refuse a last row of sums, which would pass for an outlier. A label that recurs is a category."""
     above, _, last = tail.rstrip(b" \t\r\n" + dialect.separator.encode()).rpartition(b"\n")
     label = last.lstrip(dialect.separator.encode()).partition(dialect.separator.encode())[0].strip(b' "')
     if above and _TOTAL.fullmatch(label) and label not in above:
@@ -97,7 +97,7 @@ def _starts_row(dialect: Dialect, window: bytes) -> bool:
 
 
 class _Parser:
-    """Turns blocks of lines into the wanted columns. Arrow knows each column by its position."""
+    """A parser of blocks of lines into the wanted columns, which Arrow knows by position."""
 
     def __init__(self, dialect: Dialect, numeric: Sequence[str], keep: Sequence[str]) -> None:
         self._dialect = dialect
@@ -112,7 +112,7 @@ class _Parser:
         self._plain = bool(numeric) and not set(numeric) & {*keep, *self._booleans}
 
     def parse(self, block: bytes, offset: int) -> tuple[pa.Table, pa.Table] | None:
-        """The numeric and the kept columns, or None if the block ends within quotes."""
+        """Return the numeric and the kept columns, or None if the block ends within quotes."""
         dialect = self._dialect
         block = without_comments(block, dialect.comment, dialect.separator, dialect.escape)
         parsed = self._plain and self._parse_plain(block, offset)
@@ -123,7 +123,7 @@ class _Parser:
         return numbers, table_of(len(table), kept)
 
     def _parse_loose(self, block: bytes, offset: int) -> tuple[pa.Table, pa.Table] | None:
-        """The cells as text, without blank rows, and the numbers that they spell."""
+        """Return the cells as text, without blank rows, and the numbers that they spell."""
         table = self._split(block, offset, dict.fromkeys(self._cells, pa.string()))
         if table is None:
             return None

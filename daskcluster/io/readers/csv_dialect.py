@@ -1,4 +1,8 @@
-"""What the start of a CSV file tells about the rest: where its rows start, and its columns."""
+"""The layout of a CSV file, from its start: the separator, where the rows begin, and the columns.
+
+DuckDB's sniffer finds the separator and the escape. It is not asked for the title or the header, because it
+explains a ragged row by skipping every row above it, and takes a row of decimal commas for names.
+"""
 
 from __future__ import annotations
 
@@ -6,48 +10,44 @@ import csv
 import io
 import re
 import tempfile
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from itertools import accumulate, chain, takewhile
+from itertools import accumulate, takewhile
 from pathlib import Path
 from statistics import mode
+from typing import Any
 
-import duckdb
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.columns import Field, Kind
 from daskcluster.io.options import ReadOptions
-from daskcluster.io.readers.numerals import Marks, are_numerals, describe, doubtful_points, trimmed
+from daskcluster.io.readers.numerals import Marks, are_numerals, doubtful_points, text_field, trimmed
 from daskcluster.io.readers.reader import TextSample
 from daskcluster.io.readers.text import MAX_ROW_BYTES, Text, blank_comments
 
 # The larger samples are for a file with long rows, or with a column that is empty at first.
 _SAMPLE_BYTES = (2**14, 2**18, 2**22)
+_SAMPLE_ROWS = 50
+_SEPARATORS = ",;\t|"
+# Fewer rows than this do not show the range of a column.
+_ROWS_FOR_A_RANGE = 10
 QUOTED = rb'"(?:[^"]++|"")*+'
 _INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)?")
-SAMPLE_ROWS = 50
-# Fewer rows than this cannot show that the first is unlike the rest.
-_TELLING_ROWS = 10
-_TELLING_COLUMNS = 32
-_SNIFFED_ROWS = 50
-# Without padding, the sniffer explains one ragged row by skipping all above it or by another separator.
+# Without padding, the sniffer explains one ragged row by another separator.
 _SNIFF = """
     SELECT Delimiter, Escape
-    FROM sniff_csv($path, quote = '"', skip = 0, comment = '', null_padding = true, all_varchar = true,
-                   max_line_size = $size, buffer_size = $size)
+    FROM sniff_csv($path, quote = '"', comment = '', null_padding = true, all_varchar = true,
+                   max_line_size = $size, buffer_size = $size {separator})
 """
-_ASKING = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """All that a task needs to read any stretch of a file."""
+    """The facts that a task needs to read any stretch of a CSV file."""
 
     text: Text
     marks: Marks
@@ -61,241 +61,106 @@ class Dialect:
     doubts: Mapping[str, str]  #: columns whose point may mark thousands, each with a value
 
 
-def find_dialect(text: Text, options: ReadOptions) -> tuple[Dialect, TextSample] | None:
-    """Return a file's dialect and the sample that shows it, or None for a file without a single cell."""
-    marks, separator = Marks.of(options), chosen_separator(options.separator)
-    for size in _SAMPLE_BYTES:
-        start, head, whole = text.head(size, options.skip_rows)
-        head = without_comments(head, options.comment, separator or ",;\t|", None)
-        lines = io.StringIO(head.decode(), newline="").readlines()
-        # Excel takes a first line such as sep=; as the separator's declaration.
-        if lines and (declared := re.fullmatch(r'"?sep=([^"\w\r\n])"?\s*', lines[0])):
-            separator, start = separator or declared[1], start + len(lines.pop(0))
-        if options.comment is None and options.skip_rows is None and options.header is not False:
-            count = _count_comments(lines, separator, marks)
-            start, lines = start + len("".join(lines[:count]).encode()), lines[count:]
-        sample = sniff(lines, separator, marks)
-        found = sample.separator
-        last = whole or size == _SAMPLE_BYTES[-1]
-        if not last and len(sample.rows) < SAMPLE_ROWS:
-            continue
-        if not sample.rows:
-            break
-        top, header = sample.find_header(options.header, titled=options.skip_rows is None)
-        body = top + header
-        names = sample.rows[top] if header else []
-        usual = mode(map(len, sample.rows[body:] or [names]))
-        fields, columns = _describe_columns(sample, names, body, usual)
-        if last or all(field.kind is not Kind.EMPTY for field in fields):
-            doubts = {} if options.decimal or options.thousands else doubtful_points(columns)
-            _check_separator(text, found, fields, columns)
-            # A model that knows the columns by their made-up names was fitted on files without a header.
-            known = options.precedent and not options.precedent.numeric.isdisjoint(f.name for f in fields)
-            if not (header or known) and options.header is None and sample.names_an_axis(0) is None:
-                raise DaskclusterError(
-                    f"The first row of {text.file.name}, {found.join(sample.rows[0])[:80]!r}, may hold names "
-                    "or values. Set `header` to true or false."
-                )
-            dialect = Dialect(
-                text,
-                marks,
-                found,
-                sample.escape,
-                options.comment,
-                spaced=any(f'{found} "' in line for line in lines),
-                start=start + (sample.ends[top] if header else 0),
-                width=max(usual, len(fields)) if body < len(sample.rows) else 0,
-                fields=tuple(fields),
-                doubts={fields[position].name: value for position, value in doubts.items()},
-            )
-            numerals = {
-                f.name: cells for f, cells in zip(fields, columns, strict=True) if f.kind is Kind.NUMBER
-            }
-            skips_rows = not header and _is_row(text.last_skipped(options.skip_rows).decode(), dialect)
-            return dialect, TextSample(found, numerals, skips_rows)
-    return None
-
-
-def _is_row(line: str, dialect: Dialect) -> bool:
-    """Return whether a line has a cell for each column, and no word in a numeric one."""
-    if not line or not (sample := Sample([line], dialect.separator, dialect.escape)).rows:
-        return False
-    numeric = (sample.column(j, 0) for j, field in enumerate(dialect.fields) if field.kind is Kind.NUMBER)
-    return len(sample.rows[0]) >= len(dialect.fields) and all(n or cells.null_count for cells, n in numeric)
-
-
-def without_comments(block: bytes, comment: str | None, separators: str, escape: str | None) -> bytes:
-    """Blank the comments of a block that starts outside quotes. A line within a quoted cell is none."""
-    cell = rb'"(?:[^"\\]++|\\[\s\S]|"")*+' if escape else QUOTED
-    # Carriage returns make empty lines, which parsers skip, and leave the lines' numbers as they are.
-    return blank_comments(
-        block, comment, b"\r", rb'(?<![^%b\r\n]) *%b"?' % (re.escape(separators.encode()), cell)
-    )
-
-
-def _count_comments(lines: list[str], separator: str | None, marks: Marks) -> int:
-    """The first lines that start with #, if a header follows. The last of them may itself be the header."""
-    leading = list(takewhile(lambda line: line.startswith("#") or not line.strip(), lines))
-    marked = [index for index, line in enumerate(leading) if line.strip()]
-    for count in (len(leading), marked[-1]) if marked else ():
-        if not (sample := sniff(lines[count:], separator, marks)).rows:
-            continue
-        # A line as wide as the table is a likelier header than a row of numbers is.
-        as_wide = lines[marked[-1]].count(sample.separator) + 1 == len(sample.rows[0])
-        if sample.names_columns(0) or (not as_wide and sample.names_an_axis(0)):
-            return count
-    return 0
-
-
-def _describe_columns(
-    sample: Sample, names: list[str], body: int, usual: int
-) -> tuple[list[Field], list[pa.Array]]:
-    # Cells beyond the header's are no columns. The parser accepts them only while they are empty.
-    count = max(reach(names), min(len(names), usual)) if names else usual
-    fields: list[Field] = []
-    columns = []
-    for position in range(count):
-        name = names[position].strip() if names else ""
-        cells, n_numerals = sample.column(position, body)
-        field = describe(name or f"column{position}", cells, n_numerals)
-        # pandas and R leave the header's first cell empty above a saved index.
-        if names and (position == 0 or fields[-1].role) and _INDEX_NAME.fullmatch(name):
-            field = replace(field, role="stored index")
-        fields.append(field)
-        columns.append(cells)
-    if count > reach(names) > 0 and fields[-1].kind is Kind.EMPTY:
-        return fields[:-1], columns[:-1]
-    return fields, columns
-
-
-def _check_separator(text: Text, found: str, fields: list[Field], columns: list[pa.Array]) -> None:
-    """Refuse a single column of text in which each cell is a row of numbers."""
-    if len(fields) == 1 and fields[0].kind is Kind.OTHER:
-        cells = columns[0].drop_null()
-        if pc.all(pc.match_substring_regex(cells, r"\d.*[\s,;:|].*\d")).as_py():
-            raise DaskclusterError(
-                f"{text.file.name} has one column of text, such as {cells[0].as_py()[:80]!r}, when it is "
-                f"split at {found!r}. Set `separator` to the mark between its values."
-            )
-
-
-class Sample:
-    """The first rows that are not blank, as a grid of trimmed cells."""
+class _Grid:
+    """The rows of some lines that are not blank, with each cell classed as a number, a word or missing."""
 
     def __init__(self, lines: list[str], separator: str, escape: str | None) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
         parser = csv.reader(lines, delimiter=separator, escapechar=escape, skipinitialspace=separator != " ")
-        offsets = [0, *accumulate(len(line.encode()) for line in lines)]
-        parsed = [(row, offsets[parser.line_num]) for row in parser if "".join(row).strip()]
-        self.separator, self.escape = separator, escape
+        parsed = [(row, parser.line_num) for row in parser if "".join(row).strip()]
+        self.separator = separator
         self.rows = [row for row, _ in parsed]
-        self.ends = [end for _, end in parsed]
-        self._lengths = np.array([len(row) for row in self.rows], np.int64)
-        self._starts = np.cumsum(self._lengths) - self._lengths
-        self._cells = trimmed(pa.array(list(chain.from_iterable(self.rows)), pa.string()))
-        self._numerals = are_numerals(self._cells).fill_null(False).to_numpy(zero_copy_only=False)
-        self._words = self._cells.is_valid().to_numpy(zero_copy_only=False) & ~self._numerals
+        self.line_ends = [end for _, end in parsed]
+        shape = max(map(len, self.rows), default=0), len(self.rows)
+        cells = [row[j] if j < len(row) else "" for j in range(shape[0]) for row in self.rows]
+        self._cells = trimmed(pa.array(cells, pa.string()))
+        self.numbers = np.asarray(are_numerals(self._cells).fill_null(False)).reshape(shape).T
+        self.words = np.asarray(self._cells.is_valid()).reshape(shape).T & ~self.numbers
 
-    @property
-    def plausibility(self) -> tuple[bool, int]:
-        """Whether there are numbers and the first row spans them, then the characters in those numbers."""
-        length = pc.sum(pc.utf8_length(self._cells.filter(self._numerals))).as_py()
-        if not length:
-            return False, 0
-        usual = mode(map(reach, self.rows))
-        return len(self.rows[self.find_header()[0]]) >= usual, length
+    def column(self, position: int, first_row: int) -> pa.Array:
+        return self._cells.slice(position * len(self.rows), len(self.rows))[first_row:]
 
-    def column(self, position: int, first_row: int) -> tuple[pa.Array, int]:
-        """A column's cells from a row on, and the count of numbers among them."""
-        places = self._places(position, first_row)
-        return self._cells.take(places), int(self._numerals[places].sum())
+    def names_numbers(self, row: int) -> bool:
+        """Return whether a row has a word above a column that is mostly numbers."""
+        numeric = self.numbers[row + 1 :].sum(0) >= np.maximum(1, self.words[row + 1 :].sum(0))
+        return bool((self.words[row] & numeric).any())
 
-    def _places(self, position: int, first_row: int) -> np.ndarray:
-        return self._starts[first_row:][self._lengths[first_row:] > position] + position
-
-    def find_header(self, header: bool | None = None, titled: bool = True) -> tuple[int, bool]:
-        """The table's first row, and whether it holds names.
-
-        Rows above it are a title only if they start with a word, stop short of the last column, and are
-        followed by names alone. So a row of values is never skipped.
-        """
-        reaches = [reach(row) for row in self.rows[:SAMPLE_ROWS]]
-        full = reaches.index(max(reaches))
-        titled = titled and header is not False and not self._numerals[self._starts[:full]].any()
-        if titled and full and (self.names_columns(full) or self.names_an_axis(full)):
-            return full, True
-        if header is not None:
-            return 0, header
-        words, numbers = self._above_numbers(0)
-        named = words or (not numbers and (self._words[: self._lengths[0]].all() or len(self.rows) == 1))
-        return 0, bool(named or self._has_numbered_columns() or self.names_an_axis(0))
-
-    def names_columns(self, row: int) -> bool:
-        """Whether a row has words above numeric columns, and no numbers."""
-        words, numbers = self._above_numbers(row)
-        return bool(words) and not numbers
-
-    def names_an_axis(self, row: int) -> bool | None:
-        """Whether a row's numbers are names, such as wavelengths or doses, or None if they may be.
-
-        They must rise or fall throughout. The signs are a label beside them, even steps, whole numbers above
-        fractions, and a place far outside the values below.
-        """
-        own = slice(self._starts[row], self._starts[row] + self._lengths[row])
-        positions = np.flatnonzero(self._numerals[own])[:_TELLING_COLUMNS]
-        rows = [cells for cells in self.rows[row : row + 200] if len(cells) == self._lengths[row]]
-        if len(positions) < 2 or len(rows) < 2:
-            return False
-        texts = [cells[position].strip().replace(",", ".") for cells in rows for position in positions]
-        values = pd.to_numeric(np.array(texts, object), errors="coerce").reshape(len(rows), -1).astype(float)
-        values[np.isinf(values)] = np.nan
-        first, below, steps = values[0], values[1:], np.diff(values[0])
-        if not ((steps > 0).all() or (steps < 0).all()):
-            return False
-        many, labelled = len(below) >= _TELLING_ROWS, self._words[own].any()
-        plain = np.array(["." not in text and text != "" for text in texts]).reshape(values.shape)
-        whole = plain[0].all() and plain[1:].mean() <= 0.1
-        low, high = np.fmin.reduce(below), np.fmax.reduce(below)
-        outside = many and ((first < 2 * low - high) | (first > 2 * high - low)).all()
-        even = len(steps) > 1 and np.allclose(steps, steps[0], atol=0)
-        signs = sum(map(bool, (labelled, even, whole, outside)))
-        if many and signs >= 3:
-            return True
-        return None if (whole or outside) and signs >= (2 if many else 3) else False
-
-    def _above_numbers(self, row: int) -> tuple[int, int]:
-        """A row's words that stand above numeric columns, and its numbers."""
-        words = numbers = 0
-        for position in range(self._lengths[row]):
-            below, place = self._places(position, row + 1), self._starts[row] + position
-            numbers += self._numerals[place]
-            if self._words[place]:
-                words += self._numerals[below].sum() >= max(1, self._words[below].sum())
-        return int(words), int(numbers)
-
-    def _has_numbered_columns(self) -> bool:
-        """Names such as pandas' 0, 1, 2, or years: a run of whole numbers above rows that are unlike it."""
-        first = [cell.strip() for cell in self.rows[0]]
-        places = [position for position in range(len(first)) if self._numerals[position]]
-        if not places or not all(re.fullmatch(r"[0-9]{1,4}", first[position]) for position in places):
-            return False
-        run = [int(first[position]) for position in places]
-        if run != list(range(run[0], run[0] + len(run))) or (len(run) == 1 and run[0]):
-            return False
-        if not first[0] and not run[0]:
-            return True
-        below = self._cells.take(np.concatenate([self._places(position, 1) for position in places]))
-        if len(run) > 1 and run[0] >= 1800:
-            return not pc.any(pc.match_substring_regex(below, r"^(18|19|20)\d\d$")).as_py()
-        return not run[0] and pc.any(pc.match_substring_regex(below, r"^[-+]?\d+$")).as_py() is False
+    def count_title_rows(self) -> int:
+        """Count the rows above the first full one, if that holds only names and they start with no number."""
+        full = int(np.argmax([_filled_width(row) for row in self.rows[:_SAMPLE_ROWS]]))
+        is_header = self.names_numbers(full) and not self.numbers[full].any()
+        return full if is_header and not self.numbers[:full, 0].any() else 0
 
 
-def reach(row: list[str]) -> int:
-    """The cells up to the last that is filled."""
-    return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell.strip()), 0)
+def find_dialect(text: Text, options: ReadOptions) -> tuple[Dialect, TextSample] | None:
+    """Return a file's dialect and the sample that shows it, or None for a file without a single cell."""
+    for size in _SAMPLE_BYTES:
+        start, head, whole = text.head(size, options.skip_rows)
+        if found := _dialect_from(text, options, start, head, final=whole or size == _SAMPLE_BYTES[-1]):
+            return found
+    return None
 
 
-def chosen_separator(separator: str | None) -> str | None:
+def _dialect_from(
+    text: Text, options: ReadOptions, start: int, head: bytes, final: bool
+) -> tuple[Dialect, TextSample] | None:
+    """Return the dialect that `head` shows. Unless it is `final`, too few rows or values give None."""
+    marks, given = Marks.of(options), _given_separator(options.separator)
+    head = without_comments(head, options.comment, given or _SEPARATORS, None)
+    lines = io.StringIO(head.decode(), newline="").readlines()
+    # Excel takes a first line such as sep=; as the separator's declaration.
+    if lines and (declared := re.fullmatch(r'"?sep=([^"\w\r\n])"?\s*', lines[0])):
+        given, start = given or declared[1], start + len(lines.pop(0))
+    seeks_header = options.skip_rows is None and options.header is not False
+    n_remarks = len(list(takewhile(lambda line: line.startswith("#") or not line.strip(), lines)))
+    separator, escape = _sniff(lines[n_remarks:] or lines, given, marks)
+    first = _first_line(lines, n_remarks, separator, escape) if seeks_header else 0
+    grid = _Grid(lines[first:], separator, escape)
+    if len(grid.rows) < (1 if final else _SAMPLE_ROWS):
+        return None
+
+    top = grid.count_title_rows() if seeks_header else 0
+    if given is None:
+        _check_separator(grid, top, text.file.name)
+    header = options.header
+    if header is None:
+        header = top > 0 or _starts_with_names(grid, options, text.file.name)
+    body = top + header
+    names = grid.rows[top] if header else []
+    width = mode(map(len, grid.rows[body:] or [names]))
+    fields = _describe_columns(grid, names, body, width)
+    if not final and any(field.kind is Kind.EMPTY for field in fields):
+        return None
+    numerals = {f.name: grid.column(j, body) for j, f in enumerate(fields) if f.kind is Kind.NUMBER}
+    offsets = [0, *accumulate(len(line.encode()) for line in lines)]
+    dialect = Dialect(
+        text,
+        marks,
+        separator,
+        escape,
+        options.comment,
+        spaced=any(f'{separator} "' in line for line in lines),
+        start=start + offsets[first + (grid.line_ends[top] if header else 0)],
+        width=max(width, len(fields)) if body < len(grid.rows) else 0,
+        fields=tuple(fields),
+        doubts=doubtful_points(numerals, options),
+    )
+    skips_rows = not header and _is_row(text.last_skipped(options.skip_rows).decode(), dialect)
+    return dialect, TextSample(separator, numerals, skips_rows)
+
+
+def _first_line(lines: list[str], n_remarks: int, separator: str, escape: str | None) -> int:
+    """Return the line at which the table starts, given how many leading ones are blank or start with #."""
+    marked = [index for index in range(n_remarks) if lines[index].strip()]
+    if not marked or not (below := _Grid(lines[n_remarks:], separator, escape)).rows:
+        return 0
+    if below.names_numbers(0) or lines[marked[-1]].count(separator) + 1 != len(below.rows[0]):
+        return n_remarks
+    # A last remark as wide as the table is the header, as NumPy writes it, or else they are all rows.
+    return marked[-1] if _Grid(lines[marked[-1] :], separator, escape).names_numbers(0) else 0
+
+
+def _given_separator(separator: str | None) -> str | None:
     # A tab is hard to type in a shell.
     separator = "\t" if separator in ("\\t", "tab") else separator
     if separator is None or (
@@ -307,53 +172,149 @@ def chosen_separator(separator: str | None) -> str | None:
     )
 
 
+def _sniff(lines: list[str], separator: str | None, marks: Marks) -> tuple[str, str | None]:
+    """Return the separator and the escape of quotes."""
+    filled = [line.rstrip("\r\n") for line in lines if line.strip()][:_SAMPLE_ROWS]
+    # An excerpt that ends within quotes would mislead the sniffer.
+    quotes = np.cumsum([line.count('"') for line in filled])
+    filled = filled[: 1 + max(np.flatnonzero(quotes % 2 == 0), default=len(filled))]
+    if separator is None and "," in (marks.decimal, marks.thousands):
+        # The sniffer would split numbers at their commas, and it gives a single column the comma too.
+        filled = [re.sub(r"(?<!\w)\d+(,\d+)+", "0", line) for line in filled]
+        separator = None if any(re.search(r"[,\t|]", line) for line in filled) else ";"
+    # Only the punctuation matters, so with words and numbers masked a folder's files share one answer.
+    excerpt = "".join(re.sub(r"[\w.+-]+", "0", line) + "\n" for line in filled)
+    # The sniffer prefers the mark that gives most cells, so one that some lines lack is hidden from it.
+    sparse = [mark for mark in _SEPARATORS if not all(mark in line for line in filled)]
+    if separator is None and len(sparse) < len(_SEPARATORS):
+        excerpt = excerpt.translate(dict.fromkeys(map(ord, sparse)))
+    found, escape = _ask_duckdb(excerpt, separator)
+    return separator or found, escape if escape == "\\" and '\\"' in excerpt else None
+
+
+@lru_cache(maxsize=16)
+def _ask_duckdb(excerpt: str, separator: str | None) -> tuple[str, str]:
+    import duckdb
+
+    with tempfile.TemporaryDirectory() as folder, _database().cursor() as cursor:
+        path = Path(folder, "excerpt.csv")
+        given: dict[str, Any] = {"path": str(path), "size": 2 * path.write_bytes(excerpt.encode()) + 1024}
+        given |= {"separator": separator} if separator else {}
+        try:
+            query = _SNIFF.format(separator=", delim = $separator" if separator else "")
+            return cursor.execute(query, given).fetchall()[0]
+        except duckdb.InvalidInputException:
+            # The sniffer gives up on an empty sample or a misplaced quote. The parser names a bad row.
+            return ",", ""
+
+
 @cache
-def _database() -> duckdb.DuckDBPyConnection:
-    """Starting a database takes longer than sniffing a file."""
+def _database() -> Any:
+    """Return one DuckDB database for the process, since starting it takes longer than sniffing a file."""
+    import duckdb
+
     return duckdb.connect(
         config={"threads": 1, "autoinstall_known_extensions": False, "autoload_known_extensions": False}
     )
 
 
-def sniff(lines: list[str], separator: str | None, marks: Marks) -> Sample:
-    """The lines, split by the separator and the escape that DuckDB finds.
-
-    A title, or the decimal commas of a file with semicolons, can mislead it. So where another separator is
-    possible it is asked again without those, and the most plausible answer wins.
-    """
-    first = [line.rstrip("\r\n") + "\n" for line in lines if line.strip()][:_SNIFFED_ROWS]
-    excerpt, lower_half = "".join(first), "".join(first[len(first) // 2 :])
-    found, escape = _ask_duckdb(excerpt)
-    if separator:
-        return Sample(lines, separator, escape)
-    candidates = [found]
-    if any(mark in excerpt for mark in ",;\t|" if mark != found):
-        candidates += [_ask_duckdb(part)[0] for part in (lower_half, lower_half.replace(",", "."))]
-    # A single column has no separator, and its commas belong to its numbers.
-    if "," in (marks.decimal, marks.thousands) and re.match(r"([^,\n]*|[-+\d., ]+)\n", excerpt):
-        candidates.append(";")
-    if len(set(candidates)) > 1:
-        found = max(candidates, key=lambda candidate: Sample(first, candidate, escape).plausibility)
-    return Sample(lines, found, escape)
+def _check_separator(grid: _Grid, top: int, origin: str) -> None:
+    """Refuse a separator that the sniffer found, if the rows seem to be divided by another mark."""
+    rows = [grid.separator.join(row) for row in grid.rows[top:][:_SAMPLE_ROWS]]
+    rival = any(all(mark in row for row in rows) for mark in ";\t" if mark != grid.separator)
+    undivided = grid.words.shape[1] == 1 and len(rows) > 1 and grid.words[1:].all()
+    if rival or (undivided and all(re.search(r"\d.*[\s,;:|].*\d", row) for row in rows[1:])):
+        raise DaskclusterError(
+            f"The separator of {origin} is unclear: it may not be {grid.separator!r} in {rows[-1][:80]!r}. "
+            "Set `separator` to the mark between its values, and `decimal` if its numbers have commas."
+        )
 
 
-def _ask_duckdb(excerpt: str) -> tuple[str, str | None]:
-    """Only the marks between words and numbers matter, so the files of a folder mostly share one answer."""
-    outline = re.sub(r"[\w.+-]+", "0", excerpt)
-    with _ASKING:
-        return _sniff_outline(outline)
+def _starts_with_names(grid: _Grid, options: ReadOptions, origin: str) -> bool:
+    """Return whether the first row is a header, or raise an error if it could be read either way."""
+    first = [cell.strip() for cell in grid.rows[0]]
+    shown = f"The first row of {origin}, {grid.separator.join(first)[:80]!r},"
+    # A model's columns are either in the header, or numbered because its own files had none.
+    if known := options.precedent and options.precedent.numeric:
+        if known <= set(first):
+            return True
+        if known <= {f"column{j}" for j in range(len(first))} and grid.numbers[0].any():
+            return False
+    if grid.names_numbers(0) or grid.words[0].sum() == sum(map(bool, first)):
+        if options.skip_rows is None and _filled_width(first) < mode(
+            map(_filled_width, grid.rows[1:] or [first])
+        ):
+            raise DaskclusterError(
+                f"{shown} names only some of the columns. If it is a title or a remark, set `skip_rows` or "
+                "`comment`. Otherwise set `header` to true, and check `separator` and `decimal`."
+            )
+        return True
+    if not _first_row_stands_out(grid):
+        return False
+    # pandas numbers the columns of a frame that has no names.
+    if (names := list(filter(None, first))) == list(map(str, range(len(names)))):
+        return True
+    raise DaskclusterError(f"{shown} may hold names or values. Set `header` to true or false.")
 
 
-@lru_cache(maxsize=16)
-def _sniff_outline(excerpt: str) -> tuple[str, str | None]:
-    content = excerpt.encode()
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "excerpt.csv")
-        path.write_bytes(content)
-        try:
-            query = _database().execute(_SNIFF, {"path": str(path), "size": 2 * len(content) + 1024})
-            separator, escape = query.fetchall()[0]
-        except duckdb.InvalidInputException:
-            # The sniffer gives up on a quote that is cut off or misplaced. The parser names such a row.
-            return _sniff_outline(excerpt.replace('"', "")) if '"' in excerpt else (",", None)
-    return separator, escape if escape == "\\" and '\\"' in excerpt else None
+def _first_row_stands_out(grid: _Grid) -> bool:
+    """Return whether the first row's numbers are in order, as names are, and unlike the values below them."""
+    positions = np.flatnonzero(grid.numbers[0])
+    texts = [grid.column(position, 0) for position in positions]
+    if not texts or len(grid.rows) == 1:
+        return False
+    values = np.array([_rough_numbers(cells) for cells in texts]).T
+    first, below, steps = values[0], values[1:], np.diff(values[0])
+    if not ((steps > 0).all() or (steps < 0).all()):
+        return False
+    whole = np.array([pc.utf8_is_digit(cells).fill_null(False) for cells in texts]).T
+    if whole[0].all() and not whole[1:].any():
+        return True
+    low, high = np.fmin.reduce(below), np.fmax.reduce(below)
+    margin = 0 if len(below) >= _ROWS_FOR_A_RANGE else 10 * np.fmax(abs(low), abs(high))
+    outside = len(first) > 1 and ((first < low - margin) | (first > high + margin)).all()
+    above_index = not grid.rows[0][0] and first[0] == 0 and grid.numbers[1:, 0].all()
+    return bool(outside or above_index)
+
+
+def _rough_numbers(cells: pa.Array) -> np.ndarray:
+    """Return the number with which each cell starts, with either decimal mark, or else NaN."""
+    digits = pc.extract_regex(pc.replace_substring(cells, ",", "."), r"^(?P<n>-?\d*\.?\d+(?:[eE][-+]?\d+)?)")
+    return np.asarray(pc.struct_field(digits, "n").cast(pa.float64()))
+
+
+def _describe_columns(grid: _Grid, names: list[str], body: int, width: int) -> list[Field]:
+    # Cells beyond the header's are no columns. The parser accepts them only while they are empty.
+    count = max(_filled_width(names), min(len(names), width)) if names else width
+    fields: list[Field] = []
+    for position in range(count):
+        name = names[position].strip() if names else ""
+        n_numerals = int(grid.numbers[body:, position].sum())
+        field = text_field(name or f"column{position}", grid.column(position, body), n_numerals)
+        # pandas and R leave the header's first cell empty above a saved index.
+        if names and (position == 0 or fields[-1].role) and _INDEX_NAME.fullmatch(name):
+            field = replace(field, role="stored index")
+        fields.append(field)
+    trailing_separator = count > _filled_width(names) > 0 and fields[-1].kind is Kind.EMPTY
+    return fields[:-1] if trailing_separator else fields
+
+
+def _is_row(line: str, dialect: Dialect) -> bool:
+    """Return whether a line has a cell for each column, and no word in a numeric one."""
+    words = _Grid([line], dialect.separator, dialect.escape).words.ravel()
+    numeric = [position for position, field in enumerate(dialect.fields) if field.kind is Kind.NUMBER]
+    return len(words) >= len(dialect.fields) and not words[numeric].any()
+
+
+def _filled_width(row: list[str]) -> int:
+    """Count a row's cells up to the last that is filled."""
+    return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell.strip()), 0)
+
+
+def without_comments(block: bytes, comment: str | None, separators: str, escape: str | None) -> bytes:
+    """Blank the comments of a block that starts outside quotes, sparing the lines of quoted cells."""
+    cell = rb'"(?:[^"\\]++|\\[\s\S]|"")*+' if escape else QUOTED
+    # Carriage returns make empty lines, which parsers skip, and leave the lines' numbers as they are.
+    return blank_comments(
+        block, comment, b"\r", rb'(?<![^%b\r\n]) *%b"?' % (re.escape(separators.encode()), cell)
+    )

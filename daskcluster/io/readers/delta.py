@@ -18,7 +18,7 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.io.files.credentials import scrub, secrets_of
 from daskcluster.io.files.listing import shown_name
 from daskcluster.io.files.stores import raise_unchained
-from daskcluster.io.readers.snapshot import Entry, Snapshot, TableReader, missing_library
+from daskcluster.io.readers.snapshot import Entry, Snapshot, TableReader, missing_library_error
 
 NAME = "Delta Lake"
 # The reader features that change nothing in how a file is read, or that `snapshot` looks into.
@@ -46,12 +46,12 @@ _NOBODY = {"disable_oauth": True, "client_email": "", "private_key": "", "privat
 
 @contextmanager
 def library(filesystem: fsspec.AbstractFileSystem, root: str) -> Iterator[Any]:
-    """The `deltalake` module, with its faults reported as ours and without credentials."""
+    """Yield the `deltalake` module, and report its errors as ours, without credentials."""
     name = shown_name(filesystem, root)
     try:
         import deltalake
     except ImportError:
-        raise missing_library(name, NAME, "delta") from None
+        raise missing_library_error(name, NAME, "delta") from None
     try:
         yield deltalake
     except (OSError, deltalake.exceptions.DeltaError) as error:
@@ -67,7 +67,7 @@ def library(filesystem: fsspec.AbstractFileSystem, root: str) -> Iterator[Any]:
 def snapshot(
     filesystem: fsspec.AbstractFileSystem, root: str, version: int | None, filtered: Sequence[str]
 ) -> Snapshot:
-    """With the bounds of the `filtered` columns."""
+    """Read one version's list of files, with the bounds of the `filtered` columns."""
     url, options = address(filesystem, root)
     if version is not None and not 0 <= version < 2**63:
         raise DaskclusterError(f"table_version is {version}, which no {NAME} table has. They count from 0.")
@@ -99,7 +99,7 @@ def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _bounds(row: dict[str, Any], column: pa.Field) -> tuple[Any, Any]:
-    """The log cuts times to milliseconds, and may round decimals and shorten texts."""
+    """Return a file's least and greatest number or time, widened because the log rounds them."""
     low, high = row.get(f"min.{column.name}"), row.get(f"max.{column.name}")
     if not (isinstance(low, int | float) and isinstance(high, int | float)):
         return None, None
@@ -128,7 +128,7 @@ def _refuse_unreadable(table: Any, name: str) -> None:
 
 
 def address(filesystem: fsspec.AbstractFileSystem, root: str) -> tuple[str, dict[str, str]]:
-    """A table's URL and storage options, as `deltalake` wants them."""
+    """Return a table's URL and storage options in the form that `deltalake` takes."""
     protocols = filesystem.protocol if isinstance(filesystem.protocol, tuple) else (filesystem.protocol,)
     refusal = f"{shown_name(filesystem, root)} cannot be used as a Delta Lake table, as `deltalake`"
     if misread := _MISREAD.search(root):

@@ -22,7 +22,7 @@ from daskcluster.io.readers.csv import CsvReader
 from daskcluster.io.readers.jsonl import JsonLinesReader
 from daskcluster.io.readers.parquet import ParquetReader
 from daskcluster.io.readers.reader import Reader
-from daskcluster.io.readers.snapshot import TableReader, missing_library
+from daskcluster.io.readers.snapshot import TableReader, missing_library_error
 from daskcluster.io.readers.text import endings
 
 _PARQUET = ParquetReader()
@@ -39,12 +39,12 @@ READERS: dict[Reader, tuple[str, ...]] = {
 
 
 def _typed_name(file: File) -> str:
-    """The only folders that are listed as files are Zarr's, whatever they are called."""
+    """Return the name whose ending tells the format. A folder that is listed as a file is Zarr's."""
     return ".zarr" if file.is_folder else file.name.lower()
 
 
 def choose_reader(files: Sequence[File], origin: str, named: Collection[str]) -> tuple[Reader, list[File]]:
-    """The reader for `files`, and those of them that it reads. The `named` ones were given one by one."""
+    """Return the reader for `files`, and those that it reads. The `named` ones were given one by one."""
     matches = {
         reader: matching
         for reader, names in READERS.items()
@@ -85,10 +85,12 @@ def _refuse_lost_parts(
     An unfinished file is no part of the data, nor is one that shares another's name, as a checksum does.
     """
     stems = set(map(_stem, taken))
-    shapes = {_shape(stem) for stem in stems if _shape(stem) != PurePosixPath(stem).name}
+    shapes = {
+        _numbering_pattern(stem) for stem in stems if _numbering_pattern(stem) != PurePosixPath(stem).name
+    }
     for name in filterfalse(_UNFINISHED.search, left_out):
         asked = name in named and is_visible([PurePosixPath(name).name])
-        if _stem(name) not in stems and (asked or _shape(_stem(name)) in shapes):
+        if _stem(name) not in stems and (asked or _numbering_pattern(_stem(name)) in shapes):
             raise DaskclusterError(
                 f"{name} seems to be a part of the data, but is not named as {reader.name}, like the others. "
                 f"End its name in {READERS[reader][0]} if it is one, or choose the others with a glob."
@@ -100,12 +102,12 @@ def _stem(name: str) -> str:
     return re.sub(r"(\.[A-Za-z_][^./]*)+$", "", name)
 
 
-def _shape(stem: str) -> str:
+def _numbering_pattern(stem: str) -> str:
     return re.sub(r"\d+", "#", PurePosixPath(stem).name)
 
 
 @dataclass(frozen=True)
-class Table:
+class TableFiles:
     """The files that the filters leave of one snapshot."""
 
     reader: TableReader
@@ -113,8 +115,8 @@ class Table:
     facts: dict[str, Any]  #: the table's `path`, `format` and `version`, and any later `schema_id`
 
 
-def open_table(location: str, options: ReadOptions, conditions: Sequence[Condition]) -> Table | None:
-    """The table whose folder is `location`, if there is one."""
+def open_snapshot(location: str, options: ReadOptions, conditions: Sequence[Condition]) -> TableFiles | None:
+    """Return the files of the Delta Lake or Iceberg table at `location`, or None if it is no table."""
     filesystem, path = open_store(location, options.storage_options)
     # A web server has no folders to ask about.
     if "://" in path or (has_magic(path) and not filesystem.exists(path)):
@@ -129,7 +131,7 @@ def open_table(location: str, options: ReadOptions, conditions: Sequence[Conditi
         try:
             from daskcluster.io.readers import iceberg
         except ImportError:
-            raise missing_library(name, kind, "iceberg") from None
+            raise missing_library_error(name, kind, "iceberg") from None
         schema_id = options.precedent.schema_id if options.precedent else None
         with store_errors(filesystem, path):
             snapshot = iceberg.snapshot(filesystem, path, options.table_version, filtered, schema_id)
@@ -144,4 +146,4 @@ def open_table(location: str, options: ReadOptions, conditions: Sequence[Conditi
     facts = {"path": name, "format": kind, "version": snapshot.version}
     if snapshot.schema_id is not None:
         facts["schema_id"] = snapshot.schema_id
-    return Table(snapshot.reader, files, facts)
+    return TableFiles(snapshot.reader, files, facts)

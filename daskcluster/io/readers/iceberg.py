@@ -20,7 +20,7 @@ from pyiceberg.transforms import IdentityTransform
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.files.faults import is_from_driver
 from daskcluster.io.files.listing import UUID, shown_name
-from daskcluster.io.readers.snapshot import Entry, Identities, Path, Snapshot, TableReader, gone
+from daskcluster.io.readers.snapshot import Entry, FieldIds, Path, Snapshot, TableReader, vacuumed_file_error
 
 # Those whose bounds `pyiceberg` decodes to what Arrow takes.
 _BOUNDED = ("int", "long", "float", "double", "date", "timestamp", "timestamptz", "string")
@@ -30,7 +30,7 @@ _NUMBERED = re.compile(rf"(?!{UUID}\.)v?(\d+)[-.].*metadata\.json")
 
 
 class _Files(FileIO):
-    """Reads through our own filesystem. The metadata's paths are absolute, but a table may have moved."""
+    """A FileIO over our own filesystem, which corrects absolute paths in case the table has moved."""
 
     def __init__(self, filesystem: fsspec.AbstractFileSystem, folder: str, metadata: Any) -> None:
         self._filesystem, self._location = filesystem, metadata.location.rstrip("/")
@@ -62,7 +62,7 @@ def snapshot(
     filtered: Sequence[str],
     schema_id: int | None,
 ) -> Snapshot:
-    """Of a table's folder or of one of its metadata files, with the bounds of the `filtered` columns.
+    """Read a snapshot from a table's folder or a metadata file, with the `filtered` columns' bounds.
 
     A snapshot that is asked for has the schema with which it was written, unless `schema_id` names another.
     """
@@ -85,7 +85,7 @@ def snapshot(
             manifests = chosen.manifests(files) if chosen else []
             listed = [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(files)]
     except FileNotFoundError:
-        raise gone(f"A manifest of {name}") from None
+        raise vacuumed_file_error(f"A manifest of {name}") from None
     entries = []
     for entry in sorted(listed, key=lambda entry: (entry.sequence_number or 0, entry.data_file.file_path)):
         _refuse_unreadable(data := entry.data_file, name)
@@ -99,7 +99,7 @@ def snapshot(
         bounds = {item.name: _bounds(data, item) for item in schema.fields if item.name in filtered}
         entries.append(Entry(files.path(data.file_path), data.file_size_in_bytes, constants, bounds))
     fields = dict(_paths(schema.as_struct()))
-    identities = Identities(
+    field_ids = FieldIds(
         {path: item.field_id for path, item in fields.items()},
         dict(_mapped(metadata.name_mapping() or ())),
         frozenset(path for path, item in fields.items() if item.initial_default is not None),
@@ -107,7 +107,7 @@ def snapshot(
     reader = TableReader(
         schema_to_pyarrow(schema, include_field_ids=False),
         frozenset(column for _, column in _identity_partitions(metadata.spec(), schema)),
-        identities,
+        field_ids,
     )
     changed = None if schema.schema_id == written_with else schema.schema_id
     return Snapshot(NAME, chosen.snapshot_id if chosen else None, reader, entries, changed)
@@ -133,7 +133,7 @@ def _mapped(mapping: Iterable[Any], above: Path = ()) -> Iterator[tuple[Path, in
 
 
 def _identity_partitions(spec: Any, schema: Any) -> list[tuple[int, str]]:
-    """The place and the column of each of a partition's values that is a column's own."""
+    """Return the position and the source column of each identity partition in a spec."""
     names = {item.field_id: item.name for item in schema.fields}
     return [
         (place, names[item.source_id])

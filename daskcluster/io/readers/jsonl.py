@@ -22,9 +22,9 @@ from daskcluster.io.options import ReadOptions
 from daskcluster.io.readers.numerals import (
     Marks,
     are_numerals,
-    describe,
     doubtful_points,
     refuse_doubts,
+    text_field,
     trimmed,
 )
 from daskcluster.io.readers.reader import Layout, Reader, Segment, TextSample
@@ -36,7 +36,7 @@ _BLANK = b" \t\r\n\x1a"
 
 
 class JsonLinesReader(Reader):
-    """JSON escapes the newlines within values, so any line end is a safe place to divide a file."""
+    """A reader that may divide a file at any line end, since JSON escapes the newlines in values."""
 
     name = "JSON Lines"
     options = ("encoding", "decimal", "thousands", "skip_rows", "comment")
@@ -54,8 +54,7 @@ class JsonLinesReader(Reader):
             if whole or (regular and all(field.kind is not Kind.EMPTY for field in fields)):
                 break
         quoted = {f.name: _quoted(columns[f.name]) for f in fields if f.kind in (Kind.NUMBER, Kind.VECTOR)}
-        points = {} if options.decimal or options.thousands else doubtful_points(list(quoted.values()))
-        doubts = {name: points[place] for place, name in enumerate(quoted) if place in points}
+        doubts = doubtful_points(quoted, options)
         return Layout(
             fields,
             () if whole and not fields else None,
@@ -94,7 +93,7 @@ def _is_record(line: bytes, keys: Collection[str]) -> bool:
 
 
 def _parse_plain(block: bytes, numbers: Sequence[Field], kept: Sequence[Field]) -> pa.Table | None:
-    """Arrow's parser is many times faster than Python's, but takes only one JSON type in a column."""
+    """Parse a block with Arrow, or return None if a column mixes JSON types or a line is no record."""
     types = {field.name: _number_type(field) for field in numbers}
     if any(types.setdefault(field.name, field.kept_type) != field.kept_type for field in kept):
         return None
@@ -156,7 +155,7 @@ def _vectors(values: list[Any], field: Field, marks: Marks, origin: str) -> pa.A
 
 
 def _kept(values: list[Any], field: Field) -> pa.Array:
-    """In the type of the column's first values, or else as text, which levels can still be read from."""
+    """Return values in the column's sampled type, or else as text, from which levels can still be read."""
     try:
         return _texts(values).cast(field.kept_type)
     except pa.ArrowInvalid:
@@ -212,6 +211,6 @@ def _describe(name: str, values: list[Any]) -> Field:
     if not types:
         return Field(name, Kind.EMPTY, "no values", kept_type=pa.string(), blank=True)
     cells = trimmed(_texts(values))
-    field = describe(name, cells, pc.sum(are_numerals(cells)).as_py() or 0)
+    field = text_field(name, cells, pc.sum(are_numerals(cells)).as_py() or 0)
     # JSON has booleans of its own, so "yes" is text.
     return Field(name, Kind.OTHER, "text", kept_type=pa.string()) if field.kind is Kind.BOOLEAN else field

@@ -32,18 +32,18 @@ _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0"}
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
-    """Cells without the spaces round them, and null where they spell a missing value."""
+    """Strip the spaces round cells, and make those null that spell a missing value."""
     cells = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
 
 
 def are_numerals(cells: pa.Array) -> pa.Array:
-    """Which of some trimmed cells look like numbers, whether or not the options let them be read."""
+    """Mark the trimmed cells that look like numbers, whether or not the options let them be read."""
     return pc.match_substring_regex(cells, _NUMERAL)
 
 
-def describe(name: str, cells: pa.Array, n_numerals: int) -> Field:
-    """The column of which `cells` is a trimmed sample."""
+def text_field(name: str, cells: pa.Array, n_numerals: int) -> Field:
+    """Classify a column of text from a sample of its trimmed cells."""
     present = len(cells) - cells.null_count
     # A mostly numeric column counts as numeric, so that its stray words are reported and not overlooked.
     if not present:
@@ -65,7 +65,7 @@ def _are_padded(cells: pa.Array) -> bool:
 
 
 def are_measurements(cells: pa.Array) -> pa.Array:
-    """Which cells look like fractions, amounts or numbers with units, as opposed to words or whole codes."""
+    """Mark the cells that look like fractions, amounts or numbers with units, and not words or codes."""
     amounts = pc.and_not(are_numerals(cells), pc.utf8_is_digit(cells))
     return pc.or_(amounts, pc.match_substring_regex(cells, _SPACED_QUANTITY))
 
@@ -142,8 +142,8 @@ def refuse_doubts(doubts: Mapping[str, str], columns: Iterable[str], origin: str
             )
 
 
-def doubtful_points(columns: list[pa.Array]) -> dict[int, str]:
-    """The numeric columns whose point may mark thousands, each with a value that shows it.
+def doubtful_points(columns: Mapping[str, pa.Array], options: ReadOptions) -> dict[str, str]:
+    """Return the numeric columns whose point may mark thousands, each with a value that shows it.
 
     All of such a column's points are followed by three digits, and either another column has a decimal
     comma, or it mixes values like 987 and 1.250, which no program that writes decimals does.
@@ -152,8 +152,10 @@ def doubtful_points(columns: list[pa.Array]) -> dict[int, str]:
     def having(cells: pa.Array, pattern: str) -> pa.Array:
         return cells.filter(pc.match_substring_regex(cells, pattern))
 
+    if options.decimal or options.thousands:
+        return {}
     doubts = {}
-    for position, cells in enumerate(columns):
+    for name, cells in columns.items():
         present = cells.drop_null()
         grouped = r"^[-+]?(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"
         if not len(present) or not re.match(grouped, present[0].as_py()):
@@ -162,6 +164,6 @@ def doubtful_points(columns: list[pa.Array]) -> dict[int, str]:
             continue
         mixed = len(having(pointed, "0$")) and len(having(present, r"^[-+]?[1-9]\d*$"))
         foreign = r"^[-+]?([\d.]+,(\d\d?|\d{4,})|\d+\.\d{3}(,\d+|(\.\d{3})+))$"
-        if mixed or any(len(having(other, foreign)) for other in columns):
-            doubts[position] = pointed[0].as_py()
+        if mixed or any(len(having(other, foreign)) for other in columns.values()):
+            doubts[name] = pointed[0].as_py()
     return doubts

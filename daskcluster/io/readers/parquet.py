@@ -15,7 +15,6 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from itertools import accumulate, islice
-from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +26,7 @@ from daskcluster.io.columns import check_width
 from daskcluster.io.files.listing import File
 from daskcluster.io.filters import Condition, parse_filters
 from daskcluster.io.options import ReadOptions
-from daskcluster.io.readers.reader import Layout, Reader, Segment
+from daskcluster.io.readers.reader import Layout, Reader, Segment, WatchedStream
 from daskcluster.io.source import BATCH_BYTES
 
 _MIN_BUFFER_BYTES = 64 * 2**10
@@ -38,7 +37,7 @@ _SAMPLED_ROWS, _CHECKED_ROWS = 1024, 2**16
 
 
 class ParquetReader(Reader):
-    """Plans from the footer, and streams row groups."""
+    """A reader that plans from the footer, and streams row groups."""
 
     name = "Parquet"
 
@@ -115,7 +114,7 @@ def _ruled_out(
     meanings: Mapping[str, pa.Field],
     origin: str,
 ) -> Iterator[int]:
-    """The row groups whose statistics show that no row meets the filters."""
+    """Yield the row groups whose statistics show that no row meets the filters."""
     for condition in conditions:
         if (meant := meanings.get(condition.column)) is None:
             continue
@@ -135,7 +134,7 @@ def _ruled_out(
 
 
 def _bounds(statistics: pq.Statistics | None, data_type: pa.DataType) -> pa.Array | None:
-    """A column's least and greatest value, where the footer gives them in the column's own terms."""
+    """Return a column's least and greatest value, if the footer gives them in the column's own type."""
     if statistics is None or not statistics.has_min_max:
         return None
     with suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
@@ -157,24 +156,6 @@ def _only_nulls(group: pq.RowGroupMetaData, position: int) -> bool:
     return statistics is not None and statistics.has_null_count and statistics.null_count == group.num_rows
 
 
-class _WatchedStream:
-    """Notes a failure of the store, because Arrow raises OSError for undecodable bytes too."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self.failed = False
-
-    def read(self, size: int = -1) -> bytes:
-        try:
-            return self._stream.read(size)
-        except OSError:
-            self.failed = True
-            raise
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
 def _plain_footer(source: pa.NativeFile) -> pq.FileMetaData:
     """Read the footer without its Arrow schema, where a type such as Polars' Int128 bars every column."""
     source.seek(-8, os.SEEK_END)
@@ -189,7 +170,7 @@ def _open(file: File, n_read: int = 0) -> Iterator[tuple[pq.ParquetFile, InUnit]
     """Open a file with INT96 in microseconds. `n_read` is the number of columns whose values will be read."""
     # Arrow jumps between columns and buffers each itself, so fsspec's read-ahead would be wasted.
     with file.filesystem.open(file.path, "rb", cache_type="none") as raw:
-        stream = _WatchedStream(raw)
+        stream = WatchedStream(raw)
         try:
             source = pa.PythonFile(stream, mode="r")
             opened = partial(pq.ParquetFile, source, pre_buffer=False, page_checksum_verification=True)

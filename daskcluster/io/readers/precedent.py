@@ -31,12 +31,15 @@ _MARKS = ("decimal", "thousands")
 def inspect_text(reader: Reader, file: File, options: ReadOptions) -> Layout:
     """Describe a text file. Its sample, which may be large, is reduced to the `style` that a fit records."""
     if options.precedent and options.precedent.style:
-        options, layout = _follow(reader, file, options, options.precedent)
+        options, layout = _read_as_at_fit(reader, file, options, options.precedent)
     else:
         layout = reader.inspect(file, options)
     style = {name: getattr(options, name) for name in reader.options if getattr(options, name) is not None}
     if (sample := layout.sample) and (options.decimal or options.thousands):
-        style |= {"separators": [sample.separator], "foreign_columns": _foreign(sample, Marks.of(options))}
+        style |= {
+            "separators": [sample.separator],
+            "foreign_columns": _foreign_columns(sample, Marks.of(options)),
+        }
     if sample and sample.skips_rows:
         style["skips_rows"] = True
     return replace(layout, sample=None, style=style)
@@ -53,11 +56,11 @@ def joint_style(layouts: Sequence[Layout]) -> dict[str, Any] | None:
     return {name: value for name, value in joint.items() if value is not None}
 
 
-def _follow(
+def _read_as_at_fit(
     reader: Reader, file: File, given: ReadOptions, precedent: Precedent
 ) -> tuple[ReadOptions, Layout]:
     """Return the options that read the file as at the fit, and the layout that they give."""
-    lent = {
+    inherited = {
         name: precedent.style[name]
         for name in TEXT_OPTIONS
         if name in reader.options and name in precedent.style and getattr(given, name) is None
@@ -65,14 +68,14 @@ def _follow(
     stated = {name: getattr(given, name) for name in _MARKS if getattr(given, name)}
     fitted = Marks.of(ReadOptions.of({name: precedent.style.get(name) for name in _MARKS}))
     if any(getattr(fitted, name) != mark for name, mark in stated.items()):
-        lent = _without(lent, _MARKS)
-    if "encoding" in lent and _is_utf8(file):
-        del lent["encoding"]
-    options, layout = _best_layout(reader, file, given, lent, precedent)
-    if stated or not layout.sample or lent.keys().isdisjoint(_MARKS):
+        inherited = _without(inherited, _MARKS)
+    if "encoding" in inherited and _is_utf8(file):
+        del inherited["encoding"]
+    options, layout = _best_layout(reader, file, given, inherited, precedent)
+    if stated or not layout.sample or inherited.keys().isdisjoint(_MARKS):
         return options, layout
-    suit = _marks_suit(fitted, layout.sample, precedent, file.name)
-    marks = lent if suit else {}
+    suit = _has_fitted_marks(fitted, layout.sample, precedent, file.name)
+    marks = inherited if suit else {}
     marked = replace(options, decimal=marks.get("decimal"), thousands=marks.get("thousands"))
     return marked, layout if marked == options else reader.inspect(file, marked)
 
@@ -82,7 +85,7 @@ def _without(options: Mapping[str, Any], names: Collection[str]) -> dict[str, An
 
 
 def _is_utf8(file: File) -> bool:
-    """Text in another encoding is hardly ever valid UTF-8, whereas most other encodings accept any bytes."""
+    """Return whether a file starts as valid UTF-8, which the fit's encoding would silently garble."""
     try:
         Text.of(file, None).head(_ENCODING_SAMPLE_BYTES, None)
     except DaskclusterError:
@@ -90,23 +93,23 @@ def _is_utf8(file: File) -> bool:
     return True
 
 
-def _fewer(lent: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _option_subsets(inherited: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """Yield all of the fit's options, and then each smaller choice of those that shape the table."""
     groups = (["comment"], _MARKS, ["header"], ["separator"], ["skip_rows"])
-    choices = [((), group) if lent.keys() & set(group) else ((),) for group in groups]
+    choices = [((), group) if inherited.keys() & set(group) else ((),) for group in groups]
     for dropped in product(*choices):
-        yield _without(lent, {name for group in dropped for name in group})
+        yield _without(inherited, {name for group in dropped for name in group})
 
 
 def _best_layout(
-    reader: Reader, file: File, given: ReadOptions, lent: Mapping[str, Any], precedent: Precedent
+    reader: Reader, file: File, given: ReadOptions, inherited: Mapping[str, Any], precedent: Precedent
 ) -> tuple[ReadOptions, Layout]:
     """Return the first choice of options that shows all of the model's columns, or the one that shows most.
 
     Where none shows any, the caller's own options decide what is wrong with the file.
     """
     best, most = None, 0
-    for some in _fewer(lent):
+    for some in _option_subsets(inherited):
         with suppress(DaskclusterError):
             layout = reader.inspect(file, options := replace(given, **some))
             # Without a header, only the skipped lines themselves show that a file lacks the title.
@@ -117,7 +120,7 @@ def _best_layout(
                 return options, layout
             if (shown := len(precedent.numeric | precedent.categorical) - lacking) > most:
                 best, most = (options, layout), shown
-    options = replace(given, encoding=lent.get("encoding", given.encoding))
+    options = replace(given, encoding=inherited.get("encoding", given.encoding))
     return best or (options, reader.inspect(file, options))
 
 
@@ -127,10 +130,10 @@ def _count_lacking(layout: Layout, precedent: Precedent) -> int:
     return sum((split_element(name) or [name])[0] not in names for name in lacking)
 
 
-def _marks_suit(marks: Marks, sample: TextSample, precedent: Precedent, origin: str) -> bool:
+def _has_fitted_marks(marks: Marks, sample: TextSample, precedent: Precedent, origin: str) -> bool:
     """Return whether the file's numbers have the fit's marks, and not the plain ones."""
     own = {*precedent.numeric, *precedent.vector_lengths}
-    cells = _joined(cells for name, cells in sample.numerals.items() if name in own)
+    cells = _numerals_of(cells for name, cells in sample.numerals.items() if name in own)
     fits, plain = marks.reads(cells), Marks().reads(cells)
     # Only one mark before three digits can mean two things.
     twofold = rf"^[-+−]?[1-9]\d{{0,2}}[{',' if marks.decimal == '.' else '.,'}]\d{{3}}$"
@@ -140,7 +143,10 @@ def _marks_suit(marks: Marks, sample: TextSample, precedent: Precedent, origin: 
     # Early models record no separator, but commas are an unlikely one beside decimal commas.
     separators = precedent.style.get("separators")
     alike = sample.separator in separators if separators else not sample.separator == marks.decimal == ","
-    alike = alike and set(_foreign(sample, marks)) <= {*own, *precedent.style.get("foreign_columns", ())}
+    alike = alike and set(_foreign_columns(sample, marks)) <= {
+        *own,
+        *precedent.style.get("foreign_columns", ()),
+    }
     if fits and alike:
         return True
     if not len(doubtful) or (plain and not fits and not alike):
@@ -152,11 +158,11 @@ def _marks_suit(marks: Marks, sample: TextSample, precedent: Precedent, origin: 
     )
 
 
-def _foreign(sample: TextSample, marks: Marks) -> list[str]:
+def _foreign_columns(sample: TextSample, marks: Marks) -> list[str]:
     """Return the columns whose numbers only the opposite marks can read, such as one of versions like 1.2."""
-    if marks.reads(_joined(sample.numerals.values())):
+    if marks.reads(_numerals_of(sample.numerals.values())):
         return []
-    columns = ((name, _joined([cells])) for name, cells in sample.numerals.items())
+    columns = ((name, _numerals_of([cells])) for name, cells in sample.numerals.items())
     return [name for name, cells in columns if not marks.reads(cells) and _opposite(marks).reads(cells)]
 
 
@@ -164,7 +170,7 @@ def _opposite(marks: Marks) -> Marks:
     return Marks("," if marks.decimal == "." else ".", marks.decimal)
 
 
-def _joined(columns: Iterable[pa.Array]) -> pa.Array:
+def _numerals_of(columns: Iterable[pa.Array]) -> pa.Array:
     """Return the cells that look like numbers. A stray word says nothing about the marks."""
     cells = pa.chunked_array(list(columns), pa.string()).combine_chunks()
     return cells.filter(are_numerals(cells))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ from daskcluster.io.options import ReadOptions
 
 @dataclass(frozen=True)
 class TextSample:
-    """What the start of a text file shows of how it was written."""
+    """The facts about a text file's start that show whether it is written like a model's own files."""
 
     separator: str  #: empty in a format that has none
     numerals: Mapping[str, pa.Array]  #: the trimmed cells of each column that spells numbers as text
@@ -24,7 +24,7 @@ class TextSample:
 
 @dataclass(frozen=True)
 class Layout:
-    """What a file's footer or header tells."""
+    """A file's columns and row groups, as its footer or header gives them."""
 
     fields: tuple[Field, ...]
     groups: tuple[int, ...] | None = None  #: rows in each separately decodable run; None if not recorded
@@ -64,3 +64,21 @@ class Reader(Protocol):
 
         Each table has at least the columns asked for, so the two may be the same table.
         """
+
+
+class WatchedStream:
+    """A stream that records a failure of its store, since decoders raise OSError for bad bytes too."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.failed = False
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            return self._stream.read(size)
+        except Exception:
+            self.failed = True
+            raise
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

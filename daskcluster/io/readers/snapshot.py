@@ -27,8 +27,8 @@ _PARQUET = ParquetReader()
 
 
 @dataclass(frozen=True)
-class Identities:
-    """What makes a field of a file the same as one of its table: its id, or without ids its name."""
+class FieldIds:
+    """The ids by which a file's fields are matched to its table's. Without ids, names are matched."""
 
     ids: Mapping[Path, int] = field(default_factory=dict)  #: of the table's fields
     unmarked: Mapping[Path, int] = field(default_factory=dict)  #: of the fields of files that have no ids
@@ -102,7 +102,7 @@ class TableFile(File):
 
 @dataclass(frozen=True)
 class Entry:
-    """What a log says of a data file."""
+    """A data file as its table's log records it."""
 
     path: str  #: as the filesystem spells it
     size: int
@@ -116,24 +116,24 @@ class TableReader(Reader):
 
     schema: pa.Schema
     partitions: frozenset[str]
-    identities: Identities = field(default_factory=Identities)
+    field_ids: FieldIds = field(default_factory=FieldIds)
     name = "a table's"
     options = ("table_version",)
 
     def inspect(self, file: File, options: ReadOptions) -> Layout:
-        """The dialect is each column's name in the file."""
+        """Describe a file in the table's columns. The layout's dialect maps each to its name in the file."""
         assert isinstance(file, TableFile)
         stored: dict[str, str] = {}
 
         def meanings(schema: pa.Schema) -> dict[str, pa.Field]:
-            found = self.identities.match(schema, self.schema, (), ())
+            found = self.field_ids.match(schema, self.schema, (), ())
             stored.update({name: item.name for name, item in found.items()})
             return {name: item.with_type(self.schema.field(name).type) for name, item in found.items()}
 
         try:
             layout = _PARQUET.inspect_as(file, options, meanings)
         except FileNotFoundError:
-            raise gone(file.name) from None
+            raise vacuumed_file_error(file.name) from None
         complete = {name for name, own in stored.items() if own in layout.complete}
         return replace(layout, fields=self._fields, complete=frozenset(complete), dialect=stored)
 
@@ -156,7 +156,7 @@ class TableReader(Reader):
                 kind = self.schema.field(name).type
                 try:
                     columns[name] = (
-                        self.identities.project(
+                        self.field_ids.project(
                             rows[stored[name]].combine_chunks(), kind, (stored[name],), (name,)
                         )
                         if name in stored
@@ -181,9 +181,9 @@ class Snapshot:
     schema_id: int | None = None  #: of an Iceberg table whose schema has changed since the snapshot
 
     def files(self, filesystem: fsspec.AbstractFileSystem, conditions: Sequence[Condition]) -> list[File]:
-        """Those in which a row may meet the conditions."""
+        """Return the files in which a row may meet the conditions."""
         # A data file never changes, but what its columns mean does.
-        ids = {".".join(path): number for path, number in self.reader.identities.ids.items()}
+        ids = {".".join(path): number for path, number in self.reader.field_ids.ids.items()}
         meaning = hashlib.sha256(repr((self.reader.schema.to_string(False, False, False), ids)).encode())
         return [
             TableFile(
@@ -205,7 +205,7 @@ class Snapshot:
         return True
 
 
-def gone(file: str) -> DaskclusterError:
+def vacuumed_file_error(file: str) -> DaskclusterError:
     """Describe a file that a table's log lists, and that does not exist."""
     return DaskclusterError(
         f"{file} belongs to this version of its table, but is gone, as after a vacuum or the expiry of a "
@@ -213,7 +213,7 @@ def gone(file: str) -> DaskclusterError:
     )
 
 
-def missing_library(root: str, name: str, extra: str) -> DaskclusterError:
+def missing_library_error(root: str, name: str, extra: str) -> DaskclusterError:
     return DaskclusterError(
         f"{root} is a table in the {name} format, which needs a library: pip install 'daskcluster[{extra}]'"
     )

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import bz2
 import codecs
-import gzip
 import lzma
 import re
 import zipfile
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import PurePosixPath
@@ -21,6 +18,7 @@ import pyarrow as pa
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.files.listing import File, is_visible
+from daskcluster.io.readers.reader import WatchedStream
 
 BLOCK_BYTES = 2 * 2**20
 #: The longest row. Without a limit, one unclosed quote would pull the rest of a file into memory.
@@ -29,31 +27,21 @@ _WINDOW_BYTES = 2**16
 _FETCH_BYTES = 4 * 2**20
 
 
-def _only_member(stream: IO[bytes]) -> IO[bytes]:
+def _only_member(stream: Any) -> IO[bytes]:
     archive = zipfile.ZipFile(stream)
     names = [name for name in archive.namelist() if not name.endswith("/") and is_visible(name.split("/"))]
     if len(names) != 1:
         raise zipfile.BadZipFile(f"it holds {len(names)} files, and must hold one")
-    try:
-        return archive.open(names[0])
-    except RuntimeError as error:
-        raise zipfile.BadZipFile("it is encrypted, or packed by an unknown method") from error
+    return archive.open(names[0])
 
 
-_COMPRESSIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    ".gz": ("gzip", gzip.open),
-    ".bz2": ("bzip2", bz2.open),
-    ".xz": ("xz", lzma.open),
-    ".zst": ("Zstandard", lambda stream: pa.CompressedInputStream(stream, "zstd")),
-    ".zip": ("zip", _only_member),
-}
-_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile)
-# bz2 and Arrow raise a plain OSError, as a failing store does, so only the text tells them apart.
-_DAMAGE_TEXTS = ("Invalid data stream", "ZSTD", "Truncated compressed")
+#: Arrow's name for the compression of each ending. It has no codec for the last two, which Python opens.
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".xz": "xz", ".zip": "zip"}
+_OPENERS: dict[str, Callable[[Any], Any]] = {"xz": lzma.open, "zip": _only_member}
 
 
 def endings(*plain: str) -> tuple[str, ...]:
-    """A text format's endings, and those of its compressed files."""
+    """Return a text format's endings, and those of its compressed files."""
     return tuple(ending + compression for compression in ("", *_COMPRESSIONS) for ending in plain)
 
 
@@ -84,14 +72,14 @@ class Text:
         return PurePosixPath(self.file.name).suffix.lower()
 
     def head(self, size: int, skip_rows: int | None) -> tuple[int, bytes, bool]:
-        """The offset after any BOM and skipped lines, about `size` bytes of lines, and if that is all."""
+        """Return the offset of the first line to read, about `size` bytes of lines, and if that is all."""
         start = sum(map(len, self._first_lines(skip_rows or 0)))
         with self._open(start) as read:
             block = read(size)
             whole = len(block) < size
             if not whole:
                 block = block[: _last_line_end(block)] or next(self.blocks(start, None, size))
-            _checked(block)
+            _checked_utf8(block)
         if 10 * block.count(b"\0") > len(block):
             raise self._undecodable("it holds zero bytes, as UTF-16 and binary files do")
         lines = block.removeprefix(codecs.BOM_UTF8)
@@ -107,13 +95,13 @@ class Text:
         return islice(lines, count)
 
     def blocks(self, start: int, stop: int | None, size: int) -> Iterator[bytes]:
-        """The lines between two offsets, about `size` bytes at a time."""
+        """Yield the lines between two offsets, about `size` bytes at a time."""
         with self._open(start) as read:
             rest = b""
             while fresh := read(size if stop is None else max(0, min(size, stop - start))):
                 start += len(fresh)
                 if end := _last_line_end(fresh):
-                    yield _checked(b"".join((rest, memoryview(fresh)[:end])))
+                    yield _checked_utf8(b"".join((rest, memoryview(fresh)[:end])))
                     rest = b""
                 rest += fresh[end:]
                 if len(rest) > MAX_ROW_BYTES:
@@ -122,7 +110,7 @@ class Text:
                         "Put each row on a line of its own."
                     )
             if rest:
-                yield _checked(rest)
+                yield _checked_utf8(rest)
 
     def bounds(
         self, first: int, span: range | None, starts_row: Callable[[bytes], bool] = lambda _: True
@@ -153,19 +141,20 @@ class Text:
         return offset + nearest
 
     def line_at(self, offset: int) -> int:
-        """The number of the line that starts at `offset`. It reads up to there, so it is for messages."""
+        """Return the number of the line at `offset`. It reads up to there, so it is only for messages."""
         return 1 + sum(block.count(b"\n") for block in self.blocks(0, offset, BLOCK_BYTES))
 
     @contextmanager
     def _open(self, start: int) -> Iterator[Callable[[int], bytes]]:
-        compression, unpack = _COMPRESSIONS.get(self._suffix, (None, None))
-        try:
-            with ExitStack() as stack:
-                # By default a remote store fetches tens of megabytes ahead, even for a header.
-                opened = self.file.filesystem.open(self.file.path, "rb", block_size=_FETCH_BYTES)
-                stream = stack.enter_context(opened)
-                if unpack:
-                    stream = stack.enter_context(unpack(stream))
+        compression = _COMPRESSIONS.get(self._suffix)
+        # By default a remote store fetches tens of megabytes ahead, even for a header.
+        with self.file.filesystem.open(self.file.path, "rb", block_size=_FETCH_BYTES) as raw:
+            stream: Any = (watched := WatchedStream(raw))
+            try:
+                if compression in _OPENERS:
+                    stream = _OPENERS[compression](stream)
+                elif compression:
+                    stream = pa.CompressedInputStream(pa.PythonFile(stream, "r"), compression)
                 if self.encoding != "utf-8":
                     stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), self.encoding, "utf-8")
                 if start and self.divisible:
@@ -173,15 +162,15 @@ class Text:
                 elif start:
                     stream.read(start)
                 yield stream.read
-        except UnicodeError as error:
-            raise self._undecodable(getattr(error, "reason", str(error))) from None
-        except (*_DAMAGE, OSError) as error:
-            if compression and (isinstance(error, _DAMAGE) or str(error).startswith(_DAMAGE_TEXTS)):
+            except UnicodeError as error:
+                raise self._undecodable(getattr(error, "reason", str(error))) from None
+            except Exception as error:
+                if watched.failed or not compression or isinstance(error, DaskclusterError | MemoryError):
+                    raise
                 raise DaskclusterError(
                     f"{self.file.name} is not a complete {compression} file of one table ({error}). "
                     "Write it again, or leave it out."
                 ) from error
-            raise
 
     def _undecodable(self, reason: str) -> DaskclusterError:
         return DaskclusterError(
@@ -199,7 +188,7 @@ def blank_comments(block: bytes, comment: str | None, fill: bytes = b" ", quoted
 
 
 def slices(numbers: pa.Table, kept: pa.Table, max_rows: int) -> Iterator[tuple[pa.Table, pa.Table]]:
-    """A block's tables, at most `max_rows` rows at a time."""
+    """Yield a block's tables, at most `max_rows` rows at a time."""
     for start in range(0, numbers.num_rows, max_rows):
         # A table without columns does not shorten a slice that runs past its end.
         length = min(max_rows, numbers.num_rows - start)
@@ -210,7 +199,7 @@ def _last_line_end(block: bytes) -> int:
     return block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
 
 
-def _checked(block: bytes) -> bytes:
+def _checked_utf8(block: bytes) -> bytes:
     if not block.isascii():
         block.decode()
     return block
