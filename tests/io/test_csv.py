@@ -163,6 +163,7 @@ def test_no_row_of_values_is_taken_for_a_header_or_a_blank(csv, load, text, colu
         ("a;b\n1.234;2\n1.234.567;4\n", {"thousands": "."}, "`thousands`", [[1234, 2], [1234567, 4]]),
         ("a;b\n1.234;2,5\n5.678;4\n", {"thousands": "."}, "thousands=", [[1234, 2.5], [5678, 4]]),
         ("a;b\n987;2\n1.250;4\n", {"thousands": "."}, "thousands=", [[987, 2], [1250, 4]]),
+        ("a;b\n987;2\n1.251;4\n", {"thousands": "."}, "thousands=", [[987, 2], [1251, 4]]),
         ("a;b\n987;2\n1.250;4\n", {"decimal": "."}, "decimal=", [[987, 2], [1.25, 4]]),
         ("a;b\n−1\u00a0234,5;2\n", {"decimal": ",", "thousands": " "}, "`thousands`", [[-1234.5, 2]]),
         ("Title\na;b\n1,5;2,5\n3,5;4,5\n", {"decimal": ","}, "`decimal`", [[1.5, 2.5], [3.5, 4.5]]),
@@ -179,6 +180,11 @@ def test_a_file_that_needs_an_option_names_it(csv, load, text, options, named, v
     with pytest.raises(DaskclusterError, match=named):
         load(csv(text))
     assert_array_equal(load(csv(text), options=ReadOptions(**options)).values, values)
+
+
+def test_one_columns_thousands_points_put_the_others_in_doubt(csv, load):
+    with pytest.raises(DaskclusterError, match=r"'income' .* holds '58\.138'"):
+        load(csv("income;spent\n58.138;635\n46.344;1.012\n"), columns="income")
 
 
 @pytest.mark.parametrize("options", [{"decimal": ","}, {"thousands": "."}])
@@ -335,13 +341,19 @@ def test_header_skip_rows_and_comment(csv, load, text, options, columns, values)
         "sample,400,410,420\nx,0.1,0.2,0.3\n",
         "land,2020,2021\nx,1,2\n",
         "land,2020,2021\n" + "x,5000000,5100000\ny,80000000,80100000\n" * 9,
+        "0,1,2\n" + "2,0,1\n0,2,2\n" * 9,
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_doubtful_first_row_is_refused(csv, load, text):
     with pytest.raises(DaskclusterError, match="Set `header`"):
         load(csv(text))
     assert len(load(csv(text), options=ReadOptions(header=False)).values) == text.count("\n")
+
+
+def test_a_first_row_with_a_stray_word_is_not_taken_for_names(csv, load):
+    with pytest.raises(DaskclusterError, match="Set `header`"):
+        load(csv("about 5,3.5\n4.9,3\n4.7,3.2\n"))
 
 
 def test_comments_in_a_divided_file_spare_quoted_cells(csv, load):

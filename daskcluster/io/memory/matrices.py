@@ -25,9 +25,6 @@ from daskcluster.io.source import Batch, Source, is_instance
 if TYPE_CHECKING:
     import dask.array as da
 
-if TYPE_CHECKING:
-    import dask.array as da
-
 #: The attribute in which `read` leaves the column names on the array that it returns.
 NAMES_ATTRIBUTE = "_daskcluster_columns"
 

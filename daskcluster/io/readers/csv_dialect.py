@@ -233,48 +233,44 @@ def _check_separator(grid: _Grid, top: int, origin: str) -> None:
 def _starts_with_names(grid: _Grid, options: ReadOptions, origin: str) -> bool:
     """Return whether the first row is a header, or raise an error if it could be read either way."""
     first = [cell.strip() for cell in grid.rows[0]]
+    filled = list(filter(None, first))
     shown = f"The first row of {origin}, {grid.separator.join(first)[:80]!r},"
-    # A model's columns are either in the header, or numbered because its own files had none.
-    if known := options.precedent and options.precedent.numeric:
-        if known <= set(first):
-            return True
-        if known <= {f"column{j}" for j in range(len(first))} and grid.numbers[0].any():
-            return False
-    if grid.names_numbers(0) or grid.words[0].sum() == sum(map(bool, first)):
-        if options.skip_rows is None and _filled_width(first) < mode(
-            map(_filled_width, grid.rows[1:] or [first])
-        ):
+    known = options.precedent.numeric if options.precedent else frozenset()
+    if known and known <= set(first):
+        return True
+    if not grid.numbers[0].any():
+        header = grid.names_numbers(0) or grid.words[0].sum() == len(filled)
+        short = _filled_width(first) < mode(map(_filled_width, grid.rows[1:] or [first]))
+        if header and short and options.skip_rows is None:
             raise DaskclusterError(
                 f"{shown} names only some of the columns. If it is a title or a remark, set `skip_rows` or "
                 "`comment`. Otherwise set `header` to true, and check `separator` and `decimal`."
             )
-        return True
-    if not _first_row_stands_out(grid):
+        return header
+    # A model that knows its columns by their made-up names was fitted on files without a header.
+    if known and known <= {f"column{j}" for j in range(len(first))}:
         return False
+    columns = [grid.column(position, 0) for position in np.flatnonzero(grid.numbers[0])]
+    whole = np.array([pc.utf8_is_digit(cells).fill_null(False) for cells in columns]).T
+    above_fractions = len(whole) > 1 and whole[0].all() and not whole[1:].any()
     # pandas numbers the columns of a frame that has no names.
-    if (names := list(filter(None, first))) == list(map(str, range(len(names)))):
+    numbered = filled == list(map(str, range(len(filled))))
+    if numbered and (above_fractions or not first[0]):
         return True
-    raise DaskclusterError(f"{shown} may hold names or values. Set `header` to true or false.")
+    if grid.names_numbers(0) or (numbered and len(filled) > 2) or _may_be_names(columns, above_fractions):
+        raise DaskclusterError(f"{shown} may hold names or values. Set `header` to true or false.")
+    return False
 
 
-def _first_row_stands_out(grid: _Grid) -> bool:
-    """Return whether the first row's numbers are in order, as names are, and unlike the values below them."""
-    positions = np.flatnonzero(grid.numbers[0])
-    texts = [grid.column(position, 0) for position in positions]
-    if not texts or len(grid.rows) == 1:
-        return False
-    values = np.array([_rough_numbers(cells) for cells in texts]).T
+def _may_be_names(columns: list[pa.Array], above_fractions: bool) -> bool:
+    """Return whether the columns' first numbers are in order, and unlike the values below them."""
+    values = np.array([_rough_numbers(cells) for cells in columns]).T
     first, below, steps = values[0], values[1:], np.diff(values[0])
-    if not ((steps > 0).all() or (steps < 0).all()):
+    if not len(below) or not len(steps) or not ((steps > 0).all() or (steps < 0).all()):
         return False
-    whole = np.array([pc.utf8_is_digit(cells).fill_null(False) for cells in texts]).T
-    if whole[0].all() and not whole[1:].any():
-        return True
     low, high = np.fmin.reduce(below), np.fmax.reduce(below)
     margin = 0 if len(below) >= _ROWS_FOR_A_RANGE else 10 * np.fmax(abs(low), abs(high))
-    outside = len(first) > 1 and ((first < low - margin) | (first > high + margin)).all()
-    above_index = not grid.rows[0][0] and first[0] == 0 and grid.numbers[1:, 0].all()
-    return bool(outside or above_index)
+    return above_fractions or ((first < low - margin) | (first > high + margin)).all()
 
 
 def _rough_numbers(cells: pa.Array) -> np.ndarray:

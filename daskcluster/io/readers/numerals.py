@@ -145,8 +145,8 @@ def refuse_doubts(doubts: Mapping[str, str], columns: Iterable[str], origin: str
 def doubtful_points(columns: Mapping[str, pa.Array], options: ReadOptions) -> dict[str, str]:
     """Return the numeric columns whose point may mark thousands, each with a value that shows it.
 
-    All of such a column's points are followed by three digits, and either another column has a decimal
-    comma, or it mixes values like 987 and 1.250, which no program that writes decimals does.
+    All of such a column's points are followed by three digits, and either the file has a decimal comma, or
+    one of these columns mixes values like 987 and 1.250, as a program that writes decimals would not.
     """
 
     def having(cells: pa.Array, pattern: str) -> pa.Array:
@@ -154,16 +154,16 @@ def doubtful_points(columns: Mapping[str, pa.Array], options: ReadOptions) -> di
 
     if options.decimal or options.thousands:
         return {}
-    doubts = {}
+    doubts, mixed = {}, False
+    grouped = r"^[-+]?(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"
     for name, cells in columns.items():
         present = cells.drop_null()
-        grouped = r"^[-+]?(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"
         if not len(present) or not re.match(grouped, present[0].as_py()):
             continue
-        if len(having(present, grouped)) < len(present) or not len(pointed := having(present, r"\.")):
-            continue
-        mixed = len(having(pointed, "0$")) and len(having(present, r"^[-+]?[1-9]\d*$"))
-        foreign = r"^[-+]?([\d.]+,(\d\d?|\d{4,})|\d+\.\d{3}(,\d+|(\.\d{3})+))$"
-        if mixed or any(len(having(other, foreign)) for other in columns.values()):
+        if len(having(present, grouped)) == len(present) and len(pointed := having(present, r"\.")):
             doubts[name] = pointed[0].as_py()
-    return doubts
+            # Beside a needless last zero any whole number is a sign, and otherwise one in the hundreds.
+            whole = r"^[-+]?[1-9]\d*$" if len(having(pointed, "0$")) else r"^[-+]?[1-9]\d\d$"
+            mixed = mixed or len(having(present, whole)) > 0
+    foreign = r"^[-+]?([\d.]+,(\d\d?|\d{4,})|\d+\.\d{3}(,\d+|(\.\d{3})+))$"
+    return doubts if doubts and (mixed or any(len(having(c, foreign)) for c in columns.values())) else {}
