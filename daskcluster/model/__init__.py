@@ -1,0 +1,1 @@
+"""Fitted models as typed, immutable data that scores rows. This package imports nothing but NumPy."""

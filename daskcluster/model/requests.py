@@ -1,0 +1,167 @@
+"""A request to a model: a row as a dict, a list of them, a dict of columns, or an array."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from daskcluster.errors import DaskclusterError, abridge
+from daskcluster.model.base import Model
+from daskcluster.model.levels import Level, as_level
+from daskcluster.model.schema import Schema, split_element
+from daskcluster.model.steps import InputRows
+
+_ORIGIN = "the input"
+
+
+def vector_lengths(model: Model) -> dict[str, int]:
+    """Return the length of each vector whose elements are among the model's columns."""
+    elements = sorted(filter(None, map(split_element, model.schema.numeric)))
+    # The highest element comes last, and gives the least length that holds them all.
+    least = {vector: index + 1 for vector, index in elements}
+    return least | model.provenance.reading.get("vector_lengths", {})
+
+
+def as_rows(data: Any, schema: Schema, vectors: Collection[str]) -> Any:
+    """Return a request of dicts as a list of them, and any other input as it is.
+
+    Where gaps are kept, each of the model's columns that no row has is given a missing value, unless that
+    is all of them. `vectors` are the keys whose elements are among the columns.
+    """
+    if isinstance(data, Mapping):
+        data = _one_row(data, set(schema.columns), vectors) or data
+    if schema.missing != "keep" or not _are_dicts(data):
+        return data
+    given = set(map(str, set().union(*data)))
+    wanted = {name if name in given else (split_element(name) or [name])[0] for name in schema.columns}
+    if not (lacking := wanted - given) or lacking == wanted:
+        return data
+    spare = {_bare(key): key for key in given - wanted}
+    for name in sorted(lacking):
+        if _bare(name) in spare:
+            raise DaskclusterError(
+                f"The rows have the key {spare[_bare(name)]!r}, and the model's column is {name!r}. "
+                "Rename the key, or give that column the value None."
+            )
+    return [{**data[0], **dict.fromkeys(lacking)}, *data[1:]]
+
+
+def read_request(data: Any, schema: Schema, vectors: Mapping[str, int]) -> InputRows:
+    """Return the model's columns of a request. They are matched by name where both sides have names."""
+    if schema.named:
+        data = as_rows(data, schema, vectors)
+    if (table := _named_columns(data)) is None:
+        table = _columns_by_position(data, schema)
+    elif not schema.named:
+        table = _columns_by_position(np.array(list(table.values()), object).T, schema)
+    for name in vectors.keys() & table.keys():
+        table |= _elements(name, table[name], vectors[name])
+    if absent := [name for name in schema.columns if name not in table]:
+        raise DaskclusterError(
+            f"The input lacks the model's columns {abridge(absent)}. It has {abridge(table) or 'none'}. "
+            "Add them, or rename its own."
+        )
+    if len(lengths := {len(table[name]) for name in schema.columns}) > 1:
+        raise DaskclusterError("The input's columns have different lengths. Give each a cell for every row.")
+    [n_rows] = lengths
+    numbers = _numbers({name: table[name] for name in schema.numeric}).reshape(len(schema.numeric), n_rows)
+    return InputRows(numbers.T, _ORIGIN, lambda name, _: (list(map(_level, table[name])), np.arange(n_rows)))
+
+
+def _are_dicts(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and all(isinstance(row, Mapping) for row in data)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+
+
+def _one_row(data: Mapping[Any, Any], columns: set[str], vectors: Collection[str]) -> list[Any] | None:
+    """Return the row of a dict of cells or of columns with one cell each. A longer one is a table."""
+    own = {key: value for key, value in data.items() if str(key) in columns or key in vectors}
+    if own and all(_is_cell(value, key in vectors) for key, value in own.items()):
+        return [data]
+    if own and all(isinstance(value, list) and len(value) == 1 for value in data.values()):
+        return [{key: value[0] for key, value in data.items()}]
+    return None
+
+
+def _is_cell(value: Any, vector: bool) -> bool:
+    if not _is_list(value):
+        return True
+    # A column of vectors holds lists or nothing, and one vector holds numbers.
+    cells = [cell for cell in value if cell is not None] if vector else []
+    return bool(cells) and not any(map(_is_list, cells))
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_]", "", name).casefold()
+
+
+def _named_columns(data: Any) -> dict[str, Any] | None:
+    """Return the cells by column name, or None for an input that has no names."""
+    if _are_dicts(data):
+        keys = dict.fromkeys(key for row in data for key in row)
+        return {str(key): [row.get(key) for row in data] for key in keys}
+    if isinstance(data, Mapping):
+        return {str(key): cells if _is_list(cells) else [cells] for key, cells in data.items()}
+    if isinstance(data, np.ndarray):
+        return {name: data[name] for name in data.dtype.names} if data.dtype.names else None
+    if hasattr(data, "columns") or hasattr(data, "to_dict"):
+        raise DaskclusterError(
+            f"A scorer takes dicts and arrays, not a {type(data).__name__}. Turn it into a dict of columns, or "
+            "open the model with daskcluster.load, which takes any table."
+        )
+    return None
+
+
+def _columns_by_position(data: Any, schema: Schema) -> dict[str, Any]:
+    array, names = data if isinstance(data, np.ndarray) else np.array(data, object), schema.input_columns
+    if isinstance(array, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(array), np.array(None), array.data)
+    if array.ndim == 1 and (len(names) == 1 or not len(array)):
+        array = array.reshape(-1, len(names))
+    if array.ndim != 2 or array.shape[1] != len(names):
+        raise DaskclusterError(
+            f"The input has the shape {array.shape}, and the model takes rows of {len(names)} columns: "
+            f"{abridge(names)}. Reshape it to (rows, columns), or give each row as a dict."
+        )
+    return dict(zip(names, array.T, strict=True))
+
+
+def _elements(name: str, vectors: Sequence[Any], length: int) -> dict[str, Any]:
+    """Return a column for each element of the vectors. A missing vector is a gap in all of them."""
+    rows = [[None] * length if vector is None else vector for vector in vectors]
+    if not all(_is_list(row) and len(row) == length for row in rows):
+        raise DaskclusterError(
+            f"Each cell of {name!r} must be a vector of {length:,} values, as those that the model was fitted "
+            "on were. Give vectors of that length, or fit a model on these."
+        )
+    return {f"{name}[{index}]": [row[index] for row in rows] for index in range(length)}
+
+
+def _numbers(columns: Mapping[str, Any]) -> np.ndarray:
+    """Return the columns as the rows of a float array, in which None is NaN."""
+    arrays = []
+    for name, cells in columns.items():
+        try:
+            array = np.asarray(cells)
+            if array.ndim != 1 or array.dtype.kind in "mMc":
+                raise TypeError(f"it holds {array.dtype} values of the shape {array.shape}")
+            arrays.append(array.astype(np.float64))
+        except (TypeError, ValueError) as error:
+            raise DaskclusterError(
+                f"Column {name!r} of {_ORIGIN} must hold numbers ({error}). Give a number, or None for a gap."
+            ) from error
+    return np.array(arrays, np.float64)
+
+
+def _level(cell: Any) -> Level | None:
+    if isinstance(cell, np.floating):
+        # The float32 code 0.1 must not become 0.10000000149.
+        cell = float(str(cell))
+    elif isinstance(cell, np.generic):
+        cell = cell.astype("M8[us]").item() if isinstance(cell, np.datetime64) else cell.item()
+    level = as_level(cell)
+    return None if level == "" else level

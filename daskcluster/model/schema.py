@@ -1,0 +1,224 @@
+"""The one description of a model's columns, which encodes rows for the fit, prediction and scoring alike.
+
+An encoded row holds the numeric columns, transformed, and then the code of each categorical column. A gap
+that is kept is NaN.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from daskcluster.errors import DaskclusterError, abridge
+from daskcluster.model.levels import Levels
+from daskcluster.model.steps import CodeLevels, InputRows, ScaleToUnitLength, Step, Transform, TransformColumn
+
+_ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,17})\]", re.DOTALL)
+
+
+def split_element(name: str) -> tuple[str, int] | None:
+    """Return the column and the index that a name such as `embedding[3]` would mean."""
+    match = _ELEMENT.fullmatch(name)
+    return (match[1], int(match[2])) if match else None
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns' names, kinds, levels, transforms and scales, and what a missing value does."""
+
+    columns: tuple[str, ...]  #: the numeric ones, then the categorical ones
+    named: bool  #: whether prediction matches the columns by name
+    missing: str = "drop"
+    #: the `offset` and `scale` of the numeric columns, if they are standardised
+    scaling: Mapping[str, list[float]] | None = None
+    levels: tuple[Levels, ...] = ()  #: of each categorical column
+    transforms: Mapping[int, Transform] = field(default_factory=dict)  #: by the column's place
+    order: tuple[str, ...] = ()  #: the columns as the fitted input had them, where that is another order
+    unit: bool = False  #: whether a row counts by its direction alone, and a zero row as missing
+
+    @staticmethod
+    def restore(document: Mapping[str, Any]) -> "Schema":
+        """Return the schema of a model.json."""
+        levels, transforms = document["levels"], document["transforms"]
+        categorical = [entry["column"] for entry in levels]
+        columns = (*(name for name in document["columns"] if name not in categorical), *categorical)
+        return Schema(
+            columns,
+            document["named"],
+            document["missing"],
+            document["scaling"],
+            tuple(Levels(tuple(entry["values"]), entry["pooled"]) for entry in levels),
+            {j: item for j, name in enumerate(columns) if (item := Transform.parse(transforms.get(name)))},
+            tuple(document["columns"]) if levels else (),
+            document["unit"],
+        )
+
+    def stored(self) -> dict[str, Any]:
+        """Return the schema's keys of model.json."""
+        return {
+            "columns": list(self.input_columns),
+            "named": self.named,
+            "scaling": self.scaling,
+            "levels": [
+                {"column": name, "values": list(item.values), "pooled": item.pooled}
+                for name, item in self.categorical.items()
+            ],
+            "transforms": self.named_transforms,
+            "missing": self.missing,
+            "unit": self.unit,
+        }
+
+    @property
+    def steps(self) -> list[Step]:
+        """The steps that encode a row, in order. Standardising is none, since models keep the input's units."""
+        steps: list[Step] = [TransformColumn(j, self.columns[j], item) for j, item in self.transforms.items()]
+        for place, (name, levels) in enumerate(self.categorical.items(), len(self.numeric)):
+            steps.append(CodeLevels(place, name, levels))
+        return [*steps, ScaleToUnitLength()] if self.unit else steps
+
+    def encode(self, rows: InputRows) -> np.ndarray:
+        """Return the encoded rows, those with gaps included. Plain numbers are not copied."""
+        values = rows.numbers
+        if self.levels or self.transforms:
+            dtype = np.float64 if self.transforms else values.dtype
+            values = np.empty((len(values), len(self.columns)), dtype, "F")
+            values[:, : len(self.numeric)] = rows.numbers
+        for step in self.steps:
+            values = step.apply(values, rows)
+        return values
+
+    def gaps(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
+        """Return which of the encoded `values` of `rows` are missing, and refuse those that must not be."""
+        if (infinite := np.isinf(values)).any():
+            raise DaskclusterError(
+                f"Column {self.columns[infinite.any(axis=0).argmax()]!r} of {rows.origin} holds an infinite "
+                "value. Replace infinity with a null to make it missing, or leave the column out."
+            )
+        gaps = np.isnan(values)
+        if self.missing == "raise" and gaps.any():
+            raise self._gap_error(np.isnan(rows.numbers) if self.unit else gaps, rows)
+        return gaps
+
+    def keeps(self, gaps: np.ndarray) -> np.ndarray:
+        """Return whether each row stays, given which of its values are missing."""
+        return np.logical_not(gaps.all(axis=1) if self.missing == "keep" else gaps.any(axis=1))
+
+    def encode_numbers(self, numbers: np.ndarray, origin: str) -> np.ndarray:
+        """Encode rows of the numeric columns alone. `origin` names them in errors."""
+        return replace(self, columns=self.numeric, levels=(), unit=False).encode(InputRows(numbers, origin))
+
+    def decode(self, values: np.ndarray) -> np.ndarray:
+        """Return encoded rows, or their numeric part, with the numbers in the input's units."""
+        decoded = np.array(values, np.float64)
+        for place, transform in self.transforms.items():
+            decoded[..., place] = transform.invert(decoded[..., place])
+        return decoded
+
+    def log_jacobian(self, values: np.ndarray) -> np.ndarray:
+        """Return the term that turns each encoded row's log-density into that of the input's row."""
+        terms = (transform.log_derivative(values[:, place]) for place, transform in self.transforms.items())
+        return sum(map(np.nan_to_num, terms), np.zeros(len(values)))
+
+    @property
+    def input_columns(self) -> tuple[str, ...]:
+        """The columns in the order in which an input without names must have them."""
+        return self.order or self.columns
+
+    @property
+    def numeric(self) -> tuple[str, ...]:
+        return self.columns[: len(self.columns) - len(self.levels)]
+
+    @property
+    def categorical(self) -> dict[str, Levels]:
+        return dict(zip(self.columns[len(self.numeric) :], self.levels, strict=True))
+
+    @property
+    def n_levels(self) -> tuple[int, ...]:
+        return tuple(map(len, self.levels))
+
+    @property
+    def level_names(self) -> list[str]:
+        """The name `column=level` for every level of every categorical column."""
+        return [f"{name}={label}" for name, levels in self.categorical.items() for label in levels.labels]
+
+    @property
+    def named_transforms(self) -> dict[str, Any]:
+        """The transforms in the form of the `transforms` parameter."""
+        return {self.columns[place]: transform.stored() for place, transform in self.transforms.items()}
+
+    @property
+    def scale(self) -> np.ndarray:
+        """What each numeric column is divided by before distances or spherical variances compare them."""
+        if self.unit:
+            # The squared distance between two directions is then 1 − cos.
+            return np.full(len(self.numeric), 2**0.5)
+        return np.ones(len(self.numeric)) if self.scaling is None else np.array(self.scaling["scale"])
+
+    def standardized(self, mean: np.ndarray, deviation: np.ndarray) -> "Schema":
+        """Return the schema with these means and standard deviations of the columns as its scaling."""
+        d, scale = len(self.numeric), np.where(deviation > 0, deviation, 1.0)
+        return replace(self, scaling={"offset": mean[:d].tolist(), "scale": scale[:d].tolist()})
+
+    def find(self, keys: str | int | Iterable[str | int]) -> list[int]:
+        """Return the places of columns that are given by name, or by position in the input."""
+        places = []
+        for key in [keys] if isinstance(keys, str | int | np.integer) else keys:
+            by_position = isinstance(key, int | np.integer) and 0 <= key < len(self.columns)
+            if (name := self.input_columns[int(key)] if by_position else key) not in self.columns:
+                raise DaskclusterError(
+                    f"The model has no column {key!r}. Its columns are {abridge(self.columns)}."
+                )
+            places.append(self.columns.index(str(name)))
+        if len(set(places)) != max(1, len(places)):
+            raise DaskclusterError("Give at least one column, and each only once.")
+        return places
+
+    def select(self, places: list[int]) -> "Schema":
+        """Return the schema of some of the columns. Numeric ones go first, and `order` follows `places`."""
+        d = len(self.numeric)
+        numeric, coded = [j for j in places if j < d], [j for j in places if j >= d]
+        return replace(
+            self,
+            columns=tuple(self.columns[j] for j in numeric + coded),
+            scaling=self.scaling
+            and {key: [values[j] for j in numeric] for key, values in self.scaling.items()},
+            levels=tuple(self.levels[j - d] for j in coded),
+            transforms={new: self.transforms[j] for new, j in enumerate(numeric) if j in self.transforms},
+            order=tuple(self.columns[j] for j in places) if coded else (),
+        )
+
+    def encodes_like(self, other: "Schema") -> bool:
+        """Return whether both have the same columns, kinds and transforms, in any order and any levels."""
+        kinds = [(set(side.numeric), set(side.categorical), side.named_transforms) for side in (self, other)]
+        return kinds[0] == kinds[1] and self.unit == other.unit
+
+    def places_of(self, other: "Schema") -> np.ndarray:
+        """Return where each of the other schema's columns stands among these."""
+        places = {name: place for place, name in enumerate(self.columns)}
+        return np.array([places[name] for name in other.columns], np.intp)
+
+    def codes_of(self, other: "Schema") -> list[np.ndarray]:
+        """Return, for each of the other's categorical columns, the code here of each level, or NaN."""
+        return [
+            np.array([self.categorical[name].code(label) for label in levels.labels], np.float64)
+            for name, levels in other.categorical.items()
+        ]
+
+    def _gap_error(self, gaps: np.ndarray, rows: InputRows) -> DaskclusterError:
+        if not gaps.any():
+            return DaskclusterError(
+                f"A row of {rows.origin} is all zeros, so it has no direction for the cosine. Filter such "
+                'rows out, or drop them with missing="drop".'
+            )
+        place = int(gaps.any(axis=0).argmax())
+        name, cause = self.columns[place], "missing values (NaN)"
+        if name in self.categorical and rows.read_levels:
+            cells, places = rows.read_levels(name, ())
+            if (cell := cells[places[gaps[:, place].argmax()]]) is not None:
+                cause = f"the unknown level {cell!r}, which counts as missing"
+        return DaskclusterError(
+            f"Column {name!r} of {rows.origin} has {cause}. Fill them, leave the column out, drop those "
+            'rows with missing="drop", or use what they have with missing="keep".'
+        )

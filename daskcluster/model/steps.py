@@ -1,0 +1,116 @@
+"""The steps that turn the input's cells into a model's encoded rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskcluster.errors import DaskclusterError
+from daskcluster.model.levels import Level, Levels
+
+
+@dataclass(frozen=True)
+class Transform:
+    """The logarithm, or asinh(x / cofactor), which is like it far from zero and takes any number."""
+
+    cofactor: float | None  #: None for the logarithm
+
+    @staticmethod
+    def parse(given: Any) -> "Transform | None":
+        """Return the transform that "log", "asinh" or ("asinh", cofactor) names, and otherwise None."""
+        match given:
+            case "log":
+                return Transform(None)
+            case "asinh":
+                return Transform(1.0)
+            case ["asinh", int() | float() | np.number() as cofactor] if 0 < float(cofactor) < np.inf:
+                return Transform(float(cofactor))
+        return None
+
+    def stored(self) -> Any:
+        """Return the form that `parse` reads."""
+        return "log" if self.cofactor is None else ["asinh", self.cofactor]
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return np.log(x) if self.cofactor is None else np.arcsinh(x / self.cofactor)
+
+    def invert(self, y: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(y) if self.cofactor is None else self.cofactor * np.sinh(y)
+
+    def log_derivative(self, y: np.ndarray) -> np.ndarray:
+        """Return ln dy/dx at the transformed values `y`."""
+        if self.cofactor is None:
+            return -y
+        return -np.log(self.cofactor / 2) - np.abs(y) - np.log1p(np.exp(-2 * np.abs(y)))
+
+
+#: Given a column's name and its known levels, return its distinct values and each cell's place among them.
+LevelReader = Callable[[str, Collection[Level]], tuple[list[Level | None], np.ndarray]]
+
+
+@dataclass(frozen=True)
+class InputRows:
+    """Some rows as the input has them."""
+
+    numbers: np.ndarray  #: (n, d) the numeric columns, with NaN in their gaps
+    origin: str  #: what an error calls the input
+    read_levels: LevelReader | None = None
+
+
+class Step(ABC):
+    """One step of encoding."""
+
+    @abstractmethod
+    def apply(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
+        """Return the `values` that earlier steps made of `rows`, after this step. It may overwrite them."""
+
+
+@dataclass(frozen=True)
+class TransformColumn(Step):
+    place: int
+    name: str
+    transform: Transform
+
+    def apply(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
+        column = values[:, self.place]
+        if self.transform.cofactor is None and (outside := column <= 0).any():
+            raise DaskclusterError(
+                f"Column {self.name!r} of {rows.origin} holds {column[outside.argmax()]:.10g}, which has no "
+                'logarithm. Use the transform "asinh", which takes any number, or filter such rows out.'
+            )
+        values[:, self.place] = self.transform.apply(column)
+        return values
+
+
+@dataclass(frozen=True)
+class CodeLevels(Step):
+    place: int
+    name: str
+    levels: Levels
+
+    def apply(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
+        assert rows.read_levels is not None
+        cells, places = rows.read_levels(self.name, self.levels.known)
+        values[:, self.place] = np.array(list(map(self.levels.code, cells)), np.float64)[places]
+        return values
+
+
+@dataclass(frozen=True)
+class ScaleToUnitLength(Step):
+    def apply(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
+        return unit_rows(values)
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """Divide each row by its length, in the same precision. A zero row becomes NaN, and infinities stay."""
+    with np.errstate(all="ignore"):
+        squares = np.einsum("ij,ij->i", rows, rows)
+        units = rows / np.sqrt(squares)[:, None]
+        # Where squares leave the range of floats, the largest value is divided out first.
+        odd = rows[extreme := ~((squares > 1e-30) & (squares < np.inf))]
+        scaled = odd / np.abs(odd).max(axis=1, keepdims=True, initial=0)
+        units[extreme] = np.where(np.isinf(odd), odd, scaled / np.linalg.norm(scaled, axis=1, keepdims=True))
+    return units
