@@ -52,6 +52,7 @@ class StoredMixture(Record):
 class FittedAuto(Fitted):
     weights: Floats  #: by cluster
     means: Floats  #: by cluster
+    noise_weight: float | None = None
     component_clusters: Integers  #: the id of each component's cluster
     mixture: StoredMixture
     merges: Floats  #: the hierarchy of the components, as rows of two components and their closeness
@@ -101,7 +102,7 @@ class AutoModel(Model):
 
     @property
     def noise_weight(self) -> float | None:
-        return self.fitted.mixture.fitted.noise_weight
+        return self.fitted.noise_weight
 
     @property
     def left_out(self) -> dict[str, str]:

@@ -146,5 +146,10 @@ class Model(ABC):
     def with_tables(self, **tables: DataFrame) -> Self:
         return replace(self, tables={**self.tables, **tables})
 
+    def with_description(self, description: Mapping[str, Any]) -> Self:
+        """Return a copy with figures of its rows: `columns` of the components table, and `provenance`."""
+        components = self.tables["components"].assign(**description["columns"])
+        return self.amended(**description["provenance"]).with_tables(components=components)
+
     def _lacks(self, what: str, methods: str) -> DaskclusterError:
         return DaskclusterError(f"A {self.method} model has no {what}. Use predict, or the method {methods}.")

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.errors import DaskclusterError, abridge
+from daskcluster.errors import DaskclusterError
+from daskcluster.wording import abridge
 from daskcluster.model.base import Model
 from daskcluster.model.levels import Level, as_level
 from daskcluster.model.schema import Schema, split_element

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.errors import DaskclusterError, abridge
+from daskcluster.errors import DaskclusterError
+from daskcluster.wording import abridge
 from daskcluster.model.levels import Levels
 from daskcluster.model.steps import CodeLevels, InputRows, ScaleToUnitLength, Step, Transform, TransformColumn
 

@@ -1,0 +1,236 @@
+"""The automatic fit as a method, and the cuts of its models."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from daskcluster.engine.learning import Features
+from daskcluster.errors import DaskclusterError
+from daskcluster.estimation.categorical import normalised
+from daskcluster.estimation.family import Family
+from daskcluster.estimation.hierarchy import Clustered, Hierarchy
+from daskcluster.estimation.mixture import Mixture
+from daskcluster.estimation.redundancy import extend_moments
+from daskcluster.estimation.statistics import Statistics
+from daskcluster.io.columns import Everything
+from daskcluster.kernels.moments import diagonals
+from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
+from daskcluster.methods.auto.carrier import Shape
+from daskcluster.methods.auto.explanations import NO_CLUSTERS, SLICES, choices
+from daskcluster.methods.auto.fitting import Clustering, Previous, Settings, fit_clusters
+from daskcluster.methods.context import FitContext, Grid
+from daskcluster.methods.lineage import Numbering
+from daskcluster.methods.method import Predictor, components_table
+from daskcluster.methods.mixture.elliptical_methods import LOW_RANK, GaussianMethod, StudentMethod, column_options, extended
+from daskcluster.methods.mixture.mixture_methods import DensityMethod
+from daskcluster.methods.parameters import AutoParameters, GaussianParameters, StudentParameters
+from daskcluster.methods.sweep import Candidate
+from daskcluster.model.automatic import AutoModel, ComponentRows, FittedAuto, StoredMixture
+from daskcluster.model.base import Model
+from daskcluster.model.schema import Schema
+
+#: A refit starts from a previous model only if these options are the same.
+_SHAPE_OPTIONS = ("covariance_type", "rank", "prior", "degrees_of_freedom", "noise")
+
+
+@dataclass(frozen=True)
+class _Found:
+    """The model of the automatic fit's only candidate."""
+
+    clustering: Clustering
+    parts: ComponentRows
+    groups: np.ndarray  #: each component's cluster, numbered from the largest
+
+
+class AutoMethod(DensityMethod):
+    name, title = "auto", "Automatic mixture"
+    variant, all_variants = "covariance_type", GaussianMethod.all_variants
+    criteria: ClassVar[tuple[str, ...]] = ("bic",)
+    finds_k, n_refits, least_described = True, 10, LEAST_ROWS
+
+    options: AutoParameters
+
+    def check_grid(self, grid: Grid) -> None:
+        GaussianMethod(GaussianParameters(rank=self.options.rank)).check_grid(grid)
+
+    def n_statistics(self, grid: Grid, n_columns: int) -> int:
+        return max(grid.ks, default=1) * n_columns * min(n_columns, 100)
+
+    def features(self, grid: Grid) -> Features:
+        given = self.options.categorical
+        stated = None if isinstance(given, str) and given == "auto" else given
+        earlier = grid.previous if isinstance(grid.previous, AutoModel) else None
+        features = super().features(replace(grid, previous=earlier))
+        return replace(features, categorical=Everything(stated), previous=features.used)
+
+    def starts_from(self, previous: Model) -> bool:
+        alike = (self.parameters[name] == previous.parameters[name] for name in _SHAPE_OPTIONS)
+        return super().starts_from(previous) and all(alike)
+
+    def winner(self, scores: dict[str, Any]) -> dict[str, Any]:
+        return {"n_clusters": scores["k"]} if self.options.covariance_type == "auto" else super().winner(scores)
+
+    def candidates(self, context: FitContext) -> list[Candidate]:
+        names = tuple(name for name in context.grid.variants if name != "auto")
+        shape = Shape(names[0] if names else "full", False, self.options.degrees_of_freedom is not None)
+        with self._carrier(shape, context.schema).in_free_columns(context, False) as (narrow, redundancy):
+            clustering = self._clustering(narrow, names)
+        mixture, statistics = extended(clustering.candidate, redundancy), clustering.statistics
+        if redundancy is not None:
+            statistics = replace(statistics, moments=extend_moments(redundancy, statistics.moments))
+        jacobian = context.rows.statistics.log_jacobian
+        clustering = replace(clustering, candidate=mixture.with_jacobian(jacobian), statistics=statistics)
+        parts, k = _component_rows(statistics, context.schema), clustering.hierarchy.n_clusters
+        scores = mixture.scores | {"k": k, "n_components": mixture.scores["k"]}
+        del scores["degenerate"]
+        groups = parts.by_size(clustering.hierarchy.cut(k))
+        found = _Found(clustering, parts, groups)
+        return [replace(mixture, model=found, scores=scores, sizes=np.bincount(groups, parts.sizes))]
+
+    def describe_clusters(self, best: Candidate) -> dict[str, Any]:
+        return best.model.parts.describe(best.model.groups)
+
+    def fitted(self, context: FitContext, best: Candidate, numbering: Numbering) -> FittedAuto:
+        found: _Found = best.model
+        clustering, n_components = found.clustering, len(found.groups)
+        carrier, candidate = self._carrier(clustering.shape, context.schema), clustering.candidate
+        mixture = StoredMixture(
+            method=carrier.name,
+            parameters=carrier.stored_parameters(context)
+            | {"n_components": n_components, "random_state": context.seed},
+            fitted=carrier.fitted(context, candidate, Numbering.fresh(n_components)),
+            scores=candidate.scores | {"criterion": "bic"},
+        )
+        groups = np.argsort(numbering.order)[found.groups]
+        return FittedAuto(
+            **numbering.fields(),
+            **_by_cluster(found.parts, groups, np.sort(numbering.ids), mixture),
+            noise_weight=mixture.fitted.noise_weight,
+            mixture=mixture,
+            merges=clustering.hierarchy.merges,
+            parts=found.parts,
+            resolutions=clustering.nesting.stored(),
+            choices=choices(context, clustering, self.parameters).to_dict("list"),
+            left_out=dict(context.rows.source.left_out),
+            converged=best.scores["converged"],
+            n_iter=best.scores["n_iter"],
+        )
+
+    def other_tables(self, context: FitContext, best: Candidate, others: list[Candidate]) -> dict[str, Any]:
+        clustering = best.model.clustering
+        mixture = clustering.candidate
+        described = self._carrier(clustering.shape, context.schema).describe_clusters(mixture)
+        return {"mixture": components_table(mixture.sizes, mixture.noise, described, context.schema)}
+
+    def remarks(self, context: FitContext, best: Candidate, ids: np.ndarray) -> list[str]:
+        if best.model.clustering.evidence.n_found > 1:
+            return []
+        if len(ids) > 1:
+            return [SLICES]
+        return [] if context.grid.ks else [NO_CLUSTERS]
+
+    def mixture(self, model: AutoModel) -> Mixture:
+        return _carrier_of(model).mixture(model.mixture)
+
+    def fitted_family(self, model: AutoModel) -> Family:
+        return _carrier_of(model).fitted_family(model.mixture)
+
+    def predictor(self, model: AutoModel) -> Predictor:
+        clustered = Clustered(self.mixture(model), model.groups)
+        return Predictor.of(
+            model,
+            positions=clustered.labels,
+            probabilities=clustered.posteriors,
+            log_densities=clustered.mixture.log_density,
+        )
+
+    def draw(self, model: AutoModel, n: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        rows, components = super().draw(model, n, generator)
+        places = np.append(model.groups, -1)[components]
+        order = np.lexsort((places, places < 0))
+        return rows[order], places[order]
+
+    def _carrier(self, shape: Shape, schema: Schema) -> GaussianMethod:
+        """Return the method of the mixture that carries the clusters to all rows."""
+        settings = {name: self.parameters[name] for name in ("noise", "random_state", "standardize", "missing")}
+        settings |= {"covariance_type": shape.covariance_type, "prior": shape.prior, **column_options(schema)}
+        settings["rank"] = self.options.rank if shape.covariance_type == LOW_RANK else None
+        if shape.student:
+            return StudentMethod(StudentParameters(degrees_of_freedom=self.options.degrees_of_freedom, **settings))
+        return GaussianMethod(GaussianParameters(**settings))
+
+    def _clustering(self, context: FitContext, names: tuple[str, ...]) -> Clustering:
+        schema, options, previous = context.schema, self.options, None
+        if isinstance(earlier := context.previous, AutoModel):
+            mixture = earlier.mixture
+            statistics = next(iter(_carrier_of(earlier).inherited(mixture, context).values()))
+            shape = Shape(mixture.family, mixture.parameters["prior"], mixture.method == StudentMethod.name)
+            previous = Previous(shape, statistics, earlier.groups)
+        settings = Settings(
+            family=lambda shape: self._carrier(shape, schema).family(shape.covariance_type, schema),
+            covariance_types=names,
+            prior=None if isinstance(options.prior, str) else bool(options.prior),
+            student=options.degrees_of_freedom is not None,
+            noise=bool(options.noise),
+            ks=context.grid.ks,
+        )
+        return anonymous(fit_clusters(context.rows, settings, previous), context.rows)
+
+
+def groups_at(model: AutoModel, k: int) -> np.ndarray:
+    """Return each component's cluster when the hierarchy is cut into `k`, numbered from the largest."""
+    return model.fitted.parts.by_size(Hierarchy(model.merges, k).cut(k))
+
+
+def cut(model: AutoModel, k: int) -> AutoModel:
+    """Return the model whose hierarchy is cut into `k` clusters."""
+    fitted = model.fitted
+    if k > (most := len(fitted.component_clusters)):
+        raise DaskclusterError(
+            f"The model has {most} components, so it cannot be cut into {k} clusters. Fit it again with "
+            f'k={k} and method="auto".'
+        )
+    if k == len(model.cluster_ids):
+        return model
+    groups, noise = groups_at(model, k), (model.noise_weight or 0.0) * model.provenance.total_weight
+    sizes = np.bincount(groups, fitted.parts.sizes)
+    tables = {name: table for name, table in model.tables.items() if name not in ("drift", "stability")}
+    tables["components"] = components_table(sizes, noise, fitted.parts.describe(groups), model.schema)
+    if "sweep" in tables:
+        tables["sweep"] = tables["sweep"].assign(k=k)
+    first_choice = {"value": str(k), "reason": "The hierarchy was cut here."}
+    chosen = fitted.choices | {name: [cell, *fitted.choices[name][1:]] for name, cell in first_choice.items()}
+    clusters = _by_cluster(fitted.parts, groups, np.arange(k), fitted.mixture)
+    model = replace(
+        model.amended(identity=None, refit=None, figures={}, separation=None, counted_all=False),
+        parameters={**model.parameters, "n_clusters": k},
+        fitted=replace(fitted, **Numbering.fresh(k).fields(), **clusters, choices=chosen),
+        scores={**model.scores, "k": k},
+        warnings=tuple(note for note in model.warnings if note not in (NO_CLUSTERS, SLICES)),
+        tables=tables,
+    )
+    return model.with_description(description) if (description := fitted.cuts.get(str(k))) else model
+
+
+def _carrier_of(model: AutoModel) -> GaussianMethod:
+    kind = StudentMethod if model.mixture.method == StudentMethod.name else GaussianMethod
+    return kind.of_model(model.mixture)
+
+
+def _component_rows(statistics: Statistics, schema: Schema) -> ComponentRows:
+    moments, sums = statistics.moments, statistics.sums
+    return ComponentRows(
+        sizes=statistics.counts,
+        means=moments.means,
+        variances=np.maximum(diagonals(moments.covariances), 0),
+        shares=normalised(sums, schema.n_levels) if schema.levels else sums,
+    )
+
+
+def _by_cluster(parts: ComponentRows, groups: np.ndarray, ids: np.ndarray, mixture: StoredMixture) -> dict[str, Any]:
+    """Return the fitted arrays that follow from each component's place among the clusters' `ids`."""
+    weights, means = np.bincount(groups, mixture.fitted.weights), parts.describe(groups)["centre"]
+    return {"weights": weights, "means": np.array(means), "component_clusters": ids[groups]}

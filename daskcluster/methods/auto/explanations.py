@@ -1,0 +1,123 @@
+"""What an automatic fit chose, and why, in plain words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from daskcluster.wording import count, transformed
+from daskcluster.methods.context import FitContext
+from daskcluster.features.transform_choice import resolve
+from daskcluster.io.columns import abridge
+from daskcluster.methods.auto.anonymity import LEAST_ROWS
+from daskcluster.methods.auto.fitting import WIDE, Clustering
+
+STATED = "You stated it."
+NO_CLUSTERS = "The rows form one cluster: no valley in their density parts one group of them from another."
+SLICES = "The rows form one cloud, so these clusters are slices of it, with no gaps between them."
+_FAMILIES = {
+    "full": "Each component has its own spreads and correlations, which suits clusters of any shape.",
+    "tied": "One matrix for all components scores better than one for each.",
+    "diag": "Correlations within the components would not pay for their parameters.",
+    "lowrank": f"With over {WIDE} numeric columns, each component's correlations come from a few factors.",
+}
+_Row = tuple[str, str, str]
+
+
+def choices(context: FitContext, clustering: Clustering, parameters: Mapping[str, Any]) -> pd.DataFrame:
+    """Return a table with a row for each choice, with its `value` and `reason`."""
+    rows = [
+        _count(context, clustering),
+        *_columns(context, parameters),
+        *_search(clustering),
+        *_mixture(context, clustering, parameters),
+    ]
+    return pd.DataFrame(rows, columns=["choice", "value", "reason"])
+
+
+def _count(context: FitContext, clustering: Clustering) -> _Row:
+    k, evidence, ks = clustering.hierarchy.n_clusters, clustering.evidence, context.grid.ks
+    if evidence.n_found == 1:
+        reason = SLICES if k > 1 else NO_CLUSTERS
+    elif k == evidence.n_found:
+        agreement = clustering.nesting.agreements[clustering.nesting.chosen]
+        reason = (
+            f"This is the finest clustering that is well supported. Several methods, each run on "
+            f"{count(evidence.n_sampled, 'row')}, agree with it to {agreement:.2f}."
+        )
+    else:
+        reason = f"The rows themselves show {evidence.n_found} groups."
+    if evidence.n_rare:
+        reason += f" A larger sample showed {evidence.n_rare} of them, as rare groups that lie apart."
+    if len(ks) == 1:
+        reason = f"{STATED} {reason}"
+    elif k != evidence.n_found:
+        reason += " This is the nearest count that you allowed."
+    return "clusters", str(k), reason
+
+
+def _columns(context: FitContext, parameters: Mapping[str, Any]) -> list[_Row]:
+    schema, source, statistics = context.schema, context.rows.source, context.rows.statistics
+    taken = "They are all that can be clustered." if source.optional else "You stated them."
+    rows = [("columns", abridge(schema.input_columns), taken)]
+    rows += [("left out", name, f"{why[0].upper()}{why[1:]}.") for name, why in source.left_out]
+    for name, levels in schema.categorical.items():
+        pooled = ", of which the last pools the rare ones" * levels.pooled
+        rows.append(("categorical", name, f"It holds {count(len(levels), 'level')}{pooled}."))
+    given = parameters["transforms"] if isinstance(parameters["transforms"], dict) else {}
+    stated = {schema.columns[j] for j in resolve(given, schema.numeric, schema.named)}
+    skewed = "The column is skewed, and this fits it better."
+    for name, transform in schema.named_transforms.items():
+        rows.append(("transform", transformed(name, transform), STATED if name in stated else skewed))
+    if statistics.n_incomplete:
+        rows.append(
+            (
+                "gaps",
+                "kept",
+                f"A row counts by the values that it has. {statistics.n_incomplete:,} lack some.",
+            )
+        )
+    return rows
+
+
+def _search(clustering: Clustering) -> list[_Row]:
+    evidence = clustering.evidence
+    rows = [
+        ("spike", name, f"{share:.0%} of its values are {value:z.6g}. No component may narrow onto them.")
+        for name, (value, share) in evidence.spikes.items()
+    ]
+    if len(counts := clustering.nesting.stored()["k"]) > 1:
+        reason = "These clusterings nest, and the methods support them best. `cut` gives each."
+        rows.insert(0, ("resolutions", ", ".join(map(str, counts)), reason))
+    if evidence.ignored:
+        reason = (
+            "No other column is related to such a column, and it has no valley of its own. The search "
+            "ignored it, and the model still describes it."
+        )
+        rows.append(("unrelated", abridge(evidence.ignored), reason))
+    return rows
+
+
+def _mixture(context: FitContext, clustering: Clustering, parameters: Mapping[str, Any]) -> list[_Row]:
+    shape, evidence, rows = clustering.shape, clustering.evidence, []
+    if context.schema.numeric:
+        family = _FAMILIES[shape.covariance_type] if context.grid.variants == ("auto",) else STATED
+        prior = f"{'Some' if shape.prior else 'No'} cluster has too few rows for a covariance of its own."
+        tails = "Heavy tails fit better than Gaussians." if shape.student else "Heavy tails were not needed."
+        rows = [
+            ("covariance", shape.covariance_type, family),
+            ("prior", "yes" if shape.prior else "no", prior if parameters["prior"] == "auto" else STATED),
+            (
+                "tails",
+                "Student-t" if shape.student else "Gaussian",
+                STATED if parameters["degrees_of_freedom"] else tails,
+            ),
+        ]
+    reason = "This number has the best BIC, of those that can carry every resolution."
+    if evidence.n_removed:
+        reason += f" Outliers took {evidence.n_removed} more, which are left out so as to give no row away."
+    if evidence.n_blurred:
+        reason += (
+            f" Under {LEAST_ROWS} rows lie behind {evidence.n_blurred} of them, whose centres are blurred."
+        )
+    return [*rows, ("components", str(len(clustering.statistics.counts)), reason)]
