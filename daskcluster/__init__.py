@@ -1,7 +1,7 @@
 """Clustering for data that outgrows memory, on Dask.
 
-The names in `__all__`, those in `daskcluster.flows.__all__` and the command line are the public
-surface. Every other module is private.
+The names in `__all__` here, in `daskcluster.flows` and in `daskcluster.scoring`, and the command line, are
+the public surface. Every other module is private.
 """
 
 from importlib import import_module
@@ -9,18 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from daskcluster._version import __version__
 from daskcluster.errors import DaskclusterError, DaskclusterWarning
+from daskcluster.migrations import PickledModules
 
 if TYPE_CHECKING:
-    from daskcluster.estimators.auto import AutoMixture
-    from daskcluster.estimators.gaussian import GaussianMixture
-    from daskcluster.estimators.kmeans import KMeans
-    from daskcluster.estimators.kmedoids import KMedoids
-    from daskcluster.estimators.linkage import AgglomerativeClustering
-    from daskcluster.estimators.methods import load
-    from daskcluster.estimators.minibatch import MiniBatchKMeans
-    from daskcluster.estimators.student import StudentMixture
+    from daskcluster.estimators.api import fit, load
+    from daskcluster.estimators.mixtures import AutoMixture, GaussianMixture, StudentMixture
+    from daskcluster.estimators.partitioners import AgglomerativeClustering, KMeans, KMedoids, MiniBatchKMeans
     from daskcluster.io.array import read
-    from daskcluster.jobs.one_call import fit
 
 __all__ = [
     "AgglomerativeClustering",
@@ -36,21 +31,35 @@ __all__ = [
     "fit",
     "load",
     "read",
+    "unpickle",
 ]
 
 # Dask, numba and scikit-learn take seconds to import, so each name loads on first use.
 _HOMES = {
-    "AgglomerativeClustering": "estimators.linkage",
-    "AutoMixture": "estimators.auto",
-    "GaussianMixture": "estimators.gaussian",
-    "KMeans": "estimators.kmeans",
-    "KMedoids": "estimators.kmedoids",
-    "MiniBatchKMeans": "estimators.minibatch",
-    "StudentMixture": "estimators.student",
-    "fit": "jobs.one_call",
-    "load": "estimators.methods",
+    **dict.fromkeys(("fit", "load"), "estimators.api"),
+    **dict.fromkeys(("AutoMixture", "GaussianMixture", "StudentMixture"), "estimators.mixtures"),
+    **dict.fromkeys(
+        ("AgglomerativeClustering", "KMeans", "KMedoids", "MiniBatchKMeans"), "estimators.partitioners"
+    ),
     "read": "io.array",
 }
+
+PickledModules.install()
+
+
+def unpickle(kind: str | type, attributes: dict[str, Any], files: dict[str, bytes] | None) -> Any:
+    """Rebuild a pickled estimator. `pickle.load` calls this, and it is the only name of ours in a pickle.
+
+    Args:
+        kind: The name of one of the estimators, or a subclass of your own.
+        attributes: The estimator's parameters, and whatever else had been set on it.
+        files: The content of each of the model's stored files, or None if it was not fitted.
+    """
+    from daskcluster.store.model_files import from_files
+
+    estimator = object.__new__(__getattr__(kind) if isinstance(kind, str) else kind)
+    vars(estimator).update(attributes)
+    return estimator.set_model(from_files(files)) if files else estimator
 
 
 def __getattr__(name: str) -> Any:

@@ -83,8 +83,12 @@ def from_old_pickle(method: str, state: dict[str, Any]) -> tuple[dict[str, Any],
         document = keys | {"method": method, "named": named, "warnings": state.pop("_notes")}
         if sample := state.pop("_sample", None):
             fitted |= {"sample_rows": sample.values, "sample_weights": sample.weights}
-        document["parameters"] = {name: value for name, value in state.items() if "_" not in (name[0], name[-1])}
-    return document | {"fitted": fitted}, {name: table for name, table in tables.items() if len(table.columns)}
+        document["parameters"] = {
+            name: value for name, value in state.items() if "_" not in (name[0], name[-1])
+        }
+    return document | {"fitted": fitted}, {
+        name: table for name, table in tables.items() if len(table.columns)
+    }
 
 
 def _stored_schema(schema: Any) -> dict[str, Any]:

@@ -80,7 +80,9 @@ class Scorer:
 
         return self._apply(log_densities, rows, np.array(np.nan))
 
-    def _apply(self, function: Callable[[np.ndarray], np.ndarray], data: Any, blank: np.ndarray) -> np.ndarray:
+    def _apply(
+        self, function: Callable[[np.ndarray], np.ndarray], data: Any, blank: np.ndarray
+    ) -> np.ndarray:
         """Return the function's result for each usable row of a request, and `blank` for the others."""
         rows = read_request(data, self._schema, self._vectors)
         values = self._schema.encode(rows)

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import Formatter, MaxNLocator
 
-from daskcluster.describe.wording import number
-from daskcluster.features.transforms import Transform
+from daskcluster.model.steps import Transform
+from daskcluster.wording import number
 
 # These fonts have the scripts that matplotlib's own font lacks.
 _FALLBACKS = {

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from daskcluster.describe.figures import MEDIAN, Figures
-from daskcluster.describe.wording import left_to_right, level_text, number, whole_percent
-from daskcluster.features.schema import Schema
-from daskcluster.store.result import FitResult
+from daskcluster.model.base import Model
+from daskcluster.model.schema import Schema
+from daskcluster.wording import left_to_right, level_text, number, whole_percent
 
 # Spreads that differ by this ratio part two clusters as much as centres that differ by one deviation.
 _WIDER = 2.5
@@ -46,9 +46,9 @@ class Clusters:
     row_weights: np.ndarray  #: (K,) their share of all rows, or else the weights
 
     @staticmethod
-    def of(record: FitResult) -> Clusters:
-        components, schema, origin = record.tables["components"], record.schema, record.provenance
-        constant = set(origin.get("constant_columns", ()))
+    def of(model: Model) -> Clusters:
+        components, schema, origin = model.tables["components"], model.schema, model.provenance
+        constant = set(origin.constant_columns)
 
         def matrix(name: str) -> np.ndarray:
             return np.array(components[name].tolist(), float)
@@ -67,9 +67,9 @@ class Clusters:
             variances=np.hstack([np.where(flat, 0.0, matrix(f"{prefix}variance")), shares * (1 - shares)]),
             input_centres=matrix("centre"),
             input_spreads=np.sqrt(np.where(flat, 0.0, matrix("variance"))),
-            figures=Figures.restore(record),
+            figures=Figures.restore(model),
             counts=(counts := components.get("rows", components["size"]).to_numpy()),
-            row_weights=counts / origin["total_weight"] if "rows" in components else weights,
+            row_weights=counts / origin.total_weight if "rows" in components else weights,
         )
 
     def __len__(self) -> int:

@@ -13,9 +13,11 @@ from scipy.cluster.hierarchy import dendrogram
 from daskcluster.describe.canvas import INK, MOST_NAMED, NOISE, colours, name_points, new_axes
 from daskcluster.describe.subject import Subject
 from daskcluster.describe.tables import in_words
-from daskcluster.describe.wording import count, whole_percent
-from daskcluster.estimation.hierarchy import Hierarchy, Parts
+from daskcluster.estimation.hierarchy import Hierarchy
 from daskcluster.methods.sweep import HIGHER_IS_BETTER
+from daskcluster.model.automatic import AutoModel
+from daskcluster.model.partitions import TreeModel
+from daskcluster.wording import count, whole_percent
 
 _OBJECTIVES = {
     "log_likelihood": "log-likelihood per row",
@@ -29,7 +31,7 @@ _LEAST_NAMED = 0.025
 
 
 def draw_criterion(subject: Subject) -> Axes:
-    sweep, criterion = subject.table("sweep"), subject.record.scores["criterion"]
+    sweep, criterion = subject.table("sweep"), subject.model.scores["criterion"]
     by_family = "covariance_type" in sweep
     score = ("bic" if by_family else "inertia") if criterion == "knee" else criterion
     word = in_words(score)
@@ -58,7 +60,7 @@ def history_shows_change(subject: Subject) -> bool:
     """Return whether the fit stopped early, or its objective changed visibly over some iterations."""
     _, values, least_span = _objective(subject)
     return len(values) > 1 and (
-        not subject.record.scores["converged"] or (len(values) > 3 and np.ptp(values) >= least_span)
+        not subject.model.scores["converged"] or (len(values) > 3 and np.ptp(values) >= least_span)
     )
 
 
@@ -66,14 +68,14 @@ def _objective(subject: Subject) -> tuple[str, pd.Series, float]:
     """Return the objective's name, its history per row, and the least change in it that matters."""
     history = subject.table("history")
     name = next(name for name in _OBJECTIVES if name in history)
-    values = history[name] / (1 if name == "batch_inertia" else subject.record.provenance["total_weight"])
+    values = history[name] / (1 if name == "batch_inertia" else subject.model.provenance.total_weight)
     return name, values, 0.02 if name == "log_likelihood" else 0.02 * abs(values.iloc[-1])
 
 
 def draw_convergence(subject: Subject) -> Axes:
-    history, record = subject.table("history"), subject.record
+    history, model = subject.table("history"), subject.model
     name, values, least_span = _objective(subject)
-    title = "Convergence" if record.scores["converged"] else "Stopped before convergence"
+    title = "Convergence" if model.scores["converged"] else "Stopped before convergence"
     axes = new_axes(title, height=3.2)
     axes.plot(history["iteration"], values, marker="o" if len(history) <= 60 else "", ms=4)
     # Scaled to fill the axes, a change in the last digits would look like a fit that is still climbing.
@@ -93,14 +95,16 @@ def draw_convergence(subject: Subject) -> Axes:
 
 def draw_dendrogram(subject: Subject) -> Axes:
     """Draw the top of a linkage tree, with its cut."""
-    fitted, settings = subject.record.fitted, subject.record.parameters
-    tree, k = np.array(fitted["linkage_matrix"]), fitted["n_clusters"]
+    model = subject.model
+    assert isinstance(model, TreeModel)
+    fitted, settings = model.fitted, model.parameters
+    tree, k = model.tree.copy(), fitted.n_clusters
     n, children, merges = len(tree) + 1, tree[:, :2].astype(np.intp), tree[:, 2]
     n_branches = min(n, max(_LEAST_BRANCHES, 3 * k), _MOST_BRANCHES)
     # Node n + i comes from merge i, so the nodes from these on are drawn, and are above the cut.
     first_drawn, first_cut = 2 * n - n_branches, 2 * n - k
     branches = dendrogram(tree, n_branches, "lastp", no_plot=True)["leaves"]
-    leaves = [fitted["sample_rows"][_some_leaf(children, node)] for node in branches]
+    leaves = [fitted.sample_rows[_some_leaf(children, node)] for node in branches]
     ids = dict(zip(branches, subject.label(np.array(leaves, float)), strict=True))
     tops = {node: (float(x), 0.0) for x, node in enumerate(branches)}
     links, tints = [], []
@@ -140,7 +144,8 @@ def _some_leaf(children: np.ndarray, node: int) -> int:
 def draw_merges(subject: Subject) -> Axes:
     """Draw the tree that joins a mixture's components into clusters, with the order of joining as height."""
     assert subject.mixture is not None
-    merges, ids = np.reshape(subject.record.fitted["merges"], (-1, 3)), subject.clusters.ids[subject.owners]
+    assert isinstance(subject.model, AutoModel)
+    merges, ids = subject.model.merges, subject.clusters.ids[subject.owners]
     n, k = len(ids), len(subject.clusters)
     members, pairs = {j: [j] for j in range(n)}, []
     for first, second in merges[:, :2].astype(int):
@@ -183,9 +188,10 @@ def draw_resolutions(subject: Subject) -> Axes:
     A block has the label that `cut` gives it, and the colour of the model's own cluster if it lies within
     one.
     """
-    fitted, k = subject.record.fitted, len(subject.clusters)
-    agreements = dict(zip(*(fitted["resolutions"][name] for name in ("k", "agreement")), strict=True))
-    parts, hierarchy = Parts.restore(fitted["parts"]), Hierarchy(np.reshape(fitted["merges"], (-1, 3)), k)
+    assert isinstance(subject.model, AutoModel)
+    model, k = subject.model, len(subject.clusters)
+    agreements = dict(zip(*(model.resolutions[name] for name in ("k", "agreement")), strict=True))
+    parts, hierarchy = model.fitted.parts, Hierarchy(model.merges, k)
     counts, own = sorted({*agreements, k}), subject.clusters.ids[subject.owners]
     levels = [own if n == k else parts.by_size(hierarchy.cut(n)) for n in counts]
     order, shares = np.lexsort(levels[::-1]), parts.sizes / parts.sizes.sum()

@@ -13,8 +13,10 @@ import numpy as np
 from daskcluster.engine.sampling import Sample
 from daskcluster.features.schema import Schema
 from daskcluster.kernels.column_statistics import column_moments
+from daskcluster.kernels.column_kernel import column_moments
 from daskcluster.kernels.moments import Moments, share
-from daskcluster.store.result import FitResult
+from daskcluster.model.base import Model
+from daskcluster.model.schema import Schema
 
 MEAN, MEDIAN = "mean", "median"
 #: The columns of components.parquet that hold a cluster's figures.
@@ -43,10 +45,10 @@ class Figures:
         return lists, {"statistics": self.statistics, "n_sampled": self.n_sampled, **whole}
 
     @staticmethod
-    def restore(record: FitResult) -> Figures:
+    def restore(model: Model) -> Figures:
         """Read a model's figures. All are NaN where it has none, as after `partial_fit`."""
-        table, schema = record.tables["components"], record.schema
-        whole = record.provenance.get("figures", {}) if table.columns.isin(COLUMNS).any() else {}
+        table, schema = model.tables["components"], model.schema
+        whole = model.provenance.figures if table.columns.isin(COLUMNS).any() else {}
         widths = len(schema.numeric), len(schema.numeric), len(schema.level_names)
         arrays = [np.full((len(table) + 1, width), np.nan) for width in widths]
         for name, array in zip(COLUMNS, arrays, strict=True):

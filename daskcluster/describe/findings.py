@@ -10,9 +10,8 @@ import pandas as pd
 from daskcluster.describe.clusters import Clusters, traits
 from daskcluster.describe.figures import COLUMNS
 from daskcluster.describe.subject import CERTAIN, Subject
-from daskcluster.describe.wording import count, percent, whole_percent
-from daskcluster.io.columns import abridge
 from daskcluster.methods.separation import WEAK
+from daskcluster.wording import abridge, count, percent, whole_percent
 
 _MOST_CARDS = 60
 # Hennig's (2007) bounds for a cluster that is stable, and for one that has dissolved.
@@ -35,16 +34,16 @@ class Card(NamedTuple):
 
 def findings(subject: Subject) -> list[str]:
     """Return sentences on the clusters as a whole."""
-    table, k, origin = _evidence_table(subject), len(subject.clusters), subject.record.provenance
-    rows, noise = count(origin["n_rows"], "row"), subject.record.fitted.get("noise_weight")
+    table, k, origin = _evidence_table(subject), len(subject.clusters), subject.model.provenance
+    rows, noise = count(origin.n_rows, "row"), subject.model.noise_weight
     # After `partial_fit`, the clusters may hold more than the rows that the provenance counts.
-    if not noise and not np.isclose(subject.clusters.sizes.sum(), origin["total_weight"], rtol=1e-3):
+    if not noise and not np.isclose(subject.clusters.sizes.sum(), origin.total_weight, rtol=1e-3):
         rows = "rows"
     if k == 1 and not noise:
         return [f"All {rows} are in one cluster."]
     shares, about = subject.clusters.row_weights, "" if subject.counted else "about "
     found = [f"The {rows} fall into {count(k, 'cluster')}."]
-    by_weight = "" if origin["total_weight"] == origin["n_rows"] else ", by weight"
+    by_weight = "" if origin.total_weight == origin.n_rows else ", by weight"
     if k > 1:
         whole = "their weight" if by_weight else "them"
         largest, smallest = percent(shares.max()), percent(shares.min())
@@ -105,7 +104,7 @@ def card_legend(subject: Subject) -> str:
         notes.append(f"These are the {_MOST_CARDS} largest of {len(table):,} clusters.")
     if subject.has_coordinates and len(table) > 1:
         notes += _notes_on_figures(subject.clusters)
-    if subject.record.provenance["total_weight"] != subject.record.provenance["n_rows"]:
+    if subject.model.provenance.total_weight != subject.model.provenance.n_rows:
         notes.append("A row counts as often as its weight says.")
     if "uncertain" in table:
         notes.append(
@@ -138,7 +137,7 @@ def _evidence_table(subject: Subject) -> pd.DataFrame:
 def _separation(subject: Subject) -> dict[str, Any]:
     """Return what the fit measured. A model that was made from another one has only that one's."""
     surveyed = subject.table("components").columns.isin(COLUMNS).any() or not subject.has_coordinates
-    return (subject.record.provenance.get("separation") if surveyed else None) or {}
+    return (subject.model.provenance.separation if surveyed else None) or {}
 
 
 def _notes_on_figures(clusters: Clusters) -> list[str]:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from daskcluster.describe.canvas import INK, MOST_NAMED, axis_limits, colours, name_points, new_axes, set_axis
 from daskcluster.describe.clusters import highest
 from daskcluster.describe.subject import Subject
-from daskcluster.describe.wording import count, shorten
+from daskcluster.wording import count, shorten
 
 
 def draw_density(subject: Subject) -> Axes:

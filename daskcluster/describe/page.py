@@ -12,14 +12,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from daskcluster.describe import findings, tables
 from daskcluster.describe.subject import Subject
-from daskcluster.describe.wording import count, number, row_counts, transformed
 from daskcluster.engine.threads import one_blas_thread
-from daskcluster.io.columns import abridge
 from daskcluster.io.files.credentials import redact
+from daskcluster.methods.arguments import plain
+from daskcluster.model.automatic import AutoModel
+from daskcluster.model.base import Model
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import REPORT, store_report
-from daskcluster.store.model_json import plain
-from daskcluster.store.result import FitResult
+from daskcluster.wording import abridge, count, number, row_counts, transformed
 
 logger = logging.getLogger("daskcluster")
 
@@ -31,7 +31,7 @@ _TEMPLATES = Environment(
 
 def summary_html(subject: Subject) -> str:
     """Return an HTML fragment with no pictures, small enough to show after every notebook cell."""
-    clusters = tables.cluster_table(subject, 30, 8) if "components" in subject.record.tables else None
+    clusters = tables.cluster_table(subject, 30, 8) if "components" in subject.model.tables else None
     return _TEMPLATES.get_template("summary.html").render(_overview(subject), clusters=clusters)
 
 
@@ -47,54 +47,49 @@ def write_report(subject: Subject, folder: Location) -> None:
 
 def report_html(subject: Subject) -> str:
     """Return the report as one page that refers to no other file."""
-    record = subject.record
+    model = subject.model
     makers = {"components": tables.cluster_table, "drift": tables.drift_table, "sweep": tables.sweep_table}
-    files, described = record.provenance["files"], "components" in record.tables
+    files, described = model.provenance.files, "components" in model.tables
     return _TEMPLATES.get_template("report.html").render(
         _overview(subject),
         findings=described and findings.findings(subject),
         cards=described and findings.cards(subject),
         key=described and findings.card_legend(subject),
         pictures=_pictures(subject, technical=False),
-        choices=list(zip(*record.fitted.get("choices", {}).values(), strict=True)),
+        choices=list(zip(*model.choices.values(), strict=True)),
         diagnostics=_pictures(subject, technical=True),
-        tables=[make(subject) for name, make in makers.items() if name in record.tables],
-        provenance=_provenance(record),
+        tables=[make(subject) for name, make in makers.items() if name in model.tables],
+        provenance=_provenance(model),
         files=[redact(stamp["path"]) for stamp in files[:_MOST_FILES]],
         more_files=max(0, len(files) - _MOST_FILES),
     )
 
 
 def _overview(subject: Subject) -> dict[str, Any]:
-    record = subject.record
-    scores, origin = record.scores, record.provenance
-    schema = record.schema
-    facts = [f"{count(origin['n_rows'], 'row')} in {count(len(schema.columns), 'column')}"]
+    model = subject.model
+    scores, origin = model.scores, model.provenance
+    schema = model.schema
+    facts = [f"{count(origin.n_rows, 'row')} in {count(len(schema.columns), 'column')}"]
     if schema.levels:
         facts.append(f"{len(schema.levels):,} of them categorical")
     if schema.scaling:
         facts.append("standardised")
     if schema.numeric and (family := scores.get("covariance_type")):
-        prior = record.fitted.get("mixture", vars(record))["parameters"].get("prior")
+        prior = (model.mixture if isinstance(model, AutoModel) else model).parameters.get("prior")
         facts.append(f"{family} covariance with a prior" if prior else f"{family} covariance")
-    if len(sweep := record.tables.get("sweep", ())) > 1:
+    if len(sweep := model.tables.get("sweep", ())) > 1:
         facts.append(f"the best of {len(sweep):,} candidates by {tables.in_words(scores['criterion'])}")
     title = f"{subject.title}, {count(scores['k'], 'cluster')}"
     sentences = [", ".join(facts)]
-    if (noise := record.fitted.get("noise_weight")) is not None:
+    if (noise := model.noise_weight) is not None:
         sentences.append(f"Noise, which has the label -1, has a fitted weight of {noise:.1%}")
-    if n_incomplete := origin.get("n_incomplete"):
+    if n_incomplete := origin.n_incomplete:
         sentences.append(f'Gaps are kept (missing="keep"), in {count(n_incomplete, "row")}')
     if schema.transforms:
         sentences.append(f"Fitted as {abridge(starmap(transformed, schema.named_transforms.items()))}")
-    if left_out := _left_out(record):
+    if left_out := model.left_out:
         sentences.append(f"Left out: {abridge(left_out)}")
-    return {"title": title, "facts": ". ".join(sentences), "warnings": record.warnings}
-
-
-def _left_out(record: FitResult) -> dict[str, str]:
-    """Return the reason for each column that the fit left out."""
-    return record.provenance.get("left_out") or record.fitted.get("left_out", {})
+    return {"title": title, "facts": ". ".join(sentences), "warnings": model.warnings}
 
 
 def _pictures(subject: Subject, technical: bool) -> list[dict[str, str]]:
@@ -117,28 +112,28 @@ def _pictures(subject: Subject, technical: bool) -> list[dict[str, str]]:
     return pictures
 
 
-def _provenance(record: FitResult) -> dict[str, str]:
-    origin, reading = record.provenance, record.provenance.get("reading", {})
+def _provenance(model: Model) -> dict[str, str]:
+    origin, reading = model.provenance, model.provenance.reading
     facts = {
-        "Fitted": origin["created"],
-        "Rows": row_counts(origin["n_rows"], origin.get("n_incomplete"), origin["n_dropped"]),
-        "Total weight": number(origin["total_weight"]) * (origin["total_weight"] != origin["n_rows"]),
-        "Columns": abridge(record.schema.columns),
-        "Left out": abridge(f"{name} ({reason})" for name, reason in _left_out(record).items()),
+        "Fitted": origin.created,
+        "Rows": row_counts(origin.n_rows, origin.n_incomplete, origin.n_dropped),
+        "Total weight": number(origin.total_weight) * (origin.total_weight != origin.n_rows),
+        "Columns": abridge(model.schema.columns),
+        "Left out": abridge(f"{name} ({reason})" for name, reason in (model.left_out or {}).items()),
         "Categorical": abridge(
-            f"{name} ({count(len(levels), 'level')})" for name, levels in record.schema.categorical.items()
+            f"{name} ({count(len(levels), 'level')})" for name, levels in model.schema.categorical.items()
         ),
         "Filters": "; ".join(reading.get("filters", ())),
         "Weights": reading.get("weights", ""),
-        "Passes over all rows": str(origin["n_passes"]),
-        "Seed": str(origin["seed"]),
+        "Passes over all rows": str(origin.n_passes),
+        "Seed": str(origin.seed),
         "Parameters": ", ".join(
-            f"{name}={_parameter_text(value)}" for name, value in plain(record.parameters).items()
+            f"{name}={_parameter_text(value)}" for name, value in plain(dict(model.parameters)).items()
         ),
-        "Versions": ", ".join(f"{name} {version}" for name, version in origin["versions"].items()),
-        "Held back": str(origin.get("held_back") or ""),
+        "Versions": ", ".join(f"{name} {version}" for name, version in origin.versions.items()),
+        "Held back": str(origin.held_back or ""),
     }
-    if refit := origin.get("refit"):
+    if refit := origin.refit:
         facts["Previous model"] = f"fitted {refit['previous_created']}"
         if refit["previous_score"] is not None:
             scores = f"{refit['previous_score']:.6g}, and this model's {refit['score']:.6g}"

@@ -21,6 +21,8 @@ from daskcluster.describe.profiles import draw_categories, draw_profiles, draw_u
 from daskcluster.describe.scatter import draw_clusters, draw_pairs
 from daskcluster.describe.subject import CERTAIN, Subject
 from daskcluster.errors import DaskclusterError
+from daskcluster.model.automatic import AutoModel
+from daskcluster.model.partitions import TreeModel
 
 
 class PlotKind(NamedTuple):
@@ -71,20 +73,24 @@ KINDS = {
         draw_resolutions,
         'method="auto" and two resolutions or more',
         lambda subject: (
-            subject.has_coordinates and len(subject.record.fitted.get("resolutions", {}).get("k", ())) > 1
+            subject.has_coordinates
+            and isinstance(subject.model, AutoModel)
+            and len(subject.model.resolutions["k"]) > 1
         ),
     ),
     "merges": PlotKind(
         draw_merges,
         'method="auto" and two components or more',
-        lambda subject: subject.has_coordinates and len(subject.record.fitted.get("merges", ())) > 0,
+        lambda subject: (
+            subject.has_coordinates and isinstance(subject.model, AutoModel) and len(subject.model.merges) > 0
+        ),
         lambda subject: len(subject.owners) > len(subject.clusters),
         technical=True,
     ),
     "dendrogram": PlotKind(
         draw_dendrogram,
         'method="linkage" and two rows or more',
-        lambda subject: len(subject.record.fitted.get("linkage_matrix", ())) > 0,
+        lambda subject: isinstance(subject.model, TreeModel) and len(subject.model.tree) > 0,
         technical=True,
     ),
     "criterion": PlotKind(
@@ -123,7 +129,7 @@ def check_kind(subject: Subject, kind: str, columns: Any) -> None:
         cause = f"There is no plot {kind!r}"
     remedy = "This model has" if columns is None else "In these columns, the model has"
     remedy += f" {', '.join(map(repr, offered)) or 'no plots'}."
-    if "components" not in subject.record.tables:
+    if "components" not in subject.model.tables:
         remedy += " It was loaded without its tables; load its whole folder."
     raise DaskclusterError(f"{cause}. {remedy}")
 

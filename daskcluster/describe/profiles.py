@@ -14,8 +14,8 @@ from matplotlib.ticker import PercentFormatter
 from daskcluster.describe.canvas import LITERAL, MOST_NAMED, Picture, add_legend, new_axes
 from daskcluster.describe.clusters import Clusters, highest
 from daskcluster.describe.subject import CERTAIN, Subject
-from daskcluster.describe.wording import count, level_text, number, percent, shorten, whole_percent
 from daskcluster.errors import DaskclusterError
+from daskcluster.wording import count, level_text, number, percent, shorten, whole_percent
 
 _MOST_FEATURES, _MOST_LEVELS = 30, 12
 # Figures in more cells than these would be too small to read, and slow to draw.

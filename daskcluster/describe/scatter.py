@@ -25,11 +25,10 @@ from daskcluster.describe.canvas import (
 from daskcluster.describe.histograms import draw_shares
 from daskcluster.describe.projections import correspondence, discriminants, separating_columns
 from daskcluster.describe.subject import Selected, Subject
-from daskcluster.describe.wording import count, shorten
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.components import Components
-from daskcluster.features.schema import Schema
-from daskcluster.io.columns import abridge
+from daskcluster.model.schema import Schema
+from daskcluster.wording import abridge, count, shorten
 
 #: The share of a component that lies outside its ellipse.
 _OUTSIDE = 0.1

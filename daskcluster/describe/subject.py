@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,14 +10,16 @@ import pandas as pd
 
 from daskcluster.describe.clusters import Clusters
 from daskcluster.describe.figures import COLUMNS
-from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.hierarchy import Clustered
 from daskcluster.estimation.mixture import Mixture
-from daskcluster.features.schema import Schema
-from daskcluster.store.result import FitResult
+from daskcluster.methods.mixture.mixture_methods import DensityMethod
+from daskcluster.methods.registry import METHODS, compiled_predictor, method_of
+from daskcluster.model.automatic import AutoModel
+from daskcluster.model.base import Model
+from daskcluster.model.schema import Schema
 
 #: A row whose top probability is lower is uncertain.
 CERTAIN = 0.8
@@ -35,17 +36,29 @@ def sample_to_show(rows: Rows, seed: int) -> Sample:
 class Subject:
     """A model, and the rows to draw it on. There may be none."""
 
-    title: str  #: of the method
-    record: FitResult
-    sample: Sample | None
-    #: called only when rows are drawn, so that a model that is only tabulated pays nothing for it
-    labeller: Callable[[], RowFunction]
-    mixture: Mixture | None = None
-    groups: np.ndarray | None = None  #: each component's position in `clusters`, where they are joined
+    model: Model
+
+    @property
+    def title(self) -> str:
+        return METHODS[self.model.method].title
 
     @property
     def schema(self) -> Schema:
-        return self.record.schema
+        return self.model.schema
+
+    @property
+    def sample(self) -> Sample | None:
+        return self.model.sample
+
+    @cached_property
+    def mixture(self) -> Mixture | None:
+        method = method_of(self.model)
+        return method.mixture(self.model) if isinstance(method, DensityMethod) else None
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """Each component's position in `clusters`, where components are joined."""
+        return self.model.groups if isinstance(self.model, AutoModel) else None
 
     @property
     def values(self) -> np.ndarray:
@@ -58,36 +71,36 @@ class Subject:
 
     def label(self, values: np.ndarray) -> np.ndarray:
         """Return the cluster id of each encoded row."""
-        return self.labeller().function(values)
+        return compiled_predictor(self.model).labeller().function(values)
 
     def table(self, name: str) -> pd.DataFrame:
         """Return one of the model's tables, or an empty frame if it has no such table."""
-        return self.record.tables.get(name, pd.DataFrame())
+        return self.model.tables.get(name, pd.DataFrame())
 
     @property
     def has_coordinates(self) -> bool:
         """Whether the clusters have centres and spreads."""
-        return "components" in self.record.tables and self.record.parameters.get("metric") != "precomputed"
+        return "components" in self.model.tables and not self.model.is_precomputed
 
     @property
     def counted(self) -> bool:
         """Whether the clusters' `counts` are those of their labels in all rows."""
         if "rows" in self.table("components"):
-            return bool(self.record.provenance.get("counted_all"))
+            return self.model.provenance.counted_all
         # A mixture's sizes are summed probabilities, and a stream's count rows as they were first labelled.
         streamed = (
-            self.record.method == "minibatch" and not self.table("components").columns.isin(COLUMNS).any()
+            self.model.method == "minibatch" and not self.table("components").columns.isin(COLUMNS).any()
         )
-        return self.mixture is None and not streamed
+        return not (isinstance(method_of(self.model), DensityMethod) or streamed)
 
     @cached_property
     def clusters(self) -> Clusters:
-        if "components" not in self.record.tables:
+        if "components" not in self.model.tables:
             raise DaskclusterError(
                 "The model was loaded without components.parquet, which describes its clusters. "
                 "Load its whole folder."
             )
-        return Clusters.of(self.record)
+        return Clusters.of(self.model)
 
     @property
     def owners(self) -> np.ndarray:
@@ -124,24 +137,23 @@ class Subject:
         """Return the model and its rows in some of the columns."""
         schema = self.schema.select(places)
         kept = self.schema.places_of(schema)
-        return Selected(
-            self.title,
-            replace(self.record, schema=schema),
-            self.sample and replace(self.sample, values=self.sample.values[:, kept]),
-            self.labeller,
-            self.mixture and self.mixture.marginal(kept),
-            self.groups,
-            whole=self,
-            kept=kept.tolist(),
-        )
+        sample = self.sample and replace(self.sample, values=self.sample.values[:, kept])
+        return Selected(replace(self.model, schema=schema, sample=sample), self, kept.tolist())
 
 
 @dataclass(frozen=True)
 class Selected(Subject):
     """A subject in some of its columns, whose rows keep the labels and filled gaps that all columns gave."""
 
-    whole: Subject = field(kw_only=True)
-    kept: list[int] = field(kw_only=True)
+    whole: Subject
+    kept: list[int]
+
+    def label(self, values: np.ndarray) -> np.ndarray:
+        return self.whole.label(values)
+
+    @cached_property
+    def mixture(self) -> Mixture | None:
+        return self.whole.mixture and self.whole.mixture.marginal(np.array(self.kept, np.intp))
 
     @cached_property
     def clusters(self) -> Clusters:

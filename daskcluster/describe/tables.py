@@ -11,7 +11,7 @@ import pandas as pd
 
 from daskcluster.describe.clusters import highest, traits
 from daskcluster.describe.subject import Subject
-from daskcluster.describe.wording import commonest, number, percent
+from daskcluster.wording import commonest, number, percent
 
 _MOST_ROWS, _COLUMNS_IN_VIEW = 100, 5
 _SCORE_WORDS = {
@@ -117,7 +117,7 @@ def sweep_table(subject: Subject) -> HtmlTable:
     chosen = int(sweep["best"].to_numpy().argmax())
     first = max(0, min(chosen - _MOST_ROWS // 2, len(sweep) - _MOST_ROWS))
     shown = sweep.iloc[first : first + _MOST_ROWS].drop(columns="best")
-    criterion = in_words(subject.record.scores["criterion"])
+    criterion = in_words(subject.model.scores["criterion"])
     note = f"The marked one was chosen by {criterion}." if len(sweep) > 1 else ""
     if len(shown) < len(sweep):
         note += f" The {len(shown)} around it are shown, of {len(sweep):,} in sweep.parquet."

@@ -14,16 +14,17 @@ from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
-from daskcluster.features import transforms
-from daskcluster.features.identifiers import PERSONAL
-from daskcluster.features.levels import IDS, MAX_LEVELS, MEASUREMENTS, LevelCounts, Levels, distinct
-from daskcluster.features.schema import Schema
-from daskcluster.features.screening import CONSTANT, ID, is_flag, is_named_as_id, redundant, screen
-from daskcluster.io.columns import NO_VALUES, TIMES, Everything, abridge, logger, split_element
+from daskcluster.features.level_counts import IDS, MAX_LEVELS, MEASUREMENTS, LevelCounts, distinct
+from daskcluster.features.screening import CONSTANT, ID, PERSONAL, is_flag, is_named_as_id, redundant, screen
+from daskcluster.features.transform_choice import choose_transform, resolve_transforms
+from daskcluster.io.columns import NO_VALUES, TIMES, Everything, logger
 from daskcluster.io.opening import Columns, open_source
 from daskcluster.io.options import ReadOptions
 from daskcluster.io.source import Part, Source
 from daskcluster.io.wrapped_parts import narrowed
+from daskcluster.model.levels import Levels
+from daskcluster.model.schema import Schema, split_element
+from daskcluster.wording import abridge
 
 # The rows from which columns and transforms are chosen.
 _SAMPLE_ROWS = 2000
@@ -75,7 +76,7 @@ def read(source: Source, scheduler: Scheduler, features: Features, listener: Lis
     schema = Schema(source.columns, source.named, features.missing, unit=features.unit)
     if isinstance(features.transforms, Mapping):
         schema = replace(
-            schema, transforms=transforms.resolve(features.transforms, source.columns, source.named)
+            schema, transforms=resolve_transforms(features.transforms, source.columns, source.named)
         )
     return learner.read(schema)
 
@@ -221,10 +222,10 @@ class _SchemaLearner:
             for name, value in (previous.named_transforms if previous else {}).items()
             if name in schema.numeric
         }
-        chosen = transforms.resolve(kept, schema.numeric, named=True) | dict(schema.transforms)
+        chosen = resolve_transforms(kept, schema.numeric, named=True) | dict(schema.transforms)
         if places := [place for place, name in enumerate(schema.numeric) if name not in known]:
             sample = (sample or self._draw_sample(schema)[0]).collapse()
-            found = {place: transforms.choose(sample.values[:, place], sample.weights) for place in places}
+            found = {place: choose_transform(sample.values[:, place], sample.weights) for place in places}
             chosen |= {place: transform for place, transform in found.items() if transform}
         return replace(schema, transforms=dict(sorted(chosen.items())))
 
@@ -326,7 +327,7 @@ class _AllColumnsLearner(_SchemaLearner):
             schema,
             columns=source.columns + source.categorical,
             levels=tuple(levels[name] for name in source.categorical),
-            transforms=transforms.resolve(schema.named_transforms, source.columns, named=True),
+            transforms=resolve_transforms(schema.named_transforms, source.columns, named=True),
             order=source.order if source.categorical else (),
         )
         numbers = replace(sample, values=sample.values[:, whole.places_of(schema)])

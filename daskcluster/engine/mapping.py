@@ -17,10 +17,10 @@ from daskcluster.errors import warn
 from daskcluster.features.baseline import LEAST_ROWS
 from daskcluster.features.chunk import Chunk
 from daskcluster.features.inspection import Inspector, in_words
-from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Encoder, Survey, joined
 from daskcluster.io.source import PART_BYTES, Part, Source
 from daskcluster.io.wrapped_parts import as_delayed
+from daskcluster.model.schema import Schema
 
 if TYPE_CHECKING:
     import dask.array as da

@@ -18,9 +18,9 @@ import numpy as np
 
 from daskcluster.engine.memory import reserve
 from daskcluster.engine.threads import current_worker
-from daskcluster.features.chunk import Chunk, ColumnStatistics
-from daskcluster.features.schema import Schema
+from daskcluster.features.chunk import Chunk, ColumnStatistics, encode_for_fit
 from daskcluster.io.source import JOINED_BYTES, Part
+from daskcluster.model.schema import Schema
 
 logger = logging.getLogger("daskcluster")
 
@@ -133,7 +133,7 @@ class Reading:
             if pending and n_bytes + batch.values.nbytes > JOINED_BYTES:
                 yield _join(pending)
                 pending, n_bytes = [], 0
-            chunk, statistics = self.schema.encode(batch, self.weights_column)
+            chunk, statistics = encode_for_fit(self.schema, batch, self.weights_column)
             pending.append((replace(chunk, start=start), statistics))
             start, n_bytes = start + statistics.n_input, n_bytes + batch.values.nbytes
             if n_bytes > JOINED_BYTES:

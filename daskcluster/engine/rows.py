@@ -22,11 +22,11 @@ from daskcluster.engine.sampling import Sample, draw_marks, gather
 from daskcluster.engine.scheduling import Held, Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import Chunk, ColumnStatistics
-from daskcluster.features.schema import Schema
-from daskcluster.io.columns import abridge
 from daskcluster.io.planning import runs_to_join
 from daskcluster.io.source import Source
 from daskcluster.kernels.moments import Moments
+from daskcluster.model.schema import Schema
+from daskcluster.wording import abridge
 
 # Parts are joined where that leaves this many times fewer.
 _WORTH_JOINING = 8

@@ -11,6 +11,11 @@ from daskcluster.kernels.criteria import nan_euclidean
 from daskcluster.kernels.distances import euclidean, unit_rows
 from daskcluster.kernels.moments import Moments, per_group
 from daskcluster.kernels.tiles import workspace
+from daskcluster.kernels.distances import euclidean
+from daskcluster.kernels.moments import Moments, per_group
+from daskcluster.kernels.tiles import workspace
+from daskcluster.kernels.validity import nan_euclidean
+from daskcluster.model.steps import unit_rows
 
 _NO_WEIGHTS = np.empty(0)
 _NO_OUTPUTS = (np.empty(0, np.int64), np.empty(0))

@@ -2,24 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from daskcluster.estimation.components import slices
-from daskcluster.estimation.mixed import normalised
 from daskcluster.estimation.mixture import Mixture
-from daskcluster.estimation.statistics import Statistics
-from daskcluster.kernels.moments import diagonals
+from daskcluster.model.automatic import group_members
 
 
 @dataclass(frozen=True)
 class Hierarchy:
     """K − 1 merges, of which the first make the clusters, and the rest join those."""
 
-    merges: (
-        np.ndarray
-    )  #: (K − 1, 3) a component of each of the two groups, and how closely they belong together
+    #: (K − 1, 3) a component of each of the two groups, and how closely they belong together
+    merges: np.ndarray
     n_clusters: int
 
     def cut(self, k: int) -> np.ndarray:
@@ -69,45 +65,4 @@ class Clustered:
 
     @cached_property
     def _members(self) -> np.ndarray:
-        """The indicator of each component's group, where any noise is a last group of its own."""
-        groups = np.append(self.groups, [self.groups.max() + 1] * bool(self.mixture.noise)).astype(np.intp)
-        return np.eye(groups.max() + 1)[groups]
-
-
-@dataclass(frozen=True)
-class Parts:
-    """The rows of each component, from which any group's description follows."""
-
-    sizes: np.ndarray  #: (K,)
-    strays: np.ndarray  #: (K,) whether they are outliers, as only models before version 0.3 kept any
-    means: np.ndarray  #: (K, d)
-    variances: np.ndarray  #: (K, d) with no floor or prior
-    shares: np.ndarray  #: (K, m) of each level
-
-    @staticmethod
-    def of(statistics: Statistics, levels: tuple[int, ...]) -> "Parts":
-        """`levels` are the number of each categorical column's."""
-        moments, sums = statistics.moments, statistics.sums
-        shares = normalised(sums, levels) if levels else sums
-        variances = np.maximum(diagonals(moments.covariances), 0)
-        return Parts(statistics.counts, np.zeros(len(sums), bool), moments.means, variances, shares)
-
-    @staticmethod
-    def restore(arrays: dict[str, Any]) -> "Parts":
-        """From its fields, which may be lists."""
-        return Parts(**{name: np.asarray(array) for name, array in arrays.items()})
-
-    def by_size(self, groups: np.ndarray) -> np.ndarray:
-        """The components' groups, numbered from the largest."""
-        return np.argsort(np.argsort(-np.bincount(groups, self.sizes).round(6), kind="stable"))[groups]
-
-    def describe(self, groups: np.ndarray) -> dict[str, Any]:
-        """The groups' columns of components.parquet."""
-        members = np.eye(groups.max() + 1)[groups].T
-        usual = members * ~self.strays
-        weights = np.where(usual.any(axis=1, keepdims=True), usual, members) * (self.sizes + 1e-300)
-        weights /= weights.sum(axis=1, keepdims=True)
-        centres = weights @ self.means
-        variances = weights @ (self.variances + (self.means - centres[groups]) ** 2)
-        levels = {"shares": (weights @ self.shares).tolist()} if self.shares.size else {}
-        return {"centre": centres.tolist(), "variance": variances.tolist()} | levels
+        return group_members(self.groups, self.mixture.noise is not None)

@@ -8,6 +8,7 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.statistics import level_tables
 from daskcluster.kernels.distances import Metric
 from daskcluster.kernels.shortlists import Shortlists
+from daskcluster.model.partitions import check_dissimilarities
 
 #: Candidates of each of two kinds for each cluster: the rows nearest to its medoid, and to its target.
 N_NEAR = 12
@@ -70,15 +71,6 @@ class PrecomputedMedoids:
 
     def summarize(self, block: np.ndarray, weights: np.ndarray | None) -> Cost:
         return Cost.of(self.classify(block)[1], weights)
-
-
-def check_dissimilarities(block: np.ndarray) -> None:
-    """Refuse negative entries."""
-    if (least := block.min()) < 0:
-        raise DaskclusterError(
-            f'Negative values in data, down to {least:g}: metric="precomputed" takes dissimilarities of zero '
-            "or more. Clip rounding errors at zero, and turn similarities into dissimilarities."
-        )
 
 
 def check_finite(distances: np.ndarray | float) -> None:

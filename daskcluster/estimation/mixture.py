@@ -8,7 +8,7 @@ from scipy.special import entr, expit
 
 from daskcluster.estimation.components import Components, slices
 from daskcluster.estimation.statistics import EStep, Statistics
-from daskcluster.kernels.mixture_kernel import LOG_FLOOR
+from daskcluster.model.mixtures import LOG_FLOOR
 
 # The share of the rows with which noise starts.
 _NOISE_START = 0.1

@@ -15,16 +15,17 @@ from daskcluster.engine.mapping import on_parts
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimation.mixed import Mixed
 from daskcluster.estimation.mixture import Mixture
-from daskcluster.features.levels import distinct
-from daskcluster.features.schema import Schema
+from daskcluster.features.chunk import encode
+from daskcluster.features.level_counts import distinct
 from daskcluster.io.arrow import IN_MEMORY
 from daskcluster.io.filters import row_mask
 from daskcluster.io.memory.matrices import as_numbers
 from daskcluster.io.source import Batch, Part, Source
+from daskcluster.model.schema import Schema
 
 
 def as_frame(schema: Schema, rows: np.ndarray) -> pd.DataFrame:
-    """Complete encoded rows, in the input's units, levels and order of columns."""
+    """Return complete encoded rows in the input's units, levels and order of columns."""
     frame = pd.DataFrame(schema.decode(rows[:, : len(schema.numeric)]), columns=schema.numeric)
     for (name, levels), codes in zip(schema.categorical.items(), rows.T[len(schema.numeric) :], strict=True):
         frame[name] = pd.Index(levels.labels).take(codes.astype(np.intp))
@@ -32,7 +33,7 @@ def as_frame(schema: Schema, rows: np.ndarray) -> pd.DataFrame:
 
 
 def impute(data: Any, source: Source, scheduler: Scheduler, schema: Schema, mixture: Mixture) -> Any:
-    """`source` is `data`, opened for the model."""
+    """Return `data` with its gaps filled. `source` is the same data, opened for the model."""
     fill = partial(_fill_part, replace(schema, missing="keep", order=source.order), mixture)
     if source.lazy:
         tasks = on_parts(fill, source)
@@ -71,7 +72,7 @@ def _fill_part(schema: Schema, mixture: Mixture, part: Part | None) -> pd.DataFr
 def _fill_batch(schema: Schema, mixture: Mixture, batch: Batch) -> pd.DataFrame:
     """Cells that have a value keep it exactly, an unknown level too. An empty row gets the overall means."""
     chunk, rows = (
-        schema.encode(replace(batch, weights=None))[0],
+        encode(schema, batch)[0],
         np.full((len(batch.values), len(schema.columns)), np.nan),
     )
     rows[chunk.row_numbers(np.arange(len(chunk.values)))] = chunk.values

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,12 +21,13 @@ from daskcluster.features.baseline import (
     Values,
     chance,
     level_shares,
+    unit_changes,
     watched,
 )
-from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Survey
-from daskcluster.features.units import unit_changes
 from daskcluster.kernels import moments
+from daskcluster.model.base import Model
+from daskcluster.model.schema import Schema
 
 # The range of a column reaches this share of its width beyond its outermost quantiles.
 _MARGIN = 0.25
@@ -56,9 +56,11 @@ class Inspector:
     pooled: dict[str, float]  #: the share of the level that pools the rare ones, where there is one
 
     @staticmethod
-    def of(schema: Schema, provenance: dict[str, Any], components: pd.DataFrame | None) -> Inspector:
-        """Gather a model's expectations. `components` is its table of that name, if it has one."""
-        names, baseline = watched(schema), Baseline.restore(provenance)
+    def of(model: Model) -> Inspector:
+        """Gather a model's expectations."""
+        schema, provenance = model.schema, model.provenance
+        components = None if model.is_precomputed else model.tables.get("components")
+        names, baseline = watched(schema), Baseline.restore(provenance.baseline)
         ranges, pooled = {}, {}
         if components is not None:
             known = baseline.marginals if baseline.n_rows >= _ROWS_FOR_TAILS else {}
@@ -70,7 +72,7 @@ class Inspector:
             if baseline.n_rows >= _ROWS_FOR_TAILS:
                 ranges[name] = marginal.quantiles[0], marginal.quantiles[-1]
         ranges = {name: (a - _MARGIN * (b - a), b + _MARGIN * (b - a)) for name, (a, b) in ranges.items()}
-        missing = np.array([provenance.get("missing_shares", {}).get(name, 0.0) for name in schema.columns])
+        missing = np.array([provenance.missing_shares.get(name, 0.0) for name in schema.columns])
         places = sorted(map(schema.columns.index, names))
         return Inspector(schema, places, missing, baseline, ranges, pooled)
 

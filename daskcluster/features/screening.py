@@ -1,4 +1,4 @@
-"""Which columns are no measurements, to judge by a sample of their values."""
+"""Which columns should not be clustered unasked, to judge by their names and a sample of their values."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -8,6 +8,9 @@ import pandas as pd
 
 from daskcluster.io.columns import NO_VALUES, TIMES, abridge
 from daskcluster.kernels.column_statistics import column_steps
+from daskcluster.io.columns import NO_VALUES, TIMES
+from daskcluster.kernels.resolution import column_steps
+from daskcluster.wording import abridge
 
 CONSTANT, ID = "constant, or nearly", "an id"
 _ID_NAME = re.compile(r"(^|[_ .])(?i:id|key|index)$|[a-z]I[dD]$")
@@ -18,6 +21,27 @@ _EPOCHS = np.outer(1000.0 ** np.arange(4), [6.3e8, 2.2e9])
 # Exact relations between several columns are looked for among this many at most.
 _MOST_RELATED = 256
 _FEW_VALUES = 64
+
+#: Why a column of text that identifies people is left out, since a model would store its levels.
+PERSONAL = "personal identifiers"
+
+_IDENTIFIER = re.compile(
+    r"""
+    [^\s@]+@[^\s@]+\.[a-z]{2,}                                 # an e-mail address
+    | (\d{1,3}\.){3}\d{1,3} | ([0-9a-f]{0,4}:){3,7}[0-9a-f]{1,4}  # the address of a device
+    | [0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12} | [0-9a-f]{24,}   # a UUID or a digest
+    | \b[a-z]{2}\d\d(\ ?[a-z0-9]{4}){3,7}(?<=\d)                  # a bank account
+    # A telephone, card or insurance number has nine digits or more. A band such as 10000-19999 is none.
+    | ^\+?(\(?\d\)?[ ./-]?){9,19}(?<!000)(?<!999)$
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_PERSON = r"(customer|client|user|member|patient|employee|person|student|passenger|driver|account|contact)"
+_PERSONAL_NAME = re.compile(
+    rf"(.*{_PERSON}|first|last|full|given|family|sur|)name|.*{_PERSON}(id|no|number)|(home|street)?address"
+)
+# Longer text is searched only this far, which bounds the time that the patterns take.
+_LONGEST = 100
 
 
 def looks_like_id(name: str, values: np.ndarray, n_input: int, named: bool) -> bool:
@@ -116,3 +140,13 @@ def _derived(values: np.ndarray, columns: list[str]) -> dict[str, str]:
         sources = [columns[i] for i in earlier[terms > deviation[j] / 100]]
         reasons[columns[j]] = f"{'follows from' if sources[1:] else 'a duplicate of'} {abridge(sources)}"
     return reasons
+
+
+def identifies_people(name: str, levels: Sequence[str]) -> bool:
+    """Return whether a column's levels are written as identifiers are, or its name says that they are.
+
+    A quarter of the levels is enough, however rare their rows: a model would store each of them.
+    """
+    if len(levels) > 2 and _PERSONAL_NAME.fullmatch(re.sub(r"[\W_]", "", name).lower()):
+        return True
+    return 4 * sum(bool(_IDENTIFIER.search(level[:_LONGEST])) for level in levels) > len(levels)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
 
-from daskcluster.features.chunk import Chunk
-from daskcluster.features.schema import Schema
+from daskcluster.features.chunk import Chunk, encode
 from daskcluster.io.source import Batch, Part
+from daskcluster.model.schema import Schema
 
 # An input is judged by about this many rows, to which each of its parts gives at least the second number.
 _ROWS, _ROWS_EACH = 2000, 64
@@ -64,12 +64,12 @@ class Encoding:
     def __iter__(self) -> Iterator[tuple[Batch, Chunk]]:
         places, size = self.encoder.places, max(_ROWS_EACH, _ROWS // self.encoder.n_parts)
         for batch in self.part.batches():
-            chunk, statistics = self.encoder.schema.encode(replace(batch, weights=None))
+            chunk, gaps = encode(self.encoder.schema, batch)
             if places is not None:
                 n = len(chunk.values)
                 rows = _marks(n, size).astype(np.intp) if n > size else np.arange(n)
                 values, weights = chunk.values[rows[:, None], places], np.full(len(rows), max(n / size, 1))
-                survey = Survey(statistics.n_input, statistics.gaps, values, weights)
+                survey = Survey(len(batch.values), gaps, values, weights)
                 self.survey = self.survey.merge(survey, size) if self.survey else survey
             yield batch, chunk
 

@@ -16,7 +16,6 @@ from daskcluster.flows.run_context import check_output_lasts, dated, exported, f
 from daskcluster.io.files.faults import is_lasting
 from daskcluster.jobs import prediction, stages
 from daskcluster.jobs.config import JobConfig, PredictConfig
-from daskcluster.jobs.summary import summarize
 
 # Both flows take these beside their config, and Prefect's form shows the descriptions.
 Date = Annotated[
@@ -90,7 +89,7 @@ def _attempt_fit(config: JobConfig) -> dict[str, Any]:
         with tasks.load(config) as rows:
             model = fit(rows, config)
         folder = tasks.write(model, config)
-    if reason := summarize(model._record())["held_back"]:
+    if reason := model.get_model().provenance.held_back:
         return {"name": "HeldBack", "message": reason, "data": folder}
     return {"data": folder}
 

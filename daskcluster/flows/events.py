@@ -9,8 +9,9 @@ from prefect.settings import get_current_settings
 
 from daskcluster.io.files.credentials import redact
 from daskcluster.jobs.summary import refit_facts, summarize
+from daskcluster.model.document import RUNS
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import RUNS, open_model
+from daskcluster.store.model_files import open_model
 
 PUBLISHED, HELD_BACK, DRIFT = (
     "daskcluster.run.published",

@@ -5,18 +5,25 @@ None is cached or persisted, as Prefect would hash and copy the rows to do so.
 """
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimators.api import estimator_of
 from daskcluster.flows import artifacts, events
 from daskcluster.flows.run_context import forwarded_logs
-from daskcluster.io.columns import abridge
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.summary import summarize
+from daskcluster.store.runs import Base
+from daskcluster.wording import abridge
+
+# Only the estimator passes from the task that fits to the one that writes. This holds what its fit found in
+# the output.
+_BASES: WeakKeyDictionary[Any, Base] = WeakKeyDictionary()
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
@@ -70,8 +77,9 @@ def write(model: Any, config: JobConfig) -> str:
         3
     """
     with forwarded_logs():
-        folder = stages.write(model, config, artifacts.progress_bar())
-    summary, run = summarize(model._record()), folder.rpartition("/")[2]
+        judged, folder = stages.write(model.get_model(), config, _BASES.pop(model, None), artifacts.progress_bar())
+    model.set_model(judged)
+    summary, run = summarize(judged), folder.rpartition("/")[2]
     if summary["held_back"]:
         get_run_logger().warning("Wrote the run %s. %s", run, summary["held_back"])
     else:
@@ -85,9 +93,10 @@ def write(model: Any, config: JobConfig) -> str:
 
 def _fitted(rows: Rows, config: JobConfig) -> Any:
     with forwarded_logs():
-        model = stages.fit(rows, config)
-    logger, record = get_run_logger(), model._record()
+        record, base = stages.fit(rows, config)
+    logger, estimator = get_run_logger(), estimator_of(record, rows)
+    _BASES[estimator] = base
     for warning in record.warnings:
         logger.warning("%s", warning)
     logger.info("Fitted %s with k=%s.", record.method, record.scores["k"])
-    return model
+    return estimator

@@ -11,13 +11,13 @@ from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
 from daskcluster.errors import DaskclusterError, warn
-from daskcluster.io.columns import abridge
 from daskcluster.io.file_source import FilePart
 from daskcluster.io.memory.matrices import NAMES_ATTRIBUTE
 from daskcluster.io.opening import Columns, open_source
 from daskcluster.io.options import ReadOptions
 from daskcluster.io.source import Part
 from daskcluster.io.wrapped_parts import as_delayed
+from daskcluster.wording import abridge
 
 
 def read(

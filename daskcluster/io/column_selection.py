@@ -25,16 +25,16 @@ from daskcluster.io.columns import (
     Scan,
     Selection,
     Vector,
-    abridge,
     check_fields,
     check_width,
     has_no_values,
     logger,
     no_such_column,
-    split_element,
 )
 from daskcluster.io.filters import parse_filters
 from daskcluster.io.unused_columns import holds_levels, reason_left_out, unused_feature_warnings
+from daskcluster.model.schema import split_element
+from daskcluster.wording import abridge
 
 
 def select(

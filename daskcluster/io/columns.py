@@ -5,9 +5,8 @@ from __future__ import annotations
 import difflib
 import heapq
 import logging
-import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -20,12 +19,11 @@ import pyarrow.compute as pc
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.limits import MAX_COLUMNS
+from daskcluster.wording import abridge
 
 logger = logging.getLogger("daskcluster")
 
-_NAMES_SHOWN = 20
 _NAMES_COMPARED = 200
-_ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,17})\]", re.DOTALL)
 #: Reads the given columns from their start, in pieces, for as long as it is asked to.
 Scan = Callable[[Sequence[str]], Iterator[pa.Table]]
 
@@ -172,23 +170,10 @@ def check_width(count: int, origin: str) -> None:
         )
 
 
-def split_element(name: str) -> tuple[str, int] | None:
-    """Return the column and the index that a name such as `embedding[3]` would mean."""
-    match = _ELEMENT.fullmatch(name)
-    return (match[1], int(match[2])) if match else None
-
-
 def default_names(count: int, origin: str = "the input") -> tuple[str, ...]:
     """Name the columns of an input that has no names."""
     check_width(count, origin)
     return tuple(f"x{position}" for position in range(count))
-
-
-def abridge(names: Iterable[str]) -> str:
-    """Join names for a message, cutting a long list short."""
-    names = list(names)
-    rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def has_no_values(field: Field, scan: Scan) -> bool:

@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import table_of
-from daskcluster.io.columns import NUMERIC, Field, Kind, abridge, no_such_column
+from daskcluster.io.columns import NUMERIC, Field, Kind, no_such_column
 from daskcluster.io.files.listing import File
+from daskcluster.wording import abridge
 
 _ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 OPERATORS = ("==", "!=", *_ORDERINGS, "in", "not in")

@@ -19,8 +19,8 @@ from daskcluster.io.columns import (
     Field,
     Kind,
     Scan,
-    abridge,
 )
+from daskcluster.wording import abridge
 
 #: So many rows are read to tell whether text holds numbers.
 SAMPLED_ROWS = 1000

@@ -13,9 +13,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.features.transforms import Transform
 from daskcluster.io.files.credentials import MASK, REFERENCE, mask, redact
 from daskcluster.limits import MAX_K, MAX_SWEEP
+from daskcluster.model.steps import Transform
 
 _QUOTED = "'[^']*'|\"[^\"]*\""
 # Not str.format, for which a path's other braces would be fields too.

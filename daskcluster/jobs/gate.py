@@ -18,26 +18,26 @@ from daskcluster.features.baseline import (
     chance,
     dependences,
     level_shares,
+    unit_changes,
 )
-from daskcluster.features.identifiers import PERSONAL
-from daskcluster.features.screening import ID
-from daskcluster.features.units import unit_changes
-from daskcluster.io.columns import TIMES, abridge
+from daskcluster.features.screening import ID, PERSONAL
+from daskcluster.io.columns import TIMES
+from daskcluster.wording import abridge
 
 if TYPE_CHECKING:
     from daskcluster.jobs.config import GateOptions
-    from daskcluster.store.result import FitResult
+    from daskcluster.model.base import Model, Provenance
 
 # A column in which fewer rows than this are expected to have an unusual value may have none by chance.
 _LEAST_UNUSUAL = 15
 
 
-def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
+def measure(result: Model, previous: Model | None) -> dict[str, Any]:
     """The figures that the thresholds apply to. One that cannot be told is left out."""
-    figures: dict[str, Any] = {"rows": result.provenance["n_rows"]}
-    if previous is None or not (refit := result.provenance["refit"]):
+    figures: dict[str, Any] = {"rows": result.provenance.n_rows}
+    if previous is None or not (refit := result.provenance.refit):
         return figures
-    figures["row_ratio"] = figures["rows"] / previous.provenance["n_rows"]
+    figures["row_ratio"] = figures["rows"] / previous.provenance.n_rows
     figures["missing_rise"] = _missing_rise(result.provenance, previous.provenance)
     figures |= {name: found for name, found in _failed_columns(result, previous).items() if found}
     if set(result.schema.columns) & set(previous.schema.columns):
@@ -50,7 +50,7 @@ def measure(result: FitResult, previous: FitResult | None) -> dict[str, Any]:
     if len(ratios := ratios[ratios.index.isin(_varied(previous, figures["rows"]))]):
         figures["spread_ratio"], figures["spread_column"] = float(ratios.max()), ratios.idxmax()
     if (now := refit["previous_score"]) is not None:
-        weight = previous.provenance["total_weight"]
+        weight = previous.provenance.total_weight
         if refit["measure"].startswith("log"):
             figures["score_drop"] = previous.scores["log_likelihood"] / weight - now
         elif now > 0 and previous.scores["inertia"] > 0:
@@ -110,26 +110,26 @@ _FAILURES = {
 }
 
 
-def _beyond_chance(drift: pd.DataFrame, result: FitResult, previous: FitResult) -> np.ndarray:
+def _beyond_chance(drift: pd.DataFrame, result: Model, previous: Model) -> np.ndarray:
     """Return each cluster's shift, less what sampling alone gives, which is much in many columns."""
     sides = (("weight", result), ("previous_weight", previous))
-    sizes = np.array([drift[name] * side.provenance["n_rows"] for name, side in sides])
+    sizes = np.array([drift[name] * side.provenance.n_rows for name, side in sides])
     noise = len(result.schema.numeric) * (1 / np.maximum(sizes, 1)).sum(axis=0)
     return np.sqrt(np.maximum(drift["shift"].fillna(0.0).to_numpy() ** 2 - noise, 0))
 
 
-def _varied(previous: FitResult, n_rows: int) -> set[str]:
+def _varied(previous: Model, n_rows: int) -> set[str]:
     """Return the previous model's columns in which so many rows cannot all be alike or empty by chance."""
-    provenance, marginals = previous.provenance, Baseline.restore(previous.provenance).marginals
+    provenance, marginals = previous.provenance, Baseline.restore(previous.provenance.baseline).marginals
     usual = {name: item.commonest for name, item in marginals.items()}
     usual |= {
         name: item.max()
         for name, item in level_shares(previous.schema, previous.tables["components"]).items()
     }
-    usual |= dict.fromkeys(provenance.get("constant_columns", ()), 1.0)
-    gaps = provenance.get("missing_shares", {})
+    usual |= dict.fromkeys(provenance.constant_columns, 1.0)
+    gaps = provenance.missing_shares
     # The previous share is itself an estimate, so the smaller of the two tables counts.
-    rows = min(n_rows, provenance["n_rows"])
+    rows = min(n_rows, provenance.n_rows)
     return {
         name
         for name in previous.schema.columns
@@ -137,38 +137,37 @@ def _varied(previous: FitResult, n_rows: int) -> set[str]:
     }
 
 
-def _failed_columns(result: FitResult, previous: FitResult) -> dict[str, list[str]]:
+def _failed_columns(result: Model, previous: Model) -> dict[str, list[str]]:
     """Those that are lost, unless the job has been told to choose others, and those that are stuck."""
     now, before = (
         {name: name in side.schema.numeric for name in side.schema.columns} for side in (result, previous)
     )
-    alike = chose_alike(result.provenance.get("column_choice"), previous.provenance.get("column_choice"))
-    varied = _varied(previous, result.provenance["n_rows"])
+    alike = chose_alike(result.provenance.column_choice, previous.provenance.column_choice)
+    varied = _varied(previous, result.provenance.n_rows)
     # Only a model that took its columns unscreened can have had these.
     misleading = {
-        name for name, why in result.provenance.get("left_out", {}).items() if why in (ID, TIMES, PERSONAL)
+        name for name, why in (result.provenance.left_out or {}).items() if why in (ID, TIMES, PERSONAL)
     }
     return {
         "lost_columns": [
             name for name in before if alike and name in varied - misleading and now.get(name) != before[name]
         ],
-        "stuck_columns": [name for name in result.provenance["constant_columns"] if name in varied],
+        "stuck_columns": [name for name in result.provenance.constant_columns if name in varied],
     }
 
 
-def _missing_rise(now: dict[str, Any], before: dict[str, Any]) -> float:
+def _missing_rise(now: Provenance, before: Provenance) -> float:
     """Among the rows, or in the column where it is greatest."""
     rows = [
-        (side["n_dropped"] + side.get("n_incomplete", 0)) / (side["n_rows"] + side["n_dropped"])
-        for side in (now, before)
+        (side.n_dropped + (side.n_incomplete or 0)) / (side.n_rows + side.n_dropped) for side in (now, before)
     ]
     # A model from before the shares were recorded had no more in a column than in its rows.
-    earlier, otherwise = before.get("missing_shares", {}), 0.0 if "missing_shares" in before else rows[1]
-    rises = [share - earlier.get(name, otherwise) for name, share in now.get("missing_shares", {}).items()]
+    earlier, otherwise = before.missing_shares, 0.0 if before.missing_shares else rows[1]
+    rises = [share - earlier.get(name, otherwise) for name, share in now.missing_shares.items()]
     return max([rows[0] - rows[1], *rises])
 
 
-def _spread_ratios(result: FitResult, previous: FitResult) -> pd.Series:
+def _spread_ratios(result: Model, previous: Model) -> pd.Series:
     """By column, the factor by which both the usual cluster and all rows have widened, or both narrowed.
 
     Other units change both. Another K changes only the first, and a cluster far away only the second.
@@ -180,16 +179,16 @@ def _spread_ratios(result: FitResult, previous: FitResult) -> pd.Series:
     return np.exp(logs.abs().min(axis=1) * (logs.prod(axis=1) > 0))
 
 
-def _widths(result: FitResult) -> pd.Series:
+def _widths(result: Model) -> pd.Series:
     """Return the logarithm of the range that holds nine tenths of each column, where it has one."""
-    marginals = Baseline.restore(result.provenance).marginals
+    marginals = Baseline.restore(result.provenance.baseline).marginals
     widths = pd.Series(
         {name: item.quantiles[-2] - item.quantiles[1] for name, item in marginals.items()}, dtype=float
     )
     return np.log(widths[widths > 0])
 
 
-def _spreads(result: FitResult) -> tuple[pd.Series, pd.Series]:
+def _spreads(result: Model) -> tuple[pd.Series, pd.Series]:
     """The logarithms of the standard deviations. A column in which most clusters have none is left out.
 
     They are in the input's units, as a logarithmic transform would turn a change of units into a shift.
@@ -198,7 +197,7 @@ def _spreads(result: FitResult) -> tuple[pd.Series, pd.Series]:
     centres, variances = (np.array(table[name].tolist(), float) for name in ("centre", "variance"))
     weights = table["weight"].to_numpy() / table["weight"].sum()
     spreads = _median(variances, weights), weights @ (variances + (centres - weights @ centres) ** 2)
-    varies = (spreads[0] > 0) & ~columns.isin(result.provenance.get("constant_columns", ()))
+    varies = (spreads[0] > 0) & ~columns.isin(result.provenance.constant_columns)
     within, whole = (pd.Series(np.log(spread[varies]) / 2, columns[varies]) for spread in spreads)
     return within, whole
 
@@ -220,13 +219,13 @@ _REPLACED = 0.75
 _FILLER_GROWTH = 3
 
 
-def _column_faults(result: FitResult, previous: FitResult) -> dict[str, Any]:
+def _column_faults(result: Model, previous: Model) -> dict[str, Any]:
     """Return the figures of faults in how the table was put together. A fault that is absent has none.
 
     Drift moves clusters, adds them and takes them away. Each test looks for the mark that one fault leaves
     and that drift does not, so that a large change alone is never taken for a fault.
     """
-    before, now = Baseline.restore(previous.provenance), Baseline.restore(result.provenance)
+    before, now = Baseline.restore(previous.provenance.baseline), Baseline.restore(result.provenance.baseline)
     if result.sample is None or min(before.n_rows, now.n_rows) < LEAST_ROWS:
         return {}
     cells = Cells.of(result.schema, result.sample.values, result.sample.weights)
@@ -243,7 +242,7 @@ def _column_faults(result: FitResult, previous: FitResult) -> dict[str, Any]:
 
 
 class _Comparison:
-    def __init__(self, previous: FitResult, before: Baseline, cells: Cells, now: Baseline) -> None:
+    def __init__(self, previous: Model, before: Baseline, cells: Cells, now: Baseline) -> None:
         self.before, self.now, self.cells = before, now, cells
         self.chance = chance(before.n_rows, now.n_rows)
         self.numeric = [name for name in before.marginals if name in now.marginals]

@@ -14,12 +14,8 @@ import pyarrow as pa
 
 from daskcluster.engine.mapping import RowFunction, compute_parts
 from daskcluster.engine.progress import Listener, Progress
-from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimators.base import Clusterer
-from daskcluster.estimators.mixture import MixtureEstimator
 from daskcluster.features.inspection import Inspector, in_words
-from daskcluster.features.schema import Schema
 from daskcluster.features.survey import Encoder, Encoding, Survey, joined
 from daskcluster.io.file_source import FilePart, conform
 from daskcluster.io.files.listing import is_visible
@@ -29,22 +25,26 @@ from daskcluster.io.source import Part, Source
 from daskcluster.jobs import increments
 from daskcluster.jobs.config import LabelOptions
 from daskcluster.jobs.increments import Group
+from daskcluster.methods.method import Method
+from daskcluster.methods.mixture.mixture_methods import DensityMethod
+from daskcluster.methods.prediction import MatchedInput
+from daskcluster.model.base import Model
 from daskcluster.store.labels import Labels, Staging
 from daskcluster.store.location import Location
 
 _OUTLINED = ("model", "columns", "n_rows", "n_unlabelled", "noise", "table", "created")
 
 
-def check_options(options: LabelOptions, estimator: Clusterer, ids: Iterable[int]) -> None:
-    """Refuse what `estimator`, fitted or not, cannot write for clusters with these ids."""
+def check_options(options: LabelOptions, method: Method, ids: Iterable[int]) -> None:
+    """Refuse what a model of this method cannot write for clusters with these ids."""
     for name in ("probabilities", "log_density"):
-        if getattr(options, name) and not isinstance(estimator, MixtureEstimator):
+        if getattr(options, name) and not isinstance(method, DensityMethod):
             raise DaskclusterError(
-                f"Only a mixture has {name}, and the method is {estimator._method!r}. "
+                f"Only a mixture has {name}, and the method is {method.name!r}. "
                 "Leave it out, or fit with the method 'gmm'."
             )
     # SQL engines ignore case.
-    written = set(_result_names(options, [*ids, "noise"] if getattr(estimator, "noise", False) else ids))
+    written = set(_result_names(options, [*ids, "noise"] if method.parameters.get("noise") else ids))
     if clashes := [name for name in options.keep or () if name.lower() in written]:
         raise DaskclusterError(
             f"Cannot keep the column {clashes[0]!r}, as the labels have a column of that name. "
@@ -53,10 +53,8 @@ def check_options(options: LabelOptions, estimator: Clusterer, ids: Iterable[int
 
 
 def write_labels(
-    model: Clusterer,
+    matched: MatchedInput,
     origin: dict[str, str],
-    source: Source,
-    encoding: Schema,
     options: LabelOptions,
     target: Labels,
     listener: Listener | None = None,
@@ -68,14 +66,14 @@ def write_labels(
     `reused` are the present labels of the files that the source lists and does not read. With `gate`,
     empty or broken input is refused, and the present labels stay.
     """
-    functions = [model._labeller()]
-    if isinstance(model, MixtureEstimator):
-        functions += [model._probabilities()] if options.probabilities else []
-        functions += [model._log_density()] if options.log_density else []
-    made_by = _made_by(model, origin)
-    label, *scores = _result_names(
-        options, [*model.cluster_ids_, *["noise"] * ("noise_weight" in model._result.fitted)]
-    )
+    model, source, predictor = matched.model, matched.source, matched.predictor()
+    functions = [predictor.labeller()]
+    if options.probabilities:
+        functions.append(predictor.probability_function())
+    if options.log_density:
+        functions.append(predictor.density_function())
+    made_by, noise = _made_by(model, origin), model.noise_weight is not None
+    label, *scores = _result_names(options, [*model.cluster_ids, "noise"] if noise else model.cluster_ids)
     kept = kept_fields(source, options)
     results = [(label, pa.int64()), *((name, pa.float64()) for name in scores)]
     schema = target.stored(pa.schema([*kept, *results], metadata={"daskcluster.model": json.dumps(made_by)}))
@@ -86,10 +84,12 @@ def write_labels(
 
     with target.new_run() as staging:
         report(0)
-        inspector = model._inspector() if gate else None
-        encoder = Encoder(encoding, inspector.places if inspector else None, len(source.parts))
+        inspector = Inspector.of(model) if gate else None
+        encoder = Encoder(matched.schema, inspector.places if inspector else None, len(source.parts))
         task = _Labelling(tuple(functions), encoder, schema, staging, not any(item.parts for item in reused))
-        written, surveys = zip(*compute_parts(task.label_part, source, Scheduler(), report), strict=True)
+        written, surveys = zip(
+            *compute_parts(task.label_part, source, matched.scheduler, report), strict=True
+        )
         if source.verify:
             source.verify()
         groups = increments.in_order(source.files, [*reused, *written])
@@ -101,7 +101,7 @@ def write_labels(
             "columns": schema.names,
             "n_rows": sum(group.n_rows for group in groups),
             "n_unlabelled": sum(group.n_unlabelled for group in groups),
-            **({"noise": True} if "noise_weight" in model._result.fitted else {}),
+            **({"noise": True} if noise else {}),
             **({"table": source.table} if source.table else {}),
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "files": [vars(stamp) for stamp in source.files],
@@ -139,14 +139,14 @@ def kept_fields(source: Source, options: LabelOptions) -> pa.Schema:
     return pa.schema([field for field in source.kept or () if field.name in (options.keep or ())])
 
 
-def recipe(model: Clusterer, origin: dict[str, str], options: LabelOptions, reading: ReadOptions) -> str:
+def recipe(model: Model, origin: dict[str, str], options: LabelOptions, reading: ReadOptions) -> str:
     """A digest that two runs share if they give a file the same labels."""
     wanted = options.model_dump(include=set(LabelOptions.model_fields))
     return increments.recipe(_made_by(model, origin), wanted, reading)
 
 
-def _made_by(model: Clusterer, origin: dict[str, str]) -> dict[str, Any]:
-    return origin | {"method": model._method, "k": int(model._result.scores["k"])}
+def _made_by(model: Model, origin: dict[str, str]) -> dict[str, Any]:
+    return origin | {"method": model.method, "k": int(model.scores["k"])}
 
 
 def _result_names(options: LabelOptions, ids: Iterable[int | str]) -> list[str]:

@@ -8,12 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterWarning
-from daskcluster.estimators.base import Clusterer
-from daskcluster.estimators.methods import restore
-from daskcluster.features.schema import Schema
-from daskcluster.io.source import FileStamp, Source
+from daskcluster.io.source import FileStamp
 from daskcluster.jobs import increments
 from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.increments import Group
@@ -26,6 +22,9 @@ from daskcluster.jobs.labelling import (
     refuse_output_in_input,
     write_labels,
 )
+from daskcluster.methods.prediction import MatchedInput
+from daskcluster.methods.registry import method_of
+from daskcluster.model.base import Model
 from daskcluster.store.label_table import LabelTable
 from daskcluster.store.labels import LabelFolder, Labels
 from daskcluster.store.location import Location
@@ -43,14 +42,14 @@ class Prediction:
     """A prediction whose model is read, so that a fit which publishes meanwhile cannot change it."""
 
     config: PredictConfig
-    model: Clusterer
+    model: Model
     origin: dict[str, str]
 
     def write(self, listener: Listener | None = None) -> dict[str, Any]:
         """Label the rows on the current Dask cluster, and return what was written."""
         config, target = self.config, _target(self.config)
         if not config.incremental:
-            return self._write(*self._open(target), target, listener)
+            return self._write(self._open(target), target, listener)
         manifest = target.manifest() or {}
         held: list[Group] = []
         if manifest.get("recipe") != recipe(self.model, self.origin, config, config.read_options()):
@@ -60,45 +59,37 @@ class Prediction:
             held[:] = increments.holding(manifest, files, target.folder.names()) if manifest else []
             return set(files).difference(*(group.files for group in held))
 
-        source, schema = self._open(target, unlabelled)
+        matched = self._open(target, unlabelled)
+        source = matched.source
         if held and (
             joined := increments.in_earlier_types(source, kept_fields(source, config), manifest, held)
         ):
-            source = joined
+            matched = replace(matched, source=joined)
         elif held:
             manifest = {}
-            source, schema = self._open(target, unlabelled)
-        counts = {"n_reused": sum(len(group.files) for group in held)}
+            matched = self._open(target, unlabelled)
+        source, counts = matched.source, {"n_reused": sum(len(group.files) for group in held)}
         listing = [vars(stamp) for stamp in source.files], source.table
         same = listing == (manifest.get("files"), manifest.get("table"))
         if same and counts["n_reused"] == len(source.files) and target.is_tidy():
             return outline(target, manifest) | counts
-        return self._write(source, schema, target, listener, held) | counts
+        return self._write(matched, target, listener, held) | counts
 
-    def _open(self, target: Labels, choose: Any = None) -> tuple[Source, Schema]:
+    def _open(self, target: Labels, choose: Any = None) -> MatchedInput:
         config, options = self.config, replace(self.config.read_options(), choose=choose)
         # A fit's warnings are kept in its model. A prediction has only its log.
         with warnings.catch_warnings(record=True, action="always", category=DaskclusterWarning) as caught:
-            source, schema = self.model._open(
-                config.data, Scheduler(), keep=config.keep or (), options=options
-            )
+            matched = MatchedInput.open(self.model, config.data, keep=config.keep or (), options=options)
         for warning in caught:
             logger.warning("%s", warning.message)
-        refuse_input_in_output(source, target.folder)
-        return source, schema
+        refuse_input_in_output(matched.source, target.folder)
+        return matched
 
     def _write(
-        self,
-        source: Source,
-        schema: Schema,
-        target: Labels,
-        listener: Listener | None,
-        held: Sequence[Group] = (),
+        self, matched: MatchedInput, target: Labels, listener: Listener | None, held: Sequence[Group] = ()
     ) -> dict[str, Any]:
         config = self.config
-        return write_labels(
-            self.model, self.origin, source, schema, config, target, listener, held, config.gate
-        )
+        return write_labels(matched, self.origin, config, target, listener, held, config.gate)
 
 
 def _target(config: PredictConfig) -> Labels:
@@ -109,9 +100,8 @@ def _target(config: PredictConfig) -> Labels:
 def prepare(config: PredictConfig) -> Prediction:
     """Find the faults in the model, the settings and the output before a cluster starts."""
     options = from_environment(config.storage_options)
-    record, origin = open_model(Location.of(config.model, options))
-    model = restore(record)
-    check_options(config, model, model.cluster_ids_)
+    model, origin = open_model(Location.of(config.model, options))
+    check_options(config, method_of(model), model.cluster_ids)
     folder = Location.of(config.output, options)
     refuse_output_in_input(folder, config.data, options)
     _target(config)

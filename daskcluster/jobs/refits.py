@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimators.methods import restore
-from daskcluster.estimators.refits import changes, inherit_ids
 from daskcluster.jobs import gate
 from daskcluster.jobs.config import GateOptions
 from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.summary import drift_rows, summarize
+from daskcluster.methods.lineage import changes, inherit_ids
+from daskcluster.model.document import LATEST, RUNS
 from daskcluster.store.ledger import document_of, documents
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import LATEST, RUNS, open_model
+from daskcluster.store.model_files import open_model
 
 if TYPE_CHECKING:
-    from daskcluster.estimators.base import Clusterer
     from daskcluster.jobs.config import JobConfig
+    from daskcluster.model.base import Model
     from daskcluster.store.ledger import Ledger
-    from daskcluster.store.result import FitResult
 
 _CHOICE = {"columns", "exclude", "categorical", "weights"}
 
@@ -41,7 +39,7 @@ def names_previous(config: JobConfig) -> bool:
     return config.previous != "none" and bool(config.previous or config.gate)
 
 
-def previous_model(config: JobConfig, state: Ledger) -> Clusterer | None:
+def previous_model(config: JobConfig, state: Ledger) -> Model | None:
     """Return the model to refit from: the one that the job names, or else the newest of its own line."""
     out = output_of(config)
     if config.previous not in (None, "latest", "none"):
@@ -55,7 +53,7 @@ def previous_model(config: JobConfig, state: Ledger) -> Clusterer | None:
         place = out / RUNS / found
     else:
         return None
-    return restore(open_model(place)[0])
+    return open_model(place)[0]
 
 
 def _may_follow(config: JobConfig) -> bool:
@@ -103,28 +101,28 @@ def new_line_note(config: JobConfig, state: Ledger) -> str | None:
     )
 
 
-def follows(latest: Clusterer, config: JobConfig, state: Ledger) -> bool:
+def follows(latest: Model, config: JobConfig, state: Ledger) -> bool:
     """Whether the output's latest model has the ids of the previous one: it is that, or a refit of it."""
     previous = previous_model(config, state) if config.previous not in (None, "latest") else None
-    if previous is None or previous._result.provenance == latest._result.provenance:
+    if previous is None or previous.provenance.stored() == latest.provenance.stored():
         return True
-    refit = latest._result.provenance["refit"]
-    return bool(refit) and refit["previous_created"] == previous._result.provenance["created"]
+    refit = latest.provenance.refit
+    return refit is not None and refit["previous_created"] == previous.provenance.created
 
 
-def judged(result: FitResult, config: JobConfig, state: Ledger) -> FitResult:
+def judged(result: Model, config: JobConfig, state: Ledger) -> Model:
     """The result, with the reason why it must not become the latest, if it must not."""
-    if result.provenance.get("held_back"):
+    if result.provenance.held_back:
         return result
     kept = "latest.json still names the previous run" if state.latest else "there is no latest.json yet"
-    identity, note = result.provenance.get("identity"), None
+    identity, note = result.provenance.identity, None
     if twins := [run for run, digest in state.rejected.items() if identity and digest == identity]:
         note = (
             f"This model is held back, as the run {twins[-1]} had the same input and settings and was rolled "
             f"back: {kept}. Mend the input, or promote the run to accept it."
         )
-    elif config.gate or (config.gate is None and result.provenance["refit"]):
-        previous = model._record() if (model := previous_model(config, state)) else None
+    elif config.gate or (config.gate is None and result.provenance.refit):
+        previous = previous_model(config, state)
         figures = gate.measure(result, previous)
         options = config.gate if isinstance(config.gate, GateOptions) else GateOptions()
         result = result.amended(gate=figures)
@@ -132,7 +130,7 @@ def judged(result: FitResult, config: JobConfig, state: Ledger) -> FitResult:
         if not result.scores["converged"] and (config.gate or (previous and previous.scores["converged"])):
             faults.append("it did not converge")
         # A worse score often follows from a user's choice, or from a method that does not minimise it.
-        elif config.gate and (refit := result.provenance["refit"]) and refit["worse"]:
+        elif config.gate and (refit := result.provenance.refit) and refit["worse"]:
             faults.append(
                 f"its {refit['measure']}, {refit['score']:.6g}, is worse than the previous model's on the "
                 f"same data, {refit['previous_score']:.6g}"
@@ -152,16 +150,16 @@ _FACTS = ("method", "k", "columns", "n_rows", "n_dropped", "scores", "held_back"
 def compare(first: Location, second: Location) -> dict[str, Any]:
     """The second's clusters are matched to the first's as in a refit, whatever their ids are."""
     (before, origin), (after, other) = open_model(first), open_model(second)
-    for record, place in ((before, first), (after, second)):
-        if "components" not in record.tables:
+    for model, place in ((before, first), (after, second)):
+        if "components" not in model.tables:
             raise DaskclusterError(
                 f"{place} lacks the components.parquet to match by. Give its whole folder."
             )
-    components, constant = after.tables["components"], after.provenance.get("constant_columns", ())
+    components, constant = after.tables["components"], after.provenance.constant_columns
     # A cluster that the first model lacks is new here, even if one of its ancestors had it.
-    alone = replace(before, fitted=before.fitted | {"retired": None})
-    ids, _, drift = inherit_ids(alone, after.schema, constant, components)
-    own = dict(zip(ids.tolist(), components["cluster"].tolist(), strict=True))
+    alone = before.with_fitted(retired=None)
+    numbering, drift = inherit_ids(alone, after.schema, constant, components)
+    own = dict(zip(numbering.ids.tolist(), components["cluster"].tolist(), strict=True))
     rows = [
         row
         | {

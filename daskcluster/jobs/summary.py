@@ -9,41 +9,41 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from daskcluster.describe.clusters import Clusters, traits
-from daskcluster.describe.wording import commonest, count, number, row_counts, transformed
-from daskcluster.io.columns import abridge
-from daskcluster.store.model_json import json_safe, plain
+from daskcluster.methods.arguments import plain
+from daskcluster.store.model_files import json_safe
+from daskcluster.wording import abridge, commonest, count, number, row_counts, transformed
 
 if TYPE_CHECKING:
-    from daskcluster.store.result import FitResult
+    from daskcluster.model.base import Model
 
 
-def summarize(record: FitResult) -> dict[str, Any]:
+def summarize(model: Model) -> dict[str, Any]:
     """`sweep` and `components` are empty for a model.json that stands alone."""
     return {
-        "method": record.method,
-        "k": record.scores["k"],
-        "columns": list(record.schema.columns),
-        "left_out": record.provenance.get("left_out", record.fitted.get("left_out", {})),
-        "levels": {name: levels.labels for name, levels in record.schema.categorical.items()},
-        "transforms": record.schema.named_transforms,
-        "missing": record.schema.missing,
-        "standardized": record.schema.scaling is not None,
-        "n_rows": record.provenance["n_rows"],
-        "n_incomplete": record.provenance.get("n_incomplete"),
-        "n_dropped": record.provenance["n_dropped"],
-        "n_passes": record.provenance["n_passes"],
-        "scores": json_safe(plain(record.scores)),
-        "noise_weight": record.fitted.get("noise_weight"),
-        "sweep": table_rows(record.tables["sweep"]) if "sweep" in record.tables else [],
-        "components": _components(record) if "components" in record.tables else [],
-        "choices": table_rows(pd.DataFrame(record.fitted.get("choices", {}))),
-        "stability": table_rows(record.tables.get("stability", pd.DataFrame())),
-        "refit": record.provenance.get("refit"),
-        "drift": drift_rows(record.tables["drift"]) if "drift" in record.tables else [],
-        "gate": record.provenance.get("gate"),
-        "table": record.provenance.get("table"),
-        "held_back": record.provenance.get("held_back"),
-        "warnings": record.warnings,
+        "method": model.method,
+        "k": model.scores["k"],
+        "columns": list(model.schema.columns),
+        "left_out": dict(model.left_out or {}),
+        "levels": {name: levels.labels for name, levels in model.schema.categorical.items()},
+        "transforms": model.schema.named_transforms,
+        "missing": model.schema.missing,
+        "standardized": model.schema.scaling is not None,
+        "n_rows": model.provenance.n_rows,
+        "n_incomplete": model.provenance.n_incomplete,
+        "n_dropped": model.provenance.n_dropped,
+        "n_passes": model.provenance.n_passes,
+        "scores": json_safe(plain(dict(model.scores))),
+        "noise_weight": model.noise_weight,
+        "sweep": table_rows(model.tables["sweep"]) if "sweep" in model.tables else [],
+        "components": _components(model) if "components" in model.tables else [],
+        "choices": table_rows(pd.DataFrame(model.choices)),
+        "stability": table_rows(model.tables.get("stability", pd.DataFrame())),
+        "refit": model.provenance.refit,
+        "drift": drift_rows(model.tables["drift"]) if "drift" in model.tables else [],
+        "gate": model.provenance.gate,
+        "table": model.provenance.table,
+        "held_back": model.provenance.held_back,
+        "warnings": list(model.warnings),
     }
 
 
@@ -119,11 +119,11 @@ def table_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [json_safe(row) for row in table.to_dict("records")]
 
 
-def _components(record: FitResult) -> list[dict[str, Any]]:
+def _components(model: Model) -> list[dict[str, Any]]:
     """`centre` follows the numeric columns, which come first, and each column's `shares` its levels."""
-    table, categorical = record.tables["components"], record.schema.categorical
-    rows, clusters = table_rows(table[["cluster", "weight", "size"]]), Clusters.of(record)
-    described = [[]] * len(rows) if record.parameters.get("metric") == "precomputed" else traits(clusters)
+    table, categorical = model.tables["components"], model.schema.categorical
+    rows, clusters = table_rows(table[["cluster", "weight", "size"]]), Clusters.of(model)
+    described = [[]] * len(rows) if model.is_precomputed else traits(clusters)
     for k, row in enumerate(rows):
         shares = map(float, clusters.shares[k])
         row["rows"], row["set_apart_by"] = float(clusters.counts[k]), "; ".join(described[k])

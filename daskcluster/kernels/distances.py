@@ -203,18 +203,6 @@ def matrix_power_factor(matrix: np.ndarray, power: int) -> np.ndarray:
     return vectors[:, kept] * values[kept] ** (power / 2) * root[:, None] ** power
 
 
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """Return each row over its length, in the same precision. A zero row becomes NaN; infinities stay."""
-    with np.errstate(all="ignore"):
-        squares = np.einsum("ij,ij->i", rows, rows)
-        units = rows / np.sqrt(squares)[:, None]
-        # Where squares leave the range of floats, the largest value is divided out first.
-        odd = rows[extreme := ~((squares > 1e-30) & (squares < np.inf))]
-        scaled = odd / np.abs(odd).max(axis=1, keepdims=True, initial=0)
-        units[extreme] = np.where(np.isinf(odd), odd, scaled / np.linalg.norm(scaled, axis=1, keepdims=True))
-    return units
-
-
 @inlined
 def _magnitude(x: Any) -> Any:
     negated = 0.0 - x

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.records import as_record
+from daskcluster.io.memory.frames import as_record
 from daskcluster.model.schema import Schema
 from daskcluster.wording import abridge
 

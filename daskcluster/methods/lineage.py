@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from daskcluster.methods.context import FitContext
-from daskcluster.model.schema import Schema
 from daskcluster.methods.matching import Profiles, match, shifts
 from daskcluster.methods.sweep import Candidate
 from daskcluster.model.base import Model, Refit
+from daskcluster.model.schema import Schema
 
 # Fits of the same data differ by this much through their stopping rules and samples alone.
 _SAME_LIKELIHOOD, _SAME_INERTIA = 1e-3, 1.01
@@ -114,7 +114,9 @@ def _retired(previous: Model, features: pd.Index, transforms: dict[str, Any]) ->
     }
 
 
-def _retire(known: dict[str, pd.DataFrame], ids: np.ndarray, transforms: dict[str, Any]) -> dict[str, Any] | None:
+def _retire(
+    known: dict[str, pd.DataFrame], ids: np.ndarray, transforms: dict[str, Any]
+) -> dict[str, Any] | None:
     """Return the fitted value `retired`, with the latest `known` clusters that have none of the `ids`."""
     features = known["centre"].columns
     gone = ~known["centre"].index.isin(ids) & np.isfinite(known["centre"] + known["variance"]).all(axis=1)
@@ -169,7 +171,12 @@ def _by_column(components: pd.DataFrame, name: str, columns: Sequence[str]) -> p
 
 
 def compare(
-    context: FitContext, drift: pd.DataFrame, objective: str, best: Candidate, peer: Candidate, theirs: float | None
+    context: FitContext,
+    drift: pd.DataFrame,
+    objective: str,
+    best: Candidate,
+    peer: Candidate,
+    theirs: float | None,
 ) -> Refit:
     """Return how a refit compares with the previous model, whose `objective` on the same rows is `theirs`.
 

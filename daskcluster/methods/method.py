@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from daskcluster.engine.learning import Features
+from daskcluster.engine.loading import Features
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.memory import SMALL_BYTES, USABLE_SHARE
 from daskcluster.engine.rows import Rows

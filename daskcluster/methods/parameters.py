@@ -7,7 +7,6 @@ import numbers
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from daskcluster.features.transforms import Transform
 from daskcluster.methods.options import (
     AMOUNT,
     ARRAY,
@@ -23,6 +22,7 @@ from daskcluster.methods.options import (
     options_of,
     whole,
 )
+from daskcluster.model.steps import Transform
 
 # These names are spelt out because their implementations import numba. A test keeps the two in agreement.
 COVARIANCE_TYPES = (
@@ -127,8 +127,31 @@ class AutoParameters(_ComponentParameters):
 
 
 @dataclass(eq=False, repr=False)
-class GaussianParameters(_ComponentParameters):
+class MixtureParameters(_ComponentParameters):
+    """The options of a mixture of any components."""
+
     n_components: int = option(1, COUNT, "The number of components, K.")
+    _: KW_ONLY
+    tol: float | str = option(
+        "auto",
+        AMOUNT | AUTO,
+        "The stopping tolerance. A number gives plain EM on all rows, which stops when an iteration changes "
+        'the mean log-likelihood by less. "auto" stops by the gain that is still to come.',
+    )
+    max_iter: int = option(1000, whole(0), "The most iterations of any one run.")
+    n_init: int | str = option(
+        "auto", whole(1) | AUTO, 'The number of starts from which the search sets out. "auto" is two.'
+    )
+    init_params: str = option(
+        "auto",
+        one_of(["auto", "kmeans", "k-means++", "random", "random_from_data"]),
+        'How starts are made: "kmeans", "k-means++", "random" or "random_from_data". "auto" takes in turn '
+        "K-means on standardised rows, K-means on whitened rows, and K-means++.",
+    )
+
+
+@dataclass(eq=False, repr=False)
+class GaussianParameters(MixtureParameters):
     _: KW_ONLY
     covariance_type: str = option(
         "full",
@@ -141,27 +164,11 @@ class GaussianParameters(_ComponentParameters):
         FLAG,
         "Give the means and covariances mclust's conjugate prior, so that few rows give usable ones.",
     )
-    tol: float | str = option(
-        "auto",
-        AMOUNT | AUTO,
-        "The stopping tolerance. A number gives plain EM on all rows, which stops when an iteration changes "
-        'the mean log-likelihood by less. "auto" stops by the gain that is still to come.',
-    )
     reg_covar: float | str = option(
         "auto",
         AMOUNT | AUTO,
         'A number to add to the variances. "auto" adds nothing, and keeps them above the rounding error of '
         "each column's own resolution.",
-    )
-    max_iter: int = option(1000, whole(0), "The most iterations of any one run.")
-    n_init: int | str = option(
-        "auto", whole(1) | AUTO, 'The number of starts from which the search sets out. "auto" is two.'
-    )
-    init_params: str = option(
-        "auto",
-        one_of(["auto", "kmeans", "k-means++", "random", "random_from_data"]),
-        'How starts are made: "kmeans", "k-means++", "random" or "random_from_data". "auto" takes in turn '
-        "K-means on standardised rows, K-means on whitened rows, and K-means++.",
     )
     weights_init: Any = option(
         None,

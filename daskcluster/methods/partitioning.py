@@ -34,7 +34,10 @@ class PartitionMethod(Method):
     def partition_fields(self, context: FitContext, best: Candidate, numbering: Numbering) -> dict[str, Any]:
         """Return the fields of `FittedPartition`. As in scikit-learn, inertia uses the weights as given."""
         inertia = best.scores["inertia"] / context.rows.weight_scale
-        return numbering.fields() | {"cluster_centers": best.model.centres[numbering.order], "inertia": inertia}
+        return numbering.fields() | {
+            "cluster_centers": best.model.centres[numbering.order],
+            "inertia": inertia,
+        }
 
     def remarks(self, context: FitContext, best: Candidate, ids: np.ndarray) -> list[str]:
         k, n_used, notes = len(ids), int((best.sizes > 0).sum()), []
@@ -65,7 +68,9 @@ def previous_centres(context: FitContext) -> np.ndarray | None:
     if previous is None:
         return None
     places = previous.schema.places_of(context.schema)[: len(context.schema.numeric)]
-    return np.where(np.isnan(context.constants), previous.fitted.cluster_centers[:, places], context.constants)
+    return np.where(
+        np.isnan(context.constants), previous.fitted.cluster_centers[:, places], context.constants
+    )
 
 
 class MetricMethod(PartitionMethod):
@@ -113,7 +118,11 @@ class MetricMethod(PartitionMethod):
         return replace(context, distance=distance)
 
     def describe_clusters(self, best: Candidate) -> dict[str, Any]:
-        centres, tally, described = best.model.centres, best.model.model.tally, super().describe_clusters(best)
+        centres, tally, described = (
+            best.model.centres,
+            best.model.model.tally,
+            super().describe_clusters(best),
+        )
         if (gaps := np.isnan(centres)).any():
             described["centre"] = np.where(gaps, tally.means, centres).tolist()
         return described | ({"shares": tally.shares.tolist()} if tally.levels else {})

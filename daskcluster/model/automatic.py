@@ -97,6 +97,11 @@ class AutoModel(Model):
         return self.fitted.merges.reshape(-1, 3)
 
     @property
+    def resolutions(self) -> dict[str, list[Any]]:
+        """The `k` and the `agreement` of the nested clusterings. A model that stored none has its own k."""
+        return self.fitted.resolutions or {"k": [len(self.cluster_ids)], "agreement": [np.nan]}
+
+    @property
     def size(self) -> int:
         return self.mixture.size
 
@@ -107,6 +112,10 @@ class AutoModel(Model):
     @property
     def left_out(self) -> dict[str, str]:
         return self.fitted.left_out
+
+    @property
+    def choices(self) -> dict[str, list[str]]:
+        return self.fitted.choices
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
         likeliest = self.probabilities(rows).argmax(axis=1)

@@ -126,6 +126,11 @@ class Model(ABC):
         return self.provenance.left_out
 
     @property
+    def choices(self) -> Mapping[str, list[str]]:
+        """The columns of the table of what the fit chose by itself, if it chose anything."""
+        return {}
+
+    @property
     def is_precomputed(self) -> bool:
         """Whether the rows are distances to other rows, so that there are no coordinates."""
         return self.parameters.get("metric") == "precomputed"

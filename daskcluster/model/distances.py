@@ -29,7 +29,9 @@ class Distance(Record):
                 case "gower":
                     return self._gower(np.abs(x - y))
                 case "cosine":
-                    return ((_directions(self._scaled(x)) - _directions(self._scaled(y))) ** 2).sum(axis=2) / 2
+                    return ((_directions(self._scaled(x)) - _directions(self._scaled(y))) ** 2).sum(
+                        axis=2
+                    ) / 2
                 case "canberra":
                     x, y = self._scaled(x), self._scaled(y)
                     return np.nansum(np.abs(x - y) / (np.abs(x) + np.abs(y)), axis=2)

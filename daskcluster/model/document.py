@@ -64,7 +64,7 @@ def from_document(document: Mapping[str, Any], tables: Mapping[str, Any]) -> Mod
 
 
 def parse(content: bytes, origin: str) -> dict[str, Any]:
-    """Return the document in a model.json, after checking its format and checksum. `origin` names the file."""
+    """Return the document in a model.json, after checking its format and checksum. `origin` names it."""
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:

@@ -22,7 +22,7 @@ Level = str | int | float | bool
 
 
 def as_level(value: Any) -> Level | None:
-    """Return a cell in JSON's types. A gap turns integer codes into floats, which must give the same levels."""
+    """Return a cell in JSON's types. Codes that a gap has turned into floats give the same levels."""
     match value:
         case str():
             return value.strip()
@@ -90,7 +90,9 @@ class Levels:
         if value is None:
             return math.nan
         if (code := self.known.get(level_key(value))) is None:
-            code = self._typed.get(guessed_number(value)) if isinstance(value, str) else self._spelt.get(value)
+            code = (
+                self._typed.get(guessed_number(value)) if isinstance(value, str) else self._spelt.get(value)
+            )
         if code is None:
             code = self._loose.get(_loose_key(value, self._are_answers))
         return code if code is not None else len(self.values) if self.pooled else math.nan
@@ -121,7 +123,9 @@ class Levels:
     @cached_property
     def _spelt(self) -> dict[Level, int]:
         """The code of the text that spells each number, where only one does."""
-        return _unambiguous([guessed_number(value) if isinstance(value, str) else value for value in self.values])
+        return _unambiguous(
+            [guessed_number(value) if isinstance(value, str) else value for value in self.values]
+        )
 
 
 def _unambiguous(keys: list[Level]) -> dict[Level, int]:

@@ -77,7 +77,9 @@ class MixtureModel(Model):
         if fitted.noise_bounds is None:
             return joint
         widths = np.r_[fitted.noise_bounds[1] - fitted.noise_bounds[0], self.schema.n_levels]
-        noise = math.log(max(fitted.noise_weight or 0, _TINY)) - ~np.isnan(rows) @ np.log(widths[self.free_places])
+        noise = math.log(max(fitted.noise_weight or 0, _TINY)) - ~np.isnan(rows) @ np.log(
+            widths[self.free_places]
+        )
         return np.column_stack([joint, noise])
 
 
@@ -120,13 +122,17 @@ class EllipticalModel(MixtureModel):
             densities += table[np.where(np.isnan(column), -1, column).astype(np.intp)]
         return densities
 
-    @cached_property
-    def _level_tables(self) -> list[np.ndarray]:
-        """For each categorical column, the (levels, K) log-probabilities, and last a row of zeros for a gap."""
+    @property
+    def level_probabilities(self) -> list[np.ndarray]:
+        """For each categorical column, the (K, levels) probabilities."""
         if (probabilities := self.fitted.category_probabilities) is None:
             return []
-        columns = np.split(np.log(probabilities).T, np.cumsum(self.schema.n_levels)[:-1])
-        return [np.pad(table, ((0, 1), (0, 0))) for table in columns]
+        return np.split(probabilities, np.cumsum(self.schema.n_levels)[:-1], axis=1)
+
+    @cached_property
+    def _level_tables(self) -> list[np.ndarray]:
+        """For each categorical column, the (levels, K) log-probabilities, and then zeros for a gap."""
+        return [np.pad(np.log(table).T, ((0, 1), (0, 0))) for table in self.level_probabilities]
 
     @cached_property
     def _free_numeric(self) -> np.ndarray:

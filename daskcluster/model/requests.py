@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.wording import abridge
 from daskcluster.model.base import Model
 from daskcluster.model.levels import Level, as_level
 from daskcluster.model.schema import Schema, split_element
 from daskcluster.model.steps import InputRows
+from daskcluster.wording import abridge
 
 _ORIGIN = "the input"
 
@@ -75,7 +75,9 @@ def _are_dicts(data: Any) -> bool:
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+    return (
+        isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+    )
 
 
 def _one_row(data: Mapping[Any, Any], columns: set[str], vectors: Collection[str]) -> list[Any] | None:
@@ -111,8 +113,8 @@ def _named_columns(data: Any) -> dict[str, Any] | None:
         return {name: data[name] for name in data.dtype.names} if data.dtype.names else None
     if hasattr(data, "columns") or hasattr(data, "to_dict"):
         raise DaskclusterError(
-            f"A scorer takes dicts and arrays, not a {type(data).__name__}. Turn it into a dict of columns, or "
-            "open the model with daskcluster.load, which takes any table."
+            f"A scorer takes dicts and arrays, not a {type(data).__name__}. Turn it into a dict of columns, "
+            "or open the model with daskcluster.load, which takes any table."
         )
     return None
 
@@ -136,8 +138,8 @@ def _elements(name: str, vectors: Sequence[Any], length: int) -> dict[str, Any]:
     rows = [[None] * length if vector is None else vector for vector in vectors]
     if not all(_is_list(row) and len(row) == length for row in rows):
         raise DaskclusterError(
-            f"Each cell of {name!r} must be a vector of {length:,} values, as those that the model was fitted "
-            "on were. Give vectors of that length, or fit a model on these."
+            f"Each cell of {name!r} must be a vector of {length:,} values, as those that the model was "
+            "fitted on were. Give vectors of that length, or fit a model on these."
         )
     return {f"{name}[{index}]": [row[index] for row in rows] for index in range(length)}
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.wording import abridge
 from daskcluster.model.levels import Levels
 from daskcluster.model.steps import CodeLevels, InputRows, ScaleToUnitLength, Step, Transform, TransformColumn
+from daskcluster.wording import abridge
 
 _ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,17})\]", re.DOTALL)
 
@@ -73,7 +73,7 @@ class Schema:
 
     @property
     def steps(self) -> list[Step]:
-        """The steps that encode a row, in order. Standardising is none, since models keep the input's units."""
+        """The steps that encode a row, in order. None standardises, as models keep the input's units."""
         steps: list[Step] = [TransformColumn(j, self.columns[j], item) for j, item in self.transforms.items()]
         for place, (name, levels) in enumerate(self.categorical.items(), len(self.numeric)):
             steps.append(CodeLevels(place, name, levels))

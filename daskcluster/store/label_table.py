@@ -21,10 +21,10 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.columns import abridge
 from daskcluster.io.readers import delta
 from daskcluster.store.labels import FORMAT_VERSION, Staging
 from daskcluster.store.location import Location, is_draft
+from daskcluster.wording import abridge
 
 _MANIFESTS, _LOG, _RUN_PROPERTY = "_daskcluster", "_delta_log", "daskcluster.run"
 # These ask nothing of a commit that only adds and removes whole files.

@@ -22,9 +22,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.columns import abridge
 from daskcluster.io.source import BATCH_BYTES
 from daskcluster.store.location import Location, is_draft
+from daskcluster.wording import abridge
 
 # A writer holds a description of each column of each row group until it closes, so files must end.
 _GROUPS_PER_FILE = 16

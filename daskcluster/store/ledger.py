@@ -19,9 +19,8 @@ from itertools import dropwhile
 from typing import Any
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.store import model_json
+from daskcluster.model.document import LATEST, MODEL, RUN_ID, RUNS, check_pointer, named_run, parse
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import LATEST, MODEL, RUN_ID, RUNS, check_pointer, named_run
 
 FORMAT_VERSION = 1
 LEDGER = "ledger"
@@ -190,7 +189,7 @@ def document_of(folder: Location) -> dict[str, Any] | None:
     if folder.is_link() or not (folder / COMPLETE).is_file():
         return None
     try:
-        document = model_json.decode((folder / MODEL).read() or b"", MODEL)
+        document = parse((folder / MODEL).read() or b"", MODEL)
     except DaskclusterError:
         return None
     document["provenance"].pop("files", None)

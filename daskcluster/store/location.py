@@ -60,6 +60,10 @@ class Location:
         return Location(self.fs, self.path.rpartition("/")[0])
 
     @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
 
@@ -78,9 +82,13 @@ class Location:
 
     def read(self) -> bytes | None:
         """Return the file's content, or None where there is no such file."""
-        with suppress(FileNotFoundError), self._errors():
-            return self.fs.cat_file(self.path)
+        with suppress(FileNotFoundError):
+            return self.read_bytes()
         return None
+
+    def read_bytes(self) -> bytes:
+        with self._errors():
+            return self.fs.cat_file(self.path)
 
     def write(self, content: bytes, durable: bool = False) -> None:
         """Create or replace the file in one step: a rename on a disk, a whole object on an object store.

@@ -11,25 +11,25 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.features.schema import Schema
 from daskcluster.io.options import StorageOptions
-from daskcluster.store import model_json
+from daskcluster.methods.arguments import plain
+from daskcluster.model import document
+from daskcluster.model.base import Model
+from daskcluster.model.document import LATEST, MODEL, RUNS, named_run
 from daskcluster.store.location import Location, PathLike
-from daskcluster.store.result import FitResult
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MODEL = "model.json"
-LATEST = "latest.json"
-RUNS = "runs"
 REPORT = "report.html"
 RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{8}")
 
@@ -44,9 +44,9 @@ _UNSEALED_HEAD = b"""<!doctype html>
 
 
 def write_model(
-    record: FitResult, folder: PathLike, storage_options: StorageOptions = None, report: bool = False
+    model: Model, folder: PathLike, storage_options: StorageOptions = None, report: bool = False
 ) -> Location:
-    """Save `record` in `folder`, replacing any model that is there and removing that model's report.
+    """Save `model` in `folder`, replacing any model that is there and removing that model's report.
 
     `report` says that the caller will add one.
     """
@@ -56,18 +56,16 @@ def write_model(
             f"{location} holds a job's runs or another {LATEST}, which would be loaded in place of a model "
             "saved there. Choose another folder."
         )
-    write_folder(record, location, report)
+    write_folder(model, location, report)
     return location
 
 
-def write_folder(record: FitResult, folder: Location, report: bool = False) -> None:
+def write_folder(model: Model, folder: Location, report: bool = False) -> None:
     """Write the model's files, or refuse before any change if another's file has one of their names."""
-    tables = {name: _to_parquet(table) for name, table in record.tables.items()}
-    digests = {name: model_json.digest(content) for name, content in tables.items()}
-    document = model_json.encode(record, digests)
+    tables, digests, content = _serialized(model)
     folder.make_folder()
-    earlier, plain = _own_files(folder), {name: f"{name}.parquet" for name in tables}
-    for name in (MODEL, *plain.values(), *[REPORT] * report):
+    earlier, plain_names = _own_files(folder), {name: f"{name}.parquet" for name in tables}
+    for name in (MODEL, *plain_names.values(), *[REPORT] * report):
         # A folder is never replaced, and in the report's place it costs only the report.
         taken = (folder / name).is_file() if name == REPORT else (folder / name).exists()
         if name not in earlier and (taken or (folder / name).is_link()):
@@ -78,14 +76,14 @@ def write_folder(record: FitResult, folder: Location, report: bool = False) -> N
 
     # A power cut must not take the earlier model along with the new one.
     durable = bool(earlier)
-    for name, content in tables.items():
-        (folder / _staged(name, digests[name])).write(content, durable)
+    for name, table in tables.items():
+        (folder / _staged(name, digests[name])).write(table, durable)
     if REPORT in earlier:
         (folder / REPORT).remove()
-    (folder / MODEL).write(document, durable)
+    (folder / MODEL).write(content, durable)
     for name in tables:
-        (folder / _staged(name, digests[name])).move_to(folder / plain[name])
-    for name in earlier - {MODEL, REPORT, *plain.values()}:
+        (folder / _staged(name, digests[name])).move_to(folder / plain_names[name])
+    for name in earlier - {MODEL, REPORT, *plain_names.values()}:
         (folder / name).remove()
 
 
@@ -119,55 +117,66 @@ def check_pointer(out: Location) -> None:
         )
 
 
-def read_model(path: PathLike, storage_options: StorageOptions = None) -> FitResult:
+def read_model(path: PathLike, storage_options: StorageOptions = None) -> Model:
     """Read the model at a job's output folder, a run folder or a model.json."""
     return open_model(Location.of(path, storage_options))[0]
 
 
-def open_model(location: Location) -> tuple[FitResult, dict[str, str]]:
-    """The model, and what identifies it: the `path` and the `checksum` of its model.json."""
-    file = _find_model(location)
-    model_json.check_size(file.size(), str(file), f"Give a {MODEL} or its folder.")
-    document = model_json.decode(file.read() or b"", str(file))
-    tables = {name: _read_table(file.parent, name, digest) for name, digest in document["tables"].items()}
-    record = FitResult(
-        **{key: document[key] for key in model_json.RESULT_KEYS},
-        schema=Schema.restore(document),
-        tables={name: table for name, table in tables.items() if table is not None},
-    )
-    return record, {"path": str(file), "checksum": document["checksum"]}
+def open_model(location: Location) -> tuple[Model, dict[str, str]]:
+    """Return the model, and what identifies it: the `path` and the `checksum` of its model.json."""
+    file = document.find_model(location)
+    document.check_size(file.size(), str(file))
+    stored = document.parse(file.read() or b"", str(file))
+    tables = {name: _table_content(file.parent, name, digest) for name, digest in stored["tables"].items()}
+    return _deserialized(stored, tables), {"path": str(file), "checksum": stored["checksum"]}
 
 
-def named_run(out: Location) -> str | None:
-    """The id in an output's latest.json, if it has one that can be read."""
-    try:
-        run = json.loads((out / LATEST).read() or b"")["run"]
-    except (KeyError, TypeError, ValueError):
-        return None
-    return run if isinstance(run, str) and re.fullmatch(r"\w[\w.-]*", run) else None
+def to_files(model: Model) -> dict[str, bytes]:
+    """Return the content of each of a model's files, by name."""
+    tables, _, content = _serialized(model)
+    return {MODEL: content} | {f"{name}.parquet": table for name, table in tables.items()}
 
 
-def _find_model(location: Location) -> Location:
-    if location.is_file():
-        return _follow(location) if location.path.rpartition("/")[2] == LATEST else location
-    if (location / LATEST).is_file():
-        return _follow(location / LATEST)
-    if (location / MODEL).is_file():
-        return location / MODEL
-    cause = f"it holds neither {LATEST} nor {MODEL}" if location.exists() else "no such path"
-    raise DaskclusterError(
-        f"No model at {location}: {cause}. Give a job's output folder, a run folder or a {MODEL}."
-    )
+def from_files(files: Mapping[str, bytes]) -> Model:
+    """Return the model whose files `to_files` gave."""
+    stored = document.parse(files[MODEL], f"The pickle's {MODEL}")
+    return _deserialized(stored, {name: files[f"{name}.parquet"] for name in stored["tables"]})
 
 
-def _follow(latest: Location) -> Location:
-    remedy = f"Give one of the folders in {latest.parent / RUNS} instead, or promote one."
-    if (run := named_run(latest.parent)) is None:
-        raise DaskclusterError(f"{latest} is damaged: it does not name a run. {remedy}")
-    file = latest.parent / RUNS / run / MODEL
-    if not file.is_file():
-        raise DaskclusterError(f"{latest} names the run {run}, whose {MODEL} is missing. {remedy}")
-    return file
+def json_safe(row: dict[str, Any]) -> dict[str, Any]:
+    """Replace NaN and the infinities, which strict JSON lacks, with None."""
+    return {
+        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in row.items()
+    }
+
+
+def _serialized(model: Model) -> tuple[dict[str, bytes], dict[str, str], bytes]:
+    """Return a model's tables as Parquet, their digests, and its model.json.
+
+    A score may be undefined and becomes null. Any other number that is not finite is refused.
+    """
+    tables = {name: _to_parquet(table) for name, table in model.tables.items()}
+    digests = {name: document.digest(content) for name, content in tables.items()}
+    stored = plain(document.to_document(model))
+    stored |= {"scores": json_safe(stored["scores"]), "tables": digests}
+    for key, value in stored.items():
+        try:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise DaskclusterError(f"The model's {key!r} cannot be saved as JSON: {error}.") from error
+    content = (json.dumps(stored | {"checksum": document.checksum(stored)}, indent=2) + "\n").encode()
+    document.check_size(len(content), "The model", "Fit fewer columns or clusters, or a smaller sample.")
+    return tables, digests, content
+
+
+def _deserialized(stored: dict[str, Any], tables: Mapping[str, bytes | None]) -> Model:
+    frames = {
+        name: pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).to_pandas()
+        for name, content in tables.items()
+        if content is not None
+    }
+    return document.from_document(stored, frames)
 
 
 def _staged(name: str, digest: str) -> str:
@@ -177,7 +186,7 @@ def _staged(name: str, digest: str) -> str:
 def _own_files(folder: Location) -> set[str]:
     """Return the names of the files that the folder's model.json vouches for, if daskcluster wrote that."""
     try:
-        listed = model_json.decode(_content(folder / MODEL), MODEL)["tables"]
+        listed = document.parse(_content(folder / MODEL), MODEL)["tables"]
     except DaskclusterError:
         return set()
     names = {MODEL, REPORT} if _is_our_report(_content(folder / REPORT)) else {MODEL}
@@ -187,7 +196,7 @@ def _own_files(folder: Location) -> set[str]:
         # A save that stopped before it moved a table has left the earlier model's under the plain name.
         if (folder / _staged(name, digest)).is_file():
             names |= {_staged(name, digest), f"{name}.parquet"}
-        elif model_json.digest(_content(folder / f"{name}.parquet")) == digest:
+        elif document.digest(_content(folder / f"{name}.parquet")) == digest:
             names.add(f"{name}.parquet")
     return names
 
@@ -197,7 +206,7 @@ def _content(file: Location) -> bytes:
 
 
 def _seal(content: bytes) -> bytes:
-    return _SEAL + f"{model_json.digest(content)} -->\n".encode()
+    return _SEAL + f"{document.digest(content)} -->\n".encode()
 
 
 def _is_our_report(content: bytes) -> bool:
@@ -213,14 +222,14 @@ def _to_parquet(table: pd.DataFrame) -> bytes:
     return buffer.getvalue()
 
 
-def _read_table(folder: Location, name: str, digest: str) -> pd.DataFrame | None:
+def _table_content(folder: Location, name: str, digest: str) -> bytes | None:
     file = folder / f"{name}.parquet"
     content = (folder / _staged(name, digest)).read() or file.read()
     if content is None:
         return None
-    if model_json.digest(content) != digest:
+    if document.digest(content) != digest:
         raise DaskclusterError(
             f"{file} is damaged or belongs to another model: its checksum is not the one in {MODEL}. "
             "Restore it, or remove it to load the model without this table."
         )
-    return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).to_pandas()
+    return content

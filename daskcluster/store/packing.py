@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-_LAYERS = tuple(f"daskcluster.{name}." for name in ("kernels", "features", "estimation", "engine", "methods"))
+_LAYERS = tuple(
+    f"daskcluster.{name}." for name in ("model", "kernels", "features", "estimation", "engine", "methods")
+)
 
 
 def fingerprint(value: Any) -> str:

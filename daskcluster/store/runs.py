@@ -12,23 +12,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.columns import abridge
 from daskcluster.io.files.credentials import redact
 from daskcluster.io.options import StorageOptions
+from daskcluster.model.base import Model
+from daskcluster.model.document import MODEL, RUNS, named_run, to_document
 from daskcluster.store import ledger
 from daskcluster.store.labels import remove_labels
 from daskcluster.store.ledger import COMPLETE, Ledger, documents, fresh_ids
 from daskcluster.store.location import Location, PathLike
-from daskcluster.store.model_files import (
-    MODEL,
-    RUNS,
-    check_pointer,
-    named_run,
-    open_model,
-    remove_model,
-    write_folder,
-)
-from daskcluster.store.result import FitResult
+from daskcluster.store.model_files import check_pointer, open_model, remove_model, write_folder
+from daskcluster.wording import abridge
 
 logger = logging.getLogger("daskcluster")
 _OVERTAKEN = "Another writer changed the output while this run was fitted."
@@ -49,15 +42,15 @@ def check_output(out: PathLike, storage_options: StorageOptions = None) -> None:
 
 
 def publish(
-    record: FitResult,
+    model: Model,
     out: PathLike,
     storage_options: StorageOptions = None,
     complete: Callable[[Location], None] | None = None,
     base: Base | None = None,
 ) -> str:
-    """Write `record` as a new run of `out`, make it the latest, and return its folder without credentials.
+    """Write `model` as a new run of `out`, make it the latest, and return its folder without credentials.
 
-    `complete` adds to the run's folder before anything names it. A record that is held back is written,
+    `complete` adds to the run's folder before anything names it. A model that is held back is written,
     and does not become the latest.
     """
     root, run = _open_output(out, storage_options), _new_run_id()
@@ -65,7 +58,7 @@ def publish(
         base = Base(str(root), ledger.read(root))
     folder = root / RUNS / run
     try:
-        write_folder(record.amended(in_ledger=True), folder)
+        write_folder(model.amended(in_ledger=True), folder)
         if complete:
             complete(folder)
         folder.sync()
@@ -74,13 +67,13 @@ def publish(
         with suppress(OSError):
             folder.remove_folder()
         raise
-    if not record.provenance.get("held_back"):
-        _make_latest(root, run, record, base)
+    if not model.provenance.held_back:
+        _make_latest(root, run, model, base)
     return run_folder(out, run)
 
 
-def _make_latest(root: Location, run: str, record: FitResult, base: Base) -> None:
-    refit, replaced = record.provenance.get("refit"), None
+def _make_latest(root: Location, run: str, model: Model, base: Base) -> None:
+    refit, replaced = model.provenance.refit, None
 
     def decide(state: Ledger) -> Ledger:
         nonlocal replaced
@@ -93,7 +86,7 @@ def _make_latest(root: Location, run: str, record: FitResult, base: Base) -> Non
         )
         if reused or (replaced and (base.refits or state.last_promotion > base.state.number)):
             return replace(state, overtaken=[*state.overtaken, run])
-        return state.with_latest(run, {"fitted": record.fitted, "provenance": record.provenance})
+        return state.with_latest(run, to_document(model))
 
     if (latest := ledger.change(root, f"publish {run}", decide).latest) != run:
         raise DaskclusterError(

@@ -2,6 +2,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from daskcluster.estimators.methods import METHODS
 from tests.support.expectations import allow_warnings
+from daskcluster.methods.registry import METHODS
 
 
 @parametrize_with_checks(

@@ -14,7 +14,7 @@ import daskcluster as dc
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimation.components import Components
 from daskcluster.estimation.family import Family
-from daskcluster.estimators.methods import METHODS
+from daskcluster.methods.registry import METHODS
 from daskcluster.estimators.mixture import MixtureEstimator
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job

@@ -16,7 +16,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import daskcluster as dc
-from daskcluster.estimators.methods import METHODS
+from daskcluster.methods.registry import METHODS
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 

@@ -15,7 +15,7 @@ from sklearn.preprocessing import scale
 
 import daskcluster as dc
 from daskcluster.cli import main
-from daskcluster.estimators.methods import METHODS
+from daskcluster.methods.registry import METHODS
 from daskcluster.methods.matching import best_jaccards
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")

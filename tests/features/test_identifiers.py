@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import daskcluster as dc
-from daskcluster.features.identifiers import identifies_people
+from daskcluster.features.screening import identifies_people
 
 RANDOM = np.random.default_rng(0)
 GROUPS = np.arange(900) % 3

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from daskcluster.features.schema import Schema
+from daskcluster.model.schema import Schema
 from daskcluster.io.source import Batch
 
 

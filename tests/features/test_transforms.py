@@ -9,7 +9,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from daskcluster.features.transforms import choose
+from daskcluster.methods.sweep import choose
 
 
 def clusters(generator, sizes, centres, spread):

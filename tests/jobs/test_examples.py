@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import daskcluster as dc
-from daskcluster.estimators.methods import METHODS
+from daskcluster.methods.registry import METHODS
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 

@@ -12,12 +12,12 @@ import pytest
 import daskcluster as dc
 from daskcluster.engine.loading import load
 from daskcluster.engine.scheduling import Scheduler
-from daskcluster.estimators.methods import METHODS
+from daskcluster.methods.registry import METHODS
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 from daskcluster.store import checkpoints
 from daskcluster.store.location import Location
-from daskcluster.store.model_json import plain
+from daskcluster.methods.arguments import plain
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 

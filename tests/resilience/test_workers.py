@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 import daskcluster as dc
 from daskcluster.engine.loading import load
 from daskcluster.engine.scheduling import Scheduler
-from daskcluster.estimators.methods import build
+from daskcluster.plan import build
 
 GENERATOR = np.random.default_rng(0)
 ROWS = GENERATOR.normal(3 * GENERATOR.integers(0, 3, (140_000, 2)))

@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from daskcluster.features.schema import Schema
-from daskcluster.store.result import FitResult
+from daskcluster.model.schema import Schema
+from daskcluster.model.base import Model
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +22,6 @@ def make_record():
                 "sweep": pd.DataFrame({"k": [1], "bic": [value], "best": [True]}),
             },
         }
-        return FitResult(**content | changes)
+        return Model(**content | changes)
 
     return make

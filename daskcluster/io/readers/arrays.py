@@ -15,7 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 from numpy.lib import format as npy_format
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.columns import Selection, Vector, abridge, default_names
+from daskcluster.io.columns import Selection, Vector, default_names
 from daskcluster.io.files.faults import is_from_driver
 from daskcluster.io.files.listing import File
 from daskcluster.io.memory.matrices import array_fields
@@ -23,6 +23,7 @@ from daskcluster.io.options import ReadOptions
 from daskcluster.io.planning import batch_rows
 from daskcluster.io.readers.reader import Layout, Reader, Segment
 from daskcluster.io.source import PART_BYTES
+from daskcluster.wording import abridge
 
 # Whole rows travel as one column of vectors, since a column each would make a wide array slow.
 _ROW = "row of the array"

@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.columns import abridge, logger
+from daskcluster.io.columns import logger
 from daskcluster.io.files.listing import File, is_visible, shown_name, table_format
 from daskcluster.io.files.stores import open_store, store_errors
 from daskcluster.io.filters import Condition
@@ -24,6 +24,7 @@ from daskcluster.io.readers.parquet import ParquetReader
 from daskcluster.io.readers.reader import Reader
 from daskcluster.io.readers.snapshot import TableReader, missing_library_error
 from daskcluster.io.readers.text import endings
+from daskcluster.wording import abridge
 
 _PARQUET = ParquetReader()
 _UNFINISHED = re.compile(r"\.(te?mp|part(ial)?|inprogress|pending|crdownload|_copying_|bak)$", re.IGNORECASE)

@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.columns import split_element
 from daskcluster.io.files.listing import File
 from daskcluster.io.options import TEXT_OPTIONS, Precedent, ReadOptions
 from daskcluster.io.readers.numerals import Marks, are_numerals
 from daskcluster.io.readers.reader import Layout, Reader, TextSample
 from daskcluster.io.readers.text import Text
+from daskcluster.model.schema import split_element
 
 # So much of a file is searched for a character that tells UTF-8 from the fit's encoding.
 _ENCODING_SAMPLE_BYTES = 2**22

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from daskcluster.engine.learning import Features
+from daskcluster.engine.loading import Features
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimation.categorical import normalised
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.hierarchy import Clustered, Hierarchy
+from daskcluster.estimation.mixed import normalised
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.redundancy import extend_moments
 from daskcluster.estimation.statistics import Statistics
@@ -20,11 +20,17 @@ from daskcluster.kernels.moments import diagonals
 from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
 from daskcluster.methods.auto.carrier import Shape
 from daskcluster.methods.auto.explanations import NO_CLUSTERS, SLICES, choices
-from daskcluster.methods.auto.fitting import Clustering, Previous, Settings, fit_clusters
+from daskcluster.methods.auto.pipeline import AutoClustering, AutoSettings, Previous, fit_clusters
 from daskcluster.methods.context import FitContext, Grid
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.method import Predictor, components_table
-from daskcluster.methods.mixture.elliptical_methods import LOW_RANK, GaussianMethod, StudentMethod, column_options, extended
+from daskcluster.methods.mixture.elliptical_methods import (
+    LOW_RANK,
+    GaussianMethod,
+    StudentMethod,
+    column_options,
+    extended,
+)
 from daskcluster.methods.mixture.mixture_methods import DensityMethod
 from daskcluster.methods.parameters import AutoParameters, GaussianParameters, StudentParameters
 from daskcluster.methods.sweep import Candidate
@@ -40,7 +46,7 @@ _SHAPE_OPTIONS = ("covariance_type", "rank", "prior", "degrees_of_freedom", "noi
 class _Found:
     """The model of the automatic fit's only candidate."""
 
-    clustering: Clustering
+    clustering: AutoClustering
     parts: ComponentRows
     groups: np.ndarray  #: each component's cluster, numbered from the largest
 
@@ -71,7 +77,9 @@ class AutoMethod(DensityMethod):
         return super().starts_from(previous) and all(alike)
 
     def winner(self, scores: dict[str, Any]) -> dict[str, Any]:
-        return {"n_clusters": scores["k"]} if self.options.covariance_type == "auto" else super().winner(scores)
+        return (
+            {"n_clusters": scores["k"]} if self.options.covariance_type == "auto" else super().winner(scores)
+        )
 
     def candidates(self, context: FitContext) -> list[Candidate]:
         names = tuple(name for name in context.grid.variants if name != "auto")
@@ -155,21 +163,25 @@ class AutoMethod(DensityMethod):
 
     def _carrier(self, shape: Shape, schema: Schema) -> GaussianMethod:
         """Return the method of the mixture that carries the clusters to all rows."""
-        settings = {name: self.parameters[name] for name in ("noise", "random_state", "standardize", "missing")}
+        settings = {
+            name: self.parameters[name] for name in ("noise", "random_state", "standardize", "missing")
+        }
         settings |= {"covariance_type": shape.covariance_type, "prior": shape.prior, **column_options(schema)}
         settings["rank"] = self.options.rank if shape.covariance_type == LOW_RANK else None
         if shape.student:
-            return StudentMethod(StudentParameters(degrees_of_freedom=self.options.degrees_of_freedom, **settings))
+            return StudentMethod(
+                StudentParameters(degrees_of_freedom=self.options.degrees_of_freedom, **settings)
+            )
         return GaussianMethod(GaussianParameters(**settings))
 
-    def _clustering(self, context: FitContext, names: tuple[str, ...]) -> Clustering:
+    def _clustering(self, context: FitContext, names: tuple[str, ...]) -> AutoClustering:
         schema, options, previous = context.schema, self.options, None
         if isinstance(earlier := context.previous, AutoModel):
             mixture = earlier.mixture
             statistics = next(iter(_carrier_of(earlier).inherited(mixture, context).values()))
             shape = Shape(mixture.family, mixture.parameters["prior"], mixture.method == StudentMethod.name)
             previous = Previous(shape, statistics, earlier.groups)
-        settings = Settings(
+        settings = AutoSettings(
             family=lambda shape: self._carrier(shape, schema).family(shape.covariance_type, schema),
             covariance_types=names,
             prior=None if isinstance(options.prior, str) else bool(options.prior),
@@ -230,7 +242,9 @@ def _component_rows(statistics: Statistics, schema: Schema) -> ComponentRows:
     )
 
 
-def _by_cluster(parts: ComponentRows, groups: np.ndarray, ids: np.ndarray, mixture: StoredMixture) -> dict[str, Any]:
+def _by_cluster(
+    parts: ComponentRows, groups: np.ndarray, ids: np.ndarray, mixture: StoredMixture
+) -> dict[str, Any]:
     """Return the fitted arrays that follow from each component's place among the clusters' `ids`."""
     weights, means = np.bincount(groups, mixture.fitted.weights), parts.describe(groups)["centre"]
     return {"weights": weights, "means": np.array(means), "component_clusters": ids[groups]}

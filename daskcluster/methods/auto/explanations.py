@@ -5,12 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from daskcluster.wording import count, transformed
-from daskcluster.methods.context import FitContext
-from daskcluster.features.transform_choice import resolve
-from daskcluster.io.columns import abridge
+from daskcluster.features.transform_choice import resolve_transforms
 from daskcluster.methods.auto.anonymity import LEAST_ROWS
-from daskcluster.methods.auto.fitting import WIDE, Clustering
+from daskcluster.methods.auto.pipeline import WIDE, AutoClustering
+from daskcluster.methods.context import FitContext
+from daskcluster.wording import abridge, count, transformed
 
 STATED = "You stated it."
 NO_CLUSTERS = "The rows form one cluster: no valley in their density parts one group of them from another."
@@ -24,7 +23,7 @@ _FAMILIES = {
 _Row = tuple[str, str, str]
 
 
-def choices(context: FitContext, clustering: Clustering, parameters: Mapping[str, Any]) -> pd.DataFrame:
+def choices(context: FitContext, clustering: AutoClustering, parameters: Mapping[str, Any]) -> pd.DataFrame:
     """Return a table with a row for each choice, with its `value` and `reason`."""
     rows = [
         _count(context, clustering),
@@ -35,7 +34,7 @@ def choices(context: FitContext, clustering: Clustering, parameters: Mapping[str
     return pd.DataFrame(rows, columns=["choice", "value", "reason"])
 
 
-def _count(context: FitContext, clustering: Clustering) -> _Row:
+def _count(context: FitContext, clustering: AutoClustering) -> _Row:
     k, evidence, ks = clustering.hierarchy.n_clusters, clustering.evidence, context.grid.ks
     if evidence.n_found == 1:
         reason = SLICES if k > 1 else NO_CLUSTERS
@@ -65,7 +64,7 @@ def _columns(context: FitContext, parameters: Mapping[str, Any]) -> list[_Row]:
         pooled = ", of which the last pools the rare ones" * levels.pooled
         rows.append(("categorical", name, f"It holds {count(len(levels), 'level')}{pooled}."))
     given = parameters["transforms"] if isinstance(parameters["transforms"], dict) else {}
-    stated = {schema.columns[j] for j in resolve(given, schema.numeric, schema.named)}
+    stated = {schema.columns[j] for j in resolve_transforms(given, schema.numeric, schema.named)}
     skewed = "The column is skewed, and this fits it better."
     for name, transform in schema.named_transforms.items():
         rows.append(("transform", transformed(name, transform), STATED if name in stated else skewed))
@@ -80,7 +79,7 @@ def _columns(context: FitContext, parameters: Mapping[str, Any]) -> list[_Row]:
     return rows
 
 
-def _search(clustering: Clustering) -> list[_Row]:
+def _search(clustering: AutoClustering) -> list[_Row]:
     evidence = clustering.evidence
     rows = [
         ("spike", name, f"{share:.0%} of its values are {value:z.6g}. No component may narrow onto them.")
@@ -98,7 +97,7 @@ def _search(clustering: Clustering) -> list[_Row]:
     return rows
 
 
-def _mixture(context: FitContext, clustering: Clustering, parameters: Mapping[str, Any]) -> list[_Row]:
+def _mixture(context: FitContext, clustering: AutoClustering, parameters: Mapping[str, Any]) -> list[_Row]:
     shape, evidence, rows = clustering.shape, clustering.evidence, []
     if context.schema.numeric:
         family = _FAMILIES[shape.covariance_type] if context.grid.variants == ("auto",) else STATED

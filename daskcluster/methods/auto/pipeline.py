@@ -17,6 +17,8 @@ from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.kernels import gap_kernel, mixture_kernel
 from daskcluster.kernels.column_statistics import spikes
+from daskcluster.features.chunk import column_resolutions
+from daskcluster.kernels.resolution import spikes
 from daskcluster.methods.auto.carrier import (
     Carrier,
     Shape,
@@ -113,7 +115,9 @@ class _AutoFit:
         (gap_kernel if incomplete else mixture_kernel).accumulate.compile_in_background(
             samples.medium.values.dtype
         )
-        steps = rows.schema.steps(samples.medium.values, samples.medium.weights, rows.statistics)
+        steps = column_resolutions(
+            rows.schema, samples.medium.values, samples.medium.weights, rows.statistics
+        )
         usual = samples.trimmed(d := len(steps)).medium
         self._embedding = embedding = embed(usual, steps, max(settings.ks, default=1), CONSTANTS)
         # Copies of a row would pass for a rare group, so that search sees each row once.

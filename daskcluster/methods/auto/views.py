@@ -13,6 +13,7 @@ from scipy import linalg
 from scipy.sparse import csr_array, diags_array
 
 from daskcluster.kernels.partition_kernel import move_nodes
+from daskcluster.methods.auto.auto_method import cut
 from daskcluster.methods.auto.constants import Constants
 from daskcluster.methods.auto.embedding import Embedding
 from daskcluster.methods.auto.ensemble import (
@@ -22,7 +23,6 @@ from daskcluster.methods.auto.ensemble import (
     squared_distances,
     ward_tree,
 )
-from daskcluster.methods.linkage.tree import cut
 from daskcluster.methods.loop import perform
 
 #: The numbers of clusters that the views try, as far as each would have ten rows.

@@ -9,14 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.engine.learning import Features
+from daskcluster.engine.loading import Features
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.centroids import Centroids
 from daskcluster.kernels.moments import share
 from daskcluster.methods.arguments import shaped
 from daskcluster.methods.context import FitContext, Grid
-from daskcluster.methods.kmeans.centre_search import KMeansSettings, centroids_of, fit_kmeans, grow_centres, score_clusterings, search
+from daskcluster.methods.kmeans.centre_search import (
+    KMeansSettings,
+    centroids_of,
+    fit_kmeans,
+    grow_centres,
+    score_clusterings,
+    search,
+)
 from daskcluster.methods.kmeans.minibatch import Learner, Schedule, learn, score_learners
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.loop import Summarize
@@ -84,8 +91,13 @@ class CentreMethod(PartitionMethod):
                 raise DaskclusterError("A start of your own fits one K. Leave `init` out of a sweep.")
             init = _encoded_start(init, context.grid.ks[0], schema)
         frame = Centroids(np.empty((0, len(schema.columns))), schema.scale, spherical=schema.unit)
-        n_init, previous = None if isinstance(options.n_init, str) else options.n_init, previous_centres(context)
-        return KMeansSettings(frame, init, n_init, tol, max_iter, context.seed, previous, float(options.effort))
+        n_init, previous = (
+            None if isinstance(options.n_init, str) else options.n_init,
+            previous_centres(context),
+        )
+        return KMeansSettings(
+            frame, init, n_init, tol, max_iter, context.seed, previous, float(options.effort)
+        )
 
 
 def _encoded_start(init: Any, k: int, schema: Schema) -> np.ndarray:

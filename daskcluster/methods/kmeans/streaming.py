@@ -29,7 +29,11 @@ def first_batch(method: MiniBatchMethod, data: Any, weights: Any, options: ReadO
     """Read a stream's first batch. A column that is constant there may vary later, so it stays."""
     features = method.features(grid := method.grid())
     rows = load(
-        data, weights=weights, options=options, features=features, admit=lambda *input: method.admit(grid, *input)
+        data,
+        weights=weights,
+        options=options,
+        features=features,
+        admit=lambda *input: method.admit(grid, *input),
     )
     constant, empty = (
         [name for name, why in rows.source.left_out if why == cause] for cause in (CONSTANT, NO_VALUES)
@@ -103,7 +107,9 @@ def _resume(method: MiniBatchMethod, earlier: MiniBatchModel, rows: Rows) -> tup
     n_rows, given = _n_rows(earlier) + rows.n_rows, sizes.sum() + rows.total_weight / rows.weight_scale
     rows.scale_weights(weight_scale(n_rows, given))
     coverage = np.ones((1, 1)) if fitted.coverage is None else fitted.coverage
-    return context, Stream.of(Learner(centroids, sizes * rows.weight_scale, fitted.error, coverage), variances)
+    return context, Stream.of(
+        Learner(centroids, sizes * rows.weight_scale, fitted.error, coverage), variances
+    )
 
 
 def _joint_provenance(earlier: MiniBatchModel, batch: Provenance, stream: Stream) -> Provenance:
@@ -112,7 +118,9 @@ def _joint_provenance(earlier: MiniBatchModel, batch: Provenance, stream: Stream
     n_rows, n_dropped = before.n_rows + batch.n_rows, before.n_dropped + batch.n_dropped
     incomplete = [side.n_incomplete for side in (before, batch) if side.n_incomplete is not None]
     gaps = {
-        name: sum(side.missing_shares.get(name, 0) * (side.n_rows + side.n_dropped) for side in (before, batch))
+        name: sum(
+            side.missing_shares.get(name, 0) * (side.n_rows + side.n_dropped) for side in (before, batch)
+        )
         for name in columns
     }
     alike = np.ptp(stream.centroids.centres[stream.sizes > 0], axis=0) == 0
@@ -141,5 +149,5 @@ def _sizes(model: MiniBatchModel) -> np.ndarray:
 
 
 def _n_rows(model: MiniBatchModel) -> int:
-    """Return the rows so far. Early releases counted the last batch, whose mean weight then stands for all."""
+    """Count the rows so far. Early releases counted the last batch, whose mean weight stands for all."""
     return round(model.provenance.n_rows * _sizes(model).sum() / model.provenance.total_weight)

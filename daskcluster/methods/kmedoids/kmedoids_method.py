@@ -15,7 +15,7 @@ from daskcluster.estimation.medoids import Medoids, PrecomputedMedoids
 from daskcluster.features.chunk import Recoding
 from daskcluster.io.columns import default_names
 from daskcluster.methods.context import FitContext, Grid
-from daskcluster.methods.kmedoids.fitting import Settings, fit_kmedoids, plan_sample
+from daskcluster.methods.kmedoids.clara import MedoidSettings, fit_kmedoids, plan_sample
 from daskcluster.methods.kmedoids.precomputed import UNDEFINED, check_matrix, fit_precomputed
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.loop import Summarize
@@ -74,7 +74,9 @@ class MedoidsMethod(MetricMethod):
         if context.distance is None:
             return fit_precomputed(rows, ks, context.seed)
         size = plan_sample(rows, ks, None if isinstance(asked, str) else int(asked))
-        settings = Settings(compiled_metric(context.distance), size, self.options.max_iter, context.seed)
+        settings = MedoidSettings(
+            compiled_metric(context.distance), size, self.options.max_iter, context.seed
+        )
         return fit_kmedoids(rows, ks, settings)
 
     def fitted(self, context: FitContext, best: Candidate, numbering: Numbering) -> FittedMedoids:

@@ -11,12 +11,12 @@ from daskcluster.engine.memory import process_limit
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimation.medoids import check_dissimilarities
 from daskcluster.estimation.statistics import Tally
 from daskcluster.methods.kmedoids.pam import largest_matrix, search
 from daskcluster.methods.kmedoids.refinement import ChosenMedoids
 from daskcluster.methods.partitions import AUDIT_ROWS, Outcome, score_partitions
 from daskcluster.methods.sweep import Candidate
+from daskcluster.model.partitions import check_dissimilarities
 
 #: The scores that need coordinates, which a matrix does not give.
 UNDEFINED = ("calinski_harabasz", "davies_bouldin", "log_likelihood", "aic", "bic")

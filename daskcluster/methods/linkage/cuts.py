@@ -14,14 +14,14 @@ from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.statistics import Tally
-from daskcluster.features.chunk import Chunk
-from daskcluster.features.recoding import Recoding
+from daskcluster.features.chunk import Chunk, Recoding
 from daskcluster.kernels.distances import Metric
 from daskcluster.kernels.moments import Moments
 from daskcluster.methods.kmedoids.pam import eligible
-from daskcluster.methods.linkage.tree import build_tree, check_sample_fits, count_clusters, cut
+from daskcluster.methods.linkage.tree import build_tree, check_sample_fits, count_clusters
 from daskcluster.methods.partitions import AUDIT_ROWS, Outcome, score_by_metric
 from daskcluster.methods.sweep import Candidate
+from daskcluster.model.partitions import Leaves
 
 #: With more columns a k-d tree visits most leaves, and measuring them all is faster.
 _MOST_KD_COLUMNS = 8
@@ -35,7 +35,7 @@ class Assignment:
     """The rule that labels rows, for one or more cuts."""
 
     metric: Metric
-    leaves: np.ndarray  #: (m, d) distinct, in the order of their keys
+    leaves: Leaves
     cuts: tuple[np.ndarray, ...]  #: (m,) the leaves' labels at each cut, from the fewest clusters to the most
     #: (clusters that have a leaf, d) at each cut; empty where rows follow the nearest leaf
     means: tuple[np.ndarray, ...]
@@ -45,18 +45,15 @@ class Assignment:
         sample: Sample, tree: np.ndarray, ks: Sequence[int], metric: Metric, by_mean: bool
     ) -> "Assignment":
         """Cut the tree at each K. Equal rows stay together, so a cut between them leaves clusters empty."""
-        _, firsts, copies = np.unique(_row_keys(sample.values), return_index=True, return_inverse=True)
-        leaves, weights = sample.values[firsts], np.bincount(copies, sample.weights)
-        order = np.lexsort(leaves.T[::-1])
-        cuts = tuple(_number_clusters(cut(tree, k)[firsts], order) for k in ks)
-        means = (Moments.by_label(leaves, weights, labels, labels.max() + 1).means for labels in cuts)
+        leaves = Leaves.of(sample.values, sample.weights)
+        cuts = tuple(leaves.labels(tree, k) for k in ks)
+        means = (Moments.by_label(leaves.rows, leaves.weights, cut, cut.max() + 1).means for cut in cuts)
         return Assignment(metric, leaves, cuts, tuple(means) if by_mean else ())
 
     def labellings(self, block: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the (n,) labels of `block` at each cut. The search among the leaves is made once."""
-        known, keys = _row_keys(self.leaves), _row_keys(block)
-        leaf = np.minimum(np.searchsorted(known, keys), len(known) - 1)
-        strangers = known[leaf] != keys
+        leaf = self.leaves.find(block)
+        strangers = leaf < 0
         others = block if strangers.all() else block[strangers]
         if len(others) and not self.means:
             leaf[strangers] = self._leaf_of_nearest_cluster(others)
@@ -77,14 +74,17 @@ class Assignment:
         halfway from it to any leaf of another cluster.
         """
         metric = self.metric
-        if not metric.obeys_triangle(self.leaves).all():
+        if not metric.obeys_triangle(self.leaves.rows).all():
             return self._nearest_leaf(block)
         # The distance is this power of one that obeys the inequality.
         power = 1.0 if metric.a is None or metric.a == np.inf else max(metric.a, 1.0) / metric.b
-        pivots, labels = np.arange(0, len(self.leaves), -(-len(self.leaves) // _PIVOTS)), self.cuts[-1]
-        gaps = metric.pairwise(self.leaves[pivots], self.leaves)
+        pivots, labels = (
+            np.arange(0, len(self.leaves.rows), -(-len(self.leaves.rows) // _PIVOTS)),
+            self.cuts[-1],
+        )
+        gaps = metric.pairwise(self.leaves.rows[pivots], self.leaves.rows)
         margins = gaps.min(axis=1, where=labels[pivots, None] != labels, initial=np.inf)
-        nearest, distances = metric.nearest(block, self.leaves[pivots])
+        nearest, distances = metric.nearest(block, self.leaves.rows[pivots])
         leaf, unsure = pivots[nearest], distances >= 0.499**power * margins[nearest]
         unsure |= ~metric.obeys_triangle(block)
         if unsure.any():
@@ -94,22 +94,9 @@ class Assignment:
     def _nearest_leaf(self, block: np.ndarray) -> np.ndarray:
         power = self.metric.minkowski_power
         if power is None or power < 1 or block.shape[1] > _MOST_KD_COLUMNS:
-            return self.metric.nearest(block, self.leaves)[0]
-        tree = KDTree(self.metric.embed(self.leaves), leafsize=32, balanced_tree=False)
+            return self.metric.nearest(block, self.leaves.rows)[0]
+        tree = KDTree(self.metric.embed(self.leaves.rows), leafsize=32, balanced_tree=False)
         return tree.query(self.metric.embed(block), p=power)[1]
-
-
-def _row_keys(rows: np.ndarray) -> np.ndarray:
-    """Return each row as one byte string, in which −0 equals 0 and all gaps are the same NaN."""
-    values = np.add(rows, 0.0, dtype=np.float64, order="C")
-    values[np.isnan(values)] = np.nan
-    return values.view(f"S{8 * rows.shape[1]}").ravel()
-
-
-def _number_clusters(nodes: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Number clusters by their first leaf in `order`, so that the order of the input renames none."""
-    distinct, firsts = np.unique(nodes[order], return_index=True)
-    return firsts.argsort().argsort()[np.searchsorted(distinct, nodes)]
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,14 @@ from daskcluster.features.chunk import Recoding
 from daskcluster.io.source import Source
 from daskcluster.methods.context import FitContext, Grid
 from daskcluster.methods.lineage import Numbering
-from daskcluster.methods.linkage.assignment import Assignment
-from daskcluster.methods.linkage.fitting import MeasureCuts, Settings, fit_linkage, within_squares
-from daskcluster.methods.linkage.memory import check_sample_fits
+from daskcluster.methods.linkage.cuts import (
+    Assignment,
+    LinkageSettings,
+    MeasureCuts,
+    fit_linkage,
+    within_squares,
+)
+from daskcluster.methods.linkage.tree import check_sample_fits
 from daskcluster.methods.method import Predictor
 from daskcluster.methods.metrics import check_metric, compiled_metric
 from daskcluster.methods.parameters import LinkageParameters
@@ -29,7 +34,9 @@ _EUCLIDEAN = ({"name": "euclidean"}, {"name": "minkowski", "a": 2, "b": 2})
 def _compiled_assignment(model: TreeModel) -> Assignment:
     fitted = model.fitted
     sample = Sample(fitted.sample_rows, fitted.sample_weights, fitted.sample_indices)
-    return Assignment.of(sample, model.tree, [fitted.n_clusters], compiled_metric(fitted.metric), fitted.by_mean)
+    return Assignment.of(
+        sample, model.tree, [fitted.n_clusters], compiled_metric(fitted.metric), fitted.by_mean
+    )
 
 
 class LinkageMethod(MetricMethod):
@@ -65,7 +72,7 @@ class LinkageMethod(MetricMethod):
 
     def candidates(self, context: FitContext) -> list[Candidate]:
         assert context.distance is not None
-        settings = Settings(
+        settings = LinkageSettings(
             linkage=self.options.linkage,
             metric=compiled_metric(context.distance),
             by_mean=self._by_mean,

@@ -44,16 +44,6 @@ def count_clusters(tree: np.ndarray, height: float) -> int:
     return 1 + int((tree[:, 2] >= height).sum())
 
 
-def cut(tree: np.ndarray, k: int) -> np.ndarray:
-    """Return the node that holds each leaf when the last k − 1 merges are undone, even if heights tie."""
-    n = len(tree) + 1
-    tops = np.arange(2 * n - k)
-    tops[tree[: n - k, :2].astype(np.intp)] = n + np.arange(n - k)[:, None]
-    while not np.array_equal(higher := tops[tops], tops):
-        tops = higher
-    return tops[:n]
-
-
 def _condensed(values: np.ndarray, metric: Metric) -> np.ndarray:
     n = len(values)
     distances, filled = np.empty(n * (n - 1) // 2), 0

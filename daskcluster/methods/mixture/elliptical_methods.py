@@ -113,7 +113,9 @@ class GaussianMethod(MixtureMethod):
         if not isinstance(mixture := best.model.mixture, Extended):
             return super().remarks(context, best, ids)
         with context.without(mixture.redundancy) as narrow:
-            return super().remarks(narrow, replace(best, model=replace(best.model, mixture=mixture.core)), ids)
+            return super().remarks(
+                narrow, replace(best, model=replace(best.model, mixture=mixture.core)), ids
+            )
 
     def stored_arrays(self, family: Family, mixture: Mixture) -> dict[str, Any]:
         """The `family` is that of the free columns, from which a spherical variance is read."""

@@ -23,8 +23,8 @@ from daskcluster.methods.context import FitContext
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.method import Method, Predictor
+from daskcluster.methods.mixture.pipeline import MixtureSettings, fit_mixtures
 from daskcluster.methods.mixture.proposals import CandidateKey
-from daskcluster.methods.mixture.stages import MixtureSettings, fit_mixtures
 from daskcluster.methods.mixture.starts import GivenStart
 from daskcluster.methods.parameters import MixtureParameters
 from daskcluster.methods.sweep import Candidate
@@ -122,7 +122,7 @@ class MixtureMethod(DensityMethod):
         return fit_mixtures(context.rows, names, context.grid.ks, settings, context.notes)
 
     def inherited(self, model: MixtureModel, context: FitContext) -> dict[CandidateKey, Statistics]:
-        """Return the statistics of a model, and then of its sweep's other candidates, in a refit's columns."""
+        """Return the statistics of a model and of its sweep's other candidates, in a refit's columns."""
         schema, now = model.schema, context.schema
         fits = {(model.family, len(model.fitted.weights)): self.mixture(model)}
         for row in model.tables.get("others", pd.DataFrame()).to_dict("records"):

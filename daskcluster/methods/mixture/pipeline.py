@@ -13,8 +13,7 @@ from daskcluster.estimation.family import Calibration, Family
 from daskcluster.estimation.mixture import Mixture, Noise
 from daskcluster.estimation.statistics import EStep, Statistics
 from daskcluster.estimation.truncated import truncated
-from daskcluster.features.chunk import Chunk
-from daskcluster.io.columns import abridge
+from daskcluster.features.chunk import Chunk, column_resolutions
 from daskcluster.kernels.moments import Moments
 from daskcluster.methods.loop import Fit, Summarize, run_on, run_together
 from daskcluster.methods.mixture import moves
@@ -35,6 +34,7 @@ from daskcluster.methods.mixture.search import Search
 from daskcluster.methods.mixture.starts import GivenStart
 from daskcluster.methods.samples import Samples, draw_samples
 from daskcluster.methods.sweep import Candidate
+from daskcluster.wording import abridge
 
 # A previous model that a refit beats by this many nats a row is no guide to the optimum.
 _STALE = 0.05
@@ -67,7 +67,7 @@ def fit_mixtures(
     sizes = (2**13,) * 3 if settings.given else (size, max(2**16, 3 * size), max(2**18, 12 * size))
     samples = draw_samples(rows, sizes, generator)
     notes.extend(filter(None, [too_few_rows_note(rows, largest.n_parameters(1), largest.regularised)]))
-    steps = rows.schema.steps(samples.medium.values, samples.medium.weights, rows.statistics)
+    steps = column_resolutions(rows.schema, samples.medium.values, samples.medium.weights, rows.statistics)
     trimmed, exact = samples.trimmed(len(steps)), bool(settings.given) or settings.tol is not None
     calibrate = calibration(rows, trimmed.large, steps, settings.noise, exact)
     families = {name: calibrate(family) for name, family in settings.families.items()}

@@ -1,24 +1,41 @@
-"""`daskcluster.fit`, which takes data to a model in one call."""
+"""`daskcluster.fit` and `daskcluster.load`, which give a fitted estimator in one call."""
 
 import os
 from collections.abc import Iterable
 from typing import Any, Literal, cast, overload
 
 from daskcluster.engine.loading import read
+from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
-from daskcluster.estimators import methods
-from daskcluster.estimators.auto import AutoMixture
-from daskcluster.estimators.gaussian import GaussianMixture
-from daskcluster.estimators.kmeans import KMeans
-from daskcluster.estimators.kmedoids import KMedoids
-from daskcluster.estimators.linkage import AgglomerativeClustering
-from daskcluster.estimators.methods import Estimator
-from daskcluster.estimators.minibatch import MiniBatchKMeans
+from daskcluster.errors import DaskclusterError
+from daskcluster.estimators.estimator import Estimator
+from daskcluster.estimators.mixtures import AutoMixture, GaussianMixture, StudentMixture
 from daskcluster.estimators.notebook import notebook_progress
-from daskcluster.estimators.student import StudentMixture
+from daskcluster.estimators.partitioners import AgglomerativeClustering, KMeans, KMedoids, MiniBatchKMeans
 from daskcluster.io.opening import Columns, open_source
-from daskcluster.io.options import NAMES, ReadOptions
+from daskcluster.io.options import NAMES, ReadOptions, StorageOptions
+from daskcluster.model.base import Model
+from daskcluster.plan import build
+from daskcluster.store.model_files import read_model
 
+ESTIMATORS: dict[str, type[Estimator]] = {
+    "auto": AutoMixture,
+    "gmm": GaussianMixture,
+    "student": StudentMixture,
+    "kmeans": KMeans,
+    "minibatch": MiniBatchKMeans,
+    "kmedoids": KMedoids,
+    "linkage": AgglomerativeClustering,
+}
+AnyEstimator = (
+    AutoMixture
+    | GaussianMixture
+    | StudentMixture
+    | KMeans
+    | MiniBatchKMeans
+    | KMedoids
+    | AgglomerativeClustering
+)
 _K = int | Iterable[int] | None
 
 
@@ -43,7 +60,7 @@ def fit(
     data: Any, k: _K = None, *, method: Literal["linkage"], **settings: Any
 ) -> AgglomerativeClustering: ...
 @overload
-def fit(data: Any, k: _K = None, *, method: str, **settings: Any) -> Estimator: ...
+def fit(data: Any, k: _K = None, *, method: str, **settings: Any) -> AnyEstimator: ...
 def fit(
     data: Any,
     k: _K = None,
@@ -53,7 +70,7 @@ def fit(
     weights: Any = None,
     previous: Any = None,
     **settings: Any,
-) -> Estimator:
+) -> AnyEstimator:
     """Cluster `data` on the current Dask client, or else on Dask's threads, and return the best model.
 
     Args:
@@ -92,11 +109,15 @@ def fit(
     options = ReadOptions.of({name: settings.pop(name, None) for name in NAMES})
     if method is None:
         method = "auto" if k is None else "gmm"
-    plan = methods.build(method, k, **settings)
+    plan = build(method, k, **settings)
     if isinstance(previous, str | os.PathLike):
-        previous = methods.load(previous, storage_options=options.storage_options)
+        previous = load(previous, storage_options=options.storage_options)
     if previous is not None:
-        plan = plan.after(previous)
+        if not (isinstance(previous, Estimator) and previous.__sklearn_is_fitted__()):
+            raise DaskclusterError(
+                f"previous must be a fitted daskcluster model or its path, not {type(previous).__name__}."
+            )
+        plan = plan.after(previous.get_model())
     scheduler = Scheduler()
     source = open_source(
         data,
@@ -106,11 +127,39 @@ def fit(
         options=options,
         parallelism=scheduler.parallelism,
     )
-    if previous is not None and plan.repeats(previous, source):
-        return previous
+    if plan.grid.previous and plan.repeats(plan.grid.previous, source):
+        return cast(AnyEstimator, previous)
     plan.admit(source, scheduler)
     with (
         notebook_progress() as listener,
         read(source, scheduler, plan.features, listener) as rows,
     ):
-        return cast(Estimator, plan.fit(rows))
+        return estimator_of(plan.fit(rows), rows)
+
+
+def load(path: str | os.PathLike[str], *, storage_options: StorageOptions = None) -> AnyEstimator:
+    """Open a saved model.
+
+    Args:
+        path: A folder that `save` wrote, a job's output folder (its latest run), a run folder or a
+            model.json. It may be a URL.
+        storage_options: What fsspec needs to open the URL, such as credentials.
+
+    Returns:
+        The fitted estimator, of the class that was saved.
+
+    Raises:
+        DaskclusterError: There is no model at `path`, or it is damaged or from a newer version.
+
+    Examples:
+        >>> import daskcluster as dc
+        >>> dc.KMeans(2).fit([[0], [6], [100], [106]]).save("out/model", report=False)
+        >>> dc.load("out/model")
+        KMeans(n_clusters=2)
+    """
+    return estimator_of(read_model(path, storage_options))
+
+
+def estimator_of(model: Model, rows: Rows | None = None) -> AnyEstimator:
+    """Return the estimator that wraps a model. `rows` are those of its fit, if that has just ended."""
+    return cast(AnyEstimator, ESTIMATORS[model.method](**model.parameters).set_model(model, rows))

@@ -1,13 +1,13 @@
-"""Numbers, levels, transforms and gaps in words, for pages, pictures, the terminal and artifacts alike."""
+"""Names, numbers, levels and transforms in words, for messages, pages, pictures and the terminal alike."""
 
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-_MOST_LEVELS, _LEVEL_WIDTH = 3, 40
+_MOST_LEVELS, _LEVEL_WIDTH, _NAMES_SHOWN = 3, 40, 20
 
 
 def shorten(name: str, width: int = 28) -> str:
@@ -71,3 +71,10 @@ def row_counts(n_rows: int, n_incomplete: int | None, n_dropped: int) -> str:
     """Write how many rows were used and dropped. `n_incomplete` is None unless gaps were kept."""
     kept = f" ({n_incomplete:,} with gaps)" if n_incomplete else ""
     return f"{n_rows:,} used{kept}, {n_dropped:,} dropped for missing values"
+
+
+def abridge(names: Iterable[str]) -> str:
+    """Join names for a message, cutting a long list short."""
+    names = list(names)
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -1,14 +1,14 @@
-"""Transforms of single columns, and choosing them."""
+"""Which transform each column gets: the one that the user names, or the one that suits its values."""
 
 import fnmatch
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.columns import no_such_column
+from daskcluster.model.steps import Transform
 
 # A column is left alone unless its skewness is above this.
 _SKEWED = 0.5
@@ -17,44 +17,8 @@ _MOST_COMPONENTS, _EM_STEPS, _N_COFACTORS = 8, 10, 7
 _N_BINS = 20
 
 
-@dataclass(frozen=True)
-class Transform:
-    """ln x, or asinh(x / cofactor), which is like it far from zero and takes any number."""
-
-    cofactor: float | None  #: None for the logarithm
-
-    @staticmethod
-    def parse(given: Any) -> "Transform | None":
-        """From "log", "asinh" or ("asinh", cofactor); None for anything else."""
-        match given:
-            case "log":
-                return Transform(None)
-            case "asinh":
-                return Transform(1.0)
-            case ["asinh", int() | float() | np.number() as cofactor] if 0 < float(cofactor) < np.inf:
-                return Transform(float(cofactor))
-        return None
-
-    def stored(self) -> Any:
-        """The inverse of `parse`."""
-        return "log" if self.cofactor is None else ["asinh", self.cofactor]
-
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        return np.log(x) if self.cofactor is None else np.arcsinh(x / self.cofactor)
-
-    def invert(self, y: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.exp(y) if self.cofactor is None else self.cofactor * np.sinh(y)
-
-    def log_derivative(self, y: np.ndarray) -> np.ndarray:
-        """ln dy/dx, at transformed values."""
-        if self.cofactor is None:
-            return -y
-        return -np.log(self.cofactor / 2) - np.abs(y) - np.log1p(np.exp(-2 * np.abs(y)))
-
-
-def resolve(given: Mapping[Any, Any], columns: Sequence[str], named: bool) -> dict[int, Transform]:
-    """The transform at each place among the numeric `columns`. A name wins over a pattern."""
+def resolve_transforms(given: Mapping[Any, Any], columns: Sequence[str], named: bool) -> dict[int, Transform]:
+    """Return the transform at each place among the numeric `columns`. A name wins over a pattern."""
     places = {name: place for place, name in enumerate(columns)}
     by_name: dict[int, Transform] = {}
     by_pattern: dict[int, Transform] = {}
@@ -70,8 +34,8 @@ def resolve(given: Mapping[Any, Any], columns: Sequence[str], named: bool) -> di
     return dict(sorted((by_pattern | by_name).items()))
 
 
-def choose(values: np.ndarray, weights: np.ndarray) -> Transform | None:
-    """The asinh that suits a sample of one column, if any does. It is never the logarithm, which can fail.
+def choose_transform(values: np.ndarray, weights: np.ndarray) -> Transform | None:
+    """Return the asinh that suits a sample of one column, if any does. A logarithm could fail later.
 
     Clusters of unequal sizes skew a column too, and a transform would only bend them. So it must also give a
     better BIC when the column is fitted with a few Gaussians. `weights` count rows.
@@ -101,8 +65,9 @@ def _skewness(x: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _cofactors(x: np.ndarray) -> list[float]:
-    """Rising. One below the values nearest to zero would split them in two, or set zero itself far apart.
+    """Return the cofactors to try, in ascending order.
 
+    One below the values nearest to zero would split them in two, or set zero itself far apart.
     Where many values lie on both sides of zero, the rarer side shows how wide the group around it is.
     """
     sizes, rarer = np.sort(np.abs(x[x != 0])), min(x[x > 0], -x[x < 0], key=len)
@@ -113,7 +78,7 @@ def _cofactors(x: np.ndarray) -> list[float]:
 
 
 def _bins(y: np.ndarray, spreads: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Counts (B,), means (T, B) and variances (T, B) of runs of T versions of sorted values in [0, 1]."""
+    """Bin T versions of sorted values in [0, 1], and return counts (B,), means and variances (T, B)."""
     scales = np.array([weights.cumsum() / weights.sum(), y[0], y[1]])
     changes = np.diff(np.floor(scales * _N_BINS), axis=1, prepend=-1).any(axis=0)
     starts = np.flatnonzero(changes)
@@ -124,7 +89,7 @@ def _bins(y: np.ndarray, spreads: np.ndarray, weights: np.ndarray) -> tuple[np.n
 
 
 def _bics(counts: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """(T,) the best BIC of a few Gaussians. Each number of them starts from its best runs of bins."""
+    """Return each version's best BIC under a few Gaussians, which start from the best runs of bins."""
     n, (n_versions, n_bins) = counts.sum(), means.shape
     versions, bins = np.arange(n_versions), np.arange(n_bins)
     # Indexed by version, then by a run's first and last bin.
@@ -155,7 +120,7 @@ def _bics(counts: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.nd
 def _deviances(
     shares: np.ndarray, counts: np.ndarray, means: np.ndarray, variances: np.ndarray
 ) -> np.ndarray:
-    """(T,) −2 log L after EM from `shares` (T, K, B), in which a bin's rows share their responsibilities."""
+    """Return each version's −2 log L after EM from the responsibilities `shares` (T, K, B) of its bins."""
     means, variances = means[:, None], variances[:, None]
     for _ in range(_EM_STEPS if shares.shape[1] > 1 else 1):
         sizes = shares @ counts + 1e-100

@@ -1,20 +1,14 @@
 """Reading the cells of a categorical column, and counting its levels in bounded memory."""
 
-import datetime
-import math
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from daskcluster.features.identifiers import PERSONAL, identifies_people
+from daskcluster.features.screening import PERSONAL, identifies_people
 from daskcluster.io.columns import NO_VALUES, TIMES
 from daskcluster.io.readers.numerals import are_measurements
 from daskcluster.io.source import Batch
@@ -37,7 +31,6 @@ _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d?[- ][A-Za-z]{3}[- ]\d{2,4})"
     r"([T ].*)?|\d\d?:\d\d:\d\d\S*"
 )
-
 
 
 def distinct(batch: Batch, name: str, known: Collection[Level] = ()) -> tuple[list[Level | None], np.ndarray]:
@@ -98,7 +91,11 @@ class LevelCounts:
         n_gaps = int(np.count_nonzero(weights)) - n_cells
         counts = LevelCounts({}, {}, float(sums[present].sum()), n_cells, n_gaps)
         for value, weight in zip(values, sums.tolist(), strict=True):
-            if value is not None and weight > 0 and ((key := level_key(value)) in (only or ()) or only is None):
+            if (
+                value is not None
+                and weight > 0
+                and ((key := level_key(value)) in (only or ()) or only is None)
+            ):
                 counts._add(key, value, weight)
         return counts
 
