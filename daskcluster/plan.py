@@ -127,7 +127,8 @@ def build(
             _distinct(name, parameters.get(name, declared[name].default), declared[name].rule)
         )
         parameters[name] = variants[0]
-    chosen = kind(PARAMETERS[method](**{kind.k_name: ks[0] if ks else None}, **parameters))
+    parameters[kind.k_name] = ks[0] if ks else None
+    chosen = kind(PARAMETERS[method](**parameters))
     chosen.check_options()
     chosen.check_grid(grid := Grid(ks, variants, criterion))
     return Plan(chosen, grid, bool(stability))

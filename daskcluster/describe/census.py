@@ -114,7 +114,7 @@ class DescribedRows:
         origin: dict[str, Any] = {"figures": whole, "separation": found and found.stored(ids)}
         if census.complete:
             columns["rows"] = np.bincount(places[0] + 1, census.sample.weights, k + 1)[1:].tolist()
-            origin.counted_all = True
+            origin["counted_all"] = True
         return {"columns": columns, "provenance": origin}
 
 

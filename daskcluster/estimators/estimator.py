@@ -286,7 +286,7 @@ class Estimator(Parameters, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Open the pickle of a release before 0.3."""
         fit = from_old_pickle(self._method_name, state)
-        vars(self).update(state)
+        self.__dict__.update(state)
         if fit:
             self.set_model(from_document(*fit))
 

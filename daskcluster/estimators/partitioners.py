@@ -42,7 +42,7 @@ class Partitioner(ClusterMixin, Estimator):
     def set_model(self, model: Model, rows: Rows | None = None) -> Self:
         """Take on a model. If the `rows` of its fit are given, so are its warnings, and `labels_` is set."""
         if rows:
-            vars(self).pop("labels_", None)
+            self.__dict__.pop("labels_", None)
         if rows and getattr(self, "compute_labels", True):
             model = model.amended(n_passes=rows.n_passes + (not rows.source.lazy))
             matched = MatchedInput(model, rows.source, rows.schema, Scheduler())

@@ -176,9 +176,8 @@ class Baseline:
         """Return the baseline that `stored` gave."""
         marginals = {name: Marginal(**item) for name, item in stored.get("marginals", {}).items()}
         links = tuple(Link(**item) for item in stored.get("links", ()))
-        return Baseline(
-            **stored | {"columns": tuple(stored.get("columns", ())), "marginals": marginals, "links": links}
-        )
+        fields: dict[str, Any] = {"columns": tuple(stored.get("columns", ())), "marginals": marginals, "links": links}
+        return Baseline(**stored | fields)
 
 
 def watched(schema: Schema) -> list[str]:

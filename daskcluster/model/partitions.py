@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class FittedCentres(FittedPartition):
 class CentreModel(Model):
     """K-means. Distances skip a row's gaps, and under the cosine they are 1 − cos."""
 
-    fitted_type = FittedCentres
+    fitted_type: ClassVar[type[Fitted]] = FittedCentres
 
     fitted: FittedCentres
 

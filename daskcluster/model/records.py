@@ -54,7 +54,7 @@ class Record:
 
 
 @cache
-def _declared(kind: type[Record]) -> dict[str, Field]:
+def _declared(kind: type) -> dict[str, Field]:
     return {item.name: item for item in fields(kind) if item.name != "other"}
 
 
@@ -79,8 +79,8 @@ def _alternatives(hint: Any) -> tuple[Any, ...]:
 
 
 @cache
-def _converters(kind: type[Record]) -> dict[str, Callable[[Any], Any]]:
-    converters = {}
+def _converters(kind: type) -> dict[str, Callable[[Any], Any]]:
+    converters: dict[str, Callable[[Any], Any]] = {}
     for name, hint in get_type_hints(kind, include_extras=True).items():
         first = _alternatives(hint)[0]
         if get_origin(first) is Annotated:

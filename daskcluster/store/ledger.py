@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Mapping, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
@@ -19,7 +19,8 @@ from itertools import dropwhile
 from typing import Any
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.model.document import LATEST, MODEL, RUN_ID, RUNS, check_pointer, named_run, parse
+from daskcluster.model.document import LATEST, MODEL, RUNS, named_run, parse
+from daskcluster.store.model_files import RUN_ID, check_pointer
 from daskcluster.store.location import Location
 
 FORMAT_VERSION = 1
@@ -171,7 +172,7 @@ def _read_state(out: Location, number: int) -> Ledger:
     raise DaskclusterError(f"{file} was written by a newer daskcluster. Upgrade it.")
 
 
-def fresh_ids(refit: dict[str, Any]) -> list[int]:
+def fresh_ids(refit: Mapping[str, Any]) -> list[int]:
     """Return the ids that a refit gave out for the first time, from the `refit` of its provenance."""
     return [one for one in refit["new"] if one not in refit.get("returned", ())]
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.distance import squareform
 
 from daskcluster.estimation.hierarchy import Hierarchy
-from daskcluster.methods.auto.auto_method import cut
+from daskcluster.model.partitions import cut_tree
 from daskcluster.methods.auto.constants import Constants
 from daskcluster.methods.auto.embedding import Embedding
 from daskcluster.methods.auto.ensemble import (
@@ -72,7 +72,7 @@ class Selector:
             return np.zeros(len(self.embedding.by_deviation), np.intp)
         # A cut of the consensus is there for any k. The views that judge it also made it, so it is
         # handicapped.
-        consensus = renumbered(cut(ward_tree(self.ensemble.disagreements), k))[None]
+        consensus = renumbered(cut_tree(ward_tree(self.ensemble.disagreements), k))[None]
         partitions, agreements = self._favour_previous(
             np.r_[self.ensemble.partitions, consensus],
             np.r_[self.ensemble.agreements, self.ensemble.agreement(consensus) - 0.02],
@@ -200,7 +200,7 @@ def nest(ensemble: Ensemble, labels: np.ndarray, constants: Constants) -> tuple[
     n, k = len(labels), labels.max() + 1
     # No join within a cluster costs as much as n, so the pieces lie within clusters.
     tree = ward_tree(ensemble.disagreements + np.float32(n) * (labels[:, None] != labels))
-    pieces = renumbered(cut(tree, max(k, min(n // 10, max(6 * k, _LEAST_PIECES)))))
+    pieces = renumbered(cut_tree(tree, max(k, min(n // 10, max(6 * k, _LEAST_PIECES)))))
     distances = means_by_label(means_by_label(ensemble.disagreements, pieces).T, pieces)
     clusters = labels[np.unique(pieces, return_index=True)[1]]
     alone = Nesting(clusters[None], np.ones(1), 0, distances, np.bincount(pieces).astype(float))

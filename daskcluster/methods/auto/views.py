@@ -13,7 +13,7 @@ from scipy import linalg
 from scipy.sparse import csr_array, diags_array
 
 from daskcluster.kernels.partition_kernel import move_nodes
-from daskcluster.methods.auto.auto_method import cut
+from daskcluster.model.partitions import cut_tree
 from daskcluster.methods.auto.constants import Constants
 from daskcluster.methods.auto.embedding import Embedding
 from daskcluster.methods.auto.ensemble import (
@@ -119,7 +119,7 @@ def _graph_views(points: np.ndarray, counts: list[int], constants: Constants) ->
 
 def _ward_cuts(points: np.ndarray, counts: list[int]) -> list[np.ndarray]:
     tree = ward_tree(squared_distances(points))
-    return [renumbered(cut(tree, k)) for k in counts]
+    return [renumbered(cut_tree(tree, k)) for k in counts]
 
 
 def _louvain_view(graph: csr_array) -> View:

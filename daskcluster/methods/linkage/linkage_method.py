@@ -91,7 +91,8 @@ class LinkageMethod(MetricMethod):
         assert context.distance is not None
         sample = best.model.model.sample
         # The tree fixes the order of the positions, so the ids stay in that order.
-        fields = self.partition_fields(context, best, numbering) | {"label_ids": numbering.ids}
+        fields = self.partition_fields(context, best, numbering)
+        fields["label_ids"] = numbering.ids
         return FittedTree(
             **fields,
             metric=context.distance,

@@ -141,7 +141,7 @@ class MixtureMethod(DensityMethod):
     def describe_clusters(self, best: Candidate) -> dict[str, Any]:
         return best.model.mixture.components.describe() | {"degenerate": best.model.degenerate}
 
-    def fitted(self, context: FitContext, best: Candidate, numbering: Numbering) -> Fitted:
+    def fitted(self, context: FitContext, best: Candidate, numbering: Numbering) -> Any:
         values = {
             **self.mixture_fields(best.model.family, best.model.mixture.take(numbering.order)),
             "degenerate": best.model.degenerate[numbering.order],
