@@ -176,8 +176,8 @@ class Baseline:
         """Return the baseline that `stored` gave."""
         marginals = {name: Marginal(**item) for name, item in stored.get("marginals", {}).items()}
         links = tuple(Link(**item) for item in stored.get("links", ()))
-        fields: dict[str, Any] = {"columns": tuple(stored.get("columns", ())), "marginals": marginals, "links": links}
-        return Baseline(**stored | fields)
+        n_rows, columns = stored.get("n_rows", 0), tuple(stored.get("columns", ()))
+        return Baseline(n_rows, columns, marginals, links, stored.get("commonest_row", 0.0))
 
 
 def watched(schema: Schema) -> list[str]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Mapping, Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
@@ -20,8 +20,8 @@ from typing import Any
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.model.document import LATEST, MODEL, RUNS, named_run, parse
-from daskcluster.store.model_files import RUN_ID, check_pointer
 from daskcluster.store.location import Location
+from daskcluster.store.model_files import RUN_ID, check_pointer
 
 FORMAT_VERSION = 1
 LEDGER = "ledger"

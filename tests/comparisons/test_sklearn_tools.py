@@ -12,14 +12,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import daskcluster as dc
-from daskcluster.estimators.methods import METHODS
+from daskcluster.estimators.api import ESTIMATORS
 from tests.support.families import FAMILIES
 
 GROUPS = np.arange(300) % 3
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(12 * np.eye(3)[GROUPS]) * [1, 2, 4], columns=list("abc"))
 
 
-@pytest.mark.parametrize("kind", METHODS.values())
+@pytest.mark.parametrize("kind", ESTIMATORS.values())
 def test_a_grid_search_over_a_pipeline_finds_k(kind):
     grid = {f"{kind.__name__.lower()}__{kind._k_name}": [2, 3, 5]}
     search = GridSearchCV(make_pipeline(StandardScaler(), kind()), grid, scoring="adjusted_rand_score", cv=2)

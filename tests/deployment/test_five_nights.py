@@ -112,7 +112,7 @@ def test_five_nights(deployed, s3_address, alerts):
     assert night(5, PLACES)[0] == "Completed"
     assert new_events(1)["published"]["run"] == latest() != good
     assert labels(5) == ids(PLACES) == first
-    assert dc.load(OUTPUT, storage_options=options)._result.fitted["next_id"] == 4
+    assert dc.load(OUTPUT, storage_options=options).get_model().fitted.next_id == 4
 
     runs = json.loads(command("runs", OUTPUT, "--json"))
     marks = [[mark for mark in ("latest", "held_back", "rolled_back") if run[mark]] for run in runs]

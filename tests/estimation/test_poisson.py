@@ -14,10 +14,17 @@ import daskcluster as dc
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimation.components import Components
 from daskcluster.estimation.family import Family
-from daskcluster.methods.registry import METHODS
-from daskcluster.estimators.mixture import MixtureEstimator
+from daskcluster.estimators.api import ESTIMATORS
+from daskcluster.estimators.estimator import fitted_value
+from daskcluster.estimators.mixtures import DensityEstimator
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
+from daskcluster.methods.mixture.mixture_methods import MixtureMethod
+from daskcluster.methods.parameters import PARAMETERS, MixtureParameters
+from daskcluster.methods.registry import METHODS
+from daskcluster.model.document import MODELS
+from daskcluster.model.mixtures import FittedMixture, MixtureModel
+from daskcluster.model.records import Floats
 
 
 @dataclass(frozen=True)
@@ -46,16 +53,30 @@ class PoissonFamily(Family):
         return Poissons(arrays["rates"])
 
 
-class PoissonMixture(MixtureEstimator):
-    _method, _title = "poisson", "Poisson mixture"
-    _stored = (*MixtureEstimator._stored, "rates_")
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FittedPoisson(FittedMixture):
+    rates: Floats
 
-    def __init__(self, n_components=1, *, random_state=0, standardize=False, missing="drop"):
-        self.n_components, self.random_state = n_components, random_state
-        self.standardize, self.missing = standardize, missing
 
-    def _family(self, name, schema):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PoissonModel(MixtureModel):
+    fitted_type = FittedPoisson
+    size = property(lambda self: self.fitted.rates.size)
+
+    def component_log_densities(self, rows):
+        return Poissons(self.fitted.rates).log_densities(rows).T
+
+
+class PoissonMethod(MixtureMethod):
+    name, title = "poisson", "Poisson mixture"
+
+    def family(self, name, schema):
         return PoissonFamily(name, len(schema.columns))
+
+
+class PoissonMixture(MixtureParameters, DensityEstimator):
+    _method_name = "poisson"
+    rates_ = fitted_value("rates")
 
 
 RATES = np.array([[1.0, 12, 5], [9, 2, 5], [14, 15, 0.5]])
@@ -65,7 +86,10 @@ COUNTS = pd.DataFrame(np.random.default_rng(1).poisson(RATES[GROUPS]), columns=[
 
 @pytest.fixture(autouse=True)
 def _entered(monkeypatch):
-    monkeypatch.setitem(METHODS, "poisson", PoissonMixture)
+    monkeypatch.setitem(PARAMETERS, "poisson", MixtureParameters)
+    monkeypatch.setitem(MODELS, "poisson", PoissonModel)
+    monkeypatch.setitem(METHODS, "poisson", PoissonMethod)
+    monkeypatch.setitem(ESTIMATORS, "poisson", PoissonMixture)
 
 
 def test_a_sweep_finds_the_rates_and_a_refit_of_the_stored_model_keeps_its_ids(tmp_path):

@@ -73,7 +73,7 @@ def test_outliers_get_a_label_and_leave_no_trace(n_outliers, settings, tmp_path)
     model = dc.fit(weighted, method="auto", **settings)
     model.save(tmp_path, report=not settings)
     assert_holds_no_cell(model, frame, tmp_path)
-    centres = model._result.schema.decode(model.mixture_.means_)
+    centres = model.get_model().schema.decode(model.mixture_.means_)
     assert centres[:, 0].max() < 100_000
     labels = model.predict(frame)
     assert adjusted_rand_score(GROUPS[:1000][labels >= 0], labels[labels >= 0]) > 0.99
@@ -82,7 +82,9 @@ def test_outliers_get_a_label_and_leave_no_trace(n_outliers, settings, tmp_path)
     assert not model.summary()["set_apart_by"].str.contains("mean salary").any()
     assert model.weights_.sum() + model.noise_weight_ == pytest.approx(1)
     if "noise" in settings:
-        assert not np.isclose(np.ravel(model._result.fitted["noise_bounds"])[:, None], SALARIES, 0.01).any()
+        assert not np.isclose(
+            np.ravel(model.mixture_.get_model().fitted.noise_bounds)[:, None], SALARIES, 0.01
+        ).any()
     if not settings:
         text = (tmp_path / "report.html").read_text(encoding="utf-8")
         # Pictures and the checksum hold any digits by chance.

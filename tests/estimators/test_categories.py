@@ -129,7 +129,7 @@ def test_a_refit_with_other_levels_and_order_keeps_the_ids_and_scores_the_previo
     later.loc[:4, "c0"] = "a new level"
     refit = dc.fit(later, range(2, 5), previous=model, **KEEP)
     assert (refit.predict(frame) == model.predict(frame)).mean() > 0.99
-    assert refit._result.provenance["refit"]["previous_score"] == pytest.approx(model.score(later), abs=0.06)
+    assert refit.get_model().provenance.refit["previous_score"] == pytest.approx(model.score(later), abs=0.06)
 
 
 def test_a_warm_start_takes_a_new_level_and_keeps_automatic_transforms(fitted):

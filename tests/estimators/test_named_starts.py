@@ -51,7 +51,7 @@ def test_numbered_columns_are_names_in_a_frame_that_has_them_and_otherwise_posit
 def test_masks_in_a_vector_column_are_gaps_and_a_struct_of_numbers_is_not_left_out_silently():
     masked = np.ma.masked_equal(np.r_[FRAME.to_numpy(), [[-9999, 0, 50]]], -9999)
     model = dc.KMeans(3).fit(pd.DataFrame({"v": list(masked)}))
-    assert model._result.provenance["n_incomplete"] == 1
+    assert model.get_model().provenance.n_incomplete == 1
     assert model.cluster_centers_.min() > -1
     with pytest.warns(dc.DaskclusterWarning, match="hold numbers.*: v"):
         dc.read(pa.table({"id": range(300), "v": FRAME.to_dict("records")}))

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 import daskcluster as dc
-from daskcluster.estimators.methods import METHODS
+from daskcluster.methods.registry import METHODS
 from tests.support.references import joint_densities
 
 A, B, C, D, E = np.array([[0, 0], [20, 0], [0, 20], [40, 40], [-30, -20]])
@@ -85,7 +85,7 @@ def test_a_warm_start_is_no_trap(method, n):
 @pytest.mark.parametrize("n", [100, 30_000])
 def test_the_previous_models_score_is_exact_on_the_new_data(method, n):
     previous, rows = dc.fit(night([A, B, C], 0, n), 3, method=method), night([A, B, C + 0.05], 1, n)
-    refit = dc.fit(rows, 3, method=method, previous=previous)._result.provenance["refit"]
+    refit = dc.fit(rows, 3, method=method, previous=previous).get_model().provenance.refit
     if method == "gmm":
         per_row = np.log(joint_densities(previous, rows).sum(axis=1)).mean()
     else:
@@ -153,7 +153,7 @@ def test_a_refit_leaves_a_previous_mixture_that_todays_floor_or_units_rule_out(f
     warm, cold = (dc.fit(rows, 2, covariance_type=family, previous=p, **after) for p in (previous, None))
     assert_allclose(np.sort(warm.weights_), np.sort(cold.weights_), atol=2e-3)
     assert warm.score(rows) == pytest.approx(cold.score(rows), abs=1e-3)
-    assert not warm._result.provenance["refit"]["worse"]
+    assert not warm.get_model().provenance.refit["worse"]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -161,7 +161,7 @@ def test_a_refit_follows_columns_to_their_new_places(method):
     previous = dc.fit(night([A, B, E], 0) * [1, 3], 3, method=method, standardize=True)
     rows = night([A, B, E], 1) * [1, 3]
     straight, swapped = (
-        dc.fit(data, 1, method=method, standardize=True, previous=previous)._result.provenance["refit"]
+        dc.fit(data, 1, method=method, standardize=True, previous=previous).get_model().provenance.refit
         for data in (rows, rows[["y", "x"]])
     )
     assert swapped["previous_score"] == pytest.approx(straight["previous_score"])
@@ -180,5 +180,5 @@ def test_a_constant_column_may_change_from_night_to_night(method):
     )
     assert named(next_day, "kept") == [0, 1, 2]
     assert next_day.drift_["centre_change"][0][2] == pytest.approx(70)
-    scores = [model._result.provenance["refit"]["previous_score"] for model in (same_day, next_day)]
+    scores = [model.get_model().provenance.refit["previous_score"] for model in (same_day, next_day)]
     assert scores[0] == pytest.approx(scores[1])

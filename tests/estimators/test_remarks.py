@@ -26,8 +26,10 @@ def test_a_row_id_is_left_out_or_if_it_was_named_pointed_out(name, values):
 
 
 def test_whole_measurements_and_distant_clusters_draw_no_warning():
-    assert dc.fit(FRAME.assign(paid=GENERATOR.choice(10**9, 3000, replace=False)), 2)._result.warnings == []
-    assert dc.fit(FRAME, 2, method="kmeans")._result.warnings == []
+    assert (
+        dc.fit(FRAME.assign(paid=GENERATOR.choice(10**9, 3000, replace=False)), 2).get_model().warnings == ()
+    )
+    assert dc.fit(FRAME, 2, method="kmeans").get_model().warnings == ()
 
 
 @pytest.mark.parametrize("method", ["kmeans", "minibatch", "kmedoids", "linkage"])
@@ -35,7 +37,7 @@ def test_a_column_that_swamps_the_distances_is_named(method):
     frame = FRAME[:300].assign(income=GENERATOR.normal(5e4, 2e4, 300))
     with pytest.warns(dc.DaskclusterWarning, match="'income' swamps.*standardize"):
         dc.fit(frame, 2, method=method)
-    assert dc.fit(frame, 2, method=method, standardize=True)._result.warnings == []
+    assert dc.fit(frame, 2, method=method, standardize=True).get_model().warnings == ()
 
 
 def test_losing_most_rows_names_the_columns_to_blame():

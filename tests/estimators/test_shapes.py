@@ -51,7 +51,7 @@ def test_a_stored_model_has_scipys_densities_and_its_constraint(family, method, 
         model.category_probabilities_["kind"][frame["kind"]].to_numpy().T
     )
     if noise:
-        widths = np.ptp(model._result.fitted["noise_bounds"], axis=0)
+        widths = np.ptp(model.get_model().fitted.noise_bounds, axis=0)
         assert_allclose(widths, np.nanmax(rows, axis=0) - np.nanmin(rows, axis=0), rtol=1e-3)
         joints = np.c_[joints, np.log(model.noise_weight_ / 2) - ~np.isnan(rows) @ np.log(widths)]
     densities = logsumexp(joints, axis=1) - np.nan_to_num(np.log(np.hypot(1, frame["e"])))
@@ -116,7 +116,7 @@ def test_gaps_get_their_conditional_means(options):
         for mean, matrix in zip(model.means_, model.covariances_, strict=True)
     ]
     if "noise" in options:
-        means.append(np.mean(model._result.fitted["noise_bounds"], axis=0)[~seen])
+        means.append(np.mean(model.get_model().fitted.noise_bounds, axis=0)[~seen])
     assert_allclose(model.impute(row)[0, ~seen], shares @ np.array(means))
 
 

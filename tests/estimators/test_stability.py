@@ -15,8 +15,8 @@ from sklearn.preprocessing import scale
 
 import daskcluster as dc
 from daskcluster.cli import main
-from daskcluster.methods.registry import METHODS
 from daskcluster.methods.matching import best_jaccards
+from daskcluster.methods.registry import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 GROUPS = np.arange(600) % 3

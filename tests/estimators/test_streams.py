@@ -20,9 +20,9 @@ def blobs(n, seed, shift=0.0):
 
 
 def assert_describes(model, table, weights, atol=1e-9):
-    summary, labels, origin = model.summary(), model.predict(table), model._result.provenance
-    assert origin["n_rows"] == len(table)
-    assert origin["total_weight"] == pytest.approx(weights.sum())
+    summary, labels, origin = model.summary(), model.predict(table), model.get_model().provenance
+    assert origin.n_rows == len(table)
+    assert origin.total_weight == pytest.approx(weights.sum())
     inertia = 0
     for cluster, centre in zip(model.cluster_ids_, model.cluster_centers_, strict=True):
         rows, own = np.ma.masked_invalid(table[labels == cluster]), weights[labels == cluster]
@@ -63,9 +63,9 @@ def test_a_stream_with_weights_and_gaps_is_described_whole_across_saves(mean_wei
         model.partial_fit(table.iloc[some], sample_weight=weights[some]).save(tmp_path, report=False)
         model = dc.load(tmp_path)
     assert_describes(model, table, weights / min(mean_weight, 1))
-    origin = model._result.provenance
-    assert origin["n_incomplete"] == table["b"].isna().sum()
-    assert origin["missing_shares"] == pytest.approx({"b": table["b"].isna().mean()})
+    origin = model.get_model().provenance
+    assert origin.n_incomplete == table["b"].isna().sum()
+    assert origin.missing_shares == pytest.approx({"b": table["b"].isna().mean()})
 
 
 def test_a_model_without_its_tables_keeps_its_sizes_and_inertia(tmp_path):
@@ -91,22 +91,22 @@ def test_ids_and_what_the_fit_saw_outlast_a_batch():
     table = blobs(300, 0).assign(row_id=np.arange(300))
     previous = dc.fit(table.assign(a=table["a"].where(table["a"] < 20, -300)), 3, method="minibatch")
     model = dc.fit(table, 3, method="minibatch", previous=previous)
-    labels, before = model.predict(table), model._result
+    labels, before = model.predict(table), model.get_model()
     assert 3 in model.cluster_ids_
     assert_array_equal(model.partial_fit(table).labels_, labels)
     assert_array_equal(model.summary().index, np.unique(labels))
-    assert model._result.fitted["next_id"] == before.fitted["next_id"]
+    assert model.get_model().fitted.next_id == before.fitted.next_id
     for name in ("baseline", "left_out"):
-        assert model._result.provenance[name] == before.provenance[name]
+        assert getattr(model.get_model().provenance, name) == getattr(before.provenance, name)
 
 
 def test_a_column_that_is_constant_in_the_first_batch_stays():
     first = blobs(90, 0).assign(row_id=np.arange(90), c=0.0)
     with pytest.warns(dc.DaskclusterWarning, match="constant"):
         model = dc.MiniBatchKMeans(3).partial_fit(first)
-    assert model.partial_fit(first)._result.provenance["constant_columns"] == ["c"]
+    assert model.partial_fit(first).get_model().provenance.constant_columns == ["c"]
     assert list(model.partial_fit(blobs(90, 1)).feature_names_in_) == ["a", "b", "c"]
-    assert model._result.provenance["constant_columns"] == []
+    assert model.get_model().provenance.constant_columns == []
 
 
 def test_a_first_batch_with_an_empty_column_is_refused():

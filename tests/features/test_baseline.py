@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chi2_contingency, ks_2samp
 
-from daskcluster.features.baseline import SHARES, Baseline, Cells, dependences
+from daskcluster.features.baseline import SHARES, Baseline, Cells, dependences, unit_changes
 from daskcluster.model.schema import Schema
-from daskcluster.features.baseline import unit_changes
 
 
 def cells(*columns, weights=None):

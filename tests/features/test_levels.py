@@ -14,7 +14,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
-from daskcluster.features import levels
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped", "ignore:A constant")
 NAMES = ["word", "flag", "code"]

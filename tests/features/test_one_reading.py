@@ -28,7 +28,7 @@ def test_the_model_is_that_of_the_measurements_alone(method):
 
 
 def test_the_reasons_are_those_of_the_automatic_fit():
-    assert dc.fit(TABLE, 3)._result.provenance["left_out"] == dc.fit(TABLE)._result.fitted["left_out"]
+    assert dc.fit(TABLE, 3).get_model().left_out == dc.fit(TABLE).get_model().left_out
 
 
 @pytest.mark.parametrize("header", [True, False])

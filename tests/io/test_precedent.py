@@ -92,7 +92,7 @@ def test_numbers_as_names_are_a_header_where_they_are_the_models_columns(file):
 
 def test_a_model_that_records_only_its_marks_reads_by_them(file):
     model = fit(file(GERMAN, "old.csv"), **POINTS)
-    model._result.provenance["reading"] = POINTS
+    model.set_model(model.get_model().amended(reading=POINTS))
     assert_reads(model, file("a;b\n5.600;7\n"), [[5600, 7]])
     with pytest.raises(dc.DaskclusterError, match="two ways"):
         model.predict(file("a,b\n5.600,7\n"))

@@ -97,7 +97,7 @@ def test_a_job_reads_one_snapshot_and_records_it(table, tmp_path):
         model = stages.fit(rows, config)
     run = stages.write(model, config)
     assert pd.read_parquet(f"{run}/labels")["id"].tolist() == ids_of(1, 2, 3)
-    assert dc.load(run)._result.provenance["table"]["version"] == table.versions[-1]
+    assert dc.load(run).get_model().provenance.table["version"] == table.versions[-1]
     assert run != stages.run_job(config) == stages.run_job(config)
 
 

@@ -82,7 +82,8 @@ def test_a_model_takes_vectors_of_the_length_that_it_was_fitted_on(columns):
     with pytest.raises(DaskclusterError, match=r"have 8 values, but .* had 4"):
         model.predict(longer)
     # An earlier release recorded only whether columns were chosen.
-    del model._result.provenance["reading"]["vector_lengths"]
+    reading = {"picked": True} if columns else {}
+    model.set_model(model.get_model().amended(reading=reading))
     if columns is None:
         with pytest.raises(DaskclusterError, match=r"have 8 values, but .* had 4"):
             model.predict(longer)

@@ -66,7 +66,5 @@ def test_any_value_of_any_key_is_planned_or_refused_without_a_traceback(key, val
         message = str(error)
     else:
         message = "planned"
-        assert (
-            checked.estimator._method == "auto" if value is None and key == "k" else min(checked.grid.ks) >= 1
-        )
+        assert checked.method.name == "auto" if value is None and key == "k" else min(checked.grid.ks) >= 1
     assert "\n" not in message

@@ -31,7 +31,7 @@ def test_the_forms_own_defaults_plan_the_same_fit_as_none(given):
     jsonschema.validate(form, JobConfig.model_json_schema())
     filled, bare = JobConfig(**form), JobConfig(**PLACES | given)
     assert filled == bare
-    planned = stages.plan(filled).estimator.get_params()
+    planned = stages.plan(filled).method.parameters
     _, *defaults = defaults_of(PARAMETERS[bare.method]).items()
     assert {name: planned[name] for name, _ in defaults} == dict(defaults)
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import daskcluster as dc
-from daskcluster.methods.registry import METHODS
+from daskcluster.estimators.api import ESTIMATORS
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 
@@ -12,7 +12,7 @@ EXAMPLES = sorted((ROOT / "configs").glob("*.yaml"))
 
 
 def test_every_method_has_an_example():
-    assert {JobConfig.from_file(path).method for path in EXAMPLES} == set(METHODS)
+    assert {JobConfig.from_file(path).method for path in EXAMPLES} == set(ESTIMATORS)
 
 
 @pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
@@ -24,7 +24,7 @@ def test_an_example_publishes_a_model_that_labels_its_data(path, tmp_path, monke
     run_job(config)
     model = dc.load(tmp_path)
     labels = model.predict(config.data).compute()
-    assert type(model) is METHODS[config.method]
+    assert type(model) is ESTIMATORS[config.method]
     assert len(labels) == 344
     assert len(list(tmp_path.glob("runs/*/report.html"))) == 1
     assert len(set(labels) - {-1}) == model.sweep_.query("best")["k"].item() > 1

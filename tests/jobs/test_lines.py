@@ -35,7 +35,7 @@ class Nights:
         (self.table() if table is None else table).to_parquet(data := self.folder / f"{self.count}.parquet")
         settings = {"method": method, "k": None if method == "auto" else 3, "report": False} | settings
         self.last = dc.load(run_job(JobConfig(data=data, output=self.out, checkpoint=False, **settings)))
-        return self.last._result.provenance.get("held_back")
+        return self.last.get_model().provenance.held_back
 
     def ids(self, places=PLACES):
         return dc.load(self.out).predict(pd.DataFrame(places, columns=["a", "b", "c"])).tolist()
@@ -124,7 +124,7 @@ def test_a_cluster_that_returns_has_its_id_and_so_have_the_others(nights, method
             assert ids[gone] not in nights.last.cluster_ids_
         assert nights.run(method=method) is None
         assert nights.ids() == ids
-        assert ids[gone] in nights.last._result.provenance["refit"]["returned"]
+        assert ids[gone] in nights.last.get_model().provenance.refit["returned"]
 
 
 @pytest.mark.parametrize("method", ["kmeans", "kmedoids", "linkage"])
@@ -183,7 +183,7 @@ def test_the_order_of_names_and_other_parameters_keep_the_line(nights):
     sheared = nights.table().assign(c=lambda rows: rows["c"] + rows["a"])
     # A diagonal mixture fits these rows worse, which is the user's choice.
     assert nights.run(sheared, columns="c,b,a", covariance_type="diag") is None
-    assert nights.last._result.provenance["refit"]["worse"]
+    assert nights.last.get_model().provenance.refit["worse"]
 
 
 def test_a_job_on_a_matrix_of_distances_fits_afresh(nights, caplog):

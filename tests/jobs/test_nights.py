@@ -52,7 +52,7 @@ def test_three_nights_and_a_corrupt_one(run, tmp_path, capsys):
     nights = [(PLACES, [], []), (shifted, [ids[1]], []), ([*shifted, [30, 30]], [], [3])]
     for places, moved, new in nights:
         folder = run(places, labels={"probabilities": True})
-        refit = summarize(dc.load(tmp_path / "out")._record())["refit"]
+        refit = summarize(dc.load(tmp_path / "out").get_model())["refit"]
         assert (refit["moved"], refit["new"], refit["vanished"]) == (moved, new, [])
         assert refit["previous_score"] < refit["score"]
         assert pd.read_parquet(f"{folder}/labels")["label"].tolist() == np.repeat(ids + new, 300).tolist()
@@ -84,7 +84,7 @@ def test_unchanged_input_and_settings_skip_the_fit(run, tmp_path):
 def test_the_gate_keeps_the_previous_model(run, tmp_path, settings, reason):
     good = run(PLACES, gate=True)
     held = run(PLACES, gate=True, keep_runs=1, **settings)
-    assert reason in summarize(dc.load(held)._record())["held_back"]
+    assert reason in summarize(dc.load(held).get_model())["held_back"]
     assert good.endswith(latest(tmp_path))
     assert len(runs(tmp_path)) == 2
     assert run(PLACES[:2], gate=True).endswith(latest(tmp_path))

@@ -30,7 +30,7 @@ def test_only_a_job_without_k_is_automatic():
         config = JobConfig(**paths | given)
         jsonschema.validate(form := config.model_dump(mode="json"), JobConfig.model_json_schema())
         assert JobConfig(**form) == config
-        assert stages.plan(config).estimator.missing == ("drop" if "parameters" in given else "keep")
+        assert stages.plan(config).method.missing == ("drop" if "parameters" in given else "keep")
 
 
 def test_another_method_asks_for_k():

@@ -58,7 +58,7 @@ def job(tmp_path):
 )
 def test_every_spelling_gives_one_config_that_prefect_can_check_and_store(given):
     config = JobConfig(**BASE | given)
-    parameters = stages.plan(config).estimator.get_params()
+    parameters = stages.plan(config).method.parameters
     assert [parameters[key] for key in SETTINGS] == ["keep", ["a", "b"], {"x": "log", "y*": ["asinh", 5]}]
     for form in (BASE | given, config.model_dump(mode="json")):
         jsonschema.validate(form, JobConfig.model_json_schema())

@@ -13,8 +13,10 @@ from scipy.spatial.distance import cdist, pdist, squareform
 
 from daskcluster.engine.loading import load
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimators.metrics import learn_metric, restore_metric
 from daskcluster.kernels.distances import Metric, euclidean
+from daskcluster.methods.arguments import plain
+from daskcluster.methods.metrics import compiled_metric, learn_distance
+from daskcluster.model.distances import Distance
 from tests.support.layouts import LAYOUTS
 
 ROWS = np.random.default_rng(0).normal(size=(300, 5)) @ np.random.default_rng(1).normal(size=(5, 5)) + 1
@@ -37,8 +39,9 @@ every_case = pytest.mark.parametrize(("name", "params", "reference"), CASES.valu
 
 def learn(name, params=None, data=ROWS, scaling=None, weights=None):
     with load(data, weights=weights) as rows:
-        state = learn_metric(name, params, rows, scaling)
-    return pickle.loads(pickle.dumps(restore_metric(json.loads(json.dumps(state, allow_nan=False)))))
+        stored = plain(learn_distance(name, params, rows, scaling).stored())
+    distance = Distance.restore(json.loads(json.dumps(stored, allow_nan=False)))
+    return pickle.loads(pickle.dumps(compiled_metric(distance)))
 
 
 @every_case

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import squareform
 
 from daskcluster.engine.loading import Features, load
-from daskcluster.estimators.metrics import learn_metric, restore_metric
 from daskcluster.kernels.distances import Gower
 from daskcluster.kernels.shortlists import Shortlists
+from daskcluster.methods.metrics import compiled_metric, learn_distance
 from tests.support.references import naive_gower
 from tests.support.tables import ANIMALS
 
@@ -26,7 +26,7 @@ DAISY = [
 
 def test_distances_are_daisys_and_one_where_it_has_none():
     with load(ANIMALS, features=Features("keep", ["colour", "tame"])) as rows:
-        metric = restore_metric(learn_metric("gower", None, rows, None))
+        metric = compiled_metric(learn_distance("gower", None, rows, None))
         values = rows.sample(7, np.random.default_rng(0)).values
     assert_allclose(squareform(metric.pairwise(values, values)), np.nan_to_num(DAISY, nan=1), atol=1e-11)
 
@@ -56,7 +56,7 @@ def test_ranges_cover_every_fitted_row_and_no_other(chunk):
     data = np.array([[1, np.nan], [np.nan, 7], [-2, np.nan], [99, 99], [0, 7], [3.5, np.nan]])
     weights = np.array([1, 1, 1e-9, 0, 1, 1])
     with load(da.from_array(data, (chunk, 2)), weights=weights, features=Features("keep")) as rows:
-        assert learn_metric("gower", None, rows, None)["ranges"] == [5.5, 0]
+        assert learn_distance("gower", None, rows, None).ranges.tolist() == [5.5, 0]
 
 
 def test_a_shortlist_holds_a_row_with_gaps_once():

@@ -238,7 +238,7 @@ def test_components_are_finite_and_share_out_the_levels(options):
     table, weights = customers(), np.arange(300) % 4 + 1
     table.loc[::3, ["x", "shop"]] = None
     model = dc.fit(table, 3, weights=weights, **options)
-    components, copies = model._result.tables["components"], table.iloc[np.arange(300).repeat(weights)]
+    components, copies = model.get_model().tables["components"], table.iloc[np.arange(300).repeat(weights)]
     for cluster, rows in copies.groupby(model.labels_.repeat(weights)):
         present = {name: rows[name] if rows[name].count() else copies[name] for name in table}
         shares = [(present[name].dropna() == level).mean() for name in LEVELS for level in "pqr"]
@@ -306,7 +306,7 @@ def test_a_refit_scores_the_previous_model_under_other_codes_and_columns(options
     else:
         scaled = new[NUMBERS] / (new[NUMBERS].max() - new[NUMBERS].min())
         expected = ((scaled - scaled.groupby(previous.predict(new)).transform("mean")) ** 2).sum().sum()
-    assert model._result.provenance["refit"]["previous_score"] == pytest.approx(expected / 300)
+    assert model.get_model().provenance.refit["previous_score"] == pytest.approx(expected / 300)
 
 
 @both_methods
@@ -315,7 +315,7 @@ def test_a_refit_may_change_to_and_from_gowers_distance(options):
     plain = options | {"metric": "manhattan", "missing": "drop", "categorical": None, "standardize": True}
     for (before, first), (after, second) in itertools.permutations([(gappy, options), (whole, plain)]):
         model = dc.fit(after, 3, previous=dc.fit(before, 3, **first), **second)
-        assert model._result.provenance["refit"]["previous_score"] > 0
+        assert model.get_model().provenance.refit["previous_score"] > 0
 
 
 @both_methods

@@ -7,7 +7,6 @@ import pytest
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.constraints import CONSTRAINTS
-from daskcluster.estimators import metrics
 from daskcluster.methods import parameters
 from daskcluster.methods.kmeans.seeding import SEEDINGS
 from daskcluster.methods.linkage.tree import LINKAGES
@@ -20,7 +19,6 @@ def test_the_names_are_those_that_are_implemented():
     assert set(parameters.COVARIANCE_TYPES) == {*CONSTRAINTS, "all", "lowrank"}
     assert set(parameters.SEEDINGS) == set(SEEDINGS)
     assert set(parameters.LINKAGES) == set(LINKAGES)
-    assert set(parameters.METRICS) == {*metrics._FORMS, *metrics._ALIASES, "gower"}
 
 
 @every_method

@@ -43,7 +43,8 @@ def test_a_stored_mixture_of_each_family_has_its_densities_and_starts_a_sweep(fa
 def test_a_stored_model_is_saved_again_with_every_value_and_picture(name, tmp_path):
     dc.load(V1 / name).save(tmp_path)
     stored, again = (json.loads((folder / "model.json").read_text()) for folder in (V1 / name, tmp_path))
-    for key in ("format_version", "method", "columns", "named", "scaling", "fitted", "scores", "warnings"):
+    assert (stored["format_version"], again["format_version"]) == (1, 2)
+    for key in ("method", "columns", "named", "scaling", "fitted", "scores", "warnings"):
         assert again[key] == stored[key]
     assert again["parameters"].items() >= stored["parameters"].items()
     assert again["tables"].keys() == stored["tables"].keys()

@@ -12,12 +12,12 @@ import pytest
 import daskcluster as dc
 from daskcluster.engine.loading import load
 from daskcluster.engine.scheduling import Scheduler
-from daskcluster.methods.registry import METHODS
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
+from daskcluster.methods.arguments import plain
+from daskcluster.methods.registry import METHODS
 from daskcluster.store import checkpoints
 from daskcluster.store.location import Location
-from daskcluster.methods.arguments import plain
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 
@@ -67,8 +67,8 @@ def passes(monkeypatch):
 
 
 def result(out):
-    record = dc.load(out)._record()
-    return plain(record.fitted), record.tables["sweep"].to_json(), record.provenance["n_passes"]
+    record = dc.load(out).get_model()
+    return plain(record.fitted.stored()), record.tables["sweep"].to_json(), record.provenance.n_passes
 
 
 def interrupt(config, passes, after):

@@ -59,9 +59,9 @@ def test_a_kill_at_any_step_leaves_the_previous_model_whole(tmp_path, make_recor
         ):
             break
         model = read_model(tmp_path)
-        assert model.fitted["means"][0][0] == model.tables["sweep"]["bic"][0] == 1.0
+        assert model.fitted.means[0][0] == model.tables["sweep"]["bic"][0] == 1.0
     assert step > 10
-    assert read_model(tmp_path).fitted["means"][0][0] == 2.0
+    assert read_model(tmp_path).fitted.means[0][0] == 2.0
 
 
 # The steps up to the new manifest: three for each probe, two for the guard, two parts, and two for itself.

@@ -40,12 +40,12 @@ def test_a_kill_at_any_step_of_a_promotion_loses_nothing(tmp_path, runs_in):
         pin(out, good)
         if not killed_at(step, lambda out=out, good=good: promote(out, good), every_call=True):
             break
-        value = read_model(out.path).fitted["means"][0][0]
+        value = read_model(out.path).fitted.means[0][0]
         # The rollback is never visible without the rejection that makes it hold.
         assert value == 1.0 or marked(out, "rolled_back") == [bad]
         promote(out, good)
         assert [marked(out, mark) for mark in ("latest", "pinned", "rolled_back")] == [[good], [good], [bad]]
-        assert read_model(out.path).fitted["means"][0][0] == 0.0
+        assert read_model(out.path).fitted.means[0][0] == 0.0
     assert step > 8
 
 
@@ -104,7 +104,7 @@ def test_a_damaged_run_is_not_promoted_and_a_damaged_pointer_is_mended(tmp_path,
     with pytest.raises(DaskclusterError, match="is damaged"):
         promote(Location.of(tmp_path), first)
     promote(Location.of(tmp_path), second)
-    assert read_model(tmp_path).fitted["means"][0][0] == 1.0
+    assert read_model(tmp_path).fitted.means[0][0] == 1.0
     (tmp_path / "ledger/000003/state.json").write_text("{")
     with pytest.raises(DaskclusterError, match="remove its folder"):
         ledger.read(Location.of(tmp_path))

@@ -3,7 +3,6 @@ import itertools
 import json
 import math
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskcluster import DaskclusterError
+from daskcluster.methods.arguments import plain
+from daskcluster.model.document import to_document
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import check_pointer, read_model, remove_model, store_report, write_model
 
@@ -24,9 +25,13 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+def document(model):
+    return plain(to_document(model))
+
+
 def values(record):
     return {
-        record.fitted["means"][0][0],
+        record.fitted.means[0][0],
         record.tables["components"]["covariance"][0][0][0],
         record.tables["sweep"]["bic"][0],
     }
@@ -37,7 +42,7 @@ def test_floats_round_trip_exactly(make_record, value):
     write_model(make_record(value), "memory://round-trip")
     record = read_model("memory://round-trip")
     assert {float(found).hex() for found in values(record)} == {value.hex()}
-    assert replace(record, tables={}) == make_record(value, tables={})
+    assert document(record) == document(make_record(value))
 
 
 def test_undefined_scores_become_null_and_other_non_finite_values_are_refused(make_record, tmp_path):
@@ -52,7 +57,8 @@ def test_model_json_stands_alone_and_may_be_reindented(make_record, tmp_path):
     write_model(make_record(), tmp_path / "model")
     document = json.loads((tmp_path / "model/model.json").read_text())
     (tmp_path / "copy.json").write_text(json.dumps(document, sort_keys=True))
-    assert read_model(tmp_path / "copy.json") == make_record(tables={})
+    assert read_model(tmp_path / "copy.json").tables == {}
+    assert document(read_model(tmp_path / "copy.json")) == document(make_record())
 
 
 def test_saving_again_removes_the_earlier_tables_and_nothing_else(make_record, tmp_path):
@@ -132,7 +138,7 @@ def test_a_cut_or_edited_model_file_loads_unchanged_or_is_refused(make_record, p
     start = int(place * len(content))
     file.write(content[:start] + patch + content[start + length :])
     with contextlib.suppress(DaskclusterError):
-        assert read_model("memory://edited") == record
+        assert document(read_model("memory://edited")) == document(record)
 
 
 @pytest.mark.parametrize("name", ["model.json", "sweep.parquet", "report.html"])

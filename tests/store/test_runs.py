@@ -11,7 +11,7 @@ from daskcluster.store.runs import check_output, publish
 
 
 def value_at(path):
-    return read_model(path).fitted["means"][0][0]
+    return read_model(path).fitted.means[0][0]
 
 
 @pytest.mark.parametrize("protocol", ["", "memory://"])

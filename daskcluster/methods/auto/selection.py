@@ -7,7 +7,6 @@ import numpy as np
 from scipy.spatial.distance import squareform
 
 from daskcluster.estimation.hierarchy import Hierarchy
-from daskcluster.model.partitions import cut_tree
 from daskcluster.methods.auto.constants import Constants
 from daskcluster.methods.auto.embedding import Embedding
 from daskcluster.methods.auto.ensemble import (
@@ -22,6 +21,7 @@ from daskcluster.methods.auto.ensemble import (
 from daskcluster.methods.auto.valleys import Borders
 from daskcluster.methods.auto.views import cut_ratio
 from daskcluster.methods.linkage.tree import tree_of_distances
+from daskcluster.model.partitions import cut_tree
 
 MOST_RESOLUTIONS = 5
 # The sample is cut into six pieces for each cluster and at least so many, as far as each would have ten rows.

@@ -13,7 +13,6 @@ from scipy import linalg
 from scipy.sparse import csr_array, diags_array
 
 from daskcluster.kernels.partition_kernel import move_nodes
-from daskcluster.model.partitions import cut_tree
 from daskcluster.methods.auto.constants import Constants
 from daskcluster.methods.auto.embedding import Embedding
 from daskcluster.methods.auto.ensemble import (
@@ -24,6 +23,7 @@ from daskcluster.methods.auto.ensemble import (
     ward_tree,
 )
 from daskcluster.methods.loop import perform
+from daskcluster.model.partitions import cut_tree
 
 #: The numbers of clusters that the views try, as far as each would have ten rows.
 COUNTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 26, 34, 45, 60, 80, 110)

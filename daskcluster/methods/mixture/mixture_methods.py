@@ -28,7 +28,7 @@ from daskcluster.methods.mixture.proposals import CandidateKey
 from daskcluster.methods.mixture.starts import GivenStart
 from daskcluster.methods.parameters import MixtureParameters
 from daskcluster.methods.sweep import Candidate
-from daskcluster.model.base import Fitted, Model
+from daskcluster.model.base import Model
 from daskcluster.model.document import MODELS
 from daskcluster.model.mixtures import MixtureModel
 from daskcluster.model.schema import Schema
