@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
+from daskcluster.features import level_counts
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped", "ignore:A constant")
 NAMES = ["word", "flag", "code"]
@@ -179,7 +180,7 @@ def test_a_warning_of_booleans_names_the_option():
 @pytest.mark.filterwarnings("ignore:Beyond", 'ignore:categorical="auto" left out id ')
 @pytest.mark.parametrize("capacity", [1500, 20_000])
 def test_pooling_keeps_the_commonest_levels_whatever_the_parts(capacity, monkeypatch):
-    monkeypatch.setattr(levels, "_CAPACITY", capacity)
+    monkeypatch.setattr(level_counts, "_CAPACITY", capacity)
     codes = np.random.default_rng(0).zipf(1.3, 20_000)
     frame = pd.DataFrame({"c": [f"v{code}" for code in codes], "d": ["a", "b", "b", None] * 5000})
     counts = frame.dropna()["c"].value_counts().sort_index().sort_values(ascending=False, kind="stable")

@@ -1,4 +1,4 @@
-"""`daskcluster.scoring` is the plain reference: the kernels must give its answers, for every kind of model."""
+"""`daskcluster.scoring` is the plain reference, whose answers the kernels must give for every model."""
 
 import json
 import subprocess

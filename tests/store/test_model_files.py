@@ -25,7 +25,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def document(model):
+def stored(model):
     return plain(to_document(model))
 
 
@@ -42,7 +42,7 @@ def test_floats_round_trip_exactly(make_record, value):
     write_model(make_record(value), "memory://round-trip")
     record = read_model("memory://round-trip")
     assert {float(found).hex() for found in values(record)} == {value.hex()}
-    assert document(record) == document(make_record(value))
+    assert stored(record) == stored(make_record(value))
 
 
 def test_undefined_scores_become_null_and_other_non_finite_values_are_refused(make_record, tmp_path):
@@ -58,7 +58,7 @@ def test_model_json_stands_alone_and_may_be_reindented(make_record, tmp_path):
     document = json.loads((tmp_path / "model/model.json").read_text())
     (tmp_path / "copy.json").write_text(json.dumps(document, sort_keys=True))
     assert read_model(tmp_path / "copy.json").tables == {}
-    assert document(read_model(tmp_path / "copy.json")) == document(make_record())
+    assert stored(read_model(tmp_path / "copy.json")) == stored(make_record())
 
 
 def test_saving_again_removes_the_earlier_tables_and_nothing_else(make_record, tmp_path):
@@ -100,7 +100,7 @@ def test_a_save_that_stops_at_any_step_leaves_one_whole_model(make_record, tmp_p
         (lambda text: text[:100], "cut short"),
         (lambda text: "", "cut short"),
         (lambda text: "[]", "not a daskcluster model"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "Upgrade daskcluster"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "Upgrade daskcluster"),
         (lambda text: text.replace('"fitted"', '"other"'), "lacks fitted"),
         (lambda text: text.replace("1.5", "2.5"), "changed after it was saved"),
     ],
@@ -138,7 +138,7 @@ def test_a_cut_or_edited_model_file_loads_unchanged_or_is_refused(make_record, p
     start = int(place * len(content))
     file.write(content[:start] + patch + content[start + length :])
     with contextlib.suppress(DaskclusterError):
-        assert document(read_model("memory://edited")) == document(record)
+        assert stored(read_model("memory://edited")) == stored(record)
 
 
 @pytest.mark.parametrize("name", ["model.json", "sweep.parquet", "report.html"])
@@ -166,7 +166,7 @@ def test_a_user_s_file_in_a_model_s_folder_is_left_alone_or_refused(name, make_r
     assert contents(tmp_path) == {name: before[name]}
 
 
-@pytest.mark.parametrize("content", ['{"format_version": 1, "layers": []}', "{}", ""])
+@pytest.mark.parametrize("content", ['{"format_version": 2, "layers": []}', "{}", ""])
 def test_another_program_s_model_json_is_not_replaced_whatever_lies_beside_it(content, make_record, tmp_path):
     write_model(make_record(), tmp_path)
     (tmp_path / "model.json").write_text(content)
