@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from daskcluster.engine.sampling import Sample
-from daskcluster.features.schema import Schema
 from daskcluster.kernels.column_statistics import column_moments
-from daskcluster.kernels.column_kernel import column_moments
 from daskcluster.kernels.moments import Moments, share
 from daskcluster.model.base import Model
 from daskcluster.model.schema import Schema

@@ -15,8 +15,8 @@ from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.opening import open_source
+from daskcluster.kernels.criteria import silhouette_widths
 from daskcluster.kernels.moments import share
-from daskcluster.kernels.validity import silhouette_widths
 from daskcluster.methods.matching import best_jaccards
 from daskcluster.methods.method import STARTS
 from daskcluster.methods.mixture.mixture_methods import DensityMethod

@@ -8,13 +8,9 @@ import numpy as np
 from daskcluster.kernels import centroid_kernel, kpod_kernel
 from daskcluster.kernels.centroid_kernel import TILE_ROWS, padded
 from daskcluster.kernels.criteria import nan_euclidean
-from daskcluster.kernels.distances import euclidean, unit_rows
-from daskcluster.kernels.moments import Moments, per_group
-from daskcluster.kernels.tiles import workspace
 from daskcluster.kernels.distances import euclidean
 from daskcluster.kernels.moments import Moments, per_group
 from daskcluster.kernels.tiles import workspace
-from daskcluster.kernels.validity import nan_euclidean
 from daskcluster.model.steps import unit_rows
 
 _NO_WEIGHTS = np.empty(0)

@@ -10,9 +10,8 @@ import numpy as np
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.level_counts import distinct
 from daskcluster.io.source import Batch
-from daskcluster.kernels.column_kernel import column_moments
+from daskcluster.kernels.column_statistics import column_moments, column_steps
 from daskcluster.kernels.moments import Moments
-from daskcluster.kernels.resolution import column_steps
 from daskcluster.model.schema import Schema
 from daskcluster.model.steps import InputRows
 

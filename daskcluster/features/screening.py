@@ -6,10 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from daskcluster.io.columns import NO_VALUES, TIMES, abridge
-from daskcluster.kernels.column_statistics import column_steps
 from daskcluster.io.columns import NO_VALUES, TIMES
-from daskcluster.kernels.resolution import column_steps
+from daskcluster.kernels.column_statistics import column_steps
 from daskcluster.wording import abridge
 
 CONSTANT, ID = "constant, or nearly", "an id"

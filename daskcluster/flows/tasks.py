@@ -77,7 +77,9 @@ def write(model: Any, config: JobConfig) -> str:
         3
     """
     with forwarded_logs():
-        judged, folder = stages.write(model.get_model(), config, _BASES.pop(model, None), artifacts.progress_bar())
+        judged, folder = stages.write(
+            model.get_model(), config, _BASES.pop(model, None), artifacts.progress_bar()
+        )
     model.set_model(judged)
     summary, run = summarize(judged), folder.rpartition("/")[2]
     if summary["held_back"]:

@@ -11,8 +11,8 @@ import numpy as np
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import Chunk
+from daskcluster.kernels.column_statistics import Extremes
 from daskcluster.kernels.distances import Gower, Metric, matrix_power_factor
-from daskcluster.kernels.extremes import Extremes
 from daskcluster.kernels.moments import Moments
 from daskcluster.methods.arguments import shaped
 from daskcluster.model.distances import Distance

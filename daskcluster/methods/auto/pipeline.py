@@ -15,10 +15,9 @@ from daskcluster.estimation.family import Family
 from daskcluster.estimation.hierarchy import Clustered, Hierarchy
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
+from daskcluster.features.chunk import column_resolutions
 from daskcluster.kernels import gap_kernel, mixture_kernel
 from daskcluster.kernels.column_statistics import spikes
-from daskcluster.features.chunk import column_resolutions
-from daskcluster.kernels.resolution import spikes
 from daskcluster.methods.auto.carrier import (
     Carrier,
     Shape,

@@ -8,7 +8,6 @@ import numpy as np
 from daskcluster.engine.rows import Rows
 from daskcluster.features.chunk import Chunk
 from daskcluster.kernels.column_statistics import column_steps
-from daskcluster.kernels.resolution import column_steps
 from daskcluster.model.redundancy import Redundancy
 
 # Any fit can afford the correlations of this many columns.

@@ -16,9 +16,8 @@ from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.family import Carryover, Family
 from daskcluster.estimation.mixture import Mixture, Noise
 from daskcluster.estimation.statistics import Statistics
-from daskcluster.kernels.criteria import information_criteria
+from daskcluster.kernels.criteria import information_criteria, nan_euclidean
 from daskcluster.kernels.moments import Moments
-from daskcluster.kernels.validity import nan_euclidean
 from daskcluster.methods.context import FitContext
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.loop import Summarize
