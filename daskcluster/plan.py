@@ -38,6 +38,11 @@ def fit_model(method: Method, rows: Rows, grid: Grid) -> Model:
     return model
 
 
+def new_warnings(model: Model, rows: Rows) -> tuple[str, ...]:
+    """Return a fit's warnings, less those that its source gave when it was opened."""
+    return model.warnings[len(rows.source.notes) :]
+
+
 @dataclass(frozen=True)
 class Plan:
     """A fit whose settings are known to be valid."""

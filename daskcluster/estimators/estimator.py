@@ -39,7 +39,7 @@ from daskcluster.methods.registry import METHODS
 from daskcluster.migrations import from_old_pickle
 from daskcluster.model.base import Model
 from daskcluster.model.document import from_document
-from daskcluster.plan import fit_model
+from daskcluster.plan import fit_model, new_warnings
 from daskcluster.store.model_files import to_files, write_model
 
 if TYPE_CHECKING:
@@ -218,8 +218,7 @@ class Estimator(Parameters, BaseEstimator):
     def set_model(self, model: Model, rows: Rows | None = None) -> Self:
         """Take on a model. If the `rows` of its fit are given, its warnings are given too."""
         self._model = model
-        # The source gave its own warnings when it was opened.
-        for note in model.warnings[len(rows.source.notes) :] if rows else ():
+        for note in new_warnings(model, rows) if rows else ():
             warn(note, UnconvergedWarning if note.startswith(UNCONVERGED) else DaskclusterWarning)
         return self
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from daskcluster.describe import page
 from daskcluster.describe.subject import Subject
 from daskcluster.engine import loading
-from daskcluster.errors import DaskclusterError
+from daskcluster.errors import DaskclusterError, warn
 from daskcluster.io.opening import open_source
 from daskcluster.io.source import FileStamp, Source
 from daskcluster.jobs import refits
@@ -18,7 +18,7 @@ from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.labelling import check_options, refuse_output_in_input, write_labels
 from daskcluster.methods.prediction import MatchedInput
 from daskcluster.model.document import RUNS, named_run
-from daskcluster.plan import Plan, build
+from daskcluster.plan import Plan, build, new_warnings
 from daskcluster.store import ledger, runs
 from daskcluster.store.checkpoints import CHECKPOINTS, Checkpoint
 from daskcluster.store.labels import LabelFolder
@@ -148,6 +148,8 @@ def run_job(config: JobConfig, listener: Listener | None = None) -> str:
     with config.cluster.open():
         with load(config, listener) as rows:
             model, base = fit(rows, config)
+        for note in new_warnings(model, rows):
+            warn(note)
         return write(model, config, base, listener)[1]
 
 

@@ -94,8 +94,8 @@ def test_a_job_reads_one_snapshot_and_records_it(table, tmp_path):
     with stages.load(config) as rows:
         table.append(day(4))
         table.delete("day == 1" if isinstance(table, Iceberg) else "day = 1")
-        model = stages.fit(rows, config)
-    run = stages.write(model, config)
+        model, _ = stages.fit(rows, config)
+    _, run = stages.write(model, config)
     assert pd.read_parquet(f"{run}/labels")["id"].tolist() == ids_of(1, 2, 3)
     assert dc.load(run).get_model().provenance.table["version"] == table.versions[-1]
     assert run != stages.run_job(config) == stages.run_job(config)

@@ -165,9 +165,9 @@ def test_csv_keys_stay_text_and_no_rows_give_an_empty_table_without_the_gate(row
 def test_a_fit_labels_the_files_that_it_fitted_or_publishes_nothing(rows):
     config = JobConfig(data="in", k=3, columns="a,b", output="fit", labels=True, report=False)
     with stages.load(config) as loaded:
-        model = stages.fit(loaded, config)
+        model, _ = stages.fit(loaded, config)
     rows.to_parquet("in/late.parquet")
-    run = stages.write(model, config)
+    _, run = stages.write(model, config)
     assert len(pd.read_parquet(f"{run}/labels")) == 600
     before = contents("fit")
     rows.to_parquet("in/day=0/rows.parquet")

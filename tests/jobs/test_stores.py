@@ -81,7 +81,7 @@ def test_a_job_resumes_from_s3_with_another_key_and_a_local_output(bucket, optio
     settings["report"] = False
     first = JobConfig(**settings, storage_options=options | {"secret": "${LAKE_SECRET}"})
     with stages.load(first) as rows:
-        model = stages.fit(rows, first)
+        model, _ = stages.fit(rows, first)
     s3.invalidate_cache()
     assert s3.find(f"{bucket}/steps")
     run = stages.run_job(JobConfig(**settings, storage_options={"s3": options | {"key": "rotated"}}))
