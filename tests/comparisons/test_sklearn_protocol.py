@@ -1,12 +1,11 @@
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from daskcluster.estimators.methods import METHODS
+from daskcluster.estimators.api import ESTIMATORS
 from tests.support.expectations import allow_warnings
-from daskcluster.methods.registry import METHODS
 
 
 @parametrize_with_checks(
-    [kind() for kind in METHODS.values()],
+    [kind() for kind in ESTIMATORS.values()],
     expected_failed_checks=lambda _: {"check_fit1d": "A one-dimensional array is one column, not an error."},
     xfail_strict=True,
 )

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import daskcluster as dc
 from daskcluster.describe import findings
 from daskcluster.describe.figures import COLUMNS
+from daskcluster.describe.subject import Subject
 from tests.support.expectations import expect_warnings
 
 NUMBER = r"(-?[\d,]*\d(?:\.\d+)?)"
@@ -127,26 +128,26 @@ def test_a_large_table_says_that_its_figures_come_from_a_sample():
     rows = np.random.default_rng(0).normal(20.0 * (np.arange(600_000) % 2))[:, None]
     model = dc.fit(rows, 2, method="kmeans")
     assert sorted(model.summary()["set_apart_by"].str[:19]) == ["sample mean x0 0.0 ", "sample mean x0 20.0"]
-    assert "in a sample of 65,536" in findings.card_legend(model._subject())
-    assert [card.size for card in findings.cards(model._subject())] == ["300,000 rows"] * 2
+    assert "in a sample of 65,536" in findings.card_legend(Subject(model.get_model()))
+    assert [card.size for card in findings.cards(Subject(model.get_model()))] == ["300,000 rows"] * 2
 
 
 def test_a_stream_claims_no_figure_of_its_rows_and_its_shares_sum_to_one():
     rows = table()[["spend", "age"]]
     with expect_warnings("'spend' swamps"):
         model = dc.MiniBatchKMeans(3).fit(rows).partial_fit(rows[:50])
-    cards = findings.cards(model._subject())
+    cards = findings.cards(Subject(model.get_model()))
     assert all(trait.startswith("fitted centre of ") for card in cards for trait in card.traits)
     assert all(card.size.startswith("about ") for card in cards)
     assert sum(float(card.share[:-1]) for card in cards) == pytest.approx(100, abs=0.2)
-    assert "The 50 rows" not in findings.findings(model._subject())[0]
+    assert "The 50 rows" not in findings.findings(Subject(model.get_model()))[0]
 
 
 def test_a_model_without_figures_says_that_it_shows_fitted_ones():
-    record = automatic()._record()
+    record = automatic().get_model()
     tables = record.tables | {"components": record.tables["components"].drop(columns=list(COLUMNS))}
-    model = dc.AutoMixture()._become(replace(record, tables=tables))
+    model = dc.AutoMixture().set_model(replace(record, tables=tables))
     assert all(
         trait.startswith("fitted ") for trait in "; ".join(model.summary()["set_apart_by"]).split("; ")
     )
-    assert "not a figure of the rows" in findings.card_legend(model._subject())
+    assert "not a figure of the rows" in findings.card_legend(Subject(model.get_model()))

@@ -10,6 +10,7 @@ from sklearn.metrics import silhouette_score
 
 import daskcluster as dc
 from daskcluster.describe.findings import findings
+from daskcluster.describe.subject import Subject
 from tests.support.expectations import expect_warnings
 
 GROUPS = np.arange(800) % 4
@@ -20,7 +21,7 @@ def noise(d):
 
 
 def verdict(model):
-    return " ".join(findings(model._subject()))
+    return " ".join(findings(Subject(model.get_model())))
 
 
 @pytest.mark.parametrize("method", ["gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage", "auto"])

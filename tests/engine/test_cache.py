@@ -19,7 +19,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
 from daskcluster.engine.loading import load
-from daskcluster.estimators.methods import METHODS, build
+from daskcluster.methods.registry import METHODS
+from daskcluster.plan import build
 from tests.support.expectations import expect_warnings
 
 GENERATOR = np.random.default_rng(0)
@@ -65,7 +66,7 @@ def open_caches(scratch):
 
 def fit(data, method="gmm"):
     with expect_warnings("Dropped 89", when=method in ("kmedoids", "linkage")):
-        return dc.fit(data, 3, method=method, weights="w")._result.tables["components"]["centre"].tolist()
+        return dc.fit(data, 3, method=method, weights="w").get_model().tables["components"]["centre"].tolist()
 
 
 @pytest.mark.parametrize("method", METHODS)

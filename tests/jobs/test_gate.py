@@ -211,11 +211,11 @@ def test_a_pinned_run_outlasts_keep_runs(out):
 def test_a_fit_does_not_undo_what_another_writer_did_meanwhile(out, gate, other):
     good, _ = out.run(out.write()), out.run(out.write())
     with stages.load(config := out.config(out.write(REPLACED), gate=gate)) as rows:
-        model, _ = stages.fit(rows, config)
+        model, base = stages.fit(rows, config)
     theirs = out.run(out.write(REPLACED_AGAIN)) if other == "fit" else good
     out.command("promote", out.path, good) if other == "promote" else None
     with pytest.raises(dc.DaskclusterError, match=f"its run {theirs} stays the latest"):
-        stages.write(model, config)
+        stages.write(model, config, base)
     assert (out.marked("latest"), len(out.marked("held_back"))) == ([theirs], 1)
 
 
