@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
 from daskcluster.cli import main
+from daskcluster.estimators.api import estimator_of
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig, read_config
 
@@ -132,7 +133,7 @@ def test_another_choice_of_categorical_columns_is_another_fit(tmp_path):
 def test_a_job_resumes_from_its_checkpoint(job, caplog):
     config = job(**SETTINGS, k="1..3")
     with stages.load(config) as rows:
-        interrupted = stages.fit(rows, config)
+        interrupted = estimator_of(stages.fit(rows, config)[0])
     resumed = dc.load(stages.run_job(config))
     assert "Resuming" in caplog.text
     assert_array_equal(resumed.score_samples(table()), interrupted.score_samples(table()))

@@ -86,7 +86,7 @@ def test_a_job_resumes_from_s3_with_another_key_and_a_local_output(bucket, optio
     assert s3.find(f"{bucket}/steps")
     run = stages.run_job(JobConfig(**settings, storage_options={"s3": options | {"key": "rotated"}}))
     assert "Resuming" in caplog.text
-    np.testing.assert_array_equal(dc.load(run).means_, model.means_)
+    np.testing.assert_array_equal(dc.load(run).means_, model.fitted.means)
     s3.invalidate_cache()
     assert not s3.find(f"{bucket}/steps")
 
