@@ -30,6 +30,7 @@ NAMES = (
     "embeddings",
     "large_k",
     "labelling",
+    "scoring",
     "reading",
     "out_of_core",
     "billion",

@@ -4,7 +4,9 @@ import griffe
 from prefect import Flow
 from pydantic import BaseModel
 
+import daskcluster
 from daskcluster import flows
+from daskcluster.estimators.api import ESTIMATORS
 
 
 class AttributeTypes(griffe.Extension):
@@ -15,6 +17,14 @@ class AttributeTypes(griffe.Extension):
             if isinstance(section, griffe.DocstringSectionAttributes):
                 for attribute in section.value:
                     attribute.annotation = getattr(cls.all_members.get(attribute.name), "annotation", None)
+
+
+class DeclaredArguments(griffe.Extension):
+    """An estimator's docstring gets its arguments from their declarations when the class is made."""
+
+    def on_class_instance(self, *, cls, **_):
+        if cls.name in {estimator.__name__ for estimator in ESTIMATORS.values()}:
+            cls.docstring.value = getattr(daskcluster, cls.name).__doc__
 
 
 class FormFields(griffe.Extension):

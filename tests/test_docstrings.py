@@ -11,12 +11,12 @@ import pandas as pd
 import pytest
 
 import daskcluster as dc
-from daskcluster import flows
+from daskcluster import flows, scoring
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (dc, flows)
+    for module in (dc, flows, scoring)
     for name in module.__all__
     if not name.startswith("__")
 }

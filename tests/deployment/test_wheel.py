@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 pytestmark = pytest.mark.skipif(
@@ -56,3 +57,19 @@ def test_an_install_from_a_git_url_runs_the_job(tmp_path):
     install = ["install", "--no-deps", "--no-build-isolation", "--target", site, f"git+{ROOT.as_uri()}"]
     subprocess.run([*PIP, *install], check=True)
     run_job(site, tmp_path)
+
+
+def test_an_install_with_numpy_alone_scores_a_stored_model(tmp_path):
+    site = tmp_path / "site"
+    subprocess.run([*PIP, "install", "--no-deps", "--no-build-isolation", "--target", site, ROOT], check=True)
+    for folder in Path(np.__file__).parents[1].glob("numpy*"):
+        (site / folder.name).symlink_to(folder)
+    stored = ROOT / "tests/release/stored/v1"
+    program = (
+        "import sys; from daskcluster.scoring import load;"
+        "print(load(sys.argv[1]).predict([{'x': 20, 'y': 0}, {'x': 0, 'y': 20}, {'x': 40, 'y': 40}]).tolist())"
+    )
+    # With -S, Python sees no other installed package.
+    command = [sys.executable, "-S", "-c", program, stored / "gmm"]
+    labels = subprocess.check_output(command, cwd=tmp_path, env={"PYTHONPATH": str(site)})
+    assert json.loads(labels) == json.loads((stored / "labels.json").read_text())["gmm"]

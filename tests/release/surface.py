@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import daskcluster as dc
-from daskcluster import flows
+from daskcluster import flows, scoring
 from daskcluster.cli import app, main
 
 PENGUINS = str(Path(__file__).parents[2] / "examples" / "penguins")
@@ -24,7 +24,7 @@ METHODS = ("auto", "gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage
 def signatures():
     """The parameters of each public function, class and method, as [name, kind, is optional]."""
     found = {}
-    for module in (dc, flows):
+    for module in (dc, flows, scoring):
         for name in module.__all__:
             item, title = getattr(module, name), f"{module.__name__}.{name}"
             item = getattr(item, "fn", item)
