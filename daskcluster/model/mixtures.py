@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -109,15 +110,14 @@ class EllipticalModel(MixtureModel):
     def component_log_densities(self, rows: np.ndarray) -> np.ndarray:
         d = len(self._free_numeric)
         numbers, codes = rows[:, :d], rows[:, d:]
-        seen = ~np.isnan(numbers)
-        if seen.all():
-            densities = self._complete.log_densities(numbers)
-        else:
-            densities = np.empty((len(rows), len(self.fitted.weights)))
-            for pattern in np.unique(seen, axis=0):
-                alike = (seen == pattern).all(axis=1)
-                marginal = self._complete if pattern.all() else self._marginal(self._free_numeric[pattern])
-                densities[alike] = marginal.log_densities(numbers[alike][:, pattern])
+        seen, densities = ~np.isnan(numbers), np.empty((len(rows), len(self.fitted.weights)))
+        by_pattern = defaultdict(list)
+        for index, pattern in enumerate(seen):
+            by_pattern[pattern.tobytes()].append(index)
+        for alike in by_pattern.values():
+            pattern = seen[alike[0]]
+            marginal = self._complete if pattern.all() else self._marginal(self._free_numeric[pattern])
+            densities[alike] = marginal.log_densities(numbers[alike][:, pattern])
         for column, table in zip(codes.T, self._level_tables, strict=True):
             densities += table[np.where(np.isnan(column), -1, column).astype(np.intp)]
         return densities

@@ -67,7 +67,7 @@ def test_an_install_with_numpy_alone_scores_a_stored_model(tmp_path):
     stored = ROOT / "tests/release/stored/v1"
     program = (
         "import sys; from daskcluster.scoring import load;"
-        "print(load(sys.argv[1]).predict([{'x': 20, 'y': 0}, {'x': 0, 'y': 20}, {'x': 40, 'y': 40}]).tolist())"
+        "print(load(sys.argv[1]).predict({'x': [20, 0, 40], 'y': [0, 20, 40]}).tolist())"
     )
     # With -S, Python sees no other installed package.
     command = [sys.executable, "-S", "-c", program, stored / "gmm"]
