@@ -15,9 +15,11 @@ from daskcluster.engine.scheduling import Scheduler
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 from daskcluster.methods.arguments import plain
+from daskcluster.methods.mixture import em, moves
 from daskcluster.methods.registry import METHODS
 from daskcluster.store import checkpoints
 from daskcluster.store.location import Location
+from tests.support.mixtures import generate
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 
@@ -26,7 +28,6 @@ DOOMED = """
 import itertools, os, signal, sys
 from daskcluster.cli import main
 from daskcluster.store.location import Location
-from daskcluster.store.model_json import plain
 
 count, move, fatal = itertools.count(1), Location.move_to, int(sys.argv.pop())
 Location.move_to = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(count) == fatal else move(*a)
@@ -92,6 +93,25 @@ def test_every_method_resumes_without_repeating_a_pass(method, data, tmp_path, p
     assert "Resuming from a checkpoint" in caplog.text
     assert result(tmp_path / "out") == result(tmp_path / "calm")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["latest.json", "ledger", "runs"]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("spread", [False, True])
+def test_a_search_with_trades_resumes_without_repeating_one(spread, tmp_path, passes, monkeypatch):
+    made, trades = [], moves.trades
+    monkeypatch.setattr(moves, "trades", lambda *given: made.append(1) or trades(*given))
+    if spread:
+        monkeypatch.setattr(em, "_WORTH_A_SLICE", 5e5)
+    rows = pd.DataFrame(generate(4, 12, seed=3).rows(100_000, 0), columns=list("abcd"))
+    rows.to_parquet(data := tmp_path / "rows.parquet")
+    settings = {"data": data, "k": 12, "method": "gmm", "report": False}
+    run_job(JobConfig(output=tmp_path / "calm", checkpoint=False, **settings))
+    assert made
+    interrupt(config := JobConfig(output=tmp_path / "out", **settings), passes, len(passes) - 1)
+    made.clear()
+    run_job(config)
+    assert not made
+    assert result(tmp_path / "out") == result(tmp_path / "calm")
 
 
 @pytest.mark.system
