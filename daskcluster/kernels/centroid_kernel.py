@@ -34,7 +34,7 @@ _LEAST_NORM = float(np.finfo(np.float32).tiny)
 
 
 def padded(lines: np.ndarray) -> np.ndarray:
-    """In float64, with zeros up to a multiple of four columns."""
+    """Return the lines in float64, with zeros up to a multiple of four columns."""
     n, d = lines.shape
     result = np.zeros((n, d + -d % 4))
     result[:, :d] = lines
@@ -43,7 +43,7 @@ def padded(lines: np.ndarray) -> np.ndarray:
 
 @inlined
 def challenge(leaders: Any, score: Any, index: Any) -> Any:
-    """The least score, the second least and the index of the least, after one more. Ties go to the first."""
+    """Update the least score, the second least and the index of the least. Ties go to the first."""
     best, second, label = leaders
     loser = if_less(best, score, score, best)
     return (
@@ -83,7 +83,7 @@ def _rank(tile: Any, n_rows: int, ranking: Any, rows: Any) -> None:
 
 @inlined
 def subtract(block: Any, row: Any, centres: Any, k: Any, j: int) -> Any:
-    """Columns j..j+3 of the row minus those of centre k. Padding repeats the last column."""
+    """Return columns j..j+3 of the row minus those of centre k. Padding repeats the last column."""
     if block.strides[1] == block.itemsize and j + 4 <= block.shape[1]:
         return load_quad(block, row, j) - load_quad(centres, k, j)
     last = np.uintp(block.shape[1] - 1)
@@ -104,7 +104,7 @@ def _distance(block: Any, row: Any, exact: Any, k: Any) -> float:
 
 @routine
 def _settle(block: Any, row: Any, exact: Any) -> tuple[Any, float]:
-    """The row's nearest centre and margin, from exact differences."""
+    """Return the row's nearest centre and its margin, from exact differences."""
     label, best, second = 0, np.inf, np.inf
     for k in range(len(exact[0])):
         distance = _distance(block, row, exact, k)
@@ -127,7 +127,7 @@ def _weight(weights: Any, row: int) -> float:
 
 @routine
 def _add_rows(block: Any, weights: Any, start: int, n_rows: int, centres: Any, work: Any, sums: Any) -> None:
-    """Labels are read two rows ahead, so that no row waits to learn where the one before it is added."""
+    """Add rows to their centres' sums. Labels are read two rows ahead, so that no row waits."""
     width, following, next_but_one = centres.shape[1], _label(work, 0), _label(work, 1)
     for t in range(n_rows):
         k, following, next_but_one = following, next_but_one, _label(work, t + 2)

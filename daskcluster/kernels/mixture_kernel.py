@@ -51,7 +51,7 @@ _FAR = 1e6
 
 
 def scratch(model: tuple, n_rows: int) -> np.ndarray:
-    """Return the workspace for a block of `n_rows`."""
+    """Return the kernels' workspace for a block of `n_rows`."""
     k, height, width = model[2].shape
     length = min(TILE_ROWS, n_rows, TILE_ROWS if height > 1 else _TILE_VALUES // max(width, 1))
     length = max(_LEAST_TILE_ROWS, length + -length % _LEAST_TILE_ROWS)
@@ -60,7 +60,7 @@ def scratch(model: tuple, n_rows: int) -> np.ndarray:
 
 @slicing
 def split_lines(work: Any, model: Any) -> Any:
-    """Return the workspace's lines of responsibilities, tile and scaled tile."""
+    """Return views of the workspace's responsibilities, tile and scaled tile."""
     k, width = model[1].shape
     return work[N_ROW_LINES:][:k], work[N_ROW_LINES + k :][:width], work[N_ROW_LINES + k + width :]
 
@@ -91,7 +91,7 @@ def _full_distance(tile: Any, t: int, means: Any, factors: Any, k: int) -> Any:
 
 @inlined
 def _diagonal_distance(tile: Any, t: int, means: Any, factors: Any, k: int) -> Any:
-    """Return squared distances, summed two columns at a time so that neither sum waits for the other."""
+    """Return a panel's squared distances. Columns go in twos, so that no sum waits for another."""
     even = odd = fill_panel(tile, 0.0)
     for pair in range(means.shape[1] // 2):
         j = 2 * pair
@@ -103,7 +103,7 @@ def _diagonal_distance(tile: Any, t: int, means: Any, factors: Any, k: int) -> A
 
 @inlined
 def log_joint(tile: Any, t: int, model: Any, k: int, work: Any) -> Any:
-    """Return the log of component `k`'s weight times its density, for a panel of complete rows."""
+    """Return the log joint density of a panel of complete rows and component `k`."""
     log_scales, means, factors, degrees = model
     if factors.shape[1] == 1:
         distance = _diagonal_distance(tile, t, means, factors, k)

@@ -21,7 +21,7 @@ _CLUSTERS = types.UniTuple(types.int64, 2)
 
 @slicing
 def _offsets(source: Any, places: Any, origin: Any, target: Any) -> Any:
-    """The lines of `source` at `places`, less `origin`, in the first lines of `target`."""
+    """Write the lines of `source` at `places`, less `origin`, to the top of `target`, and return that."""
     for t in range(len(places)):
         line, offset = source[places[t]], target[t]
         for j in range(len(origin)):

@@ -18,20 +18,19 @@ class Shortlists:
 
     @staticmethod
     def of(block: np.ndarray, keys: np.ndarray, groups: np.ndarray, shape: tuple[int, int]) -> "Shortlists":
-        """From rows (n, d) with their keys (n,) and groups (n,). `shape` is (G, length)."""
+        """Select from rows (n, d) by their keys (n,) and groups (n,). `shape` is (G, length)."""
         lists = Shortlists(np.full(shape, np.inf), np.zeros((*shape, block.shape[1])))
         _admit(block, keys, groups, lists.keys, lists.rows)
         return lists
 
     def merge(self, other: "Shortlists") -> "Shortlists":
-        """The lists of both sets of rows."""
         lists, (n_groups, length, d) = Shortlists(self.keys.copy(), self.rows.copy()), self.rows.shape
         groups = np.arange(n_groups).repeat(length)
         _admit(other.rows.reshape(-1, d), other.keys.ravel(), groups, lists.keys, lists.rows)
         return lists
 
     def padded(self, fillers: np.ndarray) -> np.ndarray:
-        """The rows, with each group's filler (G, d) in its places that are not taken."""
+        """Return the rows, with each group's filler (G, d) in the places that no row has taken."""
         return np.where(np.isfinite(self.keys)[:, :, None], self.rows, fillers[:, None])
 
 

@@ -49,27 +49,27 @@ LEAST_RESPONSIBILITY = 2e-5
 #: Lines of moments are a multiple of this long.
 STRIDE = 2 * REGISTER_BYTES // 8
 _TILE_ROWS = 256
-#: Well within the range of float32.
+#: Log-responsibilities stop here, well within the range of float32.
 LOG_FLOOR = -60.0
 # The first line of the workspace holds each row's entropy, as its weight is kept apart in float64.
 _ENTROPY = WEIGHT
 
 
 def density_scratch(model: tuple) -> np.ndarray:
-    """`mixture_kernel`'s workspace, in the model's precision."""
+    """Return a workspace like `mixture_kernel`'s, in the model's precision."""
     k, d = model[1].shape
     return workspace(N_ROW_LINES + k + d + 2 * len(model[3]), _TILE_ROWS, model[1].dtype)
 
 
 def scratch(model: tuple, width: int) -> tuple[np.ndarray, ...]:
-    """That workspace, and room for a tile's rows, a component's, their list and weights."""
+    """Return the densities' workspace, and room for a tile's rows, a component's, a list and weights."""
     rows, own = (workspace(_TILE_ROWS, width, np.float64) for _ in range(2))
     return density_scratch(model), rows, own, np.zeros(_TILE_ROWS, np.uint32), np.zeros((1, _TILE_ROWS))
 
 
 @routine
 def _load(block: Any, weights: Any, start: int, n_rows: int, origin: Any, tile: Any, room: Any) -> None:
-    """The lanes past the last row keep what they held, and weigh nothing."""
+    """Fill the tile, the rows and their weights. Lanes past the last row weigh nothing."""
     work, rows, _, _, copies = room
     load_tile(block, start, n_rows, tile, origin)
     n_adjacent = block.shape[1] & -4 if block.strides[1] == block.itemsize else 0
@@ -189,7 +189,7 @@ def _add_products(own: Any, n_own: int, second: Any) -> None:
 def _accumulate(
     block: Any, weights: Any, origin: Any, model: Any, room: Any, totals: Any, sums: Any, outputs: Any
 ) -> tuple[float, float]:
-    """As `mixture_kernel.accumulate`, for a model whose means count from `origin`.
+    """Do what `mixture_kernel.accumulate` does, for a model whose means count from `origin`.
 
     `outputs` are each component's summed responsibilities of the rows in its moments, and the densities.
     """
