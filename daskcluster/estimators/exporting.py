@@ -7,7 +7,7 @@ import numpy as np
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.constraints import CODES, CONSTRAINTS
 from daskcluster.estimation.covariances import Dense
-from daskcluster.estimation.redundancy import Extended
+from daskcluster.estimation.extended import Extended
 from daskcluster.methods.mixture.elliptical_methods import GaussianMethod
 from daskcluster.model.base import Model
 from daskcluster.model.mixtures import EllipticalModel

@@ -9,11 +9,11 @@ import numpy as np
 
 from daskcluster.engine.loading import Features
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimation.extended import extend_moments
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.hierarchy import Clustered, Hierarchy
 from daskcluster.estimation.mixed import normalised
 from daskcluster.estimation.mixture import Mixture
-from daskcluster.estimation.redundancy import extend_moments
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.io.columns import Everything
 from daskcluster.kernels.moments import diagonals

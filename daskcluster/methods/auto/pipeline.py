@@ -36,7 +36,7 @@ from daskcluster.methods.auto.views import propose
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.mixture.candidates import score_family
 from daskcluster.methods.mixture.em import Estimate
-from daskcluster.methods.mixture.pipeline import calibration
+from daskcluster.methods.mixture.fit_stages import calibration
 from daskcluster.methods.samples import draw_samples
 from daskcluster.methods.sweep import Candidate
 

@@ -20,7 +20,7 @@ from daskcluster.methods.sweep import Candidate, choose
 
 
 @dataclass(frozen=True)
-class FittedMixture:
+class CandidateMixture:
     """The model of one candidate in a sweep of mixtures."""
 
     family: Family
@@ -94,7 +94,7 @@ def _score(estimate: Estimate, family: Family) -> Candidate:
     ]
     spurious = family.spurious_likelihood(estimate.mixture, counts, across_k=True)
     return Candidate(
-        FittedMixture(family, estimate.mixture, degenerate, estimate.e_step.rough),
+        CandidateMixture(family, estimate.mixture, degenerate, estimate.e_step.rough),
         scores,
         counts,
         history,

@@ -13,12 +13,12 @@ import numpy as np
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.constraints import CODES, CONSTRAINTS
 from daskcluster.estimation.covariances import Dense
+from daskcluster.estimation.extended import Extended
 from daskcluster.estimation.factors import FactorFamily
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.gaussian_family import GaussianFamily
 from daskcluster.estimation.mixed import MixedFamily
 from daskcluster.estimation.mixture import Mixture
-from daskcluster.estimation.redundancy import Extended
 from daskcluster.methods.arguments import shaped
 from daskcluster.methods.context import FitContext, Grid
 from daskcluster.methods.method import in_input_units

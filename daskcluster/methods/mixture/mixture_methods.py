@@ -22,7 +22,7 @@ from daskcluster.methods.context import FitContext
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.method import Method, Predictor
-from daskcluster.methods.mixture.pipeline import MixtureSettings, fit_mixtures
+from daskcluster.methods.mixture.fit_stages import MixtureSettings, fit_mixtures
 from daskcluster.methods.mixture.proposals import CandidateKey
 from daskcluster.methods.mixture.starts import GivenStart
 from daskcluster.methods.parameters import MixtureParameters
