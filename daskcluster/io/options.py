@@ -43,7 +43,7 @@ class ReadOptions:
     #: Given the stamps of all files, it returns those to read, each into parts of its own.
     choose: Callable[[tuple[Any, ...]], Collection[Any]] | None = field(default=None, repr=False)
     #: A Delta Lake table's version, or an Iceberg table's snapshot id. None is the newest.
-    table_version: int | None = field(default=None, repr=False)
+    table_version: int | None = None
     #: Names or patterns of columns to leave out.
     exclude: tuple[str, ...] = ()
     #: Conditions (column, operator, value) that a row must all meet.
@@ -54,10 +54,10 @@ class ReadOptions:
     decimal: str | None = None
     thousands: str | None = None
     #: Whether a CSV file's first row holds names, and the lines above that row. None detects them.
-    header: bool | None = field(default=None, repr=False)
-    skip_rows: int | None = field(default=None, repr=False)
+    header: bool | None = None
+    skip_rows: int | None = None
     #: What the lines to ignore start with.
-    comment: str | None = field(default=None, repr=False)
+    comment: str | None = None
     #: That of the model for which the data is read, if any.
     precedent: Precedent | None = field(default=None, repr=False, hash=False)
 

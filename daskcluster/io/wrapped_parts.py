@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask
 import numpy as np
@@ -16,9 +16,6 @@ from dask.delayed import Delayed
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.memory.matrices import as_numbers
 from daskcluster.io.source import Batch, Part, Source, is_instance
-
-if TYPE_CHECKING:
-    import dask.array as da
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +58,7 @@ def attach_weights(source: Source, weights: Any) -> Source:
     return replace(source, parts=parts, lengths=lengths, identity=None)
 
 
-def _weigh(part: Part | Delayed, share: np.ndarray | da.Array) -> Part | Delayed:
+def _weigh(part: Part | Delayed, share: Any) -> Part | Delayed:
     if isinstance(part, Delayed) or dask.is_dask_collection(share):
         return dask.delayed(WeightedPart)(as_delayed(part), share)
     return WeightedPart(part, share)

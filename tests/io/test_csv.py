@@ -122,11 +122,14 @@ def test_a_url(tmp_path, load):
     assert_array_equal(load(url).values, [[1, 2]])
 
 
-def test_a_failing_store_stays_an_os_error(csv, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "pack"), [("a.csv", bytes), ("a.csv.gz", gzip.compress), ("a.csv.xz", lzma.compress)]
+)
+def test_a_failing_store_stays_an_os_error(csv, monkeypatch, name, pack):
     def fail(*_):
         raise OSError("connection reset")
 
-    (part,) = open_source(csv(LONG)).parts
+    (part,) = open_source(csv(pack(LONG.encode()), name)).parts
     monkeypatch.setattr(LocalFileOpener, "read", fail)
     with pytest.raises(OSError, match="connection reset"):
         list(part.batches())
@@ -140,6 +143,7 @@ def test_a_failing_store_stays_an_os_error(csv, monkeypatch):
         ("0,1\n3,4\n", ("column0", "column1"), [[0, 1], [3, 4]]),
         ("0,1\n0.5,2.0\n", ("0", "1"), [[0.5, 2]]),
         (",0,1\n0,7,8\n", ("0", "1"), [[7, 8]]),
+        ("age,income,0\n30,5,1\n", ("age", "income", "0"), [[30, 5, 1]]),
         ('a\n1\n""\n\n \n', ("a",), [[1], [np.nan]]),
         ("a,ids\n1,123|234|345\n3,111|222|333\n", ("a",), [[1], [3]]),
         ("a\n1\nNA\n", ("a",), [[1], [np.nan]]),
@@ -258,6 +262,11 @@ def test_compressions(csv, load, ending, pack):
     for damaged in (content[:-9], b"a,b\n1,2\n" * 9):
         with pytest.raises(DaskclusterError, match="is not a complete"):
             load(csv(damaged, f"a.csv.{ending}"))
+
+
+def test_gzip_files_that_were_joined_are_read_whole(csv, load):
+    path = csv(gzip.compress(b"a\n1\n") + gzip.compress(b"2\n"), "a.csv.gz")
+    assert_array_equal(load(path).values, [[1], [2]])
 
 
 @pytest.mark.parametrize("note", ["plain", '"x\n7,8,y\n"', '"7,""8\r\n"",9"', '5" pipe'])

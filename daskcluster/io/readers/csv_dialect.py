@@ -80,15 +80,15 @@ class _Grid:
     def column(self, position: int, first_row: int) -> pa.Array:
         return self._cells.slice(position * len(self.rows), len(self.rows))[first_row:]
 
-    def names_numbers(self, row: int) -> bool:
-        """Return whether a row has a word above a column that is mostly numbers."""
+    def count_names(self, row: int) -> int:
+        """Count a row's words that stand above a column which is mostly numbers."""
         numeric = self.numbers[row + 1 :].sum(0) >= np.maximum(1, self.words[row + 1 :].sum(0))
-        return bool((self.words[row] & numeric).any())
+        return int((self.words[row] & numeric).sum())
 
     def count_title_rows(self) -> int:
         """Count the rows above the first full one, if that holds only names and they start with no number."""
         full = int(np.argmax([_filled_width(row) for row in self.rows[:_SAMPLE_ROWS]]))
-        is_header = self.names_numbers(full) and not self.numbers[full].any()
+        is_header = self.count_names(full) and not self.numbers[full].any()
         return full if is_header and not self.numbers[:full, 0].any() else 0
 
 
@@ -154,10 +154,10 @@ def _first_line(lines: list[str], n_remarks: int, separator: str, escape: str | 
     marked = [index for index in range(n_remarks) if lines[index].strip()]
     if not marked or not (below := _Grid(lines[n_remarks:], separator, escape)).rows:
         return 0
-    if below.names_numbers(0) or lines[marked[-1]].count(separator) + 1 != len(below.rows[0]):
+    if below.count_names(0) or lines[marked[-1]].count(separator) + 1 != len(below.rows[0]):
         return n_remarks
     # A last remark as wide as the table is the header, as NumPy writes it, or else they are all rows.
-    return marked[-1] if _Grid(lines[marked[-1] :], separator, escape).names_numbers(0) else 0
+    return marked[-1] if _Grid(lines[marked[-1] :], separator, escape).count_names(0) else 0
 
 
 def _given_separator(separator: str | None) -> str | None:
@@ -239,7 +239,7 @@ def _starts_with_names(grid: _Grid, options: ReadOptions, origin: str) -> bool:
     if known and known <= set(first):
         return True
     if not grid.numbers[0].any():
-        header = grid.names_numbers(0) or grid.words[0].sum() == len(filled)
+        header = grid.count_names(0) > 0 or grid.words[0].sum() == len(filled)
         short = _filled_width(first) < mode(map(_filled_width, grid.rows[1:] or [first]))
         if header and short and options.skip_rows is None:
             raise DaskclusterError(
@@ -247,17 +247,20 @@ def _starts_with_names(grid: _Grid, options: ReadOptions, origin: str) -> bool:
                 "`comment`. Otherwise set `header` to true, and check `separator` and `decimal`."
             )
         return header
+    # One word among numbers may be a stray value, but several are names.
+    if grid.count_names(0) > 1:
+        return True
     # A model that knows its columns by their made-up names was fitted on files without a header.
     if known and known <= {f"column{j}" for j in range(len(first))}:
         return False
-    columns = [grid.column(position, 0) for position in np.flatnonzero(grid.numbers[0])]
+    columns = [grid.column(position, 0) for position in np.flatnonzero(grid.numbers[0]).tolist()]
     whole = np.array([pc.utf8_is_digit(cells).fill_null(False) for cells in columns]).T
     above_fractions = len(whole) > 1 and whole[0].all() and not whole[1:].any()
     # pandas numbers the columns of a frame that has no names.
     numbered = filled == list(map(str, range(len(filled))))
     if numbered and (above_fractions or not first[0]):
         return True
-    if grid.names_numbers(0) or (numbered and len(filled) > 2) or _may_be_names(columns, above_fractions):
+    if grid.count_names(0) or (numbered and len(filled) > 2) or _may_be_names(columns, above_fractions):
         raise DaskclusterError(f"{shown} may hold names or values. Set `header` to true or false.")
     return False
 
