@@ -14,32 +14,31 @@ extra_css: [style.css]
 
 nav:
   - index.md
-  - Using it:
+  - How to:
+      - Segment a customer table: real-tables.md
+      - Choose the number of clusters and the method: choosing.md
+      - Fit other shapes: shapes.md
+      - Describe and draw the clusters: pictures.md
+      - Check that the clusters are real: trust.md
+      - Read files, frames and arrays: inputs.md
+      - Read CSV and JSON Lines: text-files.md
+      - Use Delta Lake and Iceberg tables: tables.md
+      - Label new data: prediction.md
+      - Serve a model: serving.md
+      - Run on a cluster: clusters.md
+      - Fit more rows than memory holds: scale.md
+      - Refit and keep the cluster ids: refits.md
+      - Schedule a nightly refit: prefect.md
+      - Hold back or roll back a bad run: publishing.md
+  - How it works:
       - auto.md
-      - choosing.md
-      - inputs.md
-      - text-files.md
-      - tables.md
-      - real-tables.md
-      - shapes.md
-      - pictures.md
-      - trust.md
-      - configuration.md
-      - prediction.md
-  - Running it:
-      - clusters.md
-      - scale.md
-      - prefect.md
-      - refits.md
-      - publishing.md
-      - serving.md
-  - Algorithms:
       - mixtures.md
       - kmeans.md
       - kmedoids.md
       - linkage.md
       - distances.md
   - Reference:
+      - configuration.md
       - api.md
       - model-format.md
       - benchmarks.md

@@ -23,9 +23,9 @@ class Constants:
     explained_spike: float = 0.05
     #: The agreement that a nat of entropy is worth where valleys part the clusters, and costs where none do.
     detail: float = 0.2
-    #: A valley of this many standard errors earns that credit.
+    #: A valley of this many standard errors earns that credit. Like the next, it rises with the tries.
     likely_valley: float = 2.0
-    #: A valley of this many standard errors shows by itself that there are clusters.
+    #: A valley of this many standard errors shows by itself that there are clusters, or related columns.
     sure_valley: float = 3.0
     #: A valley is deep if the density falls to this share of the lower peak, and shallow if by no more.
     deep_valley: float = 0.3
