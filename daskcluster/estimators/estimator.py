@@ -165,8 +165,8 @@ class Estimator(Parameters, BaseEstimator):
 
         Args:
             kind: "clusters", "pairs", "profiles", "categories", "uncertainty" (a mixture), "density" (a
-                mixture with one numeric column), "merges" (the method "auto"), "dendrogram" (linkage),
-                "criterion" (a sweep) or "convergence".
+                mixture with one numeric column), "resolutions" and "merges" (the method "auto"),
+                "dendrogram" (linkage), "criterion" (a sweep) or "convergence".
             X: Data to sample the drawn rows from. By default, rows that the fit kept; a loaded model has
                 none.
             columns: Show only these of the model's columns. Two become the axes of "clusters".

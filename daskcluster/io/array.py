@@ -31,7 +31,7 @@ def read(
 
     Chunk sizes are known, and nothing is filtered, when Parquet's footers show no nulls in the chosen
     columns or in-memory data has no NaN. Footers do not count a NaN that is stored as a value, so such a
-    NaN passes through, and `fit` drops it.
+    NaN passes through, and `fit` treats it as any other gap.
 
     Args:
         data: A path, glob or URL, or a list of them; a Dask collection; a table of pandas, Polars,
