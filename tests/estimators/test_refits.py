@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 import daskcluster as dc
 from daskcluster.methods.registry import METHODS
+from tests.support.expectations import expect_warnings
 from tests.support.references import joint_densities
 
 A, B, C, D, E = np.array([[0, 0], [20, 0], [0, 20], [40, 40], [-30, -20]])
@@ -136,7 +137,6 @@ def lopsided(seed, share, rise=0.0, n=4000):
     )
 
 
-@pytest.mark.filterwarnings("ignore:A constant column")
 @pytest.mark.parametrize("family", ["full", "tied", "diag", "spherical"])
 @pytest.mark.parametrize(
     ("extra", "before", "after"),
@@ -170,14 +170,15 @@ def test_a_refit_follows_columns_to_their_new_places(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.filterwarnings("ignore:A constant column", "ignore:The constant columns day make Student")
 def test_a_constant_column_may_change_from_night_to_night(method):
     settings = {"method": method, "columns": ["x", "y", "day"]}
-    previous = dc.fit(night([A, B, C], 0).assign(day=20260131), 3, **settings)
+    with expect_warnings("constant column"):
+        previous = dc.fit(night([A, B, C], 0).assign(day=20260131), 3, **settings)
     rows = night([A, B, C], 1)
-    same_day, next_day = (
-        dc.fit(rows.assign(day=day), 3, **settings, previous=previous) for day in (20260131, 20260201)
-    )
+    with expect_warnings("constant column"):
+        same_day, next_day = (
+            dc.fit(rows.assign(day=day), 3, **settings, previous=previous) for day in (20260131, 20260201)
+        )
     assert named(next_day, "kept") == [0, 1, 2]
     assert next_day.drift_["centre_change"][0][2] == pytest.approx(70)
     scores = [model.get_model().provenance.refit["previous_score"] for model in (same_day, next_day)]

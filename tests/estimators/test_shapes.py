@@ -13,11 +13,11 @@ from scipy.special import logsumexp, softmax
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
+from tests.support.expectations import allow_warnings, expect_warnings
 from tests.support.families import CODES
 from tests.support.mixtures import generate, with_gaps
 from tests.support.references import assert_constrained, log_joints
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 NUMBERS = list("abcde")
 # Each family meets both methods, and every pair of the other options occurs.
 CASES = [
@@ -86,7 +86,8 @@ def test_em_never_lowers_the_likelihood_and_the_floor_keeps_the_constraint(
     rows = generate(3, 3, seed).rows(150, seed) / np.sqrt(generator.gamma(degrees / 2, 2 / degrees, (150, 1)))
     rows = with_gaps((rows / step).round() * step, gaps, seed)
     options = {"covariance_type": family, "noise": noise, "missing": "keep", "tol": 0, "max_iter": 25}
-    model = kind(3, means_init=generator.normal(size=(3, 3)), **options).fit(rows)
+    with allow_warnings("did not converge", "Degenerate", "Dropped"):
+        model = kind(3, means_init=generator.normal(size=(3, 3)), **options).fit(rows)
     assert np.diff(model.history_["log_likelihood"]).min() > -1e-6
     if family in CODES:
         assert_constrained(model.covariances_, family, 1e-6)
@@ -98,8 +99,9 @@ def test_weights_are_copies_and_chunks_do_not_matter(kind, family):
     rows, copies = table()[0][NUMBERS].to_numpy(), np.random.default_rng(0).integers(1, 4, 400)
     start = {"means_init": [[0] * 5, [25] * 5], "tol": 0, "max_iter": 8, "reg_covar": 1e-6}
     estimator = kind(2, covariance_type=family, noise=True, prior=True, missing="keep", **start)
-    weighted = estimator.fit(rows, sample_weight=copies).score_samples(rows)
-    repeated = estimator.fit(da.from_array(rows.repeat(copies, axis=0), (130, 5))).score_samples(rows)
+    with expect_warnings("did not converge"):
+        weighted = estimator.fit(rows, sample_weight=copies).score_samples(rows)
+        repeated = estimator.fit(da.from_array(rows.repeat(copies, axis=0), (130, 5))).score_samples(rows)
     assert_allclose(weighted, repeated, rtol=1e-7)
 
 

@@ -17,8 +17,8 @@ import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.methods.matching import best_jaccards
 from daskcluster.methods.registry import METHODS
+from tests.support.expectations import expect_warnings
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 GROUPS = np.arange(600) % 3
 CLEAR = np.random.default_rng(0).normal(np.array([[0, 0], [9, 0], [0, 12]])[GROUPS])
 CLOUD = np.random.default_rng(0).normal(size=(2000, 4))
@@ -59,7 +59,8 @@ def test_a_start_of_the_users_does_not_flatter_the_refits():
 
 def test_uncertain_is_the_share_of_a_clusters_rows_with_a_low_top_probability():
     rows, weights = CLEAR / 4.5 + np.random.default_rng(1).normal(size=(600, 2)), 1 + np.arange(600) % 4
-    model = dc.fit(rows, 3, weights=weights)
+    with expect_warnings("Degenerate"):
+        model = dc.fit(rows, 3, weights=weights)
     low = pd.Series(model.predict_proba(rows).max(axis=1) < 0.8).repeat(weights)
     expected = low.groupby(model.predict(rows).repeat(weights)).mean()
     assert expected.max() > 0.1

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 
 STORED = Path(__file__).parents[1] / "release/stored"
 CENTRES = 30.0 * np.eye(3) + 1
@@ -77,11 +78,13 @@ def test_a_model_without_its_tables_keeps_its_sizes_and_inertia(tmp_path):
     assert bare.sweep_["inertia"].item() == pytest.approx(whole.sweep_["inertia"].item(), rel=1e-3)
 
 
-@pytest.mark.filterwarnings("ignore:Only 3 of 4 clusters have rows")
 def test_a_centre_that_moves_away_leaves_its_rows_to_another():
     table = blobs(300, 0)
     table.iloc[0] = 100
-    model = dc.MiniBatchKMeans(4, init=np.r_[CENTRES, [[100] * 3]], reassignment_ratio=0.1).partial_fit(table)
+    with expect_warnings("Only 3 of 4 clusters have rows"):
+        model = dc.MiniBatchKMeans(4, init=np.r_[CENTRES, [[100] * 3]], reassignment_ratio=0.1).partial_fit(
+            table
+        )
     sizes = model.summary()["size"].to_numpy()
     assert sizes.sum() == 300
     assert_allclose(sizes @ model.cluster_centers_, table.sum())

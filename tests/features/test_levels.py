@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
 from daskcluster.features import level_counts
+from tests.support.expectations import expect_warnings
 
-pytestmark = pytest.mark.filterwarnings("ignore:Dropped", "ignore:A constant")
 NAMES = ["word", "flag", "code"]
 TABLE = pd.DataFrame(
     {
@@ -79,7 +79,8 @@ def found(data, name, **settings):
 @pytest.mark.parametrize("kind", INPUTS)
 def test_every_input_gives_one_model_which_reads_the_others(kind, numbers, tmp_path):
     data, settings = INPUTS[kind](tmp_path), {"columns": numbers, "categorical": NAMES, "missing": "keep"}
-    model, reference = dc.fit(data, 1, **settings), dc.fit(TABLE, 1, **settings)
+    with expect_warnings("Dropped", when=not numbers):
+        model, reference = dc.fit(data, 1, **settings), dc.fit(TABLE, 1, **settings)
     for name in NAMES:
         expected = TABLE[name].value_counts(normalize=True).sort_index()
         assert_allclose(list(shares(model)[name].values()), expected, atol=1e-2)
@@ -119,7 +120,8 @@ def test_partition_keys(tmp_path):
     scores = model.score_samples(tmp_path).compute()
     assert_allclose(model.score_samples(tmp_path / "month=10").compute(), scores[4:7])
     assert_allclose(model.score_samples(TABLE[:4].assign(month=1)), scores[:4])
-    assert found(tmp_path, "month", columns=[]) == ["01", "10"]
+    with expect_warnings("Dropped"):
+        assert found(tmp_path, "month", columns=[]) == ["01", "10"]
 
 
 def test_a_csv_keeps_its_zeros_and_knows_its_gaps(tmp_path):
@@ -177,7 +179,6 @@ def test_a_warning_of_booleans_names_the_option():
         dc.fit(PIECES[0], 1)
 
 
-@pytest.mark.filterwarnings("ignore:Beyond", 'ignore:categorical="auto" left out id ')
 @pytest.mark.parametrize("capacity", [1500, 20_000])
 def test_pooling_keeps_the_commonest_levels_whatever_the_parts(capacity, monkeypatch):
     monkeypatch.setattr(level_counts, "_CAPACITY", capacity)
@@ -186,14 +187,18 @@ def test_pooling_keeps_the_commonest_levels_whatever_the_parts(capacity, monkeyp
     counts = frame.dropna()["c"].value_counts().sort_index().sort_values(ascending=False, kind="stable")
     expected = [*sorted(counts[counts > 15_000 / capacity].index[:999]), "(other)"]
     for data in (frame, dd.from_pandas(frame.sort_values("c", ignore_index=True), 7)):
-        assert found(data, "c", categorical="auto", missing="drop") == expected
-    assert "id" not in shares(dc.fit(frame.assign(id=frame.index.map("u{}".format)), 1, categorical="auto"))
+        with expect_warnings("Beyond 1,000", "Dropped"):
+            assert found(data, "c", categorical="auto", missing="drop") == expected
+    with expect_warnings("Beyond 1,000", "left out id "):
+        assert "id" not in shares(
+            dc.fit(frame.assign(id=frame.index.map("u{}".format)), 1, categorical="auto")
+        )
 
 
-@pytest.mark.filterwarnings("ignore:Beyond")
 def test_a_gap_is_never_filled_with_the_pool():
     table = pa.table({"c": [*range(3000), 5, None]})
-    assert dc.fit(table, 1, categorical="c").impute(table)["c"].to_pylist() == [*range(3000), 5, 5]
+    with expect_warnings("Beyond 1,000", "Dropped"):
+        assert dc.fit(table, 1, categorical="c").impute(table)["c"].to_pylist() == [*range(3000), 5, 5]
 
 
 def test_only_the_empty_column_is_blamed_for_dropping_every_row():

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 
 METHODS = ["gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage"]
 RANDOM = np.random.default_rng(0)
@@ -64,15 +65,15 @@ def test_a_distance_that_needs_whole_rows_drops_only_for_gaps_in_its_own_columns
     assert (model.predict(GAPS) < 0).sum() == 30
 
 
-@pytest.mark.filterwarnings("ignore:A constant column")
 def test_columns_stay_if_they_are_named_or_an_array_or_have_a_start():
     rows = TABLE[["a", "b", "c", "fee"]]
-    models = [
-        dc.fit(rows, 3, method="kmeans", columns=list(rows)),
-        dc.KMeans(3).fit(rows.to_numpy()),
-        dc.KMeans(3).fit(pd.DataFrame({"vector": list(rows.to_numpy())})),
-        dc.KMeans(3, init=rows.to_numpy()[::100]).fit(rows),
-    ]
+    with expect_warnings("constant column"):
+        models = [
+            dc.fit(rows, 3, method="kmeans", columns=list(rows)),
+            dc.KMeans(3).fit(rows.to_numpy()),
+            dc.KMeans(3).fit(pd.DataFrame({"vector": list(rows.to_numpy())})),
+            dc.KMeans(3, init=rows.to_numpy()[::100]).fit(rows),
+        ]
     assert [model.n_features_in_ for model in models] == [4] * 4
 
 

@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
 from daskcluster.methods.sweep import choose
+from tests.support.expectations import expect_warnings
 
 
 def clusters(generator, sizes, centres, spread):
@@ -105,11 +106,11 @@ def test_transformed_counts_get_no_spike_at_zero(sizes):
     assert not dc.fit(X, 4, transforms="auto").degenerate_.any()
 
 
-@pytest.mark.filterwarnings("ignore:The previous model has")
 def test_a_refit_inherits_only_what_auto_chose():
     X = np.random.default_rng(3).lognormal(size=(500, 1))
     first = dc.fit(X, 1, transforms="auto")
     assert dc.fit(50 * X, 1, transforms="auto", previous=first).transforms_ == first.transforms_
     for named in (None, {0: "log"}):
-        refit = dc.fit(X, 1, transforms="auto", previous=dc.fit(X, 1, transforms=named))
+        with expect_warnings("only its ids", when=named is not None):
+            refit = dc.fit(X, 1, transforms="auto", previous=dc.fit(X, 1, transforms=named))
         assert refit.transforms_ == first.transforms_

@@ -9,9 +9,8 @@ import pytest
 import daskcluster as dc
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig, read_config
+from tests.support.expectations import allow_warnings, expect_warnings
 from tests.support.outputs import PLACES, REPLACED, REPLACED_AGAIN, Output
-
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 
 
 @pytest.fixture
@@ -21,7 +20,7 @@ def out(tmp_path, capsys):
 
 @pytest.mark.parametrize("method", ["gmm", "kmeans", "auto"])
 def test_suspect_nights_are_held_back_with_the_reason_and_change_no_later_id(out, method):
-    good = out.run(out.write(), method=method)
+    good = out.run(out.write(each=200), method=method)
     ids = out.ids(PLACES)
     nights = {
         "max_vanished_weight": {"change": lambda frame: frame * 100},
@@ -30,17 +29,17 @@ def test_suspect_nights_are_held_back_with_the_reason_and_change_no_later_id(out
         "missing values rose": {"change": lambda frame: frame.assign(y=frame["y"].mask(frame.index % 2 > 0))},
     }
     for reason, night in nights.items():
-        run = out.run(out.write(**night), method=method)
+        run = out.run(out.write(**{"each": 200} | night), method=method)
         assert reason in out.runs()[run]["held_back"]
         assert out.marked("latest") == [good]
-    drifted = out.run(out.write(REPLACED), method=method)
+    drifted = out.run(out.write(REPLACED, each=200), method=method)
     assert out.marked("latest") == [drifted]
     assert out.ids(REPLACED) == [*ids[:2], 3]
 
 
 @pytest.mark.parametrize("method", ["gmm", "auto"])
 def test_a_lost_or_stuck_column_is_held_back(out, method):
-    good = out.run(out.write(), method=method)
+    good = out.run(out.write(each=100), method=method)
     changes = [
         lambda frame: frame[["x"]],
         lambda frame: frame.assign(y=None),
@@ -49,7 +48,8 @@ def test_a_lost_or_stuck_column_is_held_back(out, method):
         lambda frame: frame.rename(columns=str.upper),
     ]
     for change in changes:
-        run = out.run(out.write(change=change), method=method)
+        with allow_warnings("only its ids", "Degenerate", "constant column"):
+            run = out.run(out.write(each=100, change=change), method=method)
         assert " y (max_" in out.runs()[run]["held_back"]
         assert out.marked("latest") == [good]
 
@@ -57,7 +57,8 @@ def test_a_lost_or_stuck_column_is_held_back(out, method):
 def test_a_column_can_be_left_out_on_purpose(out):
     out.run(out.write(change=lambda frame: frame.assign(z=frame["x"].to_numpy() % 1)))
     night = out.write(change=lambda frame: frame.assign(z=frame["x"].to_numpy() % 1))
-    assert [out.run(night, exclude="z")] == out.marked("latest")
+    with expect_warnings("only its ids"):
+        assert [out.run(night, exclude="z")] == out.marked("latest")
 
 
 def test_other_units_are_noticed_under_a_logarithm(out):
@@ -79,7 +80,8 @@ def test_other_units_are_noticed_in_one_cloud_about_zero(out):
 @pytest.mark.parametrize("places", [[[0, 0], [26, 0], [0, 20]], [*PLACES, [90, 90]], PLACES[:2]])
 def test_ordinary_drift_is_published(out, places):
     out.run(out.write(), k="2..4")
-    assert [out.run(out.write(places, each=150), k="2..4")] == out.marked("latest")
+    with expect_warnings("The best K", when=len(places) != 3):
+        assert [out.run(out.write(places, each=150), k="2..4")] == out.marked("latest")
 
 
 @pytest.mark.parametrize(
