@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, CycloptsError, Parameter
 
 from daskcluster._version import __version__
-from daskcluster.cli.conventions import Json, StorageOptions, storage_options, tell
+from daskcluster.cli.conventions import Json, StorageOptions, owns_process, storage_options, tell
 from daskcluster.errors import DaskclusterError, DaskclusterWarning
 from daskcluster.io.files.credentials import scrub
 
@@ -119,8 +119,9 @@ def _location(path: str, storage_option: Sequence[str] | None) -> "Location":
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Return the exit status: 0, 1 for a job that failed, 2 for a malformed command, 130 for Ctrl-C."""
-    # A caller that passes arguments is another program, whose process is not ours to tune.
+    # A caller that passes arguments is another program.
     if arguments is None:
+        owns_process.set()
         _tune_garbage_collector()
     try:
         with warnings.catch_warnings():

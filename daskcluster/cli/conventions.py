@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
@@ -17,6 +18,8 @@ StorageOptions = Annotated[
     list[str] | None,
     Parameter(json_list=False, help="For fsspec, as anon=true or 'secret=${VARIABLE}'. May be repeated."),
 ]
+#: Set when the command is the whole work of its process, which it may then tune and fork.
+owns_process = threading.Event()
 
 
 def storage_options(assignments: Sequence[str] | None) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import make_dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from cyclopts import Group, Parameter
 from pydantic.fields import FieldInfo
 
-from daskcluster.cli.conventions import Json, pairs, storage_options, tell
+from daskcluster.cli.conventions import Json, owns_process, pairs, storage_options, tell
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.files.faults import is_lasting
 from daskcluster.jobs.cluster_config import ClusterConfig
@@ -145,10 +146,11 @@ def fit(
         return _BAD_CONFIG
 
     from daskcluster.cli import terminal
+    from daskcluster.describe.pictures import drawing_process
+    from daskcluster.jobs.stages import run_job
 
-    with terminal.progress_bar() as listener:
-        from daskcluster.jobs.stages import run_job
-
+    drawing = drawing_process() if job.report and owns_process.is_set() else nullcontext()
+    with drawing, terminal.progress_bar() as listener:
         folder = run_job(job, listener)
     terminal.print_run(job, folder, as_json)
     return 0

@@ -7,14 +7,15 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, font_manager
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import Formatter, MaxNLocator
 
+from daskcluster.describe.clusters import PALETTE
 from daskcluster.model.steps import Transform
 from daskcluster.wording import number
 
@@ -37,12 +38,7 @@ NOISE = (0.55, 0.55, 0.55, 1.0)
 MOST_NAMED = 40
 
 _DPI = 120
-# The greys are left out, since they stand for noise and for all rows.
-_PALETTE = np.array(
-    [colormaps["tab20"](i) for i in (0, 2, 4, 6, 8, 10, 12, 16, 18)]
-    + [colormaps["tab20b"](i) for start in (0, 2, 3) for i in range(start, 20, 4)]
-    + [colormaps["tab20"](i) for i in (1, 3, 5, 7, 13, 19)]
-)
+_PALETTE = to_rgba_array(PALETTE)
 
 
 class Picture(Figure):
@@ -113,10 +109,6 @@ def png(figure: Figure) -> bytes:
 def colours(ids: np.ndarray) -> np.ndarray:
     """Return RGBA colours by cluster id, so that they hold across pictures and refits. Noise is grey."""
     return np.where(np.asarray(ids)[..., None] < 0, NOISE, _PALETTE[ids % len(_PALETTE)])
-
-
-def css_colour(cluster: int) -> str:
-    return to_hex(tuple(colours(np.asarray(cluster))))
 
 
 def scale_name(transform: Transform) -> str:

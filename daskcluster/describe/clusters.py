@@ -24,6 +24,13 @@ _MOST_RIVALS, _MOST_FEATURES = 100, 64
 _NOTABLE = 0.5
 # The spread is told too where it differs from that of all rows, and the centre is within this many of theirs.
 _CENTRAL = 0.25
+#: The clusters' colours by id: matplotlib's tab20 and tab20b without the greys, which stand for all rows.
+PALETTE = (
+    "#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#bcbd22", "#17becf",
+    "#393b79", "#637939", "#8c6d31", "#843c39", "#7b4173", "#6b6ecf", "#b5cf6b", "#e7ba52", "#d6616b",
+    "#ce6dbd", "#9c9ede", "#cedb9c", "#e7cb94", "#e7969c", "#de9ed6", "#aec7e8", "#ffbb78", "#98df8a",
+    "#ff9896", "#f7b6d2", "#9edae5",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from daskcluster.describe.clusters import Clusters, traits
+from daskcluster.describe.clusters import PALETTE, Clusters, traits
 from daskcluster.describe.figures import COLUMNS
 from daskcluster.describe.subject import CERTAIN, Subject
 from daskcluster.methods.separation import WEAK
@@ -69,8 +69,6 @@ def findings(subject: Subject) -> list[str]:
 
 def cards(subject: Subject) -> list[Card]:
     """Return a card for each of the largest clusters."""
-    from daskcluster.describe.canvas import css_colour
-
     table = _evidence_table(subject)
     described = traits(subject.clusters) if subject.has_coordinates else [[]] * len(table)
     made = []
@@ -85,7 +83,7 @@ def cards(subject: Subject) -> list[Card]:
         made.append(
             Card(
                 cluster=(cluster := subject.clusters.ids[k]),
-                colour=css_colour(cluster),
+                colour=PALETTE[cluster % len(PALETTE)],
                 size=("" if subject.counted else "about ") + count(round(row["rows"]), "row"),
                 share=percent(subject.clusters.row_weights[k]),
                 traits=described[k],

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import base64
 import logging
-import warnings
 from itertools import starmap
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from daskcluster.describe import findings, tables
+from daskcluster.describe.pictures import draw_images
 from daskcluster.describe.subject import Subject
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.io.files.credentials import redact
@@ -50,14 +49,15 @@ def report_html(subject: Subject) -> str:
     model = subject.model
     makers = {"components": tables.cluster_table, "drift": tables.drift_table, "sweep": tables.sweep_table}
     files, described = model.provenance.files, "components" in model.tables
+    images = draw_images(subject)
     return _TEMPLATES.get_template("report.html").render(
         _overview(subject),
         findings=described and findings.findings(subject),
         cards=described and findings.cards(subject),
         key=described and findings.card_legend(subject),
-        pictures=_pictures(subject, technical=False),
+        pictures=[image for image in images if not image.technical],
         choices=list(zip(*model.choices.values(), strict=True)),
-        diagnostics=_pictures(subject, technical=True),
+        diagnostics=[image for image in images if image.technical],
         tables=[make(subject) for name, make in makers.items() if name in model.tables],
         provenance=_provenance(model),
         files=[redact(stamp["path"]) for stamp in files[:_MOST_FILES]],
@@ -90,26 +90,6 @@ def _overview(subject: Subject) -> dict[str, Any]:
     if left_out := model.left_out:
         sentences.append(f"Left out: {abridge(left_out)}")
     return {"title": title, "facts": ". ".join(sentences), "warnings": model.warnings}
-
-
-def _pictures(subject: Subject, technical: bool) -> list[dict[str, str]]:
-    from daskcluster.describe.canvas import png
-    from daskcluster.describe.plots import KINDS, kinds_of, plot
-
-    pictures = []
-    for kind in kinds_of(subject):
-        if KINDS[kind].technical != technical or not KINDS[kind].informative(subject):
-            continue
-        try:
-            with warnings.catch_warnings():
-                # The tables beside the picture have the name in the browser's own fonts.
-                warnings.filterwarnings("ignore", "Glyph .* missing")
-                content = png(plot(subject, kind))
-            pictures.append({"kind": kind, "png": base64.b64encode(content).decode(), "error": ""})
-        except Exception as error:
-            logger.warning("The report lacks its %s plot: %r", kind, error)
-            pictures.append({"kind": kind, "png": "", "error": repr(error)})
-    return pictures
 
 
 def _provenance(model: Model) -> dict[str, str]:

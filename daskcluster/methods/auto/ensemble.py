@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import squareform
 from scipy.special import entr
 
 from daskcluster.kernels.moments import grouping
@@ -59,10 +58,16 @@ def squared_distances(points: np.ndarray) -> np.ndarray:
     return np.maximum(distances, 0, out=distances).astype(np.float32)
 
 
+def upper_triangle(matrix: np.ndarray) -> np.ndarray:
+    """Return the entries above the diagonal row by row, which is SciPy's condensed form of distances."""
+    return np.concatenate([row[i + 1 :] for i, row in enumerate(matrix)])
+
+
 def ward_tree(squares: np.ndarray) -> np.ndarray:
     """Return Ward's tree of the rows that have these (n, n) squared distances."""
-    condensed = np.sqrt(squareform(squares, checks=False), dtype=np.float64)
-    return tree_of_distances(condensed, np.ones(len(squares)), ward=True)
+    return tree_of_distances(
+        np.sqrt(upper_triangle(squares), dtype=np.float64), np.ones(len(squares)), ward=True
+    )
 
 
 class Ensemble:

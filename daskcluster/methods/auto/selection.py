@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import squareform
 
 from daskcluster.estimation.hierarchy import Hierarchy
 from daskcluster.methods.auto.constants import Constants
@@ -16,6 +15,7 @@ from daskcluster.methods.auto.ensemble import (
     rand_indices,
     renumbered,
     squared_distances,
+    upper_triangle,
     ward_tree,
 )
 from daskcluster.methods.auto.valleys import Borders
@@ -162,7 +162,7 @@ class Nesting:
     def hierarchy(self) -> Hierarchy:
         """The average linkage of the pieces, of which every resolution is a cut."""
         parted = (self.levels[:, :, None] != self.levels[:, None]).sum(axis=0)
-        condensed = squareform(self.distances + 2.0 * parted, checks=False)
+        condensed = upper_triangle(self.distances + 2.0 * parted)
         tree, leaves = tree_of_distances(condensed, self.sizes, ward=False), list(range(len(self.sizes)))
         merges = np.empty((len(tree), 3))
         for step, (left, right, height, _) in enumerate(tree):

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -95,6 +94,9 @@ class Assignment:
         power = self.metric.minkowski_power
         if power is None or power < 1 or block.shape[1] > _MOST_KD_COLUMNS:
             return self.metric.nearest(block, self.leaves.rows)[0]
+        # This is slow to import, and every job imports every method.
+        from scipy.spatial import KDTree
+
         tree = KDTree(self.metric.embed(self.leaves.rows), leafsize=32, balanced_tree=False)
         return tree.query(self.metric.embed(block), p=power)[1]
 

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.cluster import hierarchy
 
 from daskcluster.engine.memory import USABLE_SHARE, process_limit
 from daskcluster.engine.sampling import Sample
@@ -27,6 +26,9 @@ def build_tree(sample: Sample, linkage: str, metric: Metric) -> np.ndarray:
     distances = _condensed(sample.values, metric)
     if linkage in ("single", "complete"):
         # Copies of a row change no least or greatest distance.
+        # SciPy's clustering is slow to import, and the automatic fit uses only the kernel.
+        from scipy.cluster import hierarchy
+
         return hierarchy.linkage(distances, linkage)
     return tree_of_distances(distances, sample.weights, linkage == "ward")
 
