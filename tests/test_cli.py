@@ -49,6 +49,23 @@ def test_the_help_of_a_job_imports_only_its_declarations(name, expected):
     assert imported.isdisjoint(SLOW)
 
 
+def test_an_automatic_fit_of_files_on_threads_imports_no_slow_module_that_it_does_not_use():
+    program = "import sys; from daskcluster.cli import main; main(); print(*sys.modules)"
+    arguments = [sys.executable, "-c", program, "fit", PENGUINS, "--exclude", "species", "-o", "out"]
+    imported = set(subprocess.check_output(arguments, text=True).splitlines()[-1].split())
+    assert "daskcluster.methods.auto.pipeline" in imported
+    slow = {
+        "sklearn",
+        "scipy.stats",
+        "scipy.optimize",
+        "distributed",
+        "dask.array",
+        "dask.dataframe",
+        "prefect",
+    }
+    assert not slow & imported
+
+
 def test_fit_prints_only_json_and_never_imports_prefect():
     text, imported = command("fit", PENGUINS, "-k", "1..3", *BILLS, "-o", "out", "--json")
     result = json.loads(text)
