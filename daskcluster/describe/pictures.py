@@ -17,7 +17,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from itertools import repeat
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from dask.system import CPU_COUNT
 
@@ -94,7 +94,7 @@ def _load_matplotlib() -> None:
     """Import the plots, and load the fonts and the renderer by drawing empty axes."""
     from daskcluster.describe import canvas, plots  # noqa: F401
 
-    canvas.png(canvas.new_axes("Clusters").figure)
+    canvas.png(cast(canvas.Picture, canvas.new_axes("Clusters").figure))
 
 
 def _with_labels(subject: Subject) -> Subject:
