@@ -71,7 +71,7 @@ def test_fit_prints_only_json_and_never_imports_prefect():
     result = json.loads(text)
     assert Path(result["path"], "report.html").is_file()
     assert "dask" in imported
-    assert "prefect" not in imported
+    assert imported.isdisjoint({"prefect", "distributed", "sklearn"})
     assert (result["n_rows"], result["n_dropped"]) == (342, 2)
     assert [row["k"] for row in result["sweep"]] == [1, 2, 3]
     assert result["k"] == min(result["sweep"], key=lambda row: row["bic"])["k"] == 3

@@ -14,7 +14,7 @@ from pydantic import Field
 from daskcluster.flows import artifacts, tasks
 from daskcluster.flows.run_context import check_output_lasts, dated, exported, forwarded_logs
 from daskcluster.io.files.faults import is_lasting
-from daskcluster.jobs import prediction, stages
+from daskcluster.jobs import prediction, refits, stages
 from daskcluster.jobs.config import JobConfig, PredictConfig
 
 # Both flows take these beside their config, and Prefect's form shows the descriptions.
@@ -75,6 +75,7 @@ def fit_flow(
     return cast(str, Completed(**ending))
 
 
+@refits.opening_models_once()
 def _attempt_fit(config: JobConfig) -> dict[str, Any]:
     """Run the job, and return the fields of the run's final state."""
     logger = get_run_logger()

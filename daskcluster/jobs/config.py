@@ -308,7 +308,8 @@ class JobConfig(Job, _MethodKeys, _FitKeys):
     @field_validator("parameters")
     @classmethod
     def _refuse_job_keys(cls, parameters: dict[str, Any]) -> dict[str, Any]:
-        if misplaced := [name for name in parameters if name in cls.model_fields]:
+        nulls = {name for name in _METHOD_OPTIONS if parameters.get(name) is None}
+        if misplaced := [name for name in parameters if name in cls.model_fields and name not in nulls]:
             raise ValueError(f"{misplaced[0]!r} is a key of the job; give it only at the top level")
         return parameters
 
@@ -317,14 +318,14 @@ class JobConfig(Job, _MethodKeys, _FitKeys):
         """Apply the method's rules. An unknown method, or an option that it lacks, is left to the plan."""
         rules = rules_of(PARAMETERS[self.method]) if self.method in PARAMETERS else {}
         for name, value in self.method_options().items():
-            if name in rules:
+            if name in rules and value is not None:
                 for candidate in value if name == "covariance_type" else [value]:
                     check({name: candidate}, rules)
         return self
 
     def method_options(self) -> dict[str, Any]:
         given = {name: value for name, value in self if name in _METHOD_OPTIONS and value is not None}
-        return given | self.parameters
+        return self.parameters | given
 
 
 class _PredictKeys(Section):
@@ -369,6 +370,8 @@ def read_config(kind: type[JobT], path: str | None, flags: dict[str, Any]) -> Jo
         key: value for key, value in settings.items() if key not in ("exclude", "keep") or value != []
     }
     given = _lift_parameters({key: value for key, value in flags.items() if value is not None})
+    if isinstance(given.get("parameters"), dict):
+        settings = {key: value for key, value in settings.items() if key not in given["parameters"]}
     if given.get("gate") is True and isinstance(settings.get("gate"), dict):
         del given["gate"]
     for key in _MERGED_KEYS:
@@ -382,13 +385,16 @@ def read_config(kind: type[JobT], path: str | None, flags: dict[str, Any]) -> Jo
 
 
 def _lift_parameters(settings: dict[str, Any]) -> dict[str, Any]:
-    """Move the methods' options from `parameters` to the top level, unless they are given there too."""
+    """Move the methods' options from `parameters` to the top level, unless they are given there too.
+
+    None stays where it is, since at the top level it would mean "not given" and it may turn an option off.
+    """
     if not isinstance(parameters := settings.get("parameters"), dict):
         return settings
     lifted = {
         name: value
         for name, value in parameters.items()
-        if name in _METHOD_OPTIONS and settings.get(name) is None
+        if name in _METHOD_OPTIONS and value is not None and settings.get(name) is None
     }
     rest = {name: value for name, value in parameters.items() if name not in lifted}
     return settings | lifted | {"parameters": rest}

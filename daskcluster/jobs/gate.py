@@ -33,7 +33,7 @@ _LEAST_UNUSUAL = 15
 
 
 def measure(result: Model, previous: Model | None) -> dict[str, Any]:
-    """The figures that the thresholds apply to. One that cannot be told is left out."""
+    """Return the figures that the thresholds apply to, leaving out those that cannot be measured."""
     figures: dict[str, Any] = {"rows": result.provenance.n_rows}
     if previous is None or not (refit := result.provenance.refit):
         return figures
@@ -43,11 +43,11 @@ def measure(result: Model, previous: Model | None) -> dict[str, Any]:
     if set(result.schema.columns) & set(previous.schema.columns):
         drift = result.tables["drift"]
         figures["vanished_weight"] = float(drift["previous_weight"][drift["status"] == "vanished"].sum())
-        shifts = _beyond_chance(drift, result, previous)
+        shifts = _shifts_beyond_chance(drift, result, previous)
         figures["shift"] = float(_median(shifts[:, None], drift["previous_weight"].to_numpy())[0])
     figures |= _column_faults(result, previous)
     ratios = _spread_ratios(result, previous)
-    if len(ratios := ratios[ratios.index.isin(_varied(previous, figures["rows"]))]):
+    if len(ratios := ratios[ratios.index.isin(_varying_columns(previous, figures["rows"]))]):
         figures["spread_ratio"], figures["spread_column"] = float(ratios.max()), ratios.idxmax()
     if (now := refit["previous_score"]) is not None:
         weight = previous.provenance.total_weight
@@ -110,7 +110,7 @@ _FAILURES = {
 }
 
 
-def _beyond_chance(drift: pd.DataFrame, result: Model, previous: Model) -> np.ndarray:
+def _shifts_beyond_chance(drift: pd.DataFrame, result: Model, previous: Model) -> np.ndarray:
     """Return each cluster's shift, less what sampling alone gives, which is much in many columns."""
     sides = (("weight", result), ("previous_weight", previous))
     sizes = np.array([drift[name] * side.provenance.n_rows for name, side in sides])
@@ -118,7 +118,7 @@ def _beyond_chance(drift: pd.DataFrame, result: Model, previous: Model) -> np.nd
     return np.sqrt(np.maximum(drift["shift"].fillna(0.0).to_numpy() ** 2 - noise, 0))
 
 
-def _varied(previous: Model, n_rows: int) -> set[str]:
+def _varying_columns(previous: Model, n_rows: int) -> set[str]:
     """Return the previous model's columns in which so many rows cannot all be alike or empty by chance."""
     provenance, marginals = previous.provenance, Baseline.restore(previous.provenance.baseline).marginals
     usual = {name: item.commonest for name, item in marginals.items()}
@@ -138,12 +138,12 @@ def _varied(previous: Model, n_rows: int) -> set[str]:
 
 
 def _failed_columns(result: Model, previous: Model) -> dict[str, list[str]]:
-    """Those that are lost, unless the job has been told to choose others, and those that are stuck."""
+    """Return the columns that became constant, and those that were lost though the job chose alike."""
     now, before = (
         {name: name in side.schema.numeric for name in side.schema.columns} for side in (result, previous)
     )
     alike = chose_alike(result.provenance.column_choice, previous.provenance.column_choice)
-    varied = _varied(previous, result.provenance.n_rows)
+    varied = _varying_columns(previous, result.provenance.n_rows)
     # Only a model that took its columns unscreened can have had these.
     misleading = {
         name for name, why in (result.provenance.left_out or {}).items() if why in (ID, TIMES, PERSONAL)
@@ -157,7 +157,7 @@ def _failed_columns(result: Model, previous: Model) -> dict[str, list[str]]:
 
 
 def _missing_rise(now: Provenance, before: Provenance) -> float:
-    """Among the rows, or in the column where it is greatest."""
+    """Return the greatest rise in the share of missing values, among the rows or in any one column."""
     rows = [
         (side.n_dropped + (side.n_incomplete or 0)) / (side.n_rows + side.n_dropped) for side in (now, before)
     ]
@@ -168,18 +168,18 @@ def _missing_rise(now: Provenance, before: Provenance) -> float:
 
 
 def _spread_ratios(result: Model, previous: Model) -> pd.Series:
-    """By column, the factor by which both the usual cluster and all rows have widened, or both narrowed.
+    """Return each column's factor by which both the median cluster and all rows widened or narrowed.
 
     Other units change both. Another K changes only the first, and a cluster far away only the second.
     """
-    (within, whole), (within_before, whole_before) = map(_spreads, (result, previous))
+    (within, whole), (within_before, whole_before) = map(_log_spreads, (result, previous))
     # Outliers change a standard deviation many times over, so all rows are measured by quantiles if possible.
-    widths = (_widths(result) - _widths(previous)).reindex(whole.index).fillna(whole - whole_before)
+    widths = (_log_widths(result) - _log_widths(previous)).reindex(whole.index).fillna(whole - whole_before)
     logs = pd.DataFrame({"within": within - within_before, "whole": widths}).dropna()
     return np.exp(logs.abs().min(axis=1) * (logs.prod(axis=1) > 0))
 
 
-def _widths(result: Model) -> pd.Series:
+def _log_widths(result: Model) -> pd.Series:
     """Return the logarithm of the range that holds nine tenths of each column, where it has one."""
     marginals = Baseline.restore(result.provenance.baseline).marginals
     widths = pd.Series(
@@ -188,10 +188,11 @@ def _widths(result: Model) -> pd.Series:
     return np.log(widths[widths > 0])
 
 
-def _spreads(result: Model) -> tuple[pd.Series, pd.Series]:
-    """The logarithms of the standard deviations. A column in which most clusters have none is left out.
+def _log_spreads(result: Model) -> tuple[pd.Series, pd.Series]:
+    """Return each column's log standard deviation in the median cluster, and in all rows.
 
-    They are in the input's units, as a logarithmic transform would turn a change of units into a shift.
+    A column in which most clusters have no spread is left out. The figures are in the input's units, as a
+    logarithmic transform would turn a change of units into a shift.
     """
     table, columns = result.tables["components"], pd.Index(result.schema.numeric, object)
     centres, variances = (np.array(table[name].tolist(), float) for name in ("centre", "variance"))
@@ -203,7 +204,7 @@ def _spreads(result: Model) -> tuple[pd.Series, pd.Series]:
 
 
 def _median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Of each column of (K, d) values, by weight."""
+    """Return the weighted median of each column of (K, d) values."""
     return np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")
 
 
@@ -229,7 +230,7 @@ def _column_faults(result: Model, previous: Model) -> dict[str, Any]:
     if result.sample is None or min(before.n_rows, now.n_rows) < LEAST_ROWS:
         return {}
     cells = Cells.of(result.schema, result.sample.values, result.sample.weights)
-    comparison = _Comparison(previous, before, cells, now)
+    comparison = _ColumnComparison(previous, before, cells, now)
     faults = {
         "swapped_columns": comparison.swapped(),
         "copied_columns": comparison.copied(),
@@ -241,7 +242,9 @@ def _column_faults(result: Model, previous: Model) -> dict[str, Any]:
     )
 
 
-class _Comparison:
+class _ColumnComparison:
+    """The columns that two fits share: their recorded distributions, and a sample of the new rows."""
+
     def __init__(self, previous: Model, before: Baseline, cells: Cells, now: Baseline) -> None:
         self.before, self.now, self.cells = before, now, cells
         self.chance = chance(before.n_rows, now.n_rows)

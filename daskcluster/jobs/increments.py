@@ -79,7 +79,9 @@ def describe(digest: str, kept: pa.Schema, widened: Iterable[str], groups: Seque
     }
 
 
-def holding(manifest: dict[str, Any], files: Sequence[FileStamp], present: Iterable[str]) -> list[Group]:
+def reusable_groups(
+    manifest: dict[str, Any], files: Sequence[FileStamp], present: Iterable[str]
+) -> list[Group]:
     """Return the manifest's groups that still hold for `files`, and whose parts are all `present`."""
     stamps, parts = (FileStamp(**stamp) for stamp in manifest["files"]), iter(manifest["parts"])
     groups = [
@@ -97,7 +99,7 @@ def holding(manifest: dict[str, Any], files: Sequence[FileStamp], present: Itera
 
 
 def in_earlier_types(
-    source: Source, kept: pa.Schema, manifest: dict[str, Any], held: Sequence[Group]
+    source: Source, kept: pa.Schema, manifest: dict[str, Any], reused: Sequence[Group]
 ) -> Source | None:
     """Return the source of the new files, with its `kept` columns in the types of the reused labels.
 
@@ -109,7 +111,7 @@ def in_earlier_types(
             return None
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         return None
-    old = {stamp.path for group in held for stamp in group.files}
+    old = {stamp.path for group in reused for stamp in group.files}
     widened, new = old.intersection(manifest["widened"]), {stamp.path for stamp in source.files} - old
     if kept.equals(earlier):
         return replace(source, kept=earlier, widened=source.widened | widened)

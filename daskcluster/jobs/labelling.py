@@ -86,7 +86,9 @@ def write_labels(
         report(0)
         inspector = Inspector.of(model) if gate else None
         encoder = Encoder(matched.schema, inspector.places if inspector else None, len(source.parts))
-        task = _Labelling(tuple(functions), encoder, schema, staging, not any(item.parts for item in reused))
+        task = _LabelWriter(
+            tuple(functions), encoder, schema, staging, not any(item.parts for item in reused)
+        )
         written, surveys = zip(
             *compute_parts(task.label_part, source, matched.scheduler, report), strict=True
         )
@@ -129,18 +131,18 @@ def _refuse_broken(inspector: Inspector, survey: Survey | None, n_rows: int, tar
 
 
 def outline(target: Labels, manifest: dict[str, Any]) -> dict[str, Any]:
-    """What a prediction returns of its manifest."""
+    """Return the part of a manifest that a prediction reports."""
     facts = {name: manifest[name] for name in _OUTLINED if name in manifest}
     return {"path": str(target.folder), **facts, "n_parts": len(manifest["parts"])}
 
 
 def kept_fields(source: Source, options: LabelOptions) -> pa.Schema:
-    """The columns that are copied beside the labels."""
+    """Return the columns that are copied beside the labels."""
     return pa.schema([field for field in source.kept or () if field.name in (options.keep or ())])
 
 
 def recipe(model: Model, origin: dict[str, str], options: LabelOptions, reading: ReadOptions) -> str:
-    """A digest that two runs share if they give a file the same labels."""
+    """Return a digest that two runs share if they give a file the same labels."""
     wanted = options.model_dump(include=set(LabelOptions.model_fields))
     return increments.recipe(_made_by(model, origin), wanted, reading)
 
@@ -155,16 +157,16 @@ def _result_names(options: LabelOptions, ids: Iterable[int | str]) -> list[str]:
 
 
 @dataclass(frozen=True, repr=False)
-class _Labelling:
+class _LabelWriter:
     functions: tuple[RowFunction, ...]  #: the labeller first
     encoder: Encoder
     schema: pa.Schema
     staging: Staging
-    alone: bool  #: whether no earlier part is there to carry the schema
+    write_if_empty: bool  #: true where no reused part is there to carry the schema
 
     def label_part(self, part: Part) -> tuple[Group, Survey | None]:
         written, encoding = Group(part.files if isinstance(part, FilePart) else []), self.encoder.of(part)
-        if written.files or self.alone:
+        if written.files or self.write_if_empty:
             written.parts = self.staging.write(self._tables(encoding, written), self.schema)
         return written, encoding.survey
 
@@ -201,7 +203,7 @@ def refuse_output_in_input(folder: Location, data: Sequence[str], options: Stora
 
 
 def refuse_input_in_output(source: Source, folder: Location) -> None:
-    """Earlier labels with kept columns are valid input, and a glob or a link may lead to them."""
+    """Refuse to read the labels that are about to be replaced, to which a glob or a link may lead."""
     inside = _resolved(str(folder))
     for stamp in source.files:
         if _resolved(stamp.path).startswith(inside):

@@ -51,29 +51,29 @@ class Prediction:
         if not config.incremental:
             return self._write(self._open(target), target, listener)
         manifest = target.manifest() or {}
-        held: list[Group] = []
+        reused: list[Group] = []
         if manifest.get("recipe") != recipe(self.model, self.origin, config, config.read_options()):
             manifest = {}
 
         def unlabelled(files: tuple[FileStamp, ...]) -> set[FileStamp]:
-            held[:] = increments.holding(manifest, files, target.folder.names()) if manifest else []
-            return set(files).difference(*(group.files for group in held))
+            reused[:] = increments.reusable_groups(manifest, files, target.folder.names()) if manifest else []
+            return set(files).difference(*(group.files for group in reused))
 
         matched = self._open(target, unlabelled)
         source = matched.source
-        if held and (
-            joined := increments.in_earlier_types(source, kept_fields(source, config), manifest, held)
+        if reused and (
+            joined := increments.in_earlier_types(source, kept_fields(source, config), manifest, reused)
         ):
             matched = replace(matched, source=joined)
-        elif held:
+        elif reused:
             manifest = {}
             matched = self._open(target, unlabelled)
-        source, counts = matched.source, {"n_reused": sum(len(group.files) for group in held)}
+        source, counts = matched.source, {"n_reused": sum(len(group.files) for group in reused)}
         listing = [vars(stamp) for stamp in source.files], source.table
         same = listing == (manifest.get("files"), manifest.get("table"))
         if same and counts["n_reused"] == len(source.files) and target.is_tidy():
             return outline(target, manifest) | counts
-        return self._write(matched, target, listener, held) | counts
+        return self._write(matched, target, listener, reused) | counts
 
     def _open(self, target: Labels, choose: Any = None) -> MatchedInput:
         config, options = self.config, replace(self.config.read_options(), choose=choose)
@@ -86,10 +86,10 @@ class Prediction:
         return matched
 
     def _write(
-        self, matched: MatchedInput, target: Labels, listener: Listener | None, held: Sequence[Group] = ()
+        self, matched: MatchedInput, target: Labels, listener: Listener | None, reused: Sequence[Group] = ()
     ) -> dict[str, Any]:
         config = self.config
-        return write_labels(matched, self.origin, config, target, listener, held, config.gate)
+        return write_labels(matched, self.origin, config, target, listener, reused, config.gate)
 
 
 def _target(config: PredictConfig) -> Labels:

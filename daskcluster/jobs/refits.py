@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from daskcluster.errors import DaskclusterError
@@ -22,6 +24,26 @@ if TYPE_CHECKING:
     from daskcluster.store.ledger import Ledger
 
 _CHOICE = {"columns", "exclude", "categorical", "weights"}
+_COMPARED_FACTS = ("method", "k", "columns", "n_rows", "n_dropped", "scores", "held_back")
+# The stages share only their config, since a user's flow may call each as a task of its own.
+_OPENED: ContextVar[dict[str, Model]] = ContextVar("opened")
+
+
+@contextmanager
+def opening_models_once() -> Iterator[None]:
+    """Let the stages of one job share the earlier models that any of them opens."""
+    token = _OPENED.set({})
+    try:
+        yield
+    finally:
+        _OPENED.reset(token)
+
+
+def earlier_model(place: Location) -> Model:
+    opened = _OPENED.get({})
+    if str(place) not in opened:
+        opened[str(place)] = open_model(place)[0]
+    return opened[str(place)]
 
 
 def output_of(config: JobConfig) -> Location:
@@ -53,7 +75,7 @@ def previous_model(config: JobConfig, state: Ledger) -> Model | None:
         place = out / RUNS / found
     else:
         return None
-    return open_model(place)[0]
+    return earlier_model(place)
 
 
 def _may_follow(config: JobConfig) -> bool:
@@ -102,7 +124,7 @@ def new_line_note(config: JobConfig, state: Ledger) -> str | None:
 
 
 def follows(latest: Model, config: JobConfig, state: Ledger) -> bool:
-    """Whether the output's latest model has the ids of the previous one: it is that, or a refit of it."""
+    """Return whether the output's latest model is the job's previous one, or a refit of that."""
     previous = previous_model(config, state) if config.previous not in (None, "latest") else None
     if previous is None or previous.provenance.stored() == latest.provenance.stored():
         return True
@@ -110,8 +132,8 @@ def follows(latest: Model, config: JobConfig, state: Ledger) -> bool:
     return refit is not None and refit["previous_created"] == previous.provenance.created
 
 
-def judged(result: Model, config: JobConfig, state: Ledger) -> Model:
-    """The result, with the reason why it must not become the latest, if it must not."""
+def apply_gate(result: Model, config: JobConfig, state: Ledger) -> Model:
+    """Return the model with the gate's figures, and any reason why it must not become the latest."""
     if result.provenance.held_back:
         return result
     kept = "latest.json still names the previous run" if state.latest else "there is no latest.json yet"
@@ -144,11 +166,8 @@ def judged(result: Model, config: JobConfig, state: Ledger) -> Model:
     return result.amended(note, held_back=note) if note else result
 
 
-_FACTS = ("method", "k", "columns", "n_rows", "n_dropped", "scores", "held_back")
-
-
 def compare(first: Location, second: Location) -> dict[str, Any]:
-    """The second's clusters are matched to the first's as in a refit, whatever their ids are."""
+    """Match the second model's clusters to the first's as a refit would, and return how they differ."""
     (before, origin), (after, other) = open_model(first), open_model(second)
     for model, place in ((before, first), (after, second)):
         if "components" not in model.tables:
@@ -170,7 +189,7 @@ def compare(first: Location, second: Location) -> dict[str, Any]:
     ]
     found = changes(drift)
     sides = [
-        {"path": source["path"]} | {name: summary[name] for name in _FACTS}
+        {"path": source["path"]} | {name: summary[name] for name in _COMPARED_FACTS}
         for source, summary in ((origin, summarize(before)), (other, summarize(after)))
     ]
     renamed = {word: [own[one] for one in found[word]] for word in ("new", "moved")}

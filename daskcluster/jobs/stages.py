@@ -56,14 +56,14 @@ def prepare(config: JobConfig) -> Plan:
     options = from_environment(config.storage_options)
     refuse_output_in_input(Location.of(config.output, options), config.data, options)
     runs.check_output(config.output, options)
-    checked = _refit_plan(config, state := _state(config))
+    checked = _refit_plan(config, state := _read_ledger(config))
     if checked.grid.previous is None and (note := refits.new_line_note(config, state)):
         logger.warning("%s", note)
     return checked
 
 
 def check(config: JobConfig) -> None:
-    """Find those faults, and the ones that the input's listing and columns show."""
+    """Find the faults that `prepare` does, and those that the input's listing and columns show."""
     _open(config, prepare(config), keep=(config.labels and config.labels.keep) or ())
 
 
@@ -72,15 +72,15 @@ def unchanged_run(config: JobConfig) -> str | None:
 
     If the job that published that run was killed in its last steps, those are finished here.
     """
-    out, state = refits.output_of(config), _state(config)
+    out, state = refits.output_of(config), _read_ledger(config)
     if config.previous == "none" or not (run := state.latest) or not document_of(out / RUNS / run):
         return None
-    latest = open_model(out / RUNS / run)[0]
+    latest = refits.earlier_model(out / RUNS / run)
     if not refits.follows(latest, config, state):
         return None
-    source, provenance = _open(config, plan(config)), latest.provenance
+    checked, provenance = plan(config), latest.provenance
     same_labels = not config.labels or provenance.labels == config.labels.model_dump(mode="json")
-    if not (same_labels and plan(config).repeats(latest, source)):
+    if not (same_labels and checked.repeats(latest, _open(config, checked))):
         return None
     if named_run(out) != run:
         ledger.change(out, f"name {run} in latest.json", lambda present: present)
@@ -90,7 +90,7 @@ def unchanged_run(config: JobConfig) -> str | None:
 
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
-    options, checked = config.read_options(), _refit_plan(config, _state(config))
+    options, checked = config.read_options(), _refit_plan(config, _read_ledger(config))
     if config.labels and config.labels.keep:
         # A key that cannot be kept should not wait for the end of the fit to say so.
         _open(config, checked, keep=config.labels.keep)
@@ -107,7 +107,7 @@ def load(config: JobConfig, listener: Listener | None = None) -> Rows:
 
 def fit(rows: Rows, config: JobConfig) -> tuple[Model, runs.Base]:
     """Fit every candidate, resuming from any checkpoint. Return the best, and the output as it was found."""
-    checked = _refit_plan(config, state := _state(config))
+    checked = _refit_plan(config, state := _read_ledger(config))
     rows.checkpoint = checkpoint = _checkpoint(config, checked.identity(rows.source), rows)
     if checkpoint and checkpoint.n_steps:
         logger.warning("Resuming from a checkpoint of %s steps.", checkpoint.n_steps)
@@ -123,7 +123,7 @@ def write(
     model = model.amended(labels=config.labels and config.labels.model_dump(mode="json"))
     if choice := refits.column_choice(config):
         model = model.amended(column_choice=choice)
-    model = refits.judged(model, config, _state(config))
+    model = refits.apply_gate(model, config, _read_ledger(config))
 
     def complete(run: Location) -> None:
         if config.report:
@@ -139,6 +139,7 @@ def write(
     return model, folder
 
 
+@refits.opening_models_once()
 def run_job(config: JobConfig, listener: Listener | None = None) -> str:
     """Run every stage, and return the run's folder."""
     prepare(config)
@@ -153,7 +154,7 @@ def run_job(config: JobConfig, listener: Listener | None = None) -> str:
         return write(model, config, base, listener)[1]
 
 
-def _state(config: JobConfig) -> Ledger:
+def _read_ledger(config: JobConfig) -> Ledger:
     return ledger.read(refits.output_of(config))
 
 

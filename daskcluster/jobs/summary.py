@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def summarize(model: Model) -> dict[str, Any]:
-    """`sweep` and `components` are empty for a model.json that stands alone."""
+    """Return a model's facts as JSON values. A model.json alone gives no `sweep` or `components`."""
     return {
         "method": model.method,
         "k": model.scores["k"],
@@ -48,7 +48,7 @@ def summarize(model: Model) -> dict[str, Any]:
 
 
 def input_facts(summary: dict[str, Any]) -> dict[str, str]:
-    """A summary's columns and rows, in words."""
+    """Return a summary's columns and rows, in words."""
     levels = summary["levels"]
     columns = [
         f"{name} ({count(len(levels[name]), 'level')})"
@@ -70,7 +70,7 @@ def _table_facts(table: dict[str, Any] | None) -> dict[str, str]:
 
 
 def cluster_cells(summary: dict[str, Any]) -> list[tuple[str, list[str]]]:
-    """Headings, each with a cell for every cluster: a fitted centre, or the commonest levels."""
+    """Return the columns of the clusters' table, whose cells are fitted centres or the commonest levels."""
     rows, levels = summary["components"], summary["levels"]
     jaccards = [
         number(math.nan if row["jaccard"] is None else row["jaccard"], 0.1)
@@ -86,7 +86,7 @@ def cluster_cells(summary: dict[str, Any]) -> list[tuple[str, list[str]]]:
         ("cluster", [str(row["cluster"]) for row in rows]),
         ("weight", [f"{row['weight']:.4f}" for row in rows]),
         ("size", [f"{row['size']:,.0f}" for row in rows]),
-        *[("jaccard", jaccards)] * bool(jaccards),
+        *([("jaccard", jaccards)] if jaccards else []),
         *((name, [cell(row, place, name) for row in rows]) for place, name in enumerate(summary["columns"])),
     ]
 
@@ -98,29 +98,25 @@ def descriptions(summary: dict[str, Any]) -> list[str]:
 
 
 def label_facts(written: dict[str, Any]) -> dict[str, str]:
-    """What `write_labels` returns, in words."""
-    model, causes = written["model"], "missing values" + " or noise" * written.get("noise", False)
-    return {
+    """Return the result of `write_labels` in words."""
+    model, causes = written["model"], "missing values or noise" if written.get("noise") else "missing values"
+    facts = {
         "Model": f"{model['method']}, k={model['k']}, from {model['path']}",
         "Columns": abridge(written["columns"]),
         "Rows": f"{written['n_rows']:,} written, {written['n_unlabelled']:,} as -1 for {causes}",
-        **(
-            {"Reused": f"the labels of {count(reused, 'file')}"}
-            if (reused := written.get("n_reused"))
-            else {}
-        ),
-        **_table_facts(written.get("table")),
-        "Path": written["path"],
     }
+    if reused := written.get("n_reused"):
+        facts["Reused"] = f"the labels of {count(reused, 'file')}"
+    return facts | _table_facts(written.get("table")) | {"Path": written["path"]}
 
 
 def table_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """Rows of Python scalars, with None for what is not finite."""
+    """Return the rows as Python scalars, with None for what is not finite."""
     return [json_safe(row) for row in table.to_dict("records")]
 
 
 def _components(model: Model) -> list[dict[str, Any]]:
-    """`centre` follows the numeric columns, which come first, and each column's `shares` its levels."""
+    """Return a row for each cluster, with its `centre` by numeric column and its `shares` by level."""
     table, categorical = model.tables["components"], model.schema.categorical
     rows, clusters = table_rows(table[["cluster", "weight", "size"]]), Clusters.of(model)
     described = [[]] * len(rows) if model.is_precomputed else traits(clusters)
@@ -141,7 +137,7 @@ def drift_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def refit_facts(refit: dict[str, Any]) -> dict[str, str]:
-    """A summary's `refit`, or a comparison, in words."""
+    """Return a summary's `refit`, or a comparison, in words."""
     words = ("new", "returned", "vanished", "moved")
     changes = [f"{word}: {abridge(map(str, refit[word]))}" for word in words if refit.get(word)]
     facts = {"Drift": "; ".join(changes) or "no cluster is new, has vanished or has moved"}

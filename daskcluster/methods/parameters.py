@@ -260,7 +260,8 @@ class MiniBatchParameters(CentreParameters):
         10,
         whole(1) | NONE,
         "Stop after this many batches without a new low in the smoothed inertia. They count once 50,000 "
-        "rows, and 1,000 for each centre, have been drawn. On an estimator, None turns that off.",
+        "rows, and 1,000 for each centre, have been drawn. None turns that off; in a job, give it under "
+        "`parameters`.",
     )
     init_size: int | None = option(
         None,

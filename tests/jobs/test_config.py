@@ -5,6 +5,7 @@ import pytest
 from daskcluster import DaskclusterError
 from daskcluster.jobs.cluster_config import ClusterConfig
 from daskcluster.jobs.config import JobConfig, PredictConfig, read_config
+from daskcluster.jobs.stages import plan
 
 BASE = "data: in\nk: 2\noutput: out\n"
 
@@ -54,6 +55,7 @@ def test_a_bad_k_is_named(k):
         (BASE + "missing: fill", "missing must be one of 'drop', 'raise', 'keep' or None, not 'fill'"),
         (BASE + "parameters: {columns: a}", "give it only at the top level"),
         (BASE + "tol: 1\nparameters: {tol: 2}", "give it only at the top level"),
+        (BASE + "parameters: {k: null}", "give it only at the top level"),
         (BASE + "max_iter: true", "max_iter must be a whole number of at least 0, not True"),
         (BASE + "covariance_type: full,round", "not 'round'"),
         (BASE + "k: 3", "line 4: not valid YAML: 'k' is set twice"),
@@ -95,3 +97,17 @@ def test_a_config_survives_json_as_a_flow_parameter_must():
 @pytest.mark.parametrize("section", [JobConfig, ClusterConfig, PredictConfig])
 def test_every_key_is_described(section):
     assert [key for key, field in section.model_fields.items() if not field.description] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "expected"),
+    [
+        ("max_no_improvement: null", {}, 10),
+        ("parameters: {max_no_improvement: null}", {}, None),
+        ("max_no_improvement: 3", {"parameters": {"max_no_improvement": None}}, None),
+        ("parameters: {max_no_improvement: null}", {"max_no_improvement": 3}, 3),
+    ],
+)
+def test_null_is_a_value_only_among_the_parameters(job_file, text, flags, expected):
+    config = read_config(JobConfig, job_file(f"{BASE}method: minibatch\n{text}"), flags)
+    assert plan(config).method.options.max_no_improvement == expected

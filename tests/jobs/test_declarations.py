@@ -95,13 +95,19 @@ class Extended(parameters.KMeansParameters):
 
 parameters.KMeansParameters = parameters.PARAMETERS["kmeans"] = Extended
 
+import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.jobs.config import JobConfig
+from daskcluster.plan import build
 
 root, out = sys.argv[1:]
 fit = ["fit", f"{root}/examples/penguins", "-o", out, "--method", "kmeans", "-k", "2", "--no-report"]
 main(["fit", "--help"])
+main([*fit, "--patience", "7"])
 print(json.dumps({
+    "stored": dc.load(out).patience,
+    "for the mathematics": build("kmeans", 2, patience=5).method.options.patience,
+    "estimator": [dc.KMeans().get_params()["patience"], "patience: How long to wait." in dc.KMeans.__doc__],
     "refused": main([*fit, "--patience", "0"]),
     "form": JobConfig.model_json_schema()["properties"]["patience"],
     "manual": runpy.run_path(f"{root}/docs/reference.py")["table"]("methods"),
@@ -117,6 +123,9 @@ def test_a_new_option_needs_only_its_declaration(tmp_path):
     *printed, last = done.stdout.splitlines()
     found, described = json.loads(last), "For kmeans: How long to wait. Default: 4."
     assert any("--patience INT" in line for line in printed)
+    assert found["stored"] == 7
+    assert found["for the mathematics"] == 5
+    assert found["estimator"] == [4, True]
     assert found["refused"] == 1
     assert "patience must be a whole number of at least 1, not 0" in done.stderr
     assert found["form"]["description"] == described
