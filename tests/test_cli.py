@@ -66,7 +66,7 @@ def test_an_automatic_fit_of_files_on_threads_imports_no_slow_module_that_it_doe
     assert not slow & imported
 
 
-def test_fit_prints_only_json_and_never_imports_prefect():
+def test_fit_prints_only_json_and_imports_only_what_it_needs():
     text, imported = command("fit", PENGUINS, "-k", "1..3", *BILLS, "-o", "out", "--json")
     result = json.loads(text)
     assert Path(result["path"], "report.html").is_file()
@@ -91,16 +91,6 @@ def test_fit_names_the_columns_it_took_and_show_repeats_the_result(capsys):
 def test_a_criterion_that_is_not_a_score_is_shown(capsys):
     assert main(["fit", PENGUINS, "-k", "1..4", *BILLS, "--criterion", "knee", "-o", "out", *NO_REPORT]) == 0
     assert "chosen by knee" in capsys.readouterr().out
-
-
-def test_flags_override_a_config_and_reach_a_running_scheduler(client, capsys):
-    Path("job.yaml").write_text(f"data: {PENGUINS}\nk: 5\noutput: out\ncovariance_type: diag\nreport: false")
-    flags = ["-k", "2", *BILLS, "-p", "max_iter=77", "--scheduler", client.scheduler.address]
-    before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
-    assert main(["fit", "--config", "job.yaml", *flags]) == 0
-    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
-    model = dc.load("out")
-    assert (model.n_components, model.covariance_type, model.max_iter) == (2, "diag", 77)
 
 
 def test_fit_and_predict_fill_the_date(capsys):
@@ -171,3 +161,14 @@ def test_an_error_is_one_line_and_publishes_nothing(capsys, arguments, status, m
     assert "hunter2" not in line
     assert out == ""
     assert not Path("out/latest.json").exists()
+
+
+# This comes last, because the client stays current and its log would reach the other tests' standard error.
+def test_flags_override_a_config_and_reach_a_running_scheduler(client, capsys):
+    Path("job.yaml").write_text(f"data: {PENGUINS}\nk: 5\noutput: out\ncovariance_type: diag\nreport: false")
+    flags = ["-k", "2", *BILLS, "-p", "max_iter=77", "--scheduler", client.scheduler.address]
+    before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    assert main(["fit", "--config", "job.yaml", *flags]) == 0
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
+    model = dc.load("out")
+    assert (model.n_components, model.covariance_type, model.max_iter) == (2, "diag", 77)
