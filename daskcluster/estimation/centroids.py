@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from daskcluster.kernels import centroid_kernel, kpod_kernel
+from daskcluster.kernels import centroid_kernel
 from daskcluster.kernels.centroid_kernel import TILE_ROWS, padded
 from daskcluster.kernels.criteria import nan_euclidean
 from daskcluster.kernels.distances import euclidean
@@ -95,7 +95,7 @@ class Centroids:
         distances = euclidean(self.scale).pairwise(block, self.centres)
         if (incomplete := np.isnan(distances[:, 0])).any():
             distances[incomplete] = (
-                kpod_kernel.partial_squares(block[incomplete], self.centres, self.scale) ** 0.5
+                centroid_kernel.partial_squares(block[incomplete], self.centres, self.scale) ** 0.5
             )
         return distances**2 if self.spherical else distances
 
@@ -150,9 +150,9 @@ class Centroids:
             counts = sums[:, -4]
         else:
             sums = np.zeros((k, 3 * width + 4))
-            work = workspace(kpod_kernel.N_ROW_LINES + 2 * d, TILE_ROWS, np.float64)
+            work = workspace(centroid_kernel.N_GAP_LINES + 2 * d, TILE_ROWS, np.float64)
             outputs = outputs[0], outputs[1] if len(outputs[1]) else np.empty(len(outputs[0]))
-            kpod_kernel.assign(block, weights, exact, work, sums, outputs)
+            centroid_kernel.assign_with_gaps(block, weights, exact, work, sums, outputs)
             counts = sums[:, 2 * width : 2 * width + d]
         first, second = sums[:, :d], sums[:, width : width + d]
         moments = Moments.about(self.centres, counts, first, second)

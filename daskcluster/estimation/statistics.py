@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.kernels.leap_kernel import leap
+from daskcluster.kernels.matrix_kernel import leap
 from daskcluster.kernels.moments import Moments, as_lines, share
 
 

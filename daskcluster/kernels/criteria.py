@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.special import xlogy
 
+from daskcluster.kernels.centroid_kernel import partial_squares
 from daskcluster.kernels.distances import euclidean
-from daskcluster.kernels.kpod_kernel import partial_squares
 from daskcluster.kernels.moments import Moments, grouping, per_group, share
 
 # The within-cluster scatter counts as at least this share of the total, so that exact fits score finitely.

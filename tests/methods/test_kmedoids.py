@@ -13,7 +13,7 @@ from sklearn.metrics import silhouette_score
 import daskcluster as dc
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.medoids import Medoids, Swaps
-from daskcluster.kernels import pam_kernel
+from daskcluster.kernels import dissimilarity_kernel
 from daskcluster.kernels.distances import euclidean
 from daskcluster.kernels.shortlists import Shortlists
 from daskcluster.methods.kmedoids.refinement import refine
@@ -48,8 +48,8 @@ def test_a_descent_ends_where_no_swap_helps(seed, k):
     generator = np.random.default_rng(seed)
     matrix, weights = generator.integers(1, 20, (25, 25)) * (1 - np.eye(25)), generator.random(25)
     medoids = np.arange(k)
-    scratch = np.empty((2, 25), np.int64), np.empty((2, 25)), np.empty((pam_kernel.N_LOSS_LINES, k))
-    total = pam_kernel.descend(matrix.T, weights, medoids, *scratch)
+    scratch = np.empty((2, 25), np.int64), np.empty((2, 25)), np.empty((dissimilarity_kernel.N_LOSS_LINES, k))
+    total = dissimilarity_kernel.descend(matrix.T, weights, medoids, *scratch)
     assert total == pytest.approx(cost(matrix, weights, medoids))
     for slot, row in np.ndindex(k, 25):
         assert cost(matrix, weights, [*np.delete(medoids, slot), row]) >= total - 1e-9

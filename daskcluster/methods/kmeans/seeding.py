@@ -7,7 +7,7 @@ import numpy as np
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.centroids import Centroids
-from daskcluster.kernels.kpod_kernel import partial_squares
+from daskcluster.kernels.centroid_kernel import partial_squares
 from daskcluster.kernels.moments import Moments
 
 #: From some rows' places and all rows' squared distances so far, the best seed and the distances to it.

@@ -10,9 +10,9 @@ import numpy as np
 
 from daskcluster.engine.memory import USABLE_SHARE
 from daskcluster.engine.sampling import Sample
-from daskcluster.kernels import pam_kernel
+from daskcluster.kernels import dissimilarity_kernel
+from daskcluster.kernels.dissimilarity_kernel import TIE
 from daskcluster.kernels.distances import Metric
-from daskcluster.kernels.pam_kernel import TIE
 from daskcluster.methods.kmeans.seeding import draw
 
 # A descent reads the matrix a few times. A search makes as many as read about this many entries each time.
@@ -53,19 +53,19 @@ def search(
     n = len(weights)
     if len(matrix) <= k:
         return np.arange(k) % len(matrix)
-    scratch = np.empty((2, n), np.int64), np.empty((2, n)), np.empty((pam_kernel.N_LOSS_LINES, k))
+    scratch = np.empty((2, n), np.int64), np.empty((2, n)), np.empty((dissimilarity_kernel.N_LOSS_LINES, k))
     best = (
         _build(matrix, weights, k)
         if build
         else _draw_missing_medoids(matrix, weights, np.empty(0, np.int64), k, generator)
     )
-    least = pam_kernel.descend(matrix, weights, best, *scratch)
+    least = dissimilarity_kernel.descend(matrix, weights, best, *scratch)
     # With one medoid, every choice is a single swap away.
     n_descents = int(share * np.clip(_ENTRIES // n**2, _LEAST_DESCENTS, _MOST_DESCENTS)) if k > 1 else 1
     for _ in range(n_descents - 1):
         n_moved = generator.integers(2, min(k, _MOST_MOVED) + 1)
         medoids = _draw_missing_medoids(matrix, weights, generator.permutation(best)[n_moved:], k, generator)
-        cost = pam_kernel.descend(matrix, weights, medoids, *scratch)
+        cost = dissimilarity_kernel.descend(matrix, weights, medoids, *scratch)
         if cost < least * (1 - TIE):
             best, least = medoids, cost
     return np.sort(best)

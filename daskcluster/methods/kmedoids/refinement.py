@@ -7,9 +7,9 @@ import numpy as np
 from daskcluster.estimation.medoids import N_REMOTE, Cost, Medoids, SwapCosts, Swaps, check_finite
 from daskcluster.estimation.statistics import Tally
 from daskcluster.features.chunk import Chunk
+from daskcluster.kernels.dissimilarity_kernel import TIE
 from daskcluster.kernels.distances import same_rows
 from daskcluster.kernels.moments import share
-from daskcluster.kernels.pam_kernel import TIE
 from daskcluster.methods.kmedoids.pam import first_best
 from daskcluster.methods.loop import Fit
 

@@ -7,7 +7,7 @@ import numpy as np
 from daskcluster.engine.memory import USABLE_SHARE, process_limit
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
-from daskcluster.kernels.chain_kernel import merge_all
+from daskcluster.kernels.dissimilarity_kernel import merge_all
 from daskcluster.kernels.distances import Metric
 
 LINKAGES = ("single", "complete", "average", "ward")
