@@ -243,7 +243,7 @@ def _method_key(name: str, declared: dict[str, Option]) -> tuple[Any, Any]:
         Literal[item.rule.words] if item.rule.words else item.type for item in declared.values()
     )
     # The method's rule checks the value, so its type only shapes the form and the flag.
-    kind = SPELT_OPTIONS.get(name) or SkipValidation[Union[kinds]]  # type: ignore[misc, valid-type]  # noqa: UP007
+    kind: Any = SPELT_OPTIONS.get(name) or SkipValidation[Union[kinds]]  # type: ignore[misc]  # noqa: UP007
     return kind | None, Field(default=None, description=_describe_option(name, declared))
 
 
@@ -272,11 +272,8 @@ def _group_methods(texts: dict[str, str]) -> dict[str, str]:
     return {text: ", ".join(method for method in named if named[method] == text) for text in named.values()}
 
 
-_MethodKeys: Any = create_model(
-    "_MethodKeys",
-    __base__=Section,
-    **{name: _method_key(name, declared) for name, declared in _METHOD_OPTIONS.items()},
-)
+_METHOD_FIELDS: Any = {name: _method_key(name, declared) for name, declared in _METHOD_OPTIONS.items()}
+_MethodKeys: Any = create_model("_MethodKeys", __base__=Section, **_METHOD_FIELDS)
 
 
 class JobConfig(Job, _MethodKeys, _FitKeys):
