@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,22 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_document(self, node: yaml.Node) -> Any:
+        if _expanded_size(node, {}) > MAX_CONFIG_BYTES:
+            problem = f"its aliases expand to more than {MAX_CONFIG_BYTES:,} characters; nest fewer"
+            raise yaml.MarkedYAMLError(problem=problem)
         # When it builds depth first, PyYAML refuses a value that contains itself.
         return self.construct_object(node, deep=True)
+
+
+def _expanded_size(node: yaml.Node, sizes: dict[yaml.Node, int]) -> int:
+    """Return the characters in a node with its aliases written out, visiting each node once."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1 + len(node.value)
+    if node not in sizes:
+        sizes[node] = 0
+        children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        sizes[node] = 1 + sum(_expanded_size(child, sizes) for child in children)
+    return sizes[node]
 
 
 for _tag, _pattern in {

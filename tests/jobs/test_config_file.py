@@ -4,6 +4,12 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.jobs.config_file import MAX_CONFIG_BYTES, parse_yaml, read_settings
 
 
+def nested_aliases(level):
+    return "a0: &a0 {x: 1}\n" + "".join(
+        f"a{depth + 1}: &a{depth + 1} {level.replace('*', f'*a{depth}')}\n" for depth in range(40)
+    )
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(tmp_path, encoding):
     (tmp_path / "job.yaml").write_bytes("data: é\r\nstandardize: TRUE\r\nweights: NULL\r\n".encode(encoding))
@@ -25,6 +31,8 @@ def test_a_large_file_is_refused_unread(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (nested_aliases("[*, *, *]"), "aliases expand"),
+        (nested_aliases("{<<: [*, *, *]}"), "aliases expand"),
         ("a: &a [*a]", "recursive"),
         ("a: " + "[" * 2000 + "]" * 2000, "too deeply"),
         ("k: !!int x", "does not suit its type"),
