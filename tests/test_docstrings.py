@@ -54,7 +54,6 @@ def entries(estimator, kind):
     return [entry.name for section in sections if section.kind.value == kind for entry in section.value]
 
 
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.system] if runs_a_flow(name) else []) for name in EXAMPLES]
 )

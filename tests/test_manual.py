@@ -25,7 +25,6 @@ def examples(page):
             yield from (shlex.split(line, comments=True)[1:] for line in lines if re.match(pattern, line))
 
 
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     for folder in ("examples", "configs"):

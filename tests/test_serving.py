@@ -17,7 +17,6 @@ import daskcluster as dc
 
 
 @pytest.mark.system
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 def test_a_served_model_labels_single_rows_with_levels_and_gaps(tmp_path):
     import mlflow
 

@@ -2,12 +2,9 @@
 
 import json
 
-import pytest
-
 from tests.support.outputs import REPLACED, Output
 
 
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 def test_a_pinned_run_is_compared_and_promoted_and_the_rollback_holds(store, bucket, tmp_path, capsys):
     out, options = Output(tmp_path, capsys), store.options()
     out.path = f"{bucket}/out"

@@ -9,7 +9,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from daskcluster.methods.sweep import choose
+from daskcluster.features.transform_choice import choose_transform
 from tests.support.expectations import expect_warnings
 
 
@@ -83,7 +83,7 @@ GAUSSIAN = {
 @pytest.mark.parametrize("kind", [*SKEWED, *GAUSSIAN])
 def test_auto_bends_only_skewed_clusters(kind):
     columns = [(SKEWED | GAUSSIAN)[kind](np.random.default_rng(seed)) for seed in range(5)]
-    assert [choose(x, np.ones(len(x))) is not None for x in columns] == [kind in SKEWED] * 5
+    assert [choose_transform(x, np.ones(len(x))) is not None for x in columns] == [kind in SKEWED] * 5
 
 
 @pytest.mark.parametrize("counted", [False, True])

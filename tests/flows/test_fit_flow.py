@@ -22,10 +22,7 @@ from daskcluster.cli import main
 from daskcluster.flows import JobConfig, dated, fit, fit_flow, load, predict_flow, sweep, write
 
 ROOT = Path(__file__).parents[2]
-pytestmark = [
-    pytest.mark.usefixtures("prefect_server"),
-    pytest.mark.filterwarnings("ignore::daskcluster.errors.DaskclusterWarning"),
-]
+pytestmark = pytest.mark.usefixtures("prefect_server")
 
 
 @pytest.fixture

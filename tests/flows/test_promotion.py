@@ -11,7 +11,7 @@ import pytest
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 
-pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")]
+pytestmark = pytest.mark.system
 
 PROFILES = 'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{}"\n'
 

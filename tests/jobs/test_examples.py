@@ -15,7 +15,6 @@ def test_every_method_has_an_example():
     assert {JobConfig.from_file(path).method for path in EXAMPLES} == set(ESTIMATORS)
 
 
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 @pytest.mark.system
 def test_an_example_publishes_a_model_that_labels_its_data(path, tmp_path, monkeypatch):

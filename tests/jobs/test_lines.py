@@ -1,7 +1,6 @@
 """With no option given, a job follows its output: it keeps the ids, and holds back a broken night."""
 
 import logging
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -13,19 +12,18 @@ from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 from daskcluster.store.location import Location
 from daskcluster.store.runs import list_runs, promote
+from tests.support.expectations import allow_warnings, expect_warnings
 
 PLACES = np.array([[10, 50, 0], [17, 50, 7], [10, 57, 14.0]])
+N_ROWS = 450
 METHODS = ["auto", "gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage"]
-
-# With a cluster absent, a mixture may spend its third component on a few rows.
-pytestmark = pytest.mark.filterwarnings("ignore:Degenerate", "ignore:A constant")
 
 
 class Nights:
     def __init__(self, folder):
         self.folder, self.out, self.count = folder, folder / "out", 0
 
-    def table(self, places=PLACES, n_rows=900):
+    def table(self, places=PLACES, n_rows=N_ROWS):
         self.count += 1
         random = np.random.default_rng(self.count)
         return pd.DataFrame(random.normal(random.choice(places, n_rows)), columns=["a", "b", "c"])
@@ -57,7 +55,7 @@ def test_five_nights_have_the_same_ids_and_one_of_three_rows_is_held_back(nights
         assert nights.run(method=method) is None
         assert nights.ids() == ids
     # A model of three rows has much to warn of.
-    with warnings.catch_warnings(action="ignore", category=dc.DaskclusterWarning):
+    with allow_warnings("form one cluster", "no more rows", "Degenerate"):
         assert "its 3 rows are only" in nights.run(nights.table(n_rows=3), method)
     assert nights.ids() == ids
 
@@ -78,12 +76,12 @@ FAULTS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 @pytest.mark.parametrize("method", ["auto", "gmm", "kmeans"])
 def test_a_night_that_was_put_together_wrongly_is_held_back_for_that_reason(nights, method):
     nights.run(method=method)
     for reason, fault in FAULTS.items():
-        assert reason in nights.run(fault(nights.table()), method)
+        with allow_warnings("collinear", "Degenerate"):
+            assert reason in nights.run(fault(nights.table()), method)
     assert [run["latest"] for run in nights.runs()] == [True] + [False] * len(FAULTS)
 
 
@@ -111,7 +109,8 @@ def test_categories_that_were_swapped_recoded_or_misjoined_are_held_back(nights)
 )
 def test_drift_is_published(nights, places):
     nights.run()
-    assert nights.run(nights.table(places)) is None
+    with expect_warnings("Degenerate", when=len(places) == 2):
+        assert nights.run(nights.table(places)) is None
 
 
 @pytest.mark.parametrize(("method", "absence"), [("auto", 1), ("gmm", 1), ("kmeans", 1), ("kmeans", 3)])
@@ -120,7 +119,9 @@ def test_a_cluster_that_returns_has_its_id_and_so_have_the_others(nights, method
     ids = nights.ids()
     for gone in range(3):
         for _ in range(absence):
-            assert nights.run(nights.table(np.delete(PLACES, gone, 0)), method) is None
+            # With a cluster absent, a mixture may spend its third component on a few rows.
+            with allow_warnings("Degenerate"):
+                assert nights.run(nights.table(np.delete(PLACES, gone, 0)), method) is None
             assert ids[gone] not in nights.last.cluster_ids_
         assert nights.run(method=method) is None
         assert nights.ids() == ids
@@ -133,7 +134,8 @@ def test_the_chance_differences_between_wide_nights_hold_none_back(nights, metho
     for night in range(3):
         nights.count += 1
         rows = pd.DataFrame(np.random.default_rng(night).normal(centres.repeat(20, axis=0))).add_prefix("c")
-        assert nights.run(rows.assign(c0=(rows.index == 7) * float(night == 0)), method, k=8) is None
+        with expect_warnings("constant column", when=night > 0):
+            assert nights.run(rows.assign(c0=(rows.index == 7) * float(night == 0)), method, k=8) is None
         labels.append(nights.last.predict(rows).tolist())
     assert labels[0] == labels[1] == labels[2]
 
@@ -171,7 +173,7 @@ def test_other_settings_start_a_new_line_and_the_old_one_can_go_on(nights, caplo
     nights.run()
     ids = nights.ids()
     with caplog.at_level(logging.WARNING, "daskcluster"):
-        assert nights.run(nights.table(n_rows=60), **settings) is None
+        assert nights.run(nights.table(n_rows=30), **settings) is None
     assert f"has another {cause} than the latest run" in caplog.text
     assert nights.last.drift_.empty
     assert nights.run() is None
@@ -188,7 +190,7 @@ def test_the_order_of_names_and_other_parameters_keep_the_line(nights):
 
 def test_a_job_on_a_matrix_of_distances_fits_afresh(nights, caplog):
     for _ in range(2):
-        rows = nights.table(n_rows=60).to_numpy()
+        rows = nights.table(n_rows=30).to_numpy()
         matrix = pd.DataFrame(np.linalg.norm(rows - rows[:, None], axis=2)).add_prefix("row ")
         assert nights.run(matrix, "kmedoids", parameters={"metric": "precomputed"}) is None
     assert (len(nights.runs()), caplog.text) == (2, "")
@@ -196,7 +198,7 @@ def test_a_job_on_a_matrix_of_distances_fits_afresh(nights, caplog):
 
 def test_the_gate_and_the_line_can_be_turned_off(nights):
     nights.run()
-    nights.table(n_rows=60).to_parquet(few := nights.folder / "few.parquet")
+    nights.table(n_rows=30).to_parquet(few := nights.folder / "few.parquet")
     (config := nights.folder / "job.yaml").write_text(f"{{data: {few}, k: 3, report: false}}")
     for flags, follows in ((["--no-gate"], True), (["--previous", "none"], False)):
         assert main(["fit", "--config", str(config), "-o", str(nights.out), *flags]) == 0
@@ -206,12 +208,12 @@ def test_the_gate_and_the_line_can_be_turned_off(nights):
 
 
 def test_runs_that_are_held_back_push_out_no_good_one(nights):
-    for n_rows in [900] * 4 + [60] * 4:
+    for n_rows in [N_ROWS] * 4 + [30] * 4:
         nights.run(nights.table(n_rows=n_rows), keep_runs=3)
-    assert [run["n_rows"] for run in nights.runs()] == [900] * 3 + [60] * 3
+    assert [run["n_rows"] for run in nights.runs()] == [N_ROWS] * 3 + [30] * 3
     for _ in range(3):
         nights.run(keep_runs=3)
-    assert [run["n_rows"] for run in nights.runs()] == [900] * 3
+    assert [run["n_rows"] for run in nights.runs()] == [N_ROWS] * 3
 
 
 @pytest.mark.parametrize("first", [lambda rows: rows["a"], lambda rows: 1.0], ids=["duplicate", "constant"])
@@ -224,6 +226,8 @@ def test_a_column_that_was_useless_on_the_first_night_is_used_afterwards(nights,
 
 
 def test_an_id_stays_out_on_a_night_that_does_not_show_it_to_be_one(nights):
-    nights.run(nights.table().assign(row=np.arange(900)))
-    assert nights.run(nights.table().assign(row=np.random.default_rng(0).integers(10**6, size=900))) is None
+    nights.run(nights.table().assign(row=np.arange(N_ROWS)))
+    assert (
+        nights.run(nights.table().assign(row=np.random.default_rng(0).integers(10**6, size=N_ROWS))) is None
+    )
     assert nights.last.feature_names_in_.tolist() == ["a", "b", "c"]

@@ -11,8 +11,7 @@ from daskcluster.cli import main
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 from daskcluster.jobs.summary import summarize
-
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
+from tests.support.expectations import expect_warnings
 
 PLACES = [[0, 0], [20, 0], [0, 20]]
 
@@ -83,11 +82,13 @@ def test_unchanged_input_and_settings_skip_the_fit(run, tmp_path):
 )
 def test_the_gate_keeps_the_previous_model(run, tmp_path, settings, reason):
     good = run(PLACES, gate=True)
-    held = run(PLACES, gate=True, keep_runs=1, **settings)
+    with expect_warnings("did not converge", when="parameters" in settings):
+        held = run(PLACES, gate=True, keep_runs=1, **settings)
     assert reason in summarize(dc.load(held).get_model())["held_back"]
     assert good.endswith(latest(tmp_path))
     assert len(runs(tmp_path)) == 2
-    assert run(PLACES[:2], gate=True).endswith(latest(tmp_path))
+    with expect_warnings("lower edge"):
+        assert run(PLACES[:2], gate=True).endswith(latest(tmp_path))
 
 
 def test_retention_removes_only_our_complete_old_runs(run, tmp_path):

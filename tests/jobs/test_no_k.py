@@ -15,8 +15,6 @@ from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig, read_config
 from tests.support.tables import messy
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
-
 
 @cache
 def fitted():

@@ -11,13 +11,13 @@ from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
 from daskcluster.store import checkpoints, runs
 from daskcluster.store.location import Location
-
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
+from tests.support.expectations import expect_warnings
 
 
 def run(out, k=2, **settings):
     job = {"data": "examples/penguins", "columns": "bill_*", "method": "kmeans", "report": False}
-    return Path(stages.run_job(JobConfig(output=out, k=k, **job | settings)))
+    with expect_warnings("Dropped 2 of 344"):
+        return Path(stages.run_job(JobConfig(output=out, k=k, **job | settings)))
 
 
 def test_another_program_s_latest_json_stops_a_job_and_a_promotion(tmp_path):

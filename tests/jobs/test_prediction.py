@@ -18,8 +18,8 @@ from daskcluster.engine import mapping
 from daskcluster.io import planning
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
+from tests.support.expectations import expect_warnings
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.errors.DaskclusterWarning")
 PREDICT = ["predict", "model", "in", "-o", "out"]
 
 
@@ -34,7 +34,8 @@ def original(tmp_path_factory):
         (folder / f"in/day={day}").mkdir(parents=True)
         share = frame[50 * day : 50 * (day + 1)].astype({"id": "int32" if day % 2 else "int16"})
         share.assign(LABEL="x").to_parquet(folder / f"in/day={day}/rows.parquet", index=False)
-    dc.fit(frame[["a", "b"]], 3, missing="drop").save(folder / "model", report=False)
+    with expect_warnings("Dropped 1 of 600"):
+        dc.fit(frame[["a", "b"]], 3, missing="drop").save(folder / "model", report=False)
     dc.fit(frame[["a", "b"]], 2, method="kmeans").save(folder / "means", report=False)
     return folder, frame
 
@@ -81,7 +82,8 @@ def test_every_reader_gets_every_row_in_order(rows, capsys):
 @pytest.mark.parametrize("method", ["gmm", "kmeans", "minibatch", "kmedoids", "linkage"])
 def test_a_fit_and_a_prediction_write_the_models_labels(rows, method):
     Path("fit.yaml").write_text("data: in\nk: 3\ncolumns: a,b\noutput: fit\nreport: false\nmissing: drop")
-    assert main(["fit", "--config", "fit.yaml", "--method", method, "--keep", "id"]) == 0
+    with expect_warnings("Dropped 1 of 600"):
+        assert main(["fit", "--config", "fit.yaml", "--method", method, "--keep", "id"]) == 0
     Path("job.yaml").write_text("model: fit\ndata: in\noutput: out\nkeep: [id]")
     assert main(["predict", "--config", "job.yaml"]) == 0
     expected = pd.DataFrame({"id": rows["id"].astype("int32"), "label": dc.load("fit").predict(rows)})
@@ -192,9 +194,10 @@ def test_memory_does_not_follow_rows_times_k(rows, monkeypatch):
     monkeypatch.setattr(planning, "BATCH_BYTES", 2**20)
     many = pd.DataFrame(np.random.default_rng(0).normal(size=(30_000, 2)), columns=["a", "b"])
     many.to_parquet("many.parquet")
-    dc.fit(many[:1000], 200, means_init=many[:200].to_numpy(), max_iter=0, reg_covar=0.1).save(
-        "wide", report=False
-    )
+    with expect_warnings("Degenerate"):
+        dc.fit(many[:1000], 200, means_init=many[:200].to_numpy(), max_iter=0, reg_covar=0.1).save(
+            "wide", report=False
+        )
     dc.load("wide").predict_proba(many[:1])
     tracemalloc.start()
     status = main(["predict", "wide", "many.parquet", "-o", "out", "--probabilities"])

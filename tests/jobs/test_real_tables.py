@@ -14,8 +14,8 @@ from daskcluster.cli import main
 from daskcluster.estimators.api import estimator_of
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig, read_config
+from tests.support.expectations import expect_warnings
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 BASE = {"data": "in", "output": "out", "k": 2}
 SETTINGS = {"missing": "keep", "categorical": ["plan", "code"], "transforms": {"amount": "log"}}
 
@@ -113,10 +113,12 @@ def test_the_commands_take_the_flags(tmp_path, capsys):
 
 def test_nightly_runs_skip_what_is_unchanged_and_keep_their_choices(job, tmp_path):
     nightly = {"missing": "keep", "categorical": "auto", "transforms": "auto", "gate": True}
-    first = stages.run_job(job(**nightly))
+    with expect_warnings("left out id "):
+        first = stages.run_job(job(**nightly))
     assert stages.run_job(job(**nightly)) == first
     table(seed=1).assign(plan="trial").head(20).to_parquet(tmp_path / "in/1.parquet")
-    before, after = dc.load(first), dc.load(stages.run_job(job(**nightly)))
+    with expect_warnings("left out id "):
+        before, after = dc.load(first), dc.load(stages.run_job(job(**nightly)))
     assert list(after.transforms_) == ["amount"]
     assert after.transforms_ == before.transforms_ == dc.load(tmp_path / "out").transforms_
     assert list(after.drift_["status"]) == ["kept", "kept"]
@@ -125,8 +127,10 @@ def test_nightly_runs_skip_what_is_unchanged_and_keep_their_choices(job, tmp_pat
 
 def test_another_choice_of_categorical_columns_is_another_fit(tmp_path):
     table().assign(flag=lambda rows: rows["age"] > 33).to_parquet(path := tmp_path / "rows.parquet")
-    first = dc.fit(path, 2, columns=["age", "plan"], categorical="auto")
-    second = dc.fit(path, 2, columns=["age", "flag"], categorical="auto", previous=first)
+    with expect_warnings("Dropped"):
+        first = dc.fit(path, 2, columns=["age", "plan"], categorical="auto")
+    with expect_warnings("only its ids"):
+        second = dc.fit(path, 2, columns=["age", "flag"], categorical="auto", previous=first)
     assert list(second.category_probabilities_) == ["flag"]
 
 

@@ -13,12 +13,10 @@ from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 from tests.support.mixtures import generate, with_background
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
-
 
 @pytest.fixture
 def data(tmp_path):
-    rows = with_background(generate(4, 2, 4).rows(9000, 0), 0.1, 0)
+    rows = with_background(generate(4, 2, 4).rows(3000, 0), 0.1, 0)
     pd.DataFrame(rows, columns=list("abcd")).to_parquet(tmp_path / "rows.parquet")
     return str(tmp_path / "rows.parquet")
 

@@ -27,10 +27,9 @@ from daskcluster.methods.linkage.cuts import Assignment
 from daskcluster.methods.linkage.tree import build_tree
 from daskcluster.methods.loop import run_on
 from daskcluster.store.checkpoints import Checkpoint
+from tests.support.expectations import expect_warnings
 from tests.support.references import naive_gower
 from tests.support.tables import ANIMALS
-
-pytestmark = pytest.mark.filterwarnings("ignore:Most columns are missing")
 
 NUMBERS, LEVELS = ["x", "y", "z"], ["colour", "size", "shop"]
 GOWER = {"metric": "gower", "missing": "keep", "categorical": "auto"}
@@ -62,17 +61,16 @@ def distances(rows, others, fitted):
     return naive_gower(values[: len(rows)], values[len(rows) :], ranges)
 
 
-@pytest.mark.filterwarnings("ignore:A constant column")
 def test_medoids_and_tree_are_rs():
     """`pam(d, 2)` and `hclust(d, "average")` of daisy's distances."""
     table = ANIMALS.drop(index=5)
     named = {"columns": list(table.select_dtypes("number"))}
-    assert dc.fit(table, 2, **named, **METHODS["kmedoids"]).inertia_ == pytest.approx(0.627083333333)
-    heights = [0.09375, 0.125, 0.244791666667, 0.402083333333, 0.632291666667]
-    assert_allclose(dc.fit(table, 2, **named, **METHODS["linkage"]).distances_, heights)
+    with expect_warnings("constant column"):
+        assert dc.fit(table, 2, **named, **METHODS["kmedoids"]).inertia_ == pytest.approx(0.627083333333)
+        heights = [0.09375, 0.125, 0.244791666667, 0.402083333333, 0.632291666667]
+        assert_allclose(dc.fit(table, 2, **named, **METHODS["linkage"]).distances_, heights)
 
 
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 @settings(max_examples=10)
 @given(SEEDS)
 def test_small_tables_reach_the_weighted_optimum(seed):

@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.preprocessing import normalize
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 
 GROUPS = np.arange(900) % 3
 RANDOM = np.random.default_rng(0)
@@ -31,10 +32,12 @@ def test_rows_count_by_direction_and_every_figure_is_in_cosines(method):
     assert_array_equal(model.to_sklearn().predict(ROWS), model.labels_)
 
 
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_a_start_gives_the_textbook_iterations():
     centres, weights = ROWS[[0, 3, 6]], RANDOM.uniform(0.5, 2, 900)
-    model = dc.KMeans(3, init=centres, metric="cosine", tol=0, max_iter=3).fit(ROWS, sample_weight=weights)
+    with expect_warnings("did not converge"):
+        model = dc.KMeans(3, init=centres, metric="cosine", tol=0, max_iter=3).fit(
+            ROWS, sample_weight=weights
+        )
     for _ in range(3):
         members = np.eye(3)[cdist(ROWS, centres, "cosine").argmin(axis=1)].T * weights
         centres = normalize(members @ normalize(ROWS))

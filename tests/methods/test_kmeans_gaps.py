@@ -16,6 +16,7 @@ from daskcluster.engine.sampling import Sample
 from daskcluster.methods.kmeans.lloyd import descend
 from daskcluster.methods.kmeans.seeding import kmeans_plus_plus, random_rows
 from daskcluster.methods.loop import run_on
+from tests.support.expectations import allow_warnings
 
 both = pytest.mark.parametrize("method", ["kmeans", "minibatch"])
 NAN = np.nan
@@ -46,14 +47,14 @@ def pod_step(X, weights, centres, scale=1.0):
     return np.where(counts > 0, members @ np.nan_to_num(X) / np.where(counts > 0, counts, 1), centres)
 
 
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 @given(st.integers(2, 7), st.integers(1, 4), st.floats(0.05, 0.8), st.integers(0, 99))
 def test_plain_lloyd_follows_a_naive_k_pod(d, k, rate, seed):
     generator = np.random.default_rng(seed)
     full, weights = generator.normal(size=(90, d)), generator.uniform(0.5, 2, 90)
     X, centres = np.vstack([full[:30], with_gaps(full[30:], rate, seed)]), full[:k]
     model = dc.KMeans(k, init=centres, tol=0, max_iter=4, missing="keep")
-    model.fit(da.from_array(X, chunks=(30, d)), sample_weight=weights)
+    with allow_warnings("did not converge"):
+        model.fit(da.from_array(X, chunks=(30, d)), sample_weight=weights)
     for inertia in model.history_["inertia"][:-1]:
         assume(len(set(squares(X, centres).argmin(axis=1))) == k)
         assert inertia == pytest.approx(weights @ squares(X, centres).min(axis=1))

@@ -12,6 +12,7 @@ from sklearn.cluster import KMeans
 
 import daskcluster as dc
 from daskcluster.kernels import neighbour_kernel
+from tests.support.expectations import expect_warnings
 
 
 @cache
@@ -84,10 +85,10 @@ def test_weights_count_as_copies():
     assert model.inertia_ < peer.inertia_
 
 
-@pytest.mark.filterwarnings("ignore:The best K")
 def test_a_refit_keeps_its_clusters_and_a_sweep_spans_both_searches():
     rows = separate()[0]
-    sweep = dc.fit(rows, [2, 300], method="kmeans")
+    with expect_warnings("The best K"):
+        sweep = dc.fit(rows, [2, 300], method="kmeans")
     assert set(dc.fit(rows + 0.05, 300, method="kmeans", previous=sweep).drift_["status"]) == {"kept"}
 
 

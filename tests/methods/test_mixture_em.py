@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import daskcluster as dc
+from tests.support.expectations import allow_warnings
 from tests.support.families import FAMILIES
 from tests.support.mixtures import generate
 
-pytestmark = pytest.mark.filterwarnings("ignore:The fit did not converge", "ignore:Degenerate")
 seeds, widths, ks = st.integers(0, 999), st.integers(1, 5), st.integers(1, 5)
 
 
@@ -18,7 +18,8 @@ seeds, widths, ks = st.integers(0, 999), st.integers(1, 5), st.integers(1, 5)
 @given(seed=seeds, d=widths, k=ks, decimals=st.sampled_from([0, 12]))
 def test_the_likelihood_never_falls(family, seed, d, k, decimals):
     rows = generate(d, 3, seed).rows(200, seed).round(decimals)
-    model = dc.fit(rows, k, covariance_type=family, means_init=rows[:k], tol=0, max_iter=12)
+    with allow_warnings("did not converge", "Degenerate"):
+        model = dc.fit(rows, k, covariance_type=family, means_init=rows[:k], tol=0, max_iter=12)
     assert len(model.history_) == 13
     assert (np.diff(model.history_["log_likelihood"]) >= -1e-7).all()
 
@@ -28,7 +29,11 @@ def test_whole_weights_are_copies(seed, d, k):
     truth = generate(d, k, seed)
     rows, copies = truth.rows(300, seed), np.random.default_rng(seed).integers(0, 4, 300)
     settings = {"k": k, "tol": 0, "max_iter": 5, "reg_covar": 1e-3, **truth.start()}
-    weighted, repeated = dc.fit(rows, weights=copies, **settings), dc.fit(rows.repeat(copies, 0), **settings)
+    with allow_warnings("did not converge", "Degenerate"):
+        weighted, repeated = (
+            dc.fit(rows, weights=copies, **settings),
+            dc.fit(rows.repeat(copies, 0), **settings),
+        )
     assert_allclose(weighted.covariances_, repeated.covariances_, atol=1e-10)
     assert_allclose(weighted.sweep_[["bic", "icl"]], repeated.sweep_[["bic", "icl"]], rtol=1e-12)
 

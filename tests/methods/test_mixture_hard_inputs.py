@@ -22,14 +22,12 @@ def pair(distance, n=200, d=1):
     return noise(2 * n, d) + np.repeat([0, distance], n)[:, None]
 
 
-@pytest.mark.filterwarnings("ignore:Degenerate")
 def test_distant_float32_points_have_exactly_the_added_variance():
     model = dc.fit(np.array([[9999], [0]], np.float32), 2, covariance_type="spherical", reg_covar=0.1)
     assert_allclose(model.covariances_, [0.1, 0.1], rtol=1e-12)
 
 
 @every_family
-@pytest.mark.filterwarnings("ignore:Degenerate")
 def test_two_distant_pairs_of_rows_are_told_apart(family):
     model = dc.fit(np.array([0.0, 1, 9998, 9999]), 2, covariance_type=family)
     assert_allclose(np.sort(model.means_.ravel()), [0.5, 9998.5])
@@ -86,7 +84,6 @@ def test_slow_progress_is_not_taken_for_convergence():
 
 
 @every_family
-@pytest.mark.filterwarnings("ignore:Degenerate")
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [
@@ -126,7 +123,6 @@ def test_after_several_starts_the_score_is_the_returned_models(init_params):
     assert model.sweep_["bic"].item() == pytest.approx(model.bic(rows), rel=1e-12)
 
 
-@pytest.mark.filterwarnings("ignore:There are no more rows")
 @pytest.mark.parametrize("family", ["diag", "spherical"])
 @pytest.mark.system
 def test_a_diagonal_model_of_wide_rows_never_holds_a_square_matrix(family, tmp_path):

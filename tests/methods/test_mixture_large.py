@@ -107,7 +107,6 @@ def test_many_components_reach_the_optimum_with_an_exact_likelihood_on_any_worke
     assert on_workers.lower_bound_ > dc.GaussianMixture(40, **truth.start()).fit(rows).lower_bound_ - 0.003
 
 
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 @pytest.mark.system
 def test_a_winner_that_bic_did_not_foresee_has_an_exact_likelihood():
     rows = generate(16, 7, seed=4).rows(250_000, 0)
@@ -117,7 +116,6 @@ def test_a_winner_that_bic_did_not_foresee_has_an_exact_likelihood():
         assert fitted.lower_bound_ == pytest.approx(fitted.score(rows), rel=1e-12)
 
 
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 def test_an_outlier_among_many_components_gets_one_of_its_own(many):
     truth, rows = many
     model = dc.fit(with_outliers(rows, 0)[0], 41)

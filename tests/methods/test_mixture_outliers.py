@@ -8,8 +8,6 @@ from sklearn.metrics import adjusted_rand_score
 import daskcluster as dc
 from tests.support.mixtures import with_outliers
 
-pytestmark = pytest.mark.filterwarnings("ignore:Degenerate")
-
 
 def four_clusters(n, seed):
     labels = np.arange(n) % 4

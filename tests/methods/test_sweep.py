@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 from tests.support.families import FAMILIES
 from tests.support.mixtures import generate
 
@@ -23,7 +24,6 @@ def test_the_likelihood_does_not_fall_as_k_grows(n):
     assert (np.diff(table, axis=0) >= 0).all()
 
 
-@pytest.mark.filterwarnings("ignore:The best K", "ignore:Degenerate")
 @pytest.mark.parametrize("criterion", ["aic", "bic", "icl"])
 def test_the_returned_model_is_the_best_row_with_its_exact_scores(criterion):
     rows = generate(2, 3, seed=1).rows(40_000, seed=0)
@@ -55,7 +55,7 @@ def test_a_best_k_at_the_edge_is_reported(ks, best, words):
         assert dc.fit(BLOBS, ks).n_components == best
 
 
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_candidates_share_their_passes():
     settings = {"tol": 0, "max_iter": 4}
-    assert dc.fit(BLOBS, range(1, 6), **settings).n_passes_ == dc.fit(BLOBS, 3, **settings).n_passes_ == 6
+    with expect_warnings("did not converge"):
+        assert dc.fit(BLOBS, range(1, 6), **settings).n_passes_ == dc.fit(BLOBS, 3, **settings).n_passes_ == 6

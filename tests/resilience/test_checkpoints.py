@@ -21,8 +21,6 @@ from daskcluster.store import checkpoints
 from daskcluster.store.location import Location
 from tests.support.mixtures import generate
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
-
 # The driver kills itself just before its nth rename, so a finished draft is left behind too.
 DOOMED = """
 import itertools, os, signal, sys

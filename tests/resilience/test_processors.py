@@ -22,7 +22,6 @@ from tests.support.mixtures import generate
 
 pytestmark = [
     pytest.mark.system,
-    pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning"),
     pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 has two widths"),
 ]
 

@@ -1,13 +1,10 @@
 """A fit with nothing to choose, on the half of the real tables that its rules were not chosen on."""
 
 import numpy as np
-import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
 from tests.support.tables import labelled_tables
-
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 
 
 def test_the_clusters_are_near_the_published_classes(data_folder):

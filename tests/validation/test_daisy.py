@@ -36,7 +36,6 @@ def naive_pam(matrix, k):
     return cost
 
 
-@pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 @pytest.mark.parametrize("gap_share", [0, 0.05])
 @pytest.mark.parametrize("name", ["penguins", "heart"])
 def test_fits_agree_with_r(data_folder, tmp_path, name, gap_share):

@@ -9,8 +9,6 @@ TYCHO_COLUMNS = ["pm_ra", "pm_dec", "bt_mag", "vt_mag"]
 #: Of scikit-learn 1.9's GaussianMixture with its defaults, for K = 2..8.
 SKLEARN_BICS = [51_536_951, 50_738_574, 50_423_069, 50_120_617, 49_970_656, 49_913_951, 49_719_234]
 
-pytestmark = pytest.mark.filterwarnings("ignore:The best K")
-
 
 def test_tycho2_sweep(data_folder):
     with pytest.warns(dc.DaskclusterWarning, match="Dropped 109,539 of 2,539,913 rows"):

@@ -36,7 +36,6 @@ def start_from(components, family):
     }
 
 
-@pytest.mark.filterwarnings("ignore:Degenerate")
 def test_mclusts_parameters_give_its_scores(data_folder, family, fits, rows):
     parameters = pd.read_csv(
         data_folder / "classic/mclust_parameters.csv", dtype={"mean": str, "covariance": str}

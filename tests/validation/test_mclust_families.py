@@ -6,8 +6,6 @@ import pytest
 import daskcluster as dc
 from tests.support.references import assert_constrained
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
-
 
 @pytest.fixture(params=["iris", "penguins", "athletes"])
 def case(request, data_folder):

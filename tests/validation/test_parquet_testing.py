@@ -42,7 +42,6 @@ def test_the_files_are_there():
     assert FILES
 
 
-@pytest.mark.filterwarnings("ignore:Left out columns")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_values_are_pyarrows(path):
     table = pq.ParquetFile(path).read()

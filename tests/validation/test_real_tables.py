@@ -8,7 +8,6 @@ from sklearn.metrics import adjusted_rand_score
 import daskcluster as dc
 from tests.support.tables import LATENT_CLASS_TARGETS
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 #: The best of ten starts of StepMix, with independent columns, rounded down.
 STEPMIX = {"votes": -3104.699, "soybean": -8505.622, "heart": -6739.159}
 

@@ -3,11 +3,8 @@
 import re
 
 import pandas as pd
-import pytest
 
 import daskcluster as dc
-
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 
 
 def test_the_customers_cards_can_be_quoted_and_the_verdict_says_slices(data_folder, tmp_path):
