@@ -12,6 +12,7 @@ import pytest
 
 import daskcluster as dc
 from daskcluster import flows, scoring
+from tests.support.expectations import expect_warnings
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = {
@@ -65,9 +66,10 @@ def test_the_examples_give_what_they_show(name, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     examples = doctest.DocTestParser().get_doctest(EXAMPLES[name], {"__name__": "example"}, name, None, 0)
     output = []
-    result = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(
-        examples, out=output.append
-    )
+    with expect_warnings("Dropped 2 of 344", when=name == "daskcluster.fit"):
+        result = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(
+            examples, out=output.append
+        )
     assert not result.failed, "".join(output)
 
 

@@ -69,6 +69,7 @@ def test_threads_need_no_client():
         assert client is None
 
 
+@pytest.mark.system
 def test_a_local_cluster_listens_on_loopback_and_is_closed_after_an_error():
     pids = []
 
@@ -121,6 +122,7 @@ def test_a_job_goes_on_with_fewer_workers_and_ends_with_none(caplog):
         assert dask.config.get(TIMEOUT_KEY, None) is None
 
 
+@pytest.mark.system
 def test_a_lost_scheduler_is_one_line(tmp_path):
     file = tmp_path / "scheduler.json"
     private = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", str(file)]
@@ -191,6 +193,7 @@ def test_prefects_sigterm_handler_still_works():
         signal.raise_signal(signal.SIGTERM)
 
 
+@pytest.mark.system
 def test_an_existing_scheduler_is_joined_and_left_running(client):
     with open_cluster("scheduler", address=client.scheduler.address) as joined:
         assert Scheduler().client is joined
@@ -199,6 +202,7 @@ def test_an_existing_scheduler_is_joined_and_left_running(client):
     assert client.submit(abs, -1).result() == 1
 
 
+@pytest.mark.system
 def test_a_scheduler_file_is_waited_for(client, tmp_path):
     file = tmp_path / "scheduler.json"
     threading.Timer(0.3, file.write_text, [json.dumps(client.scheduler_info())]).start()
@@ -209,6 +213,7 @@ def test_a_scheduler_file_is_waited_for(client, tmp_path):
 @pytest.mark.parametrize(
     ("module", "fault"), [(SimpleNamespace(__version__="0.0.1"), "version 0.0.1"), (None, "no daskcluster")]
 )
+@pytest.mark.system
 def test_a_worker_without_our_version_is_named(client, module, fault):
     worker, rows = min(client.nthreads()), [[0.0], [1.0], [5.0]]
     with dask.config.set(scheduler="synchronous"):

@@ -58,6 +58,7 @@ def test_worker_processes_whose_threads_all_hold_fits(reference, client):
         assert_same(model, reference)
 
 
+@pytest.mark.system
 def test_bad_data_on_a_worker_raises_the_same_error(client):
     with pytest.raises(dc.DaskclusterError, match=r"'x1'.*infinite"):
         dc.fit(da.from_array(np.array([[0, 1], [2, np.inf], [3, 4]])), 1)
@@ -81,6 +82,7 @@ def test_rounding_does_not_reorder_the_components(seed, monkeypatch):
             assert_same(dc.fit(rows, [2, 3, 4]), reference)
 
 
+@pytest.mark.system
 def test_a_few_calls_on_a_shared_value_go_to_different_workers(client):
     with load(np.arange(20.0)) as rows:
         held = rows.share(np.zeros(10**6))

@@ -20,6 +20,7 @@ from prefect.states import Scheduled
 import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.flows import JobConfig, dated, fit, fit_flow, load, predict_flow, sweep, write
+from tests.support.expectations import expect_warnings
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.usefixtures("prefect_server")
@@ -82,17 +83,20 @@ def artifacts_of(state):
 
 
 def test_a_sweep_publishes_the_best_model_and_attaches_its_table(settings):
-    state = fit_flow(settings | {"report": True}, return_state=True)
+    with expect_warnings("Dropped 2 of 344", "is the largest"):
+        state = fit_flow(settings | {"report": True}, return_state=True)
     assert Path(state.result(), "report.html").is_file()
     model, artifacts = dc.load(state.result()), artifacts_of(state)
-    direct = dc.fit(settings["data"], k=range(1, 4), columns=settings["columns"].split(","))
+    with expect_warnings("Dropped 2 of 344", "is the largest"):
+        direct = dc.fit(settings["data"], k=range(1, 4), columns=settings["columns"].split(","))
     assert model.means_ == pytest.approx(direct.means_)
     assert json.loads(artifacts["daskcluster-sweep"]) == model.sweep_.to_dict("records")
     assert "342 used, 2 dropped" in artifacts["daskcluster-model"]
 
 
 def test_one_k_is_a_plain_fit(settings):
-    state = fit_flow(settings | {"k": 2}, return_state=True)
+    with expect_warnings("Dropped 2 of 344"):
+        state = fit_flow(settings | {"k": 2}, return_state=True)
     assert dc.load(settings["output"]).n_components == 2
     assert sorted(artifacts_of(state)) == ["daskcluster-model", "daskcluster-progress"]
 
@@ -112,11 +116,13 @@ def test_the_tasks_compose_and_share_one_load(settings):
             models = [fit(rows, config.model_copy(update={"k": 2})), sweep(rows, config)]
         return [write(model, config) for model in models]
 
-    assert [dc.load(folder).n_components for folder in own(settings)] == [2, 3]
+    with expect_warnings("Dropped 2 of 344", "is the largest"):
+        assert [dc.load(folder).n_components for folder in own(settings)] == [2, 3]
 
 
 def test_the_predict_flow_repeats_the_labels_of_the_fit(settings, tmp_path):
-    run = fit_flow(settings | {"k": 2, "labels": {"keep": "island"}})
+    with expect_warnings("Dropped 2 of 344"):
+        run = fit_flow(settings | {"k": 2, "labels": {"keep": "island"}})
     config = {"model": run, "data": settings["data"], "output": str(tmp_path / "labels"), "keep": "island"}
     state = predict_flow(config, return_state=True)
     assert state.result()["n_rows"] == 344
@@ -169,7 +175,8 @@ def test_bad_data_ends_run_without_a_traceback(python, settings, tmp_path):
 
 def test_an_unchanged_job_ends_in_a_state_of_its_own_with_the_same_folder(settings):
     settings |= {"k": 2, "previous": "latest"}
-    first = fit_flow(settings)
+    with expect_warnings("Dropped 2 of 344"):
+        first = fit_flow(settings)
     state = fit_flow(settings, return_state=True)
     assert (state.name, state.is_completed(), state.result()) == ("Unchanged", True, first)
     assert fit_flow(settings) == first
@@ -177,8 +184,10 @@ def test_an_unchanged_job_ends_in_a_state_of_its_own_with_the_same_folder(settin
 
 def test_a_model_that_the_gate_stops_is_held_back_and_shows_its_drift(settings):
     settings |= {"k": 3, "previous": "latest", "gate": True}
-    first = fit_flow(settings)
-    state = fit_flow(settings | {"k": 1}, return_state=True)
+    with expect_warnings("Dropped 2 of 344"):
+        first = fit_flow(settings)
+    with expect_warnings("Dropped 2 of 344"):
+        state = fit_flow(settings | {"k": 1}, return_state=True)
     assert (state.name, state.is_completed()) == ("HeldBack", True)
     assert state.result() != first
     assert dc.load(settings["output"]).n_components == 3
@@ -190,7 +199,8 @@ def test_a_model_that_the_gate_stops_is_held_back_and_shows_its_drift(settings):
 def test_an_explicit_date_wins_over_the_schedule(settings, tmp_path):
     (tmp_path / "2024-02-29").symlink_to(settings["data"])
     config = settings | {"k": 1, "data": f"{tmp_path}/{{date-1}}", "output": f"{tmp_path}/out"}
-    assert dc.load(fit_flow(config, date="2024-03-01")).n_components == 1
+    with expect_warnings("Dropped 2 of 344"):
+        assert dc.load(fit_flow(config, date="2024-03-01")).n_components == 1
 
 
 def test_a_secret_that_names_no_block_is_not_repeated(settings):

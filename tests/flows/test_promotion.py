@@ -10,6 +10,7 @@ import pytest
 
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
+from tests.support.expectations import expect_warnings
 
 pytestmark = pytest.mark.system
 
@@ -19,7 +20,11 @@ PROFILES = 'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{}"\n'
 def promote(folder):
     """Promote a new run in a process whose environment names no server, and return its output and log."""
     out = str(folder / "out")
-    run = run_job(JobConfig(data="examples/penguins", k=2, method="kmeans", output=out, report=False))
+    job = JobConfig(
+        data="examples/penguins", columns="bill_*", k=2, method="kmeans", output=out, report=False
+    )
+    with expect_warnings("Dropped 2 of 344"):
+        run = run_job(job)
     environment = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
     environment["PREFECT_HOME"] = str(folder / "home")
     command = [sys.executable, "-m", "daskcluster", "promote", out, run.rpartition("/")[2]]

@@ -38,7 +38,7 @@ def test_another_method_asks_for_k():
 
 def test_the_command_gives_the_functions_model_from_a_csv_file(tmp_path, capsys):
     messy()[0].to_csv(data := tmp_path / "rows.csv", index=False)
-    assert main(["fit", str(data), "-o", f"{tmp_path}/out", "--json"]) == 0
+    assert main(["fit", str(data), "-o", f"{tmp_path}/out", "--json", "--no-report"]) == 0
     told = json.loads(capsys.readouterr().out)
     assert (told["method"], told["k"], told["choices"][0]["choice"]) == ("auto", 3, "clusters")
     assert main(["predict", f"{tmp_path}/out", str(data), "-o", f"{tmp_path}/labels"]) == 0

@@ -45,7 +45,7 @@ def test_a_job_labels_noise_and_draws_it(data, settings, tmp_path):
 
 def test_the_flags_reach_the_estimator(data, tmp_path, capsys):
     flags = "--method student --degrees-of-freedom 30 --noise --prior --covariance-type all --json -k 2"
-    main(["fit", data, "-o", str(tmp_path / "out"), *flags.split()])
+    main(["fit", data, "-o", str(tmp_path / "out"), "--no-report", *flags.split()])
     summary, model = json.loads(capsys.readouterr().out), dc.load(tmp_path / "out")
     assert (len(summary["sweep"]), summary["noise_weight"]) == (14, model.noise_weight_)
     main(["predict", str(tmp_path / "out"), data, "-o", str(tmp_path / "labels")])

@@ -56,7 +56,7 @@ def test_a_zero_vector_is_a_missing_row_out_of_core_and_after_saving(method, tmp
     rows = ROWS * (np.arange(900) % 100 > 0)[:, None]
     with pytest.warns(dc.DaskclusterWarning, match="Dropped 9 of 900 rows that are all zeros"):
         model = dc.fit(da.from_array(rows, (250, 6)), 3, method=method, metric="cosine")
-    model.save(tmp_path)
+    model.save(tmp_path, report=False)
     assert json.loads((tmp_path / "model.json").read_text())["format_version"] == 2
     expected = np.where(rows.any(axis=1), cdist(ROWS, model.cluster_centers_, "cosine").argmin(axis=1), -1)
     assert_array_equal(dc.load(tmp_path).predict(da.from_array(rows, (100, 6))), expected)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import daskcluster as dc
-from tests.support.expectations import allow_warnings
+from tests.support.expectations import allow_warnings, expect_warnings
 from tests.support.families import FAMILIES
 from tests.support.mixtures import generate
 
@@ -41,6 +41,7 @@ def test_whole_weights_are_copies(seed, d, k):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_component_that_starts_with_no_rows_leaves_a_finite_model(family):
     rows = generate(2, 2, seed=3).rows(200, seed=0)
-    model = dc.fit(rows, 2, covariance_type=family, means_init=[[0, 0], [1e6, 1e6]])
+    with expect_warnings("Degenerate", when=family != "tied"):
+        model = dc.fit(rows, 2, covariance_type=family, means_init=[[0, 0], [1e6, 1e6]])
     assert model.score(rows) >= dc.fit(rows, 1, covariance_type=family).score(rows) - 1e-9
     assert np.isfinite(model.covariances_).all()

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
+from tests.support.expectations import allow_warnings, expect_warnings
 from tests.support.families import FAMILIES
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
@@ -23,13 +24,15 @@ def pair(distance, n=200, d=1):
 
 
 def test_distant_float32_points_have_exactly_the_added_variance():
-    model = dc.fit(np.array([[9999], [0]], np.float32), 2, covariance_type="spherical", reg_covar=0.1)
+    with expect_warnings("Degenerate"):
+        model = dc.fit(np.array([[9999], [0]], np.float32), 2, covariance_type="spherical", reg_covar=0.1)
     assert_allclose(model.covariances_, [0.1, 0.1], rtol=1e-12)
 
 
 @every_family
 def test_two_distant_pairs_of_rows_are_told_apart(family):
-    model = dc.fit(np.array([0.0, 1, 9998, 9999]), 2, covariance_type=family)
+    with expect_warnings("Degenerate", when=family != "tied"):
+        model = dc.fit(np.array([0.0, 1, 9998, 9999]), 2, covariance_type=family)
     assert_allclose(np.sort(model.means_.ravel()), [0.5, 9998.5])
 
 
@@ -94,7 +97,7 @@ def test_slow_progress_is_not_taken_for_convergence():
     ids=["constant", "duplicated", "wide"],
 )
 def test_singular_data_gives_a_finite_model_and_names_the_cause(frame, cause, family):
-    with pytest.warns(dc.DaskclusterWarning, match=cause):
+    with allow_warnings("Degenerate"), expect_warnings(cause):
         model = dc.fit(frame, 2, columns=list(frame), covariance_type=family)
     for values in (model.means_, model.covariances_, model.precisions_, model.score_samples(frame)):
         assert np.isfinite(values).all()
@@ -129,8 +132,9 @@ def test_a_diagonal_model_of_wide_rows_never_holds_a_square_matrix(family, tmp_p
     rows, groups = pair(1, 20, 20_000), np.repeat([0, 1], 20)
     tracemalloc.start()
     try:
-        dc.fit(rows, 2, covariance_type=family).save(tmp_path, report=False)
-        model = dc.fit(rows, 2, covariance_type=family, previous=dc.load(tmp_path))
+        with expect_warnings("no more rows"):
+            dc.fit(rows, 2, covariance_type=family).save(tmp_path, report=False)
+            model = dc.fit(rows, 2, covariance_type=family, previous=dc.load(tmp_path))
         assert adjusted_rand_score(groups, model.predict(rows)) == 1
         assert tracemalloc.get_traced_memory()[1] < 20_000**2
     finally:

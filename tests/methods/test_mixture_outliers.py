@@ -6,6 +6,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
+from tests.support.expectations import allow_warnings, expect_warnings
 from tests.support.mixtures import with_outliers
 
 
@@ -21,14 +22,16 @@ def four_clusters(n, seed):
 def test_one_spare_component_takes_all_the_outliers(n, seed, family):
     body, labels = four_clusters(n, seed)
     rows, n_outliers = with_outliers(body, seed)
-    found = dc.fit(rows, 5, covariance_type=family).predict(rows)
+    with allow_warnings("Degenerate"):
+        found = dc.fit(rows, 5, covariance_type=family).predict(rows)
     assert adjusted_rand_score(np.r_[labels, [4] * n_outliers], found) == 1
 
 
 def test_a_sweep_keeps_the_clusters_beside_scattered_outliers():
     body, labels = four_clusters(3000, 0)
     rows = np.r_[body, np.diag([1e3, -1e5, 1e7, 1e9])]
-    model = dc.fit(rows, range(1, 9))
+    with expect_warnings("Degenerate"):
+        model = dc.fit(rows, range(1, 9))
     assert model.n_components == 5
     assert adjusted_rand_score(labels, model.predict(body)) == 1
 

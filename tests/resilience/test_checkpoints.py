@@ -19,6 +19,7 @@ from daskcluster.methods.mixture import em, moves
 from daskcluster.methods.registry import METHODS
 from daskcluster.store import checkpoints
 from daskcluster.store.location import Location
+from tests.support.expectations import expect_warnings
 from tests.support.mixtures import generate
 
 # The driver kills itself just before its nth rename, so a finished draft is left behind too.
@@ -150,10 +151,12 @@ def test_k_means_resumes_with_gaps_and_transforms(method, data, tmp_path, passes
     rows.mask(np.random.default_rng(0).random(rows.shape) < 0.2).to_parquet(tmp_path / "gaps.parquet")
     settings = {"data": tmp_path / "gaps.parquet", "k": 3, "method": method, "report": False}
     settings |= {"missing": "keep", "parameters": {"transforms": {"a": "asinh"}}}
-    run_job(JobConfig(output=tmp_path / "calm", checkpoint=False, **settings))
+    with expect_warnings("Dropped"):
+        run_job(JobConfig(output=tmp_path / "calm", checkpoint=False, **settings))
     n_passes, config = len(passes), JobConfig(output=tmp_path / "out", **settings)
     interrupt(config, passes, n_passes - 1)
-    run_job(config)
+    with expect_warnings("Dropped"):
+        run_job(config)
     assert len(passes) == 1
     assert result(tmp_path / "out") == result(tmp_path / "calm")
 
@@ -179,7 +182,8 @@ def test_a_checkpoint_shows_no_value_of_the_input(method, data, tmp_path, monkey
     monkeypatch.setattr(checkpoints, "pack", lambda value: packed.append(pack(value)) or packed[-1])
     monkeypatch.setattr(checkpoints.Checkpoint, "discard", lambda self: None)
     settings = {"k": 4, "method": method, "transforms": {}, "report": False}
-    run_job(JobConfig(data=tmp_path / "rows.parquet", output=tmp_path / "out", **settings))
+    with expect_warnings("Degenerate", when=method == "gmm"):
+        run_job(JobConfig(data=tmp_path / "rows.parquet", output=tmp_path / "out", **settings))
     stored = [array for path in tmp_path.rglob("*.npz") for array in arrays_in(path.read_bytes())]
     assert n_found(rows.to_numpy(), stored) == 0
     # The search does find them in the results before those are stored. The automatic fit's steps hold no

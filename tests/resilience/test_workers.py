@@ -85,6 +85,7 @@ def test_a_cluster_with_no_workers_is_not_waited_for_without_end():
         dc.fit(ROWS, 2)
 
 
+@pytest.mark.system
 def test_a_task_that_kills_every_worker_is_an_error_with_a_remedy():
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (

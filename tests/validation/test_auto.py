@@ -4,13 +4,22 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
+from tests.support.expectations import allow_warnings
 from tests.support.tables import labelled_tables
 
 
 def test_the_clusters_are_near_the_published_classes(data_folder):
-    indices = [
-        adjusted_rand_score(classes, dc.fit(frame).predict(frame))
-        for _, frame, classes in list(labelled_tables(data_folder))[1::2]
-    ]
+    tables = list(labelled_tables(data_folder))[1::2]
+    faults = (
+        "Dropped",
+        "Left out",
+        "constant column",
+        "collinear",
+        "no more rows",
+        "Degenerate",
+        "form one cl",
+    )
+    with allow_warnings(*faults):
+        indices = [adjusted_rand_score(classes, dc.fit(frame).predict(frame)) for _, frame, classes in tables]
     assert len(indices) == 20
     assert np.mean(indices) >= 0.62
