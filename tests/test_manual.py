@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from daskcluster.cli import main
+from tests.support.expectations import allow_warnings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,7 +34,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {"__name__": "example"}
     for example in examples(page):
         if isinstance(example, str):
-            exec(compile(example, page.name, "exec"), names)
+            # The penguins have gaps, and one page shows what unscaled columns do.
+            with allow_warnings("Dropped", "swamps the distances"):
+                exec(compile(example, page.name, "exec"), names)
         else:
             assert main(example) == 0
 

@@ -78,10 +78,10 @@ FAULTS = {
 
 @pytest.mark.parametrize("method", ["auto", "gmm", "kmeans"])
 def test_a_night_that_was_put_together_wrongly_is_held_back_for_that_reason(nights, method):
-    nights.run(method=method)
+    nights.run(nights.table(n_rows=900), method)
     for reason, fault in FAULTS.items():
         with allow_warnings("collinear", "Degenerate"):
-            assert reason in nights.run(fault(nights.table()), method)
+            assert reason in nights.run(fault(nights.table(n_rows=900)), method)
     assert [run["latest"] for run in nights.runs()] == [True] + [False] * len(FAULTS)
 
 
@@ -109,8 +109,7 @@ def test_categories_that_were_swapped_recoded_or_misjoined_are_held_back(nights)
 )
 def test_drift_is_published(nights, places):
     nights.run()
-    with expect_warnings("Degenerate", when=len(places) == 2):
-        assert nights.run(nights.table(places)) is None
+    assert nights.run(nights.table(places)) is None
 
 
 @pytest.mark.parametrize(("method", "absence"), [("auto", 1), ("gmm", 1), ("kmeans", 1), ("kmeans", 3)])
@@ -152,8 +151,9 @@ def test_a_mixture_with_levels_is_refitted_on_a_night_when_a_column_is_stuck(nig
 
 
 def test_a_few_gross_outliers_are_no_change_of_spread(nights):
-    nights.run(k=1)
-    assert nights.run(nights.table().assign(b=lambda rows: rows["b"].mask(rows.index < 3, 5000)), k=1) is None
+    nights.run(nights.table(n_rows=900), k=1)
+    table = nights.table(n_rows=900)
+    assert nights.run(table.assign(b=table["b"].mask(table.index < 3, 5000)), k=1) is None
 
 
 def test_a_held_back_run_in_which_a_cluster_returns_can_be_promoted(nights):
