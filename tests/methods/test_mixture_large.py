@@ -16,6 +16,7 @@ from daskcluster.estimation.gaussian import Gaussians
 from daskcluster.estimation.statistics import EStep
 from daskcluster.estimation.truncated import Truncated, truncated
 from daskcluster.methods.mixture.moves import trades
+from tests.support.expectations import expect_warnings
 from tests.support.mixture_problems import blobs, partitioned, problem_of
 from tests.support.mixtures import generate, with_outliers
 
@@ -111,7 +112,8 @@ def test_many_components_reach_the_optimum_with_an_exact_likelihood_on_any_worke
 def test_a_winner_that_bic_did_not_foresee_has_an_exact_likelihood():
     rows = generate(16, 7, seed=4).rows(250_000, 0)
     model = dc.fit(rows, [6, 7, 8], criterion="knee")
-    other = dc.fit(rows, [7, 8], criterion="aic")
+    with expect_warnings("lower edge"):
+        other = dc.fit(rows, [7, 8], criterion="aic")
     for fitted in (model, other):
         assert fitted.lower_bound_ == pytest.approx(fitted.score(rows), rel=1e-12)
 

@@ -84,10 +84,12 @@ def test_every_method_resumes_without_repeating_a_pass(method, data, tmp_path, p
     parameters = {"sample_size": 300, "metric": "mahalanobis"} if method in ("kmedoids", "linkage") else {}
     parameters |= {"linkage": "average"} if method == "linkage" else {}
     settings = {"data": data, "k": "3..5", "method": method, "parameters": parameters, "report": False}
-    run_job(JobConfig(output=tmp_path / "calm", checkpoint=False, **settings))
+    with expect_warnings("slices", when=method == "auto"):
+        run_job(JobConfig(output=tmp_path / "calm", checkpoint=False, **settings))
     n_passes, config = len(passes), JobConfig(output=tmp_path / "out", **settings)
     interrupt(config, passes, n_passes - 1)
-    run_job(config)
+    with expect_warnings("slices", when=method == "auto"):
+        run_job(config)
     assert len(passes) == 1
     assert "Resuming from a checkpoint" in caplog.text
     assert result(tmp_path / "out") == result(tmp_path / "calm")

@@ -18,6 +18,7 @@ from daskcluster.estimation.truncated import Anchor, Supports
 from daskcluster.kernels import simd
 from daskcluster.methods.kmeans import centre_search
 from daskcluster.methods.mixture import em
+from tests.support.expectations import expect_warnings
 from tests.support.mixtures import generate
 
 pytestmark = [
@@ -98,14 +99,15 @@ def test_every_kind_of_model_is_that_of_equal_workers(name, mixed, monkeypatch):
     if name == "grown kmeans":
         monkeypatch.setattr(centre_search, "_COSTLY", 0)
     halves = dd.from_pandas(rows, npartitions=2)
-    with dask.config.set(scheduler="threads"):
+    with dask.config.set(scheduler="threads"), expect_warnings("The best K", when=name == "grown kmeans"):
         equal = dc.fit(halves, **settings)
     placed = [
         mixed.persist(half, workers=[worker])
         for half, worker in zip(halves.to_delayed(), ("same", "other"), strict=True)
     ]
     halves = dd.from_delayed(placed, meta=halves._meta)
-    found = dc.fit(halves, **settings)
+    with expect_warnings("The best K", when=name == "grown kmeans"):
+        found = dc.fit(halves, **settings)
     assert_allclose(found.summary()["centre"], equal.summary()["centre"], atol=1e-3)
     assert_allclose(found.summary()["size"], equal.summary()["size"], rtol=1e-4)
     assert_array_equal(found.predict(halves).compute(), equal.predict(rows))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import daskcluster as dc
+from tests.support.expectations import allow_warnings
 
 pytestmark = pytest.mark.parametrize(
     ("dataset", "family"),
@@ -45,7 +46,8 @@ def test_mclusts_parameters_give_its_scores(data_folder, family, fits, rows):
     assert len(converged) >= 6
     for fit in converged.itertuples():
         start = start_from(parameters[parameters["fit_id"] == fit.fit_id], family)
-        model = dc.fit(rows, fit.G, covariance_type=family, reg_covar=0, max_iter=0, **start)
+        with allow_warnings("Degenerate"):
+            model = dc.fit(rows, fit.G, covariance_type=family, reg_covar=0, max_iter=0, **start)
         scores = model.sweep_.iloc[0]
         assert scores["n_parameters"] == fit.n_params, fit.fit_id
         found = (scores["log_likelihood"], scores["bic"], scores["aic"])

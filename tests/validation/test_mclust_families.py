@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import daskcluster as dc
+from tests.support.expectations import expect_warnings
 from tests.support.references import assert_constrained
 
 
@@ -26,7 +27,8 @@ def test_each_family_has_mclusts_parameters_and_is_as_likely(case):
 
 def test_one_sweep_of_all_families_is_as_likely(case):
     rows, fits = case
-    sweep = dc.fit(rows, range(2, 5), covariance_type="all", reg_covar=0).sweep_
+    with expect_warnings("The best K"):
+        sweep = dc.fit(rows, range(2, 5), covariance_type="all", reg_covar=0).sweep_
     both = fits.merge(sweep, left_on=["family", "k"], right_on=["covariance_type", "k"], validate="1:1")
     assert (both["log_likelihood_y"] >= both["log_likelihood_x"] - 0.01).sum() >= 0.95 * len(fits)
 

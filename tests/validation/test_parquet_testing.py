@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.opening import open_source
+from tests.support.expectations import allow_warnings
 
 FILES = sorted(Path(os.environ.get("DASKCLUSTER_DATA", ""), "parquet-testing").glob("*.parquet"))
 
@@ -20,7 +21,8 @@ def is_number(kind):
 
 
 def read(path, columns=None):
-    source = open_source(path, columns=columns)
+    with allow_warnings("Left out columns"):
+        source = open_source(path, columns=columns)
     blocks = [batch.values for part in source.parts for batch in part.batches()]
     return source.columns, np.concatenate([np.empty((0, len(source.columns))), *blocks])
 
