@@ -164,6 +164,7 @@ def test_an_error_is_one_line_and_publishes_nothing(capsys, arguments, status, m
 
 
 # This comes last, because the client stays current and its log would reach the other tests' standard error.
+@pytest.mark.system
 def test_flags_override_a_config_and_reach_a_running_scheduler(client, capsys):
     Path("job.yaml").write_text(f"data: {PENGUINS}\nk: 5\noutput: out\ncovariance_type: diag\nreport: false")
     flags = ["-k", "2", *BILLS, "-p", "max_iter=77", "--scheduler", client.scheduler.address]

@@ -44,6 +44,13 @@ EXAMPLES = {
     for name, item in with_methods(*public)
     if ">>>" in docstring(item)
 }
+#: The warnings that an example gives, for the penguins' gaps and for a sweep that ends at its edge.
+WARNINGS = {
+    "daskcluster.fit": ["Dropped"],
+    "daskcluster.flows.fit_flow": ["Dropped", "The best K"],
+    "daskcluster.flows.predict_flow": ["Dropped"],
+    "daskcluster.flows.write": ["Dropped", "The best K"],
+}
 
 
 def runs_a_flow(name):
@@ -66,7 +73,7 @@ def test_the_examples_give_what_they_show(name, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     examples = doctest.DocTestParser().get_doctest(EXAMPLES[name], {"__name__": "example"}, name, None, 0)
     output = []
-    with expect_warnings("Dropped 2 of 344", when=name == "daskcluster.fit"):
+    with expect_warnings(*WARNINGS.get(name, ())):
         result = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(
             examples, out=output.append
         )

@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 import daskcluster as dc
 from daskcluster.cli import main
+from daskcluster.features.screening import ID
 from tests.support.expectations import expect_warnings
 
 NAMES = ["<script>alert(1)</script>", r"$\bad{x$", "{{ 7 * 7 }} & 質量"]
@@ -48,7 +49,7 @@ def test_a_report_is_self_contained_and_names_stay_text(method, tmp_path):
         assert "script" not in page.tags
         gaps = "Dropped 1 of 120 rows" if drops else 'Gaps are kept (missing="keep"), in 1 row'
         assert all(text in page.text for text in [*NAMES, gaps, "Left out: customer_id"])
-    assert f"customer_id ({model._left_out()['customer_id']})" in report.text
+    assert f"customer_id ({ID})" in report.text
 
 
 @pytest.mark.parametrize(

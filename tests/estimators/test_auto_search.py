@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
 from tests.support import clouds
-from tests.support.expectations import allow_warnings
+from tests.support.expectations import allow_warnings, expect_warnings
 from tests.support.tables import penguins_with, with_junk
 
 WINE = load_wine(as_frame=True).data
@@ -61,7 +61,8 @@ def test_the_count_has_no_low_ceiling():
 def test_a_group_of_a_thousandth_of_a_large_table_is_found():
     table, labels = clouds.rare_cluster(200_000, 3, share=0.001)
     model = check(table, labels)
-    assert (model.predict(table[labels == 2]) == 2).all()
+    with expect_warnings("unlike those"):
+        assert (model.predict(table[labels == 2]) == 2).all()
     assert model.n_passes_ <= 8
 
 

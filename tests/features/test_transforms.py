@@ -111,6 +111,6 @@ def test_a_refit_inherits_only_what_auto_chose():
     first = dc.fit(X, 1, transforms="auto")
     assert dc.fit(50 * X, 1, transforms="auto", previous=first).transforms_ == first.transforms_
     for named in (None, {0: "log"}):
-        with expect_warnings("only its ids", when=named is not None):
+        with expect_warnings("only its ids"):
             refit = dc.fit(X, 1, transforms="auto", previous=dc.fit(X, 1, transforms=named))
         assert refit.transforms_ == first.transforms_

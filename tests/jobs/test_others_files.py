@@ -11,13 +11,12 @@ from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
 from daskcluster.store import checkpoints, runs
 from daskcluster.store.location import Location
-from tests.support.expectations import expect_warnings
 
 
 def run(out, k=2, **settings):
     job = {"data": "examples/penguins", "columns": "bill_*", "method": "kmeans", "report": False}
-    with expect_warnings("Dropped 2 of 344"):
-        return Path(stages.run_job(JobConfig(output=out, k=k, **job | settings)))
+    job["filters"] = [("bill_length_mm", ">", 0)]
+    return Path(stages.run_job(JobConfig(output=out, k=k, **job | settings)))
 
 
 def test_another_program_s_latest_json_stops_a_job_and_a_promotion(tmp_path):

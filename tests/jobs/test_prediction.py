@@ -82,8 +82,7 @@ def test_every_reader_gets_every_row_in_order(rows, capsys):
 @pytest.mark.parametrize("method", ["gmm", "kmeans", "minibatch", "kmedoids", "linkage"])
 def test_a_fit_and_a_prediction_write_the_models_labels(rows, method):
     Path("fit.yaml").write_text("data: in\nk: 3\ncolumns: a,b\noutput: fit\nreport: false\nmissing: drop")
-    with expect_warnings("Dropped 1 of 600"):
-        assert main(["fit", "--config", "fit.yaml", "--method", method, "--keep", "id"]) == 0
+    assert main(["fit", "--config", "fit.yaml", "--method", method, "--keep", "id"]) == 0
     Path("job.yaml").write_text("model: fit\ndata: in\noutput: out\nkeep: [id]")
     assert main(["predict", "--config", "job.yaml"]) == 0
     expected = pd.DataFrame({"id": rows["id"].astype("int32"), "label": dc.load("fit").predict(rows)})

@@ -13,7 +13,7 @@ from daskcluster.jobs.config import JobConfig
 
 PENGUINS = Path(__file__).parents[2] / "examples/penguins"
 BIRDS = pd.read_parquet(PENGUINS).dropna(subset="body_mass_g")
-MASS = ["-k", "1", "--columns", "body_mass_g", "-o", "out", "--no-report"]
+MASS = ["-k", "1", "--columns", "body_mass_g", "-o", "out"]
 
 
 @pytest.fixture(autouse=True)
@@ -94,7 +94,7 @@ def test_sections_whose_entries_are_commented_out_are_empty():
 
 
 def test_unchanged_input_is_fitted_again_to_take_another_models_ids():
-    job = ["fit", str(PENGUINS), *MASS]
+    job = ["fit", str(PENGUINS), *MASS, "--no-report"]
     assert main(job) == 0
     dc.fit(BIRDS, 2, columns="body_mass_g", method="kmeans").save("champion", report=False)
     for previous in ("champion", "champion", "out"):

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import warnings
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +19,7 @@ import daskcluster as dc
 from daskcluster import scoring
 from daskcluster.kernels.compiling import Kernel
 from daskcluster.methods.parameters import METRICS
+from tests.support.expectations import expect_warnings
 
 STORED = Path(__file__).parents[1] / "release" / "stored"
 MIXED = {"categorical": ["plan"], "transforms": {"amount": "log"}}
@@ -68,7 +68,7 @@ def stored(tmp_path_factory):
     def fit(kind):
         """Return an estimator, and the scorer of its files."""
         settings = {"columns": ["x", "y", "amount"]} | KINDS[kind]
-        with warnings.catch_warnings(record=True, action="always"):
+        with expect_warnings("collinear", when=kind == "collinear"):
             model = dc.fit(table(300, 0), 3, **settings)
         model.save(folder := tmp_path_factory.mktemp("model"), report=False)
         return model, scoring.load(folder)

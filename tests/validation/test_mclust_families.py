@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import daskcluster as dc
-from tests.support.expectations import expect_warnings
+from tests.support.expectations import allow_warnings, expect_warnings
 from tests.support.references import assert_constrained
 
 
@@ -18,7 +18,8 @@ def case(request, data_folder):
 def test_each_family_has_mclusts_parameters_and_is_as_likely(case):
     (rows, fits), reached = case, []
     for fit in fits.itertuples():
-        model = dc.fit(rows, fit.k, covariance_type=fit.family, reg_covar=0)
+        with allow_warnings("Degenerate"):
+            model = dc.fit(rows, fit.k, covariance_type=fit.family, reg_covar=0)
         assert model.sweep_["n_parameters"].item() == fit.n_parameters
         assert_constrained(model.covariances_, fit.family)
         reached.append(model.sweep_["log_likelihood"].item() >= fit.log_likelihood - 0.01)
@@ -36,10 +37,11 @@ def test_one_sweep_of_all_families_is_as_likely(case):
 @pytest.mark.parametrize("case", ["athletes"], indirect=True)
 def test_most_seeds_are_as_likely_with_fewer_rows_than_parameters(case):
     rows, fits = case
-    reached = [
-        dc.fit(rows, fit.k, covariance_type=fit.family, reg_covar=0, random_state=seed).lower_bound_
-        >= (fit.log_likelihood - 0.01) / len(rows)
-        for fit in fits.query("n_parameters > 300").itertuples()
-        for seed in range(100, 120)
-    ]
+    with allow_warnings("Degenerate"):
+        reached = [
+            dc.fit(rows, fit.k, covariance_type=fit.family, reg_covar=0, random_state=seed).lower_bound_
+            >= (fit.log_likelihood - 0.01) / len(rows)
+            for fit in fits.query("n_parameters > 300").itertuples()
+            for seed in range(100, 120)
+        ]
     assert sum(reached) >= 0.8 * len(reached)
