@@ -20,9 +20,8 @@ from tests.support.servers import MOTO, started
 @pytest.fixture
 def runs_in(make_record):
     def make(out, n, options=None):
-        records = (
-            make_record(float(i), provenance={"n_rows": 9, "identity": f"night {i}"}) for i in range(n)
-        )
+        provenances = (make_record().provenance.changed(n_rows=9, identity=f"night {i}") for i in range(n))
+        records = (make_record(float(i), provenance=item) for i, item in enumerate(provenances))
         return [publish(record, out, options).rpartition("/")[2] for record in records]
 
     return make
