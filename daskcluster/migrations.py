@@ -36,9 +36,17 @@ _OLD_FITTED = ("_label_ids", "_next_id", "_metric", "_by_mean", "_dtype", "_coun
 
 
 def upgraded(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a model's document with the keys that format 1, and a plain model in format 2, left out."""
+    """Return a model's document with the keys that earlier releases left out."""
     missing = document["parameters"].get("missing") or "drop"
-    return {"levels": [], "transforms": {}, "missing": missing, "unit": False, **document}
+    absent = {
+        "levels": [],
+        "transforms": {},
+        "missing": missing,
+        "unit": False,
+        "na_values": {},
+        "spellings": {},
+    }
+    return {**absent, **document}
 
 
 class PickledModules:

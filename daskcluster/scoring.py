@@ -59,7 +59,7 @@ class Scorer:
 
     def __init__(self, model: Model) -> None:
         self._model, self._schema, self._vectors = model, model.prediction_schema, vector_lengths(model)
-        self.method, self.columns = model.method, model.schema.input_columns
+        self.method, self.columns = model.method, model.schema.read_columns
         self.cluster_ids = model.cluster_ids
 
     def predict(self, rows: Any) -> np.ndarray:

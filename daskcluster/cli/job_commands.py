@@ -59,7 +59,7 @@ _Check = Annotated[
     bool,
     Parameter(
         group=_FOR_JOB,
-        help="Only check the settings, the output and the input's columns. A lasting fault exits with 78.",
+        help="Only check the settings and the output, and show the columns' roles. A lasting fault exits with 78.",
     ),
 ]
 _Data = Annotated[str, Parameter(help=JobConfig.model_fields["data"].description)]
@@ -135,9 +135,10 @@ def fit(
     try:
         job = _job(JobConfig, config, date, _fit_values(flags) | {"data": list(data) or None})
         if check:
+            from daskcluster.cli import terminal
             from daskcluster.jobs import stages
 
-            stages.check(job)
+            terminal.print_result(stages.check(job), as_json, terminal.print_roles)
             return 0
     except (DaskclusterError, OSError) as error:
         if not check or (isinstance(error, OSError) and not is_lasting(error)):

@@ -104,7 +104,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         facts["Noise"] = f"{summary['noise_weight']:.1%} of the rows, labelled -1"
     facts["Path"] = summary["path"]
     if summary.get("choices"):
-        _print_choices(console, summary["choices"])
+        _print_rows(console, "Choices", summary["choices"])
     if len(summary["sweep"]) > 1:
         _print_sweep(console, summary["sweep"], criterion)
     if summary["components"]:
@@ -113,6 +113,12 @@ def print_summary(summary: dict[str, Any]) -> None:
         keys = [("cluster", [str(row["cluster"]) for row in summary["drift"]])]
         _print_drift(console, summary["drift"], "Drift since the previous model", keys)
     print_facts(facts | (refit_facts(summary["refit"]) if summary["refit"] else {}))
+
+
+def print_roles(checked: dict[str, Any]) -> None:
+    """Print what `jobs.stages.check` returns."""
+    if checked["roles"]:
+        _print_rows(_console(), f"Columns, as {checked['n_rows']:,} rows show them", checked["roles"])
 
 
 def print_runs(rows: list[dict[str, Any]]) -> None:
@@ -157,13 +163,13 @@ def print_facts(facts: dict[str, str]) -> None:
         console.print(Text.assemble((f"{label:<9}", "bold"), printable(fact)), soft_wrap=True)
 
 
-def _print_choices(console: Console, rows: list[dict[str, str]]) -> None:
+def _print_rows(console: Console, title: str, rows: list[dict[str, str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in rows[0]:
         table.add_column(heading, overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row.values()))
-    console.print(Text("Choices", style="bold"), table, "")
+    console.print(Text(title, style="bold"), table, "")
 
 
 def _print_sweep(console: Console, rows: list[dict[str, Any]], criterion: str) -> None:

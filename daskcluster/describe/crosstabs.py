@@ -17,6 +17,7 @@ from daskcluster.kernels.moments import Moments
 from daskcluster.methods.prediction import MatchedInput
 from daskcluster.model.levels import Level, Levels
 from daskcluster.model.schema import Schema
+from daskcluster.model.steps import is_code
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,9 @@ class _Profiling:
         labels = np.searchsorted(self.ids, ids[used])
         weights = np.ones(len(labels)) if batch.weights is None else batch.weights[used]
         values = batch.values[np.ix_(used, np.array(list(self.numeric.values()), np.intp))].astype(np.float64)
+        for column, place in zip(values.T, self.numeric.values(), strict=True):
+            if place in self.schema.na_values:
+                column[is_code(column, self.schema.na_values[place])] = np.nan
         if (infinite := np.isinf(values).any(axis=0)).any():
             raise DaskclusterError(
                 f"Column {list(self.numeric)[infinite.argmax()]!r} of {batch.origin} holds an infinite "
@@ -128,7 +132,7 @@ class _Profiling:
             )
         crosstabs, fitted = {}, self.schema.categorical
         for name in self.categorical:
-            levels, places = distinct(batch, name, fitted[name].values if name in fitted else ())
+            levels, places = distinct(batch, name, fitted.get(name, Levels(())))
             crosstabs[name] = Crosstab.of(levels, places[used], labels, weights, k)
         return Profile(
             np.bincount(labels, weights, k), Moments.observed(values, weights, labels, k), crosstabs

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from daskcluster.describe import findings, tables
 from daskcluster.describe.pictures import draw_images
 from daskcluster.describe.subject import Subject
+from daskcluster.describe.tables import missing_code_list, role_rows, stored_roles
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.io.files.credentials import redact
 from daskcluster.methods.arguments import plain
@@ -56,13 +57,20 @@ def report_html(subject: Subject) -> str:
         cards=described and findings.cards(subject),
         key=described and findings.card_legend(subject),
         pictures=[image for image in images if not image.technical],
-        choices=list(zip(*model.choices.values(), strict=True)),
+        choices=[row for row in zip(*model.choices.values(), strict=True) if not _is_role(row[0], model)],
+        roles=role_rows(stored_roles(model)),
         diagnostics=[image for image in images if image.technical],
         tables=[make(subject) for name, make in makers.items() if name in model.tables],
         provenance=_provenance(model),
         files=[redact(stamp["path"]) for stamp in files[:_MOST_FILES]],
         more_files=max(0, len(files) - _MOST_FILES),
     )
+
+
+def _is_role(choice: str, model: Model) -> bool:
+    """Return whether a choice only repeats what the list of the columns' roles says."""
+    roles = {item["role"] for item in model.provenance.roles.values()}
+    return bool(roles) and choice in {*roles, "left out", "categorical", "missing code"}
 
 
 def _overview(subject: Subject) -> dict[str, Any]:
@@ -87,6 +95,8 @@ def _overview(subject: Subject) -> dict[str, Any]:
         sentences.append(f'Gaps are kept (missing="keep"), in {count(n_incomplete, "row")}')
     if schema.transforms:
         sentences.append(f"Fitted as {abridge(starmap(transformed, schema.named_transforms.items()))}")
+    if codes := missing_code_list(schema):
+        sentences.append(f"Read as missing: {codes}")
     if left_out := model.left_out:
         sentences.append(f"Left out: {abridge(left_out)}")
     return {"title": title, "facts": ". ".join(sentences), "warnings": model.warnings}

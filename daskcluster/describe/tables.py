@@ -11,7 +11,10 @@ import pandas as pd
 
 from daskcluster.describe.clusters import highest, traits
 from daskcluster.describe.subject import Subject
-from daskcluster.wording import commonest, number, percent
+from daskcluster.features.roles import Role, grouped_roles
+from daskcluster.model.base import Model
+from daskcluster.model.schema import Schema
+from daskcluster.wording import abridge, commonest, number, percent
 
 _MOST_ROWS, _COLUMNS_IN_VIEW = 100, 5
 _SCORE_WORDS = {
@@ -144,3 +147,25 @@ def _cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return number(value) if isinstance(value, float) else str(value)
+
+
+def stored_roles(model: Model) -> dict[str, Role]:
+    """Return the role of each column of a model's input. Models before version 0.3 stored none."""
+    left_out = model.left_out or {}
+    roles = model.provenance.roles.items()
+    return {name: Role(item["role"], item["reason"], left_out.get(name)) for name, item in roles}
+
+
+def role_rows(roles: Mapping[str, Role]) -> list[dict[str, str]]:
+    """Return the rows of the table that gives each column's role and its reason."""
+    return [
+        {"column": names, "role": role.kind, "used": "no" if role.left_out else "yes", "reason": role.reason}
+        for names, role in grouped_roles(roles)
+    ]
+
+
+def missing_code_list(schema: Schema) -> str:
+    return abridge(
+        f"{' and '.join(map(str, codes))} in {schema.columns[place]}"
+        for place, codes in schema.na_values.items()
+    )

@@ -22,6 +22,7 @@ from daskcluster.engine.sampling import Sample, draw_marks, gather
 from daskcluster.engine.scheduling import Held, Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import Chunk, ColumnStatistics
+from daskcluster.features.roles import Role
 from daskcluster.io.planning import runs_to_join
 from daskcluster.io.source import Source
 from daskcluster.kernels.moments import Moments
@@ -79,6 +80,7 @@ class Rows:
         self.listener = listener
         self.n_passes = n_passes
         self.notes: list[str] = []  #: for the user, on how the schema was learnt
+        self.roles: dict[str, Role] = {}  #: of the columns, where they were judged
         self._scheduler = scheduler = scheduler.for_source(source)
         self.checkpoint: Memo | None = None
         #: each shared value, and what stands for it in the checkpoint

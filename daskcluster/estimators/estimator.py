@@ -234,13 +234,13 @@ class Estimator(Parameters, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._fitted_model().schema.columns)
+        return len(self._fitted_model().schema.read_columns)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         if not (schema := self._fitted_model().schema).named:
             raise AttributeError("The model has no feature_names_in_, since its input had no names.")
-        return np.array(schema.input_columns, object)
+        return np.array(schema.read_columns, object)
 
     @property
     def n_passes_(self) -> int:

@@ -21,6 +21,7 @@ from daskcluster.io.arrow import IN_MEMORY
 from daskcluster.io.filters import row_mask
 from daskcluster.io.memory.matrices import as_numbers
 from daskcluster.io.source import Batch, Part, Source
+from daskcluster.model.levels import Levels, as_level
 from daskcluster.model.schema import Schema
 
 
@@ -28,13 +29,16 @@ def as_frame(schema: Schema, rows: np.ndarray) -> pd.DataFrame:
     """Return complete encoded rows in the input's units, levels and order of columns."""
     frame = pd.DataFrame(schema.decode(rows[:, : len(schema.numeric)]), columns=schema.numeric)
     for (name, levels), codes in zip(schema.categorical.items(), rows.T[len(schema.numeric) :], strict=True):
-        frame[name] = pd.Index(levels.labels).take(codes.astype(np.intp))
-    return frame[list(schema.input_columns)]
+        if levels.indicators:
+            frame[list(levels.indicators)] = codes[:, None] == np.arange(len(levels.indicators))
+        else:
+            frame[name] = pd.Index(levels.labels).take(codes.astype(np.intp))
+    return frame[list(schema.read_columns)]
 
 
 def impute(data: Any, source: Source, scheduler: Scheduler, schema: Schema, mixture: Mixture) -> Any:
     """Return `data` with its gaps filled. `source` is the same data, opened for the model."""
-    fill = partial(_fill_part, replace(schema, missing="keep", order=source.order), mixture)
+    fill = partial(_fill_part, replace(schema, missing="keep"), mixture)
     if source.lazy:
         tasks = on_parts(fill, source)
         if source.named and not isinstance(data, da.Array):
@@ -50,21 +54,21 @@ def impute(data: Any, source: Source, scheduler: Scheduler, schema: Schema, mixt
         scheduler.map(_fill_part, [(*fill.args, part) for part in source.parts]), ignore_index=True
     )
     if isinstance(data, pd.Series):
-        return _into_frame(data.to_frame(), filled, source).iloc[:, 0].rename(data.name)
+        return _into_frame(data.to_frame(), filled, source, schema).iloc[:, 0].rename(data.name)
     if isinstance(data, pd.DataFrame):
-        return _into_frame(data, filled, source)
+        return _into_frame(data, filled, source, schema)
     if not source.named:
-        return _into_array(data, filled, source)
+        return _into_array(data, filled, source, schema)
     polars = sys.modules.get("polars")
     if polars and isinstance(data, polars.DataFrame):
-        return polars.from_arrow(_into_table(data.to_arrow(), filled, source))
-    return _into_table(data, filled, source) if isinstance(data, pa.Table) else filled
+        return polars.from_arrow(_into_table(data.to_arrow(), filled, source, schema))
+    return _into_table(data, filled, source, schema) if isinstance(data, pa.Table) else filled
 
 
 def _fill_part(schema: Schema, mixture: Mixture, part: Part | None) -> pd.DataFrame:
     frames = [_fill_batch(schema, mixture, batch) for batch in part.batches()] if part else []
     empty = as_frame(schema, np.empty((0, len(schema.columns)))).astype(
-        dict.fromkeys(schema.categorical, object)
+        {name: object for name, levels in schema.categorical.items() if not levels.indicators}
     )
     return pd.concat(frames, ignore_index=True) if frames else empty
 
@@ -76,12 +80,15 @@ def _fill_batch(schema: Schema, mixture: Mixture, batch: Batch) -> pd.DataFrame:
         np.full((len(batch.values), len(schema.columns)), np.nan),
     )
     rows[chunk.row_numbers(np.arange(len(chunk.values)))] = chunk.values
+    gaps = np.isnan(rows[:, : len(schema.numeric)])
     if (incomplete := np.isnan(rows).any(axis=1)).any():
         rows[incomplete] = _complete(schema, mixture, rows[incomplete])
     frame = as_frame(schema, rows)
-    frame[list(schema.numeric)] = np.where(np.isnan(batch.values), frame[list(schema.numeric)], batch.values)
+    frame[list(schema.numeric)] = np.where(gaps, frame[list(schema.numeric)], batch.values)
     for name, levels in schema.categorical.items():
-        values, places = distinct(batch, name, levels.values)
+        if levels.indicators:
+            continue
+        values, places = distinct(batch, name, levels)
         cells = np.array(values, object)[places]
         frame[name] = pd.Series(np.where(pd.isna(cells), frame[name].to_numpy(object), cells), dtype=object)
     return frame
@@ -108,7 +115,7 @@ def _names(labels: Any, source: Source) -> list[str]:
     return list(map(str, labels)) if source.named else [f"x{label}" for label in labels]
 
 
-def _into_frame(frame: pd.DataFrame, filled: pd.DataFrame, source: Source) -> pd.DataFrame:
+def _into_frame(frame: pd.DataFrame, filled: pd.DataFrame, source: Source, schema: Schema) -> pd.DataFrame:
     names = _names(frame.columns, source)
     if filters := source.options.filters:
         cells = {name: frame.iloc[:, names.index(name)] for name, _, _ in filters}
@@ -116,21 +123,29 @@ def _into_frame(frame: pd.DataFrame, filled: pd.DataFrame, source: Source) -> pd
     if not set(filled) <= set(names):
         # Elements of vectors have no columns of their own to go back to.
         return filled.set_axis(frame.index)
-    result = frame.copy()
+    result, categorical, rewritten = frame.copy(), schema.categorical, _rewritten(source, schema)
     for name, values in filled.items():
         place = names.index(name)
-        if name in source.categorical:
-            result.isetitem(place, _with_levels(result.iloc[:, place], values.to_numpy()).array)
-        elif (column := result.iloc[:, place]).hasnans:
+        column = result.iloc[:, place]
+        if name in categorical:
+            result.isetitem(place, _with_levels(column, values.to_numpy(), categorical[name]).array)
+        elif name not in source.categorical and (column.hasnans or name in rewritten):
+            values = pd.to_timedelta(values, "s") if column.dtype.kind == "m" else values
             result.isetitem(
-                place, (values.astype(column.dtype) if column.dtype.kind == "f" else values).array
+                place, (values.astype(column.dtype) if column.dtype.kind in "fm" else values).array
             )
     return result
 
 
-def _with_levels(column: pd.Series, levels: np.ndarray) -> pd.Series:
+def _rewritten(source: Source, schema: Schema) -> set[str]:
+    """Return the numeric columns whose cells do not show whether they are gaps."""
+    return {*source.spellings, *(schema.columns[place] for place in schema.na_values)}
+
+
+def _with_levels(column: pd.Series, levels: np.ndarray, fitted: Levels) -> pd.Series:
     """A gap takes the column's own form of its level, such as an interval or a date, if a cell has that."""
-    gaps = (column.isna() | (column.astype(str).str.strip() == "")).to_numpy(bool)
+    places, values = pd.factorize(column.astype(object).map(as_level, na_action="ignore"))
+    gaps = np.array([fitted.cleaned(value) is None for value in [*values, None]])[places]
     if not gaps.any():
         return column
     cells = dict(zip(levels[~gaps], column[~gaps], strict=True))
@@ -146,7 +161,7 @@ def _with_levels(column: pd.Series, levels: np.ndarray) -> pd.Series:
     return pd.Series(filled, dtype=column.dtype if keeps_type else None).infer_objects()
 
 
-def _into_table(table: pa.Table, filled: pd.DataFrame, source: Source) -> pa.Table:
+def _into_table(table: pa.Table, filled: pd.DataFrame, source: Source, schema: Schema) -> pa.Table:
     if source.options.filters:
         table = table.filter(row_mask(table, source.options.filters, IN_MEMORY))
     if not set(filled) <= set(table.column_names):
@@ -154,7 +169,9 @@ def _into_table(table: pa.Table, filled: pd.DataFrame, source: Source) -> pa.Tab
     for name, values in filled.items():
         kind = table[name].type
         keeps_type = pa.types.is_floating(kind) or (name in source.categorical and kind != pa.null())
-        if keeps_type or table[name].null_count:
+        if pa.types.is_duration(kind):
+            values, keeps_type = pd.to_timedelta(values, "s").dt.round(kind.unit), True
+        if keeps_type or table[name].null_count or name in _rewritten(source, schema):
             column = pa.array(values)
             table = table.set_column(
                 table.column_names.index(name), name, column.cast(kind) if keeps_type else column
@@ -162,7 +179,7 @@ def _into_table(table: pa.Table, filled: pd.DataFrame, source: Source) -> pa.Tab
     return table
 
 
-def _into_array(data: Any, filled: pd.DataFrame, source: Source) -> np.ndarray:
+def _into_array(data: Any, filled: pd.DataFrame, source: Source, schema: Schema) -> np.ndarray:
     array = as_numbers(data, IN_MEMORY)
     frame = pd.DataFrame(array.reshape(len(array), -1))
-    return _into_frame(frame, filled, source).to_numpy(copy=True).reshape(-1, *array.shape[1:])
+    return _into_frame(frame, filled, source, schema).to_numpy(copy=True).reshape(-1, *array.shape[1:])

@@ -1,27 +1,53 @@
 """Reading the cells of a categorical column, and counting its levels in bounded memory."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from daskcluster.features.screening import PERSONAL, identifies_people
 from daskcluster.io.columns import NO_VALUES, TIMES
 from daskcluster.io.readers.numerals import are_measurements
 from daskcluster.io.source import Batch
-from daskcluster.model.levels import OTHER, Level, Levels, as_level, guessed_number, level_key
+from daskcluster.model.levels import OTHER, Level, Levels, as_level, guessed_number, is_yes, level_key
 
 #: A column with more levels has its rare ones pooled into the last.
 MAX_LEVELS = 1000
+#: Each level costs every component a parameter, so a column that nobody asked for keeps only so many.
+MOST_UNASKED_LEVELS = 32
 #: Why a column whose levels hardly repeat is left out.
 IDS = "ids or free text"
 #: Why one of numbers with units, or with words among them, is.
 MEASUREMENTS = "measurements written as text"
+#: Why a column of text that identifies people is left out, since a model would store its levels.
+PERSONAL = "personal identifiers"
+
+_IDENTIFIER = re.compile(
+    r"""
+    [^\s@]+@[^\s@]+\.[a-z]{2,}                                 # an e-mail address
+    | (\d{1,3}\.){3}\d{1,3} | ([0-9a-f]{0,4}:){3,7}[0-9a-f]{1,4}  # the address of a device
+    | [0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12} | [0-9a-f]{24,}   # a UUID or a digest
+    | \b[a-z]{2}\d\d(\ ?[a-z0-9]{4}){3,7}(?<=\d)                  # a bank account
+    # A telephone, card or insurance number has nine digits or more. A band such as 10000-19999 is none.
+    | ^\+?(\(?\d\)?[ ./-]?){9,19}(?<!000)(?<!999)$
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_PERSON = r"(customer|client|user|member|patient|employee|person|student|passenger|driver|account|contact)"
+_PERSONAL_NAME = re.compile(
+    rf"(.*{_PERSON}|first|last|full|given|family|sur|)name|.*{_PERSON}(id|no|number)|(home|street)?address"
+)
+# Longer text is searched only this far, which bounds the time that the patterns take.
+_LONGEST = 100
 #: Counts are exact up to this many levels.
 _CAPACITY = 20_000
+
+#: These are levels where most others match the pattern, as NA does beside EU and None beside Basic.
+DOUBTFUL_WORDS = {"NA": re.compile("[A-Z]{2,6}"), "None": re.compile("(?!(True|False)$)[A-Z].*")}
+#: Beside the spellings of yes, the texts by which a form marks a row.
+_MARKS = ("x", "✓", "✔", "on", "checked", "selected")
 
 #: So few levels are labels, whatever they look like.
 _FEW = 20
@@ -30,16 +56,18 @@ _MANY = 100
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d?[- ][A-Za-z]{3}[- ]\d{2,4})"
     r"([T ].*)?|\d\d?:\d\d:\d\d\S*"
+    # Periods, such as 2026-01, 2026Q1, 2026-W05, Q1 2026, FY2026 and Jan 2026.
+    r"|(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|W\d\d))|(Q[1-4]|FY|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+    r"[a-z]*[- ]?(19|20)\d\d"
 )
 
 
-def distinct(batch: Batch, name: str, known: Collection[Level] = ()) -> tuple[list[Level | None], np.ndarray]:
-    """Return a column's distinct values, with None for a missing one, and each cell's place among them.
+def distinct(batch: Batch, name: str, levels: Levels | None = None) -> tuple[list[Level | None], np.ndarray]:
+    """Return a column's distinct values, with None for a null, and each cell's place among them.
 
-    A word by which the format spells a null is one, unless it is a `known` level.
+    If its `levels` are given, they also say which other values are missing ones.
     """
     assert batch.kept is not None
-    nulls = {"", *(word for word in batch.null_words if word not in known)}
     values: list[Level | None] = [None]
     places = [np.zeros(0, np.int64)]
     column = batch.kept[name]
@@ -52,8 +80,8 @@ def distinct(batch: Batch, name: str, known: Collection[Level] = ()) -> tuple[li
         coded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
         used, own = _used(coded)
         places.append(np.where(own < 0, 0, own + len(values)))
-        values += [None if level in nulls else level for level in map(as_level, used)]
-    return values, np.concatenate(places)
+        values += map(as_level, used)
+    return values if levels is None else list(map(levels.cleaned, values)), np.concatenate(places)
 
 
 def _used(coded: pa.DictionaryArray) -> tuple[list[Any], np.ndarray]:
@@ -138,6 +166,33 @@ class LevelCounts:
         """Return the share of the cells whose levels are not pooled."""
         return sum(self.weights[level_key(level)] for level in levels.values) / self.total
 
+    def without_null_words(self, known: Collection[Level]) -> "LevelCounts":
+        """Return the counts in which each of `DOUBTFUL_WORDS` is a gap, unless it is `known` or like others."""
+        others = [level for level in self.spellings.values() if level not in DOUBTFUL_WORDS]
+        gaps = {
+            word: self.weights[word]
+            for word, like in DOUBTFUL_WORDS.items()
+            if word in self.weights
+            and word not in known
+            and 2 * sum(bool(like.fullmatch(str(level))) for level in others) <= len(others)
+        }
+        if not gaps:
+            return self
+        n_gaps = round(self.n_cells * sum(gaps.values()) / self.total)
+        kept = {key: weight for key, weight in self.weights.items() if key not in gaps}
+        spellings, total = {key: self.spellings[key] for key in kept}, self.total - sum(gaps.values())
+        return LevelCounts(kept, spellings, total, self.n_cells - n_gaps, self.n_gaps + n_gaps, self.exact)
+
+    def as_flag(self, name: str) -> Levels | None:
+        """Return the levels of a column that marks some rows, with yes or its own name, and is else blank."""
+        if len(self.spellings) != 1 or not self.n_gaps:
+            return None
+        [mark] = self.spellings.values()
+        if not (is_yes(mark) or str(mark).casefold() in (*_MARKS, name.casefold())):
+            return None
+        blank = "No" if isinstance(mark, str) else type(mark)(0)
+        return Levels((blank, mark), blank=blank)
+
     def surely_scattered(self) -> bool:
         """Return whether even a bounded count shows that the heaviest levels hold under half of the cells."""
         heaviest = sum(sorted(self.weights.values())[-MAX_LEVELS:])
@@ -161,7 +216,12 @@ class LevelCounts:
             return IDS
         return PERSONAL if identifies_people(name, texts) else None
 
-    def mostly_single(self) -> bool:
+    def unusable(self, name: str, levels: Levels) -> str | None:
+        """Return the reason, if any, why a fit of all columns should not take this one with these levels."""
+        scattered = "too many levels" if self.n_cells and self.share(levels) < 0.5 else None
+        return self.unfit(name) or (IDS if self._mostly_single() else scattered)
+
+    def _mostly_single(self) -> bool:
         """Return whether most levels occur once, as ids do even where a few of them fill half of the rows."""
         singles = sum(weight <= 1.5 * self.total / self.n_cells for weight in self.weights.values())
         return len(self.weights) > _MANY and 3 * singles > 2 * len(self.weights)
@@ -171,3 +231,13 @@ def _natural(level: Level) -> tuple[bool, Level, str]:
     """Return a sort key that puts numbers first, in their order however they are spelt."""
     value = guessed_number(level) if isinstance(level, str) else level
     return isinstance(value, str), value, str(level)
+
+
+def identifies_people(name: str, levels: Sequence[str]) -> bool:
+    """Return whether a column's levels are written as identifiers are, or its name says that they are.
+
+    A quarter of the levels is enough, however rare their rows: a model would store each of them.
+    """
+    if len(levels) > 2 and _PERSONAL_NAME.fullmatch(re.sub(r"[\W_]", "", name).lower()):
+        return True
+    return 4 * sum(bool(_IDENTIFIER.search(level[:_LONGEST])) for level in levels) > len(levels)

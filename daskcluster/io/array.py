@@ -17,6 +17,8 @@ from daskcluster.io.opening import Columns, open_source
 from daskcluster.io.options import ReadOptions
 from daskcluster.io.source import Part
 from daskcluster.io.wrapped_parts import as_delayed
+from daskcluster.model.schema import Schema
+from daskcluster.model.steps import InputRows
 from daskcluster.wording import abridge
 
 
@@ -40,9 +42,9 @@ def read(
         missing: What computing the array does with a row that has a missing value: `"drop"` it with a
             warning, which makes chunk sizes unknown, or `"raise"` an error naming the file and column.
         **read_options: `exclude`, columns to leave out; `filters`, a list of (column, operator, value);
-            `table_version`, of a Delta Lake or Iceberg table; `storage_options` for fsspec;
-            and for text files `encoding`, `separator`, `decimal`,
-            `thousands`, `header`, `skip_rows` and `comment`.
+            `table_version`, of a Delta Lake or Iceberg table; `storage_options` for fsspec; `na_values`,
+            further words and numbers that mean a gap; `decimal` and `thousands`, the marks of numbers in
+            text; and for text files `encoding`, `separator`, `header`, `skip_rows` and `comment`.
 
     Returns:
         An array with a chunk per part. It remembers its column names; arrays derived from it do not.
@@ -56,11 +58,12 @@ def read(
     if missing not in ("drop", "raise"):
         raise DaskclusterError(f"`missing` must be 'drop' or 'raise', not {missing!r}.")
     source = open_source(data, columns=columns, options=ReadOptions.of(read_options), parallelism=CPU_COUNT)
-    policy = None if all(map(_is_complete, source.parts)) else missing
+    schema = Schema(source.columns, source.named).with_na_values(source.options.na_values.of)
+    policy = None if not schema.na_values and all(map(_is_complete, source.parts)) else missing
     load = dask.delayed(_load)
     chunks = [
         da.from_delayed(
-            load(as_delayed(part), source.columns, source.dtype, policy),
+            load(as_delayed(part), dask.delayed(schema, traverse=False, pure=False), source.dtype, policy),
             shape=(np.nan if length is None or policy == "drop" else length, len(source.columns)),
             meta=np.empty((0, 0), source.dtype),
         )
@@ -79,13 +82,13 @@ def _is_complete(part: Part | Delayed) -> bool:
     return not isinstance(part, Delayed) and not any(np.isnan(batch.values).any() for batch in part.batches())
 
 
-def _load(part: Part, columns: tuple[str, ...], dtype: np.dtype, policy: str | None) -> np.ndarray:
-    blocks = []
+def _load(part: Part, schema: Schema, dtype: np.dtype, policy: str | None) -> np.ndarray:
+    columns, blocks = schema.columns, []
     n_rows = 0
     affected = np.zeros(len(columns), dtype=bool)
     origins: dict[str, None] = {}
     for batch in part.batches():
-        values = batch.values
+        values = schema.encode(InputRows(batch.values, batch.origin))
         n_rows += len(values)
         if policy is not None and (gaps := np.isnan(values)).any():
             affected |= gaps.any(axis=0)

@@ -13,18 +13,19 @@ import pyarrow.compute as pc
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.columns import SPARK_VECTOR, Field, Kind, Selection, Vector, is_blank
 from daskcluster.io.source import Batch
+from daskcluster.io.written_numbers import parse_column
 
 #: What messages call an input that is not a file.
 IN_MEMORY = "the input"
 
 
 def kind_of(data_type: pa.DataType) -> Kind:
-    """Classify an Arrow type. Dictionaries are categories, even when their values are numbers."""
+    """Classify an Arrow type. Dictionaries are categories, and durations are numbers of seconds."""
     if (element := element_type(data_type)) is not None:
         return {Kind.FLOAT32: Kind.VECTOR32, Kind.NUMBER: Kind.VECTOR}.get(kind_of(element), Kind.OTHER)
     if pa.types.is_floating(data_type):
         return Kind.FLOAT32 if data_type.bit_width <= 32 else Kind.NUMBER
-    if pa.types.is_integer(data_type) or pa.types.is_decimal(data_type):
+    if pa.types.is_integer(data_type) or pa.types.is_decimal(data_type) or pa.types.is_duration(data_type):
         return Kind.NUMBER
     if pa.types.is_boolean(data_type):
         return Kind.BOOLEAN
@@ -56,6 +57,13 @@ def to_batch(numbers: pa.Table, kept: pa.Table, selection: Selection, origin: st
     order: Literal["C", "F"] = "C" if selection.vectors else "F"
     values = np.empty((numbers.num_rows, len(selection.columns)), selection.dtype, order)
     _fill_scalars(values, numbers, selection.scalars)
+    for name, (spelling, words) in selection.written.items():
+        place, cells = selection.columns.index(name), kept[name]
+        # Another file or partition may hold the column as numbers.
+        if kind_of(cells.type) is Kind.OTHER:
+            values[:, place] = parse_column(cells, spelling, words, name, origin)
+        else:
+            _fill(values[:, place], cells)
     for vector in selection.vectors:
         fill_vectors(values, vector, numbers[vector.name].chunks, origin)
     weights = None
@@ -82,6 +90,8 @@ def _fill(out: np.ndarray, column: pa.ChunkedArray) -> None:
         return
     start = 0
     for chunk in column.chunks:
+        if pa.types.is_duration(chunk.type):
+            chunk = pa.array(chunk.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
         # Arrow's safe cast refuses integers above 2**53, which are fine as measurements.
         floats = chunk.cast(pa.from_numpy_dtype(out.dtype), safe=False)
         out[start : start + len(chunk)] = floats.to_numpy(zero_copy_only=False)

@@ -33,6 +33,7 @@ from daskcluster.io.columns import (
 )
 from daskcluster.io.filters import parse_filters
 from daskcluster.io.unused_columns import holds_levels, reason_left_out, unused_feature_warnings
+from daskcluster.io.written_numbers import as_numbers, find_spellings
 from daskcluster.model.schema import split_element
 from daskcluster.wording import abridge
 
@@ -76,6 +77,14 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
     excluded = set() if matching else available.excluded(request.exclude)
     # A model's names mean nothing in an input without any, where its labels are found by their types.
     wanted = None if request.if_named and not named and request.categorical else request.categorical
+    asked = None if request.if_named and not named else request.columns
+    numbers_only = asked is not None and wanted is not None and not request.everything
+    offered = available.may_be_features(
+        asked, {*excluded, weights, *available.categories(wanted or (), None, weights)}
+    )
+    if spellings := find_spellings(offered, numbers_only, request, scan, origin):
+        fields = [as_numbers(field) if field.name in spellings else field for field in fields]
+        available = _InputColumns(fields, named, origin, scan, lengths)
     stated = available.categories(wanted, request.columns, weights)
     labels = available.level_columns(request.columns, weights) if request.everything else []
     categorical = [name for name in dict.fromkeys(stated + labels) if name not in excluded]
@@ -103,24 +112,32 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
     stored = {*(name for name in columns if name in available.by_name), *(vector.name for vector in vectors)}
     narrow = all(available.by_name[name].kind in (Kind.FLOAT32, Kind.VECTOR32) for name in stored)
     dtype = np.dtype(np.float32 if narrow else np.float64)
+    written = {name: (spellings[name], request.gap_words(name)) for name in columns if name in spellings}
     selection = Selection(
         tuple(columns),
         weights,
-        tuple(dict.fromkeys((*keep, *categorical))),
+        tuple(dict.fromkeys((*keep, *categorical, *written))),
         dtype,
         named,
         vectors,
         request.filters,
+        written=written,
     )
     check_fields(fields, selection, origin, scan)
     for condition in parse_filters(request.filters):
         condition.check_column([field.name for field in fields], origin)
+    if unknown := [
+        name for name in request.na_values.by_column if name not in available.by_name and not request.if_named
+    ]:
+        raise DaskclusterError(f"In `na_values`: {no_such_column(unknown[0], available.by_name, origin)}")
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
         raise DaskclusterError(f"`columns` names {repeated[0]!r} more than once. Name each column once.")
     if request.columns is None:
         taken = {*chosen, *excluded, weights}
         # Where only numbers are wanted, it goes without saying that text is left out.
-        unused = (f for f in fields if f.name not in taken and (request.everything or not holds_levels(f)))
+        unused = (
+            f for f in fields if f.name not in taken and (request.everything or f.role or not holds_levels(f))
+        )
         selection = replace(
             selection,
             optional=tuple(name for name in order if name not in stated),
@@ -186,11 +203,19 @@ class _InputColumns:
             raise DaskclusterError(f"Column {weights!r} holds the weights. Leave it out of `categorical`.")
         return list(dict.fromkeys(found))
 
+    def may_be_features(self, columns: Sequence[str | int] | None, others: set[str | None]) -> list[Field]:
+        """Return the fields of unique names that `columns` asks for, or else all, less the `others`."""
+        asked = {name for key in columns or () for name in self._names(key)}
+        counts = Counter(field.name for field in self.fields)
+        unique = (field for field in self.fields if counts[field.name] == 1 and field.name not in others)
+        return [field for field in unique if columns is None or field.name in asked]
+
     def level_columns(self, columns: Sequence[str | int] | None, weights: str | None) -> list[str]:
         """Return the text, boolean and dictionary columns, among `columns` if those are given."""
-        labels = [f.name for f in self.fields if holds_levels(f) and f.name != weights]
+        labels = [f for f in self.fields if holds_levels(f) and f.name != weights]
         asked = {name for key in columns or () for name in self._names(key)}
-        return [name for name in labels if columns is None or name in asked]
+        # A partition key is clustered only if it is named.
+        return [f.name for f in labels if (f.role is None if columns is None else f.name in asked)]
 
     def _names(self, key: str | int) -> list[str]:
         if self._is_pattern(key):
@@ -375,6 +400,9 @@ def _with_described(
             filters=request.filters,
             categorical=categorical,
             vector_lengths=request.vector_lengths,
+            decimal=request.decimal,
+            na_values=request.na_values,
+            spellings=request.spellings,
         )
     )
     numeric = tuple(name for name in names if name not in coded)

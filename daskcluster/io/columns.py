@@ -7,7 +7,7 @@ import heapq
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from itertools import pairwise
@@ -18,7 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.options import NaValues
 from daskcluster.limits import MAX_COLUMNS
+from daskcluster.model.spelling import Spelling
 from daskcluster.wording import abridge
 
 logger = logging.getLogger("daskcluster")
@@ -43,6 +45,9 @@ class Kind(Enum):
     EMPTY = auto()  #: no value was seen, so the type is unknown
 
 
+#: So many rows are read to tell whether text holds numbers.
+SAMPLED_ROWS = 1000
+TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 NUMERIC = (Kind.FLOAT32, Kind.NUMBER)
 VECTORS = (Kind.VECTOR32, Kind.VECTOR)
 
@@ -51,6 +56,8 @@ VECTORS = (Kind.VECTOR32, Kind.VECTOR)
 QUANTITIES = "numbers with units"
 #: The type name of text such as "007", which is read as numbers unless labels are wanted.
 PADDED = "zero-padded numbers"
+#: The type name of text such as "$944.00", which is read as numbers by a spelling of its own.
+WRITTEN = "numbers as text"
 #: The type name of JSON's objects, and of its arrays that are no vectors.
 NESTED = "nested values"
 #: The role of Spark's struct of a dense or sparse vector, which is read only when it is named.
@@ -96,6 +103,13 @@ class Request:
     #: the length of each of a model's vectors, for a column in which every one is missing
     vector_lengths: Mapping[str, int] | None = None
     n_columns: int | None = None  #: of a model that finds them by position
+    decimal: str | None = None  #: the mark that the caller stated for numbers in text
+    na_values: NaValues = field(default_factory=NaValues)
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)  #: that a model's columns had at its fit
+
+    def gap_words(self, name: str) -> list[str]:
+        """Return the further words that mean a missing value in a column."""
+        return [value for value in self.na_values.of(name) if isinstance(value, str)]
 
 
 @dataclass(frozen=True)
@@ -133,12 +147,19 @@ class Selection:
     left_out: tuple[tuple[str, str], ...] = ()  #: the columns that were then not taken, each with the reason
     #: the numeric and the categorical columns to describe, which may go beyond those of `order`
     described: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+    #: Those of `columns` that are read from text, each with its spelling and its further words for a gap.
+    #: They are among `keep`.
+    written: Mapping[str, tuple[Spelling, list[str]]] = field(default_factory=dict)
 
     @cached_property
     def scalars(self) -> dict[str, int]:
-        """The position of each chosen column that is not an element of a vector."""
+        """The position of each chosen column that is stored as plain numbers."""
         elements = {position for vector in self.vectors for position in vector.positions}
-        return {name: position for position, name in enumerate(self.columns) if position not in elements}
+        return {
+            name: position
+            for position, name in enumerate(self.columns)
+            if position not in elements and name not in self.written
+        }
 
     @cached_property
     def numeric(self) -> tuple[str, ...]:
@@ -176,17 +197,17 @@ def default_names(count: int, origin: str = "the input") -> tuple[str, ...]:
     return tuple(f"x{position}" for position in range(count))
 
 
-def has_no_values(field: Field, scan: Scan) -> bool:
+def has_no_values(column: Field, scan: Scan) -> bool:
     """Return whether a column is blank. It is read only as far as its first value."""
-    if field.blank or field.kind is Kind.EMPTY:
+    if column.blank or column.kind is Kind.EMPTY:
         return True
     # A partition key is in no file, so a scan would find nothing.
-    return field.role != "partition key" and all(is_blank(rows[field.name]) for rows in scan([field.name]))
+    return column.role != "partition key" and all(is_blank(rows[column.name]) for rows in scan([column.name]))
 
 
 def check_fields(fields: Sequence[Field], selection: Selection, origin: str, scan: Scan) -> None:
     """Refuse an input, or one file of it, that cannot supply the selected columns."""
-    counts = Counter(field.name for field in fields)
+    counts = Counter(column.name for column in fields)
     for name in (*selection.numeric, *selection.keep):
         if not counts[name]:
             raise DaskclusterError(
@@ -198,14 +219,14 @@ def check_fields(fields: Sequence[Field], selection: Selection, origin: str, sca
                 f"{origin} has {counts[name]} columns called {name!r}. Rename all but one."
             )
     numeric, vectors = set(selection.numeric), {vector.name for vector in selection.vectors}
-    for field in fields:
-        if field.name not in numeric:
+    for column in fields:
+        if column.name not in numeric:
             continue
-        unfit = field.kind is Kind.OTHER or (field.kind in VECTORS) != (field.name in vectors)
-        if unfit and not has_no_values(field, scan):
-            wanted = "vectors of numbers" if field.name in vectors else "numbers"
+        unfit = column.kind is Kind.OTHER or (column.kind in VECTORS) != (column.name in vectors)
+        if unfit and not has_no_values(column, scan):
+            wanted = "vectors of numbers" if column.name in vectors else "numbers"
             raise DaskclusterError(
-                f"Column {field.name!r} of {origin} holds {field.type_name}, not {wanted}. "
+                f"Column {column.name!r} of {origin} holds {column.type_name}, not {wanted}. "
                 f"Convert it to {wanted}, name it in `categorical`, or choose other columns."
             )
 
@@ -229,7 +250,7 @@ def is_blank(cells: pa.Array | pa.ChunkedArray) -> bool:
     if cells.null_count == len(cells) or getattr(cells.type, "value_type", None) == pa.null():
         return True
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-    if kind not in (pa.string(), pa.large_string(), pa.string_view()):
+    if kind not in TEXTS:
         return False
     # Text mostly shows itself in its first cells, which spares a copy of the rest.
     pieces = (

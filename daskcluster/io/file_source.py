@@ -18,7 +18,7 @@ import pyarrow as pa
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import field_of, to_batch
 from daskcluster.io.column_selection import select
-from daskcluster.io.columns import PADDED, VECTORS, Field, Request, Selection, check_fields
+from daskcluster.io.columns import PADDED, VECTORS, WRITTEN, Field, Request, Selection, check_fields
 from daskcluster.io.files.credentials import redact
 from daskcluster.io.files.listing import File, list_files, refuse_tables
 from daskcluster.io.files.stores import store_errors
@@ -76,13 +76,12 @@ class FilePart:
                         numbers, kept = self.row_filter.apply(numbers, kept, file.name)
                         if not numbers.num_rows:
                             continue
-                        batch = to_batch(
+                        yield to_batch(
                             self._with_keys(numbers, file, selection.numeric),
                             conform(self._with_keys(kept, file, selection.keep), self.kept, file.name),
                             selection,
                             file.name,
                         )
-                        yield replace(batch, null_words=self.reader.null_words)
             except (DaskclusterError, OSError):
                 # A file that is being replaced looks damaged or unreadable, but that is not the cause.
                 file.verify()
@@ -120,7 +119,7 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     runs = list(_unpruned(inspected))
     empty = not any(map(_may_have_rows, inspected))
     selection = select(merged, request, partial(_scan, reader, runs), named, origin, lambda: empty)
-    complete = True
+    complete = not selection.written
     for file, layout in inspected:
         own = list(_unpruned([(file, layout)]))
         check_fields(offered[file.name], selection, file.name, partial(_scan, reader, own))
@@ -128,7 +127,7 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
         complete = complete and (layout.complete | keys).issuperset(selection.columns)
 
     # Levels are matched by value, so their columns may have another type in each file.
-    levels_only = set(selection.categorical).difference(request.keep)
+    levels_only = {*selection.categorical, *selection.written}.difference(request.keep)
     kept = kept_schema([name for name in selection.keep if name not in levels_only], offered)
     row_filter = plan_row_filter(conditions, merged, offered, key_types)
     if not named:
@@ -174,7 +173,13 @@ def _identity(stamps: tuple[FileStamp, ...], selection: Selection, options: Read
     """Return a digest of the files and of every choice that decides which values are read from them."""
     columns = selection.order, selection.categorical, selection.weights
     reading = {name: getattr(options, name) for name in TEXT_OPTIONS}
-    facts = [list(map(astuple, stamps)), columns, plain_filters(options.filters), reading]
+    facts = [
+        list(map(astuple, stamps)),
+        columns,
+        plain_filters(options.filters),
+        reading,
+        astuple(options.na_values),
+    ]
     return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()
 
 
@@ -283,7 +288,7 @@ def _merge_fields(offered: Iterable[Sequence[Field]]) -> list[Field]:
 
 
 def _type_precedence(field: Field) -> tuple[bool, int, bool]:
-    return field.blank, field.kind.value, field.type_name != PADDED
+    return field.blank, field.kind.value, field.type_name not in (PADDED, WRITTEN)
 
 
 def _plan_parts(runs: Sequence[_Run], row_bytes: int, parallelism: int) -> list[tuple[Segment, ...]]:

@@ -17,7 +17,8 @@ from daskcluster.io.file_source import open_files
 from daskcluster.io.memory.frames import as_frame, as_record, open_dask_frame, open_frame
 from daskcluster.io.memory.matrices import is_sparse, open_dask_array, open_matrix
 from daskcluster.io.memory.streams import is_file_dataset, open_dataset, open_stream, polars_to_numpy
-from daskcluster.io.options import ReadOptions
+from daskcluster.io.options import MARKS, NaValues, Precedent, ReadOptions
+from daskcluster.io.readers.numerals import Marks
 from daskcluster.io.source import Source, is_instance
 from daskcluster.io.wrapped_parts import attach_weights
 
@@ -74,6 +75,9 @@ def open_source(
         ),
         precedent.vector_lengths if precedent else None,
         len(precedent.numeric | precedent.categorical) if precedent and if_named else None,
+        Marks.of(options).decimal if options.decimal or options.thousands else None,
+        _with_fitted(options.na_values, precedent),
+        precedent.spellings if precedent else {},
     )
     source = replace(
         _open(data, request, options, parallelism),
@@ -81,9 +85,19 @@ def open_source(
         picked=bool(chosen or request.exclude or weights_column),
         options=options,
     )
+    if source.style is None and not source.spellings:
+        for name in (name for name in MARKS if getattr(options, name)):
+            warn(f"`{name}` does not apply to an input that holds no numbers as text. Leave it out.")
     for note in source.notes:
         warn(note)
     return source if weights is None or weights_column is not None else attach_weights(source, weights)
+
+
+def _with_fitted(stated: NaValues, precedent: Precedent | None) -> NaValues:
+    """Return the values that mean a gap, together with those that did at a model's fit."""
+    fitted = precedent.na_values if precedent else {}
+    both = {name: stated.by_column.get(name, ()) + values for name, values in fitted.items()}
+    return replace(stated, by_column={**stated.by_column, **both})
 
 
 def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -> Source:

@@ -2,23 +2,62 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from daskcluster.errors import DaskclusterError, warn
+from daskcluster.model.levels import Level, guessed_number
+from daskcluster.model.spelling import Spelling
 
 StorageOptions = Mapping[str, Any] | None
 TEXT_OPTIONS = ("encoding", "separator", "decimal", "thousands", "header", "skip_rows", "comment")
 #: The options that users give, in Python, in a config and as flags.
-NAMES = ("storage_options", "exclude", "filters", "table_version", *TEXT_OPTIONS)
+NAMES = ("storage_options", "exclude", "filters", "table_version", "na_values", *TEXT_OPTIONS)
+#: These also apply to numbers that any other input holds as text.
+MARKS = ("decimal", "thousands")
 #: Ignoring one of these would leave in rows that the user meant to leave out.
 LINE_OPTIONS = TEXT_OPTIONS[4:]
 #: What a model records of its text files. Beside the options, these are the `separators` that were found, the
 #: `foreign_columns` whose numbers had the opposite marks, and whether `skip_rows` left out rows of values.
 STYLE = (*TEXT_OPTIONS, "separators", "foreign_columns", "skips_rows")
+
+
+@dataclass(frozen=True)
+class NaValues:
+    """Further words and numbers that mean a missing value: in all columns, or in those that are named."""
+
+    everywhere: tuple[Level, ...] = ()
+    by_column: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)
+
+    @staticmethod
+    def parse(given: Any) -> NaValues:
+        """Read a value, a list of values, or a dict from columns to either. Digits count as numbers."""
+        if isinstance(given, Mapping):
+            return NaValues((), {str(name): _na_values(values) for name, values in given.items()})
+        return given if isinstance(given, NaValues) else NaValues(_na_values(given))
+
+    def of(self, name: str) -> tuple[Level, ...]:
+        return self.everywhere + self.by_column.get(name, ())
+
+    def __bool__(self) -> bool:
+        return bool(self.everywhere or self.by_column)
+
+
+def _na_values(given: Any) -> tuple[Level, ...]:
+    listed = isinstance(given, Iterable) and not isinstance(given, str)
+    values = sorted(given, key=str) if isinstance(given, Set) else list(given) if listed else [given]
+    if wrong := [value for value in values if not isinstance(value, str | Real)]:
+        raise DaskclusterError(
+            f"`na_values` holds {wrong[0]!r}. Give words and numbers, as a list or as a dict by column."
+        )
+    levels = (guessed_number(value.strip()) if isinstance(value, str) else float(value) for value in values)
+    # NaN is missing anyway, and an infinite value is always refused.
+    finite = (level for level in levels if isinstance(level, str) or math.isfinite(level))
+    return tuple(int(level) if not isinstance(level, str) and level % 1 == 0 else level for level in finite)
 
 
 @dataclass(frozen=True)
@@ -30,6 +69,8 @@ class Precedent:
     vector_lengths: Mapping[str, int]
     style: Mapping[str, Any]  #: its keys are among `STYLE`
     schema_id: int | None  #: of an Iceberg table, in place of the snapshot's own
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    na_values: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  #: of the numeric columns
 
 
 @dataclass(frozen=True)
@@ -48,6 +89,7 @@ class ReadOptions:
     exclude: tuple[str, ...] = ()
     #: Conditions (column, operator, value) that a row must all meet.
     filters: tuple[tuple[str, str, Any], ...] = ()
+    na_values: NaValues = field(default_factory=NaValues, hash=False)
     #: Of text files. None lets the reader find the separator, and means UTF-8, "." and no thousands mark.
     encoding: str | None = None
     separator: str | None = None
@@ -87,7 +129,8 @@ class ReadOptions:
                 message = f"`{name}` does not apply to {kind}. Leave it out."
                 if name in LINE_OPTIONS:
                     raise DaskclusterError(message)
-                warn(message)
+                if name not in MARKS:
+                    warn(message)
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> ReadOptions:
@@ -99,7 +142,7 @@ class ReadOptions:
         options = {name: value for name, value in given.items() if value is not None}
         exclude = options.get("exclude", ())
         options["exclude"] = (exclude,) if isinstance(exclude, str | int) else tuple(exclude)
-        return ReadOptions(**options)
+        return ReadOptions(**options | {"na_values": NaValues.parse(options.get("na_values", ()))})
 
 
 def _with_listed_values(item: Any) -> Any:

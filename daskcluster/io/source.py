@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dask.delayed import Delayed
 
     from daskcluster.io.columns import Selection, Vector
+    from daskcluster.model.spelling import Spelling
 
 #: A part is one Dask task, which costs milliseconds on a cluster, so it should hold about this much.
 PART_BYTES = 64 * 2**20
@@ -35,7 +36,6 @@ class Batch:
     weights: np.ndarray | None  #: (rows,) float64; NaN where missing
     origin: str  #: where the rows came from, for messages: a file name without credentials, or "the input"
     kept: pa.Table | None = None  #: the columns that the caller asked to carry along unchanged
-    null_words: tuple[str, ...] = ()  #: the texts in `kept` by which the format spells a missing value
 
 
 class Part(Protocol):
@@ -78,6 +78,7 @@ class Source:
     #: raises an error if a file is no longer as it was listed
     verify: Callable[[], None] | None = None
     style: dict[str, Any] | None = None  #: how text files are read, by the keys of `STYLE`
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)  #: of the `columns` that are text
     vectors: tuple[Vector, ...] = ()  #: the columns whose elements are among `columns`
     picked: bool = False  #: whether the caller chose, excluded or weighted by any column
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -100,6 +101,7 @@ class Source:
             name: getattr(selection, name)
             for name in ("notes", "categorical", "order", "optional", "left_out", "described")
         }
+        rest["spellings"] = {name: spelling for name, (spelling, _) in selection.written.items()}
         # The rows of a stored array travel as vectors, but are none to the user.
         rest["vectors"] = selection.vectors if named else ()
         return Source(tuple(parts), counts, columns, named, dtype, **rest)

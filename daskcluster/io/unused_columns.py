@@ -14,6 +14,8 @@ from daskcluster.io.columns import (
     NUMERIC,
     PADDED,
     QUANTITIES,
+    SAMPLED_ROWS,
+    TEXTS,
     TIMES,
     VECTORS,
     Field,
@@ -22,8 +24,6 @@ from daskcluster.io.columns import (
 )
 from daskcluster.wording import abridge
 
-#: So many rows are read to tell whether text holds numbers.
-SAMPLED_ROWS = 1000
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _WORD = re.compile(r"[^\s,;()\[\]{}]+")
 
@@ -65,8 +65,7 @@ def holds_levels(field: Field) -> bool:
         return False
     if field.kind not in (Kind.BOOLEAN, Kind.OTHER):
         return field.type_name == PADDED
-    texts = (pa.string(), pa.large_string(), pa.string_view())
-    return field.kind is Kind.BOOLEAN or kind is None or kind in texts or pa.types.is_dictionary(kind)
+    return field.kind is Kind.BOOLEAN or kind is None or kind in TEXTS or pa.types.is_dictionary(kind)
 
 
 def reason_left_out(field: Field) -> str:

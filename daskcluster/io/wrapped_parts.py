@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import dask
@@ -112,6 +112,20 @@ class NarrowedPart:
             yield replace(
                 batch, values=batch.values[:, self.numbers], kept=pa.table(cells) if cells else None
             )
+
+
+@dataclass(frozen=True, eq=False)
+class FirstBatch:
+    """The start of a part."""
+
+    part: Part
+
+    @property
+    def in_memory(self) -> bool:
+        return self.part.in_memory
+
+    def batches(self) -> Iterator[Batch]:
+        return islice(self.part.batches(), 1)
 
 
 def narrowed(source: Source, left_out: Mapping[str, str], coded: Collection[str] = ()) -> Source:

@@ -26,6 +26,7 @@ from daskcluster.jobs.config_values import (
     Counts,
     Filters,
     Names,
+    NaValuesKey,
     Path,
     Paths,
     StoreSettings,
@@ -133,10 +134,17 @@ class Job(Section):
         default=None,
         description="A Delta Lake table's version, or an Iceberg table's snapshot id. Default: the newest.",
     )
+    na_values: NaValuesKey = Field(
+        default=None,
+        description="Further words and numbers that mean a missing value, as -999,unknown, or by column as "
+        "age=-1,region=NA. A column that is named has no others.",
+    )
     encoding: str | None = Field(default=None, description="Text files: the encoding, if it is not UTF-8.")
     separator: str | None = Field(default=None, description="CSV: what separates cells. Default: detected.")
-    decimal: str | None = Field(default=None, description="Text files: the decimal mark, if not a point.")
-    thousands: str | None = Field(default=None, description="Text files: the mark between thousands, if any.")
+    decimal: str | None = Field(
+        default=None, description="The decimal mark of numbers in text. Default: detected."
+    )
+    thousands: str | None = Field(default=None, description="The mark between thousands in such numbers.")
     header: bool | None = Field(
         default=None, description="CSV: whether the first row holds names. Default: detected."
     )
@@ -192,7 +200,7 @@ class _FitKeys(Section):
     columns: Names | None = Field(
         default=None,
         description="The columns to cluster, by name or pattern. By default, the numeric ones, "
-        "less ids, constants and timestamps.",
+        "less ids, codes, constants, times and calendar columns.",
     )
     exclude: Names | None = Field(default=None, description="Columns to leave out, by name or pattern.")
     weights: str | None = Field(

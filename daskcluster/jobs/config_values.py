@@ -71,6 +71,24 @@ Names = Annotated[
 ]
 
 
+def _parse_na_values(given: Any) -> Any:
+    """Read `-999,unknown`, or by column `age=-1,region=NA`. A column without a value has no codes."""
+    if not isinstance(given, str):
+        return [given] if isinstance(given, int | float) else given
+    terms = _split_names(given)
+    if not all("=" in term for term in terms):
+        return terms
+    pairs = [term.rpartition("=") for term in terms]
+    return {name: [value for other, _, value in pairs if other == name and value] for name, _, _ in pairs}
+
+
+_Value = str | int | float
+_Values = list[_Value] | dict[str, _Value | list[_Value]]
+NaValuesKey = Annotated[
+    _Values | None, BeforeValidator(_parse_na_values, json_schema_input_type=_Value | _Values | None)
+]
+
+
 def _condition(given: Any) -> Any:
     """Read `year >= 2020` or `island in Dream,Biscoe`. The reader casts the value."""
     if not isinstance(given, str):

@@ -20,6 +20,7 @@ from daskcluster.features.baseline import (
     level_shares,
     unit_changes,
 )
+from daskcluster.features.roles import CALENDAR, CODE
 from daskcluster.features.screening import ID, PERSONAL
 from daskcluster.io.columns import TIMES
 from daskcluster.wording import abridge
@@ -146,7 +147,9 @@ def _failed_columns(result: Model, previous: Model) -> dict[str, list[str]]:
     varied = _varying_columns(previous, result.provenance.n_rows)
     # Only a model that took its columns unscreened can have had these.
     misleading = {
-        name for name, why in (result.provenance.left_out or {}).items() if why in (ID, TIMES, PERSONAL)
+        name
+        for name, why in (result.provenance.left_out or {}).items()
+        if why in (ID, TIMES, PERSONAL, CALENDAR, CODE)
     }
     return {
         "lost_columns": [

@@ -37,6 +37,7 @@ def recipe(made_by: dict[str, Any], wanted: dict[str, Any], options: ReadOptions
     It includes the version, since another release may read the file otherwise.
     """
     reading = {name: getattr(options, name) for name in ("filters", *TEXT_OPTIONS)}
+    reading["na_values"] = vars(options.na_values)
     # A filter's date or NumPy scalar is cast to its column's type, just as its text would be.
     described = json.dumps([__version__, made_by, wanted, reading], sort_keys=True, default=str)
     return hashlib.sha256(described.encode()).hexdigest()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from daskcluster.describe import page
 from daskcluster.describe.subject import Subject
+from daskcluster.describe.tables import role_rows
 from daskcluster.engine import loading
 from daskcluster.errors import DaskclusterError, warn
 from daskcluster.io.opening import open_source
@@ -62,9 +63,17 @@ def prepare(config: JobConfig) -> Plan:
     return checked
 
 
-def check(config: JobConfig) -> None:
-    """Find the faults that `prepare` does, and those that the input's listing and columns show."""
-    _open(config, prepare(config), keep=(config.labels and config.labels.keep) or ())
+def check(config: JobConfig) -> dict[str, Any]:
+    """Find the faults that `prepare` does and those that the input's columns show. Return the roles."""
+    checked = prepare(config)
+    source = _open(config, checked, keep=(config.labels and config.labels.keep) or ())
+    try:
+        roles, n_rows = loading.preview(source, checked.features)
+    except DaskclusterError as error:
+        # A few rows may lack what the whole input has, so this is no verdict on the job.
+        logger.warning("The first rows do not show the columns' roles: %s", error)
+        roles, n_rows = {}, 0
+    return {"n_rows": n_rows, "roles": role_rows(roles)}
 
 
 def unchanged_run(config: JobConfig) -> str | None:

@@ -15,7 +15,7 @@ import numpy as np
 from daskcluster._version import __version__
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
-from daskcluster.features.screening import looks_like_id
+from daskcluster.features.roles import NumericColumn, is_row_id
 from daskcluster.io.source import Source
 from daskcluster.model.base import Model, Provenance
 from daskcluster.model.distances import Distance
@@ -88,6 +88,7 @@ class FitContext:
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             k=list(self.grid.ks),
             left_out=dict(source.left_out) if source.optional else None,
+            roles={name: {"role": role.kind, "reason": role.reason} for name, role in rows.roles.items()},
         )
         return provenance.changed(constant_columns=constant_columns(rows), reading=_reading(source))
 
@@ -163,7 +164,11 @@ def _id_columns(rows: Rows) -> list[str]:
     unique = np.diff(np.sort(values[:100], axis=0), axis=0).all(axis=0)
     whole = np.flatnonzero((unique & (values == values.round()).all(axis=0))[: len(rows.schema.numeric)])
     n_input, named = rows.statistics.n_input, rows.source.named
-    return [rows.columns[j] for j in whole if looks_like_id(rows.columns[j], values[:, j], n_input, named)]
+    return [
+        rows.columns[j]
+        for j in whole
+        if is_row_id(NumericColumn(rows.columns[j], values[:, j], n_input, named))
+    ]
 
 
 def _reading(source: Source) -> dict[str, Any]:

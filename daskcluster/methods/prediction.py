@@ -43,7 +43,8 @@ class MatchedInput:
         scheduler, schema = Scheduler(), model.prediction_schema
         schema = replace(schema, missing=missing or schema.missing)
         source = _open_matching(model, schema, title, data, parallelism=scheduler.parallelism, **arguments)
-        return MatchedInput(model, source, replace(schema, columns=source.encoded), scheduler)
+        schema = schema.with_na_values(source.options.na_values.of).renamed(source.encoded)
+        return MatchedInput(model, source, schema, scheduler)
 
     def rows(self) -> Rows:
         """Read the rows for a few passes. Use the result in a `with` block."""
@@ -67,7 +68,7 @@ class MatchedInput:
 def _open_matching(model: Model, schema: Schema, title: str, data: Any, **arguments: Any) -> Source:
     """Match the columns by name where both sides have names, and otherwise by position."""
     reading = model.provenance.reading
-    columns, named, categorical = schema.input_columns, schema.named, list(schema.categorical)
+    columns, named, categorical = schema.read_columns, schema.named, list(schema.expanded(schema.categorical))
     options = arguments.get("options", ReadOptions())
     precedent = _precedent(model, options)
     arguments["options"] = replace(options, precedent=precedent)
@@ -102,11 +103,13 @@ def _precedent(model: Model, options: ReadOptions) -> Precedent:
     schema, reading = model.schema, model.provenance.reading
     return Precedent(
         frozenset(schema.numeric),
-        frozenset(schema.categorical),
+        frozenset(schema.expanded(schema.categorical)),
         vector_lengths(model),
         {name: reading[name] for name in STYLE if name in reading},
         # A job's labels are a second reading of the fit's files, whose columns must mean the same.
         (model.provenance.table or {}).get("schema_id") if options.only is not None else None,
+        {schema.columns[place]: item for place, item in schema.spellings.items()},
+        {schema.columns[place]: values for place, values in schema.na_values.items()},
     )
 
 

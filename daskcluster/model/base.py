@@ -51,6 +51,7 @@ class Provenance(Record):
     k: list[int] | None = None
     refit: Refit | None = None
     left_out: dict[str, str] | None = None  #: None where the columns were not screened
+    roles: dict[str, dict[str, str]] = field(default_factory=dict)  #: each column's `role` and its `reason`
     counted_all: bool = False
     figures: dict[str, Any] = field(default_factory=dict)
     separation: dict[str, Any] | None = None

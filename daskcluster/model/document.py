@@ -15,8 +15,8 @@ from daskcluster.model.mixtures import EllipticalModel
 from daskcluster.model.partitions import CentreModel, MedoidModel, MiniBatchModel, TreeModel
 from daskcluster.model.schema import Schema
 
-#: The format that this release writes, and the highest that it reads.
-FORMAT_VERSION = 2
+#: The highest format that this release reads.
+FORMAT_VERSION = 3
 MODEL, LATEST, RUNS = "model.json", "latest.json", "runs"
 MODELS: dict[str, type[Model]] = {
     "auto": AutoModel,
@@ -33,7 +33,7 @@ _KEYS = ("method", "columns", "named", "scaling", "parameters", "fitted", "score
 def to_document(model: Model) -> dict[str, Any]:
     """Return the keys of model.json that hold the model itself. Their arrays are still NumPy's."""
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if model.schema.reinterprets_cells else 2,
         "method": model.method,
         **model.schema.stored(),
         "parameters": dict(model.parameters),

@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -12,6 +13,12 @@ from typing import Any
 
 #: The name of the level that pools the rare ones.
 OTHER = "(other)"
+
+#: The texts by which programs write a missing value. In a categorical column, a level of that name wins.
+NULL_WORDS = (
+    *("", "NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "Null", "\\N", "None"),
+    *("NaN", "nan", "NAN", "-nan", "-NaN"),
+)
 
 _TRUTHS = {"true": True, "false": False}
 _ANSWERS = _TRUTHS | {"yes": True, "no": False, "y": True, "n": False, "t": True, "f": False}
@@ -60,6 +67,11 @@ def _loose_key(level: Level, answers: bool) -> Level:
     return int(_ANSWERS[text]) if answers and text in _ANSWERS else text
 
 
+def is_yes(level: Level | None) -> bool:
+    """Return whether a cell is 1, true or yes, in any spelling."""
+    return level is not None and _loose_key(level, answers=True) == 1
+
+
 def guessed_number(text: str) -> Level:
     """Return what a reader that guesses types would make of the text, such as 7 of 007."""
     return text if not _NUMBER.fullmatch(text) else int(text) if text.isdigit() else float(text)
@@ -71,6 +83,10 @@ class Levels:
 
     values: tuple[Level, ...]
     pooled: bool = False  #: whether one more level, after these, takes every other value
+    gaps: tuple[Level, ...] = ()  #: the values that mean a missing one, beside `NULL_WORDS`
+    blank: Level | None = None  #: the level that a blank cell has, in a column that only marks some rows
+    #: The one-hot columns that hold the levels in the input, if any. A further value is for rows with none.
+    indicators: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.values) + self.pooled
@@ -80,6 +96,26 @@ class Levels:
         """The name of each code."""
         return [*self.values, *[OTHER] * self.pooled]
 
+    @staticmethod
+    def restore(stored: Mapping[str, Any]) -> "Levels":
+        lists = {name: tuple(stored.get(name, ())) for name in ("values", "gaps", "indicators")}
+        return Levels(**lists, pooled=stored["pooled"], blank=stored.get("blank"))
+
+    def stored(self) -> dict[str, Any]:
+        optional = {
+            "gaps": list(self.gaps) or None,
+            "blank": self.blank,
+            "indicators": list(self.indicators) or None,
+        }
+        stated = {name: value for name, value in optional.items() if value is not None}
+        return {"values": list(self.values), "pooled": self.pooled, **stated}
+
+    def cleaned(self, value: Level | None) -> Level | None:
+        """Return a cell's value, or None if it means a missing one."""
+        if value is None or (value in NULL_WORDS and value not in self.known):
+            return self.blank
+        return None if self.gaps and level_key(value) in map(level_key, self.gaps) else value
+
     def code(self, value: Level | None) -> float:
         """Return the code of the level that a value is, or else of the only one that it may be a spelling of.
 
@@ -87,14 +123,14 @@ class Levels:
         other's reader may have made it so. A missing value has the code NaN, and so has an unknown one
         unless rare levels are pooled.
         """
-        if value is None:
+        if (value := self.cleaned(value)) is None:
             return math.nan
         if (code := self.known.get(level_key(value))) is None:
             code = (
                 self._typed.get(guessed_number(value)) if isinstance(value, str) else self._spelt.get(value)
             )
         if code is None:
-            code = self._loose.get(_loose_key(value, self._are_answers))
+            code = self._loose.get(_loose_key(value, self.are_answers))
         return code if code is not None else len(self.values) if self.pooled else math.nan
 
     @cached_property
@@ -109,12 +145,13 @@ class Levels:
         return [loose.get(code, label) for code, label in enumerate(self.labels)]
 
     @cached_property
-    def _are_answers(self) -> bool:
+    def are_answers(self) -> bool:
+        """Whether every level is a spelling of yes or of no."""
         return all(_loose_key(value, answers=True) in (0, 1) for value in self.values)
 
     @cached_property
     def _loose(self) -> dict[Level, int]:
-        return _unambiguous([_loose_key(value, self._are_answers) for value in self.values])
+        return _unambiguous([_loose_key(value, self.are_answers) for value in self.values])
 
     @cached_property
     def _typed(self) -> dict[Level, int]:

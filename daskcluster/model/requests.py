@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import timedelta
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.model.base import Model
-from daskcluster.model.levels import Level, as_level
+from daskcluster.model.levels import NULL_WORDS, Level, as_level
 from daskcluster.model.schema import Schema, split_element
+from daskcluster.model.spelling import Spelling
 from daskcluster.model.steps import InputRows
 from daskcluster.wording import abridge
 
@@ -31,11 +35,11 @@ def as_rows(data: Any, schema: Schema, vectors: Collection[str]) -> Any:
     is all of them. `vectors` are the keys whose elements are among the columns.
     """
     if isinstance(data, Mapping):
-        data = _one_row(data, set(schema.columns), vectors) or data
+        data = _one_row(data, set(schema.read_columns), vectors) or data
     if schema.missing != "keep" or not _are_dicts(data):
         return data
     given = set(map(str, set().union(*data)))
-    wanted = {name if name in given else (split_element(name) or [name])[0] for name in schema.columns}
+    wanted = {name if name in given else (split_element(name) or [name])[0] for name in schema.read_columns}
     if not (lacking := wanted - given) or lacking == wanted:
         return data
     spare = {_bare(key): key for key in given - wanted}
@@ -58,16 +62,17 @@ def read_request(data: Any, schema: Schema, vectors: Mapping[str, int]) -> Input
         table = _columns_by_position(np.array(list(table.values()), object).T, schema)
     for name in vectors.keys() & table.keys():
         table |= _elements(name, table[name], vectors[name])
-    if absent := [name for name in schema.columns if name not in table]:
+    if absent := [name for name in schema.read_columns if name not in table]:
         raise DaskclusterError(
             f"The input lacks the model's columns {abridge(absent)}. It has {abridge(table) or 'none'}. "
             "Add them, or rename its own."
         )
-    if len(lengths := {len(table[name]) for name in schema.columns}) > 1:
+    if len(lengths := {len(table[name]) for name in schema.read_columns}) > 1:
         raise DaskclusterError("The input's columns have different lengths. Give each a cell for every row.")
     [n_rows] = lengths
-    numbers = _numbers({name: table[name] for name in schema.numeric}).reshape(len(schema.numeric), n_rows)
-    return InputRows(numbers.T, _ORIGIN, lambda name, _: (list(map(_level, table[name])), np.arange(n_rows)))
+    columns = [_numbers(table[name], place, schema) for place, name in enumerate(schema.numeric)]
+    numbers = np.array(columns, np.float64).reshape(len(columns), n_rows)
+    return InputRows(numbers.T, _ORIGIN, lambda name: (list(map(_level, table[name])), np.arange(n_rows)))
 
 
 def _are_dicts(data: Any) -> bool:
@@ -120,7 +125,7 @@ def _named_columns(data: Any) -> dict[str, Any] | None:
 
 
 def _columns_by_position(data: Any, schema: Schema) -> dict[str, Any]:
-    array, names = data if isinstance(data, np.ndarray) else np.array(data, object), schema.input_columns
+    array, names = data if isinstance(data, np.ndarray) else np.array(data, object), schema.read_columns
     if isinstance(array, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(array), np.array(None), array.data)
     if array.ndim == 1 and (len(names) == 1 or not len(array)):
@@ -144,20 +149,31 @@ def _elements(name: str, vectors: Sequence[Any], length: int) -> dict[str, Any]:
     return {f"{name}[{index}]": [row[index] for row in rows] for index in range(length)}
 
 
-def _numbers(columns: Mapping[str, Any]) -> np.ndarray:
-    """Return the columns as the rows of a float array, in which None is NaN."""
-    arrays = []
-    for name, cells in columns.items():
-        try:
-            array = np.asarray(cells)
-            if array.ndim != 1 or array.dtype.kind in "mMc":
-                raise TypeError(f"it holds {array.dtype} values of the shape {array.shape}")
-            arrays.append(array.astype(np.float64))
-        except (TypeError, ValueError) as error:
-            raise DaskclusterError(
-                f"Column {name!r} of {_ORIGIN} must hold numbers ({error}). Give a number, or None for a gap."
-            ) from error
-    return np.array(arrays, np.float64)
+def _numbers(cells: Sequence[Any], place: int, schema: Schema) -> Any:
+    """Return the numbers in the cells of the schema's numeric column at `place`, with NaN for a gap."""
+    if isinstance(cells, np.ndarray) and cells.ndim == 1 and cells.dtype.kind in "fiub":
+        return cells
+    return [cell if type(cell) is float else _number(cell, place, schema) for cell in cells]
+
+
+def _number(cell: Any, place: int, schema: Schema) -> float:
+    number = None
+    if isinstance(cell, str):
+        if (text := cell.strip()) in NULL_WORDS or text in schema.na_values.get(place, ()):
+            return np.nan
+        # Without a spelling from the fit, a comma could mean two things.
+        if place in schema.spellings or "," not in text:
+            number = schema.spellings.get(place, Spelling()).parse(text)
+    elif isinstance(cell, timedelta | np.timedelta64):
+        number = float(np.timedelta64(cell) / np.timedelta64(1, "s"))
+    elif cell is None or isinstance(cell, Real | Decimal | np.bool_):
+        number = np.nan if cell is None else float(cell)
+    if number is None:
+        raise DaskclusterError(
+            f"Column {schema.columns[place]!r} of {_ORIGIN} must hold numbers, not {cell!r:.80}. Give a number, "
+            "or None for a gap."
+        )
+    return number
 
 
 def _level(cell: Any) -> Level | None:
@@ -166,5 +182,4 @@ def _level(cell: Any) -> Level | None:
         cell = float(str(cell))
     elif isinstance(cell, np.generic):
         cell = cell.astype("M8[us]").item() if isinstance(cell, np.datetime64) else cell.item()
-    level = as_level(cell)
-    return None if level == "" else level
+    return as_level(cell)

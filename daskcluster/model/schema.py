@@ -5,15 +5,25 @@ that is kept is NaN.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.model.levels import Levels
-from daskcluster.model.steps import CodeLevels, InputRows, ScaleToUnitLength, Step, Transform, TransformColumn
+from daskcluster.model.levels import Level, Levels
+from daskcluster.model.spelling import Spelling
+from daskcluster.model.steps import (
+    BlankMissingCodes,
+    CodeLevels,
+    FoldIndicators,
+    InputRows,
+    ScaleToUnitLength,
+    Step,
+    Transform,
+    TransformColumn,
+)
 from daskcluster.wording import abridge
 
 _ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,17})\]", re.DOTALL)
@@ -38,6 +48,10 @@ class Schema:
     transforms: Mapping[int, Transform] = field(default_factory=dict)  #: by the column's place
     order: tuple[str, ...] = ()  #: the columns as the fitted input had them, where that is another order
     unit: bool = False  #: whether a row counts by its direction alone, and a zero row as missing
+    #: by a numeric column's place, the numbers and the words that mean a missing value there
+    na_values: Mapping[int, tuple[Level, ...]] = field(default_factory=dict)
+    #: by a numeric column's place, how the fitted input wrote its numbers, where it had them as text
+    spellings: Mapping[int, Spelling] = field(default_factory=dict)
 
     @staticmethod
     def restore(document: Mapping[str, Any]) -> "Schema":
@@ -50,10 +64,12 @@ class Schema:
             document["named"],
             document["missing"],
             document["scaling"],
-            tuple(Levels(tuple(entry["values"]), entry["pooled"]) for entry in levels),
+            tuple(map(Levels.restore, levels)),
             {j: item for j, name in enumerate(columns) if (item := Transform.parse(transforms.get(name)))},
             tuple(document["columns"]) if levels else (),
             document["unit"],
+            {columns.index(name): tuple(values) for name, values in document["na_values"].items()},
+            {columns.index(name): Spelling(**item) for name, item in document["spellings"].items()},
         )
 
     def stored(self) -> dict[str, Any]:
@@ -62,27 +78,35 @@ class Schema:
             "columns": list(self.input_columns),
             "named": self.named,
             "scaling": self.scaling,
-            "levels": [
-                {"column": name, "values": list(item.values), "pooled": item.pooled}
-                for name, item in self.categorical.items()
-            ],
+            "levels": [{"column": name, **item.stored()} for name, item in self.categorical.items()],
             "transforms": self.named_transforms,
             "missing": self.missing,
             "unit": self.unit,
+            "na_values": {self.columns[place]: list(values) for place, values in self.na_values.items()},
+            "spellings": {self.columns[place]: vars(item) for place, item in self.spellings.items()},
         }
+
+    @property
+    def reinterprets_cells(self) -> bool:
+        """Whether some cell means something other than it says, which a reader of format 2 would miss."""
+        levels = (item.gaps or item.indicators or item.blank is not None for item in self.levels)
+        return bool(self.na_values or self.spellings or any(levels))
 
     @property
     def steps(self) -> list[Step]:
         """The steps that encode a row, in order. None standardises, as models keep the input's units."""
-        steps: list[Step] = [TransformColumn(j, self.columns[j], item) for j, item in self.transforms.items()]
+        steps: list[Step] = [BlankMissingCodes(place, codes) for place, codes in self.na_values.items()]
+        steps += [TransformColumn(j, self.columns[j], item) for j, item in self.transforms.items()]
         for place, (name, levels) in enumerate(self.categorical.items(), len(self.numeric)):
-            steps.append(CodeLevels(place, name, levels))
+            steps.append(
+                FoldIndicators(place, levels) if levels.indicators else CodeLevels(place, name, levels)
+            )
         return [*steps, ScaleToUnitLength()] if self.unit else steps
 
     def encode(self, rows: InputRows) -> np.ndarray:
         """Return the encoded rows, those with gaps included. Plain numbers are not copied."""
         values = rows.numbers
-        if self.levels or self.transforms:
+        if self.levels or self.transforms or self.na_values:
             dtype = np.float64 if self.transforms else values.dtype
             values = np.empty((len(values), len(self.columns)), dtype, "F")
             values[:, : len(self.numeric)] = rows.numbers
@@ -108,7 +132,9 @@ class Schema:
 
     def encode_numbers(self, numbers: np.ndarray, origin: str) -> np.ndarray:
         """Encode rows of the numeric columns alone. `origin` names them in errors."""
-        return replace(self, columns=self.numeric, levels=(), unit=False).encode(InputRows(numbers, origin))
+        return replace(self, columns=self.numeric, levels=(), unit=False, na_values={}).encode(
+            InputRows(numbers, origin)
+        )
 
     def decode(self, values: np.ndarray) -> np.ndarray:
         """Return encoded rows, or their numeric part, with the numbers in the input's units."""
@@ -124,8 +150,43 @@ class Schema:
 
     @property
     def input_columns(self) -> tuple[str, ...]:
-        """The columns in the order in which an input without names must have them."""
+        """The columns in the order in which the fitted input had them."""
         return self.order or self.columns
+
+    @property
+    def read_columns(self) -> tuple[str, ...]:
+        """The columns that an input must have, in order. They include the indicators of a one-hot category."""
+        return self.expanded(self.input_columns)
+
+    def expanded(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Return the names, with each one-hot category replaced by its indicators."""
+        indicators = {name: levels.indicators for name, levels in self.categorical.items()}
+        return tuple(each for name in names for each in indicators.get(name) or [name])
+
+    def renamed(self, names: Sequence[str]) -> "Schema":
+        """Return the schema of an input that has these names for the `expanded` encoded columns."""
+        new = dict(zip(self.expanded(self.columns), names, strict=True))
+        levels = [
+            replace(item, indicators=tuple(map(new.__getitem__, item.indicators)))
+            if item.indicators
+            else item
+            for item in self.levels
+        ]
+        columns, order = (tuple(new.get(name, name) for name in old) for old in (self.columns, self.order))
+        return replace(self, columns=columns, order=order, levels=tuple(levels))
+
+    def with_na_values(self, stated: Callable[[str], Sequence[Level]]) -> "Schema":
+        """Return the schema in which the values that are `stated` for each column's name are missing too."""
+        na_values = {
+            place: values
+            for place, name in enumerate(self.numeric)
+            if (values := tuple(dict.fromkeys([*self.na_values.get(place, ()), *stated(name)])))
+        }
+        levels = [
+            replace(item, gaps=tuple(dict.fromkeys([*item.gaps, *stated(name)]))) if stated(name) else item
+            for name, item in self.categorical.items()
+        ]
+        return replace(self, na_values=na_values, levels=tuple(levels))
 
     @property
     def numeric(self) -> tuple[str, ...]:
@@ -187,6 +248,8 @@ class Schema:
             and {key: [values[j] for j in numeric] for key, values in self.scaling.items()},
             levels=tuple(self.levels[j - d] for j in coded),
             transforms={new: self.transforms[j] for new, j in enumerate(numeric) if j in self.transforms},
+            na_values={new: self.na_values[j] for new, j in enumerate(numeric) if j in self.na_values},
+            spellings={new: self.spellings[j] for new, j in enumerate(numeric) if j in self.spellings},
             order=tuple(self.columns[j] for j in places) if coded else (),
         )
 
@@ -215,9 +278,11 @@ class Schema:
             )
         place = int(gaps.any(axis=0).argmax())
         name, cause = self.columns[place], "missing values (NaN)"
-        if name in self.categorical and rows.read_levels:
-            cells, places = rows.read_levels(name, ())
-            if (cell := cells[places[gaps[:, place].argmax()]]) is not None:
+        if place in self.na_values:
+            cause = f"missing values (NaN, or {abridge(map(repr, self.na_values[place]))})"
+        if (levels := self.categorical.get(name)) and rows.read_levels and not levels.indicators:
+            cells, places = rows.read_levels(name)
+            if (cell := levels.cleaned(cells[places[gaps[:, place].argmax()]])) is not None:
                 cause = f"the unknown level {cell!r}, which counts as missing"
         return DaskclusterError(
             f"Column {name!r} of {rows.origin} has {cause}. Fill them, leave the column out, drop those "

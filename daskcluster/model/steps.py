@@ -1,14 +1,14 @@
 """The steps that turn the input's cells into a model's encoded rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.model.levels import Level, Levels
+from daskcluster.model.levels import Level, Levels, is_yes
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Transform:
         return -np.log(self.cofactor / 2) - np.abs(y) - np.log1p(np.exp(-2 * np.abs(y)))
 
 
-#: Given a column's name and its known levels, return its distinct values and each cell's place among them.
-LevelReader = Callable[[str, Collection[Level]], tuple[list[Level | None], np.ndarray]]
+#: Given a column's name, return its distinct values and each cell's place among them.
+LevelReader = Callable[[str], tuple[list[Level | None], np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,23 @@ class Step(ABC):
     @abstractmethod
     def apply(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
         """Return the `values` that earlier steps made of `rows`, after this step. It may overwrite them."""
+
+
+@dataclass(frozen=True)
+class BlankMissingCodes(Step):
+    place: int
+    codes: tuple[Level, ...]
+
+    def apply(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
+        values[is_code(values[:, self.place], self.codes), self.place] = np.nan
+        return values
+
+
+def is_code(cells: np.ndarray, codes: Sequence[Level]) -> np.ndarray:
+    """Return which cells hold one of the numeric codes, also if they were stored in single precision."""
+    numbers = np.array([code for code in codes if not isinstance(code, str)], np.float64)
+    with np.errstate(over="ignore"):
+        return np.isin(cells, np.r_[numbers, numbers.astype(np.float32)])
 
 
 @dataclass(frozen=True)
@@ -93,9 +110,33 @@ class CodeLevels(Step):
 
     def apply(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
         assert rows.read_levels is not None
-        cells, places = rows.read_levels(self.name, self.levels.known)
+        cells, places = rows.read_levels(self.name)
         values[:, self.place] = np.array(list(map(self.levels.code, cells)), np.float64)[places]
         return values
+
+
+@dataclass(frozen=True)
+class FoldIndicators(Step):
+    """Turns one-hot columns back into the code of their level. A row that sets several has a gap."""
+
+    place: int
+    levels: Levels
+
+    def apply(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
+        assert rows.read_levels is not None
+        columns = [rows.read_levels(name) for name in self.levels.indicators]
+        flags = np.array([np.array(list(map(is_yes, cells)), bool)[places] for cells, places in columns])
+        blank = np.all(
+            [np.array([cell is None for cell in cells], bool)[places] for cells, places in columns], axis=0
+        )
+        values[:, self.place] = np.where(blank, np.nan, folded(flags, len(self.levels)))
+        return values
+
+
+def folded(flags: np.ndarray, n_levels: int) -> np.ndarray:
+    """Return the code of each row from its (m, n) flags. With none set, it is m if there is such a level."""
+    n_set, none = flags.sum(axis=0), len(flags) if n_levels > len(flags) else np.nan
+    return np.select([n_set == 1, n_set == 0], [flags.argmax(axis=0), none], np.nan)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from daskcluster.features.screening import redundant, screen
 
 RANDOM, N = np.random.default_rng(0), 400

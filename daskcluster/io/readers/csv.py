@@ -17,9 +17,10 @@ from daskcluster.io.columns import Kind
 from daskcluster.io.files.listing import File
 from daskcluster.io.options import TEXT_OPTIONS, ReadOptions
 from daskcluster.io.readers.csv_dialect import QUOTED, Dialect, find_dialect, without_comments
-from daskcluster.io.readers.numerals import MISSING, refuse_doubts, truth_values
+from daskcluster.io.readers.numerals import refuse_doubts, truth_values
 from daskcluster.io.readers.reader import Layout, Reader, Segment
 from daskcluster.io.readers.text import BLOCK_BYTES, MAX_ROW_BYTES, Text, blank_comments, slices
+from daskcluster.model.levels import NULL_WORDS
 
 _TAIL_BYTES = 2**16
 _TOTAL = re.compile(rb"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
@@ -30,7 +31,6 @@ class CsvReader(Reader):
 
     name = "CSV"
     options = TEXT_OPTIONS
-    null_words = MISSING
 
     def inspect(self, file: File, options: ReadOptions) -> Layout:
         text = Text.of(file, options.encoding)
@@ -186,7 +186,7 @@ class _Parser:
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
-                null_values=MISSING,
+                null_values=NULL_WORDS,
                 decimal_point=dialect.marks.decimal,
                 check_utf8=False,
             ),

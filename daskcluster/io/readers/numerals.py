@@ -12,29 +12,26 @@ import pyarrow.compute as pc
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.columns import PADDED, QUANTITIES, Field, Kind
 from daskcluster.io.options import ReadOptions
+from daskcluster.model.levels import NULL_WORDS
+from daskcluster.model.spelling import SPACES
 
-MISSING = (
-    *("", "NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "Null", "\\N", "None"),
-    *("NaN", "nan", "NAN", "-nan", "-NaN"),
-)
-_SPACES = " \u00a0\u202f\u2009"
-_THOUSANDS = (",", ".", "'", "’", "_", *_SPACES)
-_DIGITS = rf"(?:\d{{1,3}}(?:[,.'’{_SPACES}]\d{{2,3}})*[,.'’{_SPACES}]\d{{3}}(?:[.,]\d+)?|\d+[.,]?\d*|[.,]\d+)"
+_THOUSANDS = (",", ".", "'", "’", "_", *SPACES)
+_DIGITS = rf"(?:\d{{1,3}}(?:[,.'’{SPACES}]\d{{2,3}})*[,.'’{SPACES}]\d{{3}}(?:[.,]\d+)?|\d+[.,]?\d*|[.,]\d+)"
 #: What a person would call a number, in any country's spelling, and also as an amount or a percentage.
 _NUMERAL = (
     rf"^[('’]?[-+−]?[$€£¥]? ?[-+−]?(?:{_DIGITS}(?:[eE][-+]?\d+)?|(?i:inf|infinity))"
-    rf"[{_SPACES}]?[%$€£¥]?[-)']?$"
+    rf"[{SPACES}]?[%$€£¥]?[-)']?$"
 )
-_QUANTITY = rf"^[-+−]?{_DIGITS}[{_SPACES}]?[\pL°][\pL/²³]{{0,5}}$"
+_QUANTITY = rf"^[-+−]?{_DIGITS}[{SPACES}]?[\pL°][\pL/²³]{{0,5}}$"
 # A bare 12A is likelier a seat than a current.
-_SPACED_QUANTITY = rf"^[-+−]?{_DIGITS}(?:[{_SPACES}][\pL°]|[\p{{Ll}}°]|\pL\pL)[\pL/²³]{{0,5}}$"
+_SPACED_QUANTITY = rf"^[-+−]?{_DIGITS}(?:[{SPACES}][\pL°]|[\p{{Ll}}°]|\pL\pL)[\pL/²³]{{0,5}}$"
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0"}
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
     """Strip the spaces round cells, and make those null that spell a missing value."""
     cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+    return pc.if_else(pc.is_in(cells, pa.array(NULL_WORDS)), None, cells)
 
 
 def are_numerals(cells: pa.Array) -> pa.Array:
@@ -111,7 +108,7 @@ class Marks:
         text = pc.replace_substring(cells, "−", "-")
         whole, point, mark = r"\d+", re.escape(self.decimal), ""
         if self.thousands:
-            mark = f"[{_SPACES if self.thousands in _SPACES else self.thousands}]"
+            mark = f"[{SPACES if self.thousands in SPACES else self.thousands}]"
             # Groups are checked, so that 1.5 is never read as 15. Indian numbers have groups of two.
             whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{mark}\d{{2,3}})*{mark}\d{{3}})"
         number = rf"^[-+]?(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))$"
@@ -123,7 +120,7 @@ class Marks:
         return pc.replace_substring(text, self.decimal, ".").cast(pa.float64())
 
     def _refusal(self, value: str, column: str, origin: str) -> DaskclusterError:
-        remedy = "Correct the cell, empty it, name the column in `categorical`, or choose other columns."
+        remedy = "Correct the cell, give it in `na_values`, name the column in `categorical`, or choose other columns."
         if re.fullmatch(rf"[-+−]?{_DIGITS}([eE][-+]?\d+)?", value, re.ASCII):
             remedy = (
                 f"Set `decimal` (now {self.decimal!r}) and `thousands` (now {self.thousands!r}) to the "

@@ -16,8 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskcluster.errors import DaskclusterError
+from daskcluster.io.columns import WRITTEN, Kind
 from daskcluster.io.files.listing import File
-from daskcluster.io.options import TEXT_OPTIONS, Precedent, ReadOptions
+from daskcluster.io.options import MARKS, TEXT_OPTIONS, Precedent, ReadOptions
 from daskcluster.io.readers.numerals import Marks, are_numerals
 from daskcluster.io.readers.reader import Layout, Reader, TextSample
 from daskcluster.io.readers.text import Text
@@ -25,7 +26,6 @@ from daskcluster.model.schema import split_element
 
 # So much of a file is searched for a character that tells UTF-8 from the fit's encoding.
 _ENCODING_SAMPLE_BYTES = 2**22
-_MARKS = ("decimal", "thousands")
 
 
 def inspect_text(reader: Reader, file: File, options: ReadOptions) -> Layout:
@@ -42,7 +42,19 @@ def inspect_text(reader: Reader, file: File, options: ReadOptions) -> Layout:
         }
     if sample and sample.skips_rows:
         style["skips_rows"] = True
-    return replace(layout, sample=None, style=style)
+    written = _unreadable_columns(sample, Marks.of(options)) if sample else set()
+    fields = [
+        replace(f, type_name=WRITTEN) if f.name in written and f.kind is Kind.NUMBER else f
+        for f in layout.fields
+    ]
+    return replace(layout, fields=tuple(fields), sample=None, style=style)
+
+
+def _unreadable_columns(sample: TextSample, marks: Marks) -> set[str]:
+    """Return the mostly numeric columns of which some cell is no plain number under the marks."""
+    if marks.reads(pa.chunked_array(list(sample.numerals.values()), pa.string())):
+        return set()
+    return {name for name, cells in sample.numerals.items() if not marks.reads(cells)}
 
 
 def joint_style(layouts: Sequence[Layout]) -> dict[str, Any] | None:
@@ -65,14 +77,14 @@ def _read_as_at_fit(
         for name in TEXT_OPTIONS
         if name in reader.options and name in precedent.style and getattr(given, name) is None
     }
-    stated = {name: getattr(given, name) for name in _MARKS if getattr(given, name)}
-    fitted = Marks.of(ReadOptions.of({name: precedent.style.get(name) for name in _MARKS}))
+    stated = {name: getattr(given, name) for name in MARKS if getattr(given, name)}
+    fitted = Marks.of(ReadOptions.of({name: precedent.style.get(name) for name in MARKS}))
     if any(getattr(fitted, name) != mark for name, mark in stated.items()):
-        inherited = _without(inherited, _MARKS)
+        inherited = _without(inherited, MARKS)
     if "encoding" in inherited and _is_utf8(file):
         del inherited["encoding"]
     options, layout = _best_layout(reader, file, given, inherited, precedent)
-    if stated or not layout.sample or inherited.keys().isdisjoint(_MARKS):
+    if stated or not layout.sample or inherited.keys().isdisjoint(MARKS):
         return options, layout
     suit = _has_fitted_marks(fitted, layout.sample, precedent, file.name)
     marks = inherited if suit else {}
@@ -95,7 +107,7 @@ def _is_utf8(file: File) -> bool:
 
 def _option_subsets(inherited: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """Yield all of the fit's options, and then each smaller choice of those that shape the table."""
-    groups = (["comment"], _MARKS, ["header"], ["separator"], ["skip_rows"])
+    groups = (["comment"], MARKS, ["header"], ["separator"], ["skip_rows"])
     choices = [((), group) if inherited.keys() & set(group) else ((),) for group in groups]
     for dropped in product(*choices):
         yield _without(inherited, {name for group in dropped for name in group})

@@ -52,7 +52,6 @@ class Reader(Protocol):
 
     name: str  #: the format's, for messages
     options: tuple[str, ...] = ()  #: the text options that it uses
-    null_words: tuple[str, ...] = ()  #: the texts that stand for a null, in a format that has none
 
     def inspect(self, file: File, options: ReadOptions) -> Layout:
         """Describe a file from a bounded amount of it."""

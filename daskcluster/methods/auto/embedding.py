@@ -53,7 +53,7 @@ def embed(rows: Sample, steps: np.ndarray, least: int, constants: Constants) -> 
     scores, stretch = _standardised(numbers, steps[order[:d]], generator)
     spikes = idle_spikes(numbers, np.nan_to_num(scores), constants)
     scores[numbers == spikes] = np.nan
-    blocks = [*scores.T[:, :, None], *map(_indicators, sample.values[:, d:].T)]
+    blocks = [*scores.T[:, :, None], *map(_indicators, _without_shared_levels(sample.values[:, d:]).T)]
     owners = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
     gaps = np.isnan(features := np.hstack(blocks))
     features = np.nan_to_num(features - share(np.nansum(features, axis=0), (~gaps).sum(axis=0)))
@@ -155,6 +155,20 @@ def _standardised(
     deviations = np.sqrt(whole.covariances[0]) * (spans > 0)
     scores = np.clip(share(numbers - whole.means, deviations), -4, 4)
     return np.where(np.isnan(numbers), np.nan, scores), share(4 * deviations, spans + steps)
+
+
+def _without_shared_levels(codes: np.ndarray) -> np.ndarray:
+    """Return the codes with a gap for each level that has the same rows as one of an earlier column.
+
+    Columns that all say "No internet" of the same customers would otherwise seem to bear each other out.
+    """
+    codes, seen = codes.copy(), set()
+    for column in codes.T:
+        levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+        masks = {np.packbits(column == level).tobytes(): level for level in levels[counts > _N_COMPANIONS]}
+        column[np.isin(column, [level for mask, level in masks.items() if mask in seen])] = np.nan
+        seen.update(masks)
+    return codes
 
 
 def _indicators(codes: np.ndarray) -> np.ndarray:

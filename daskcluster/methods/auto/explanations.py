@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from daskcluster.features.roles import CALENDAR, CODE, grouped_roles
 from daskcluster.features.transform_choice import resolve_transforms
 from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.auto.pipeline import WIDE, AutoClustering
@@ -59,15 +60,29 @@ def _columns(context: FitContext, parameters: Mapping[str, Any]) -> list[_Row]:
     schema, source, statistics = context.schema, context.rows.source, context.rows.statistics
     taken = "They are all that can be clustered." if source.optional else "You stated them."
     rows = [("columns", abridge(schema.input_columns), taken)]
-    rows += [("left out", name, f"{why[0].upper()}{why[1:]}.") for name, why in source.left_out]
+    roles, left_out = context.rows.roles, dict(source.left_out)
+    for name, why in left_out.items():
+        detail = f" {roles[name].reason}" if why in (CALENDAR, CODE) else ""
+        rows.append(("left out", name, f"{why[0].upper()}{why[1:]}.{detail}"))
     for name, levels in schema.categorical.items():
         pooled = ", of which the last pools the rare ones" * levels.pooled
-        rows.append(("categorical", name, f"It holds {count(len(levels), 'level')}{pooled}."))
+        reason = f"It holds {count(len(levels), 'level')}{pooled}."
+        if levels.indicators:
+            reason += f" They are the one-hot columns {abridge(levels.indicators)}."
+        elif roles[name].kind == "code" or levels.blank is not None:
+            reason = f"A {roles[name].kind}. {roles[name].reason}"
+        rows.append(("categorical", name, reason))
+    numeric = {name: roles[name] for name in schema.numeric if name in roles}
+    rows += [(role.kind, names, role.reason) for names, role in grouped_roles(numeric)]
+    for place, codes in schema.na_values.items():
+        stated = set(codes) <= set(source.options.na_values.of(schema.columns[place]))
+        reason = STATED if stated else "It repeats far from all other values. `na_values` can say otherwise."
+        rows.append(("missing code", f"{schema.columns[place]}: {abridge(map(str, codes))}", reason))
     given = parameters["transforms"] if isinstance(parameters["transforms"], dict) else {}
-    stated = {schema.columns[j] for j in resolve_transforms(given, schema.numeric, schema.named)}
+    named = {schema.columns[j] for j in resolve_transforms(given, schema.numeric, schema.named)}
     skewed = "The column is skewed, and this fits it better."
     for name, transform in schema.named_transforms.items():
-        rows.append(("transform", transformed(name, transform), STATED if name in stated else skewed))
+        rows.append(("transform", transformed(name, transform), STATED if name in named else skewed))
     if statistics.n_incomplete:
         rows.append(
             (

@@ -137,6 +137,7 @@ def _joint_provenance(earlier: MiniBatchModel, batch: Provenance, stream: Stream
         # These describe the first fit's columns, which a stream keeps.
         baseline=before.baseline,
         left_out=before.left_out,
+        roles=before.roles,
         column_choice=before.column_choice,
     ).changed(constant_columns=[columns[j] for j in np.flatnonzero(flat)])
 
