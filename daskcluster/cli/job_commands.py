@@ -59,7 +59,7 @@ _Check = Annotated[
     bool,
     Parameter(
         group=_FOR_JOB,
-        help="Only check the settings and the output, and show the columns' roles. A lasting fault exits with 78.",
+        help="Only check the job, and show the columns' roles. A lasting fault exits with 78.",
     ),
 ]
 _Data = Annotated[str, Parameter(help=JobConfig.model_fields["data"].description)]

@@ -92,7 +92,7 @@ def read(source: Source, scheduler: Scheduler, features: Features, listener: Lis
 
 
 def preview(source: Source, features: Features) -> tuple[dict[str, Role], int]:
-    """Return the roles of the columns, as the start of a few parts shows them, and the number of those rows."""
+    """Return the roles of the columns, as the first rows of a few parts show them, and their number."""
     parts = source.parts[:: -(-len(source.parts) // _PREVIEWED_PARTS)]
     start = replace(
         source, parts=tuple(FirstBatch(cast(Part, part)) for part in parts), lengths=(None,) * len(parts)
@@ -157,7 +157,7 @@ class _SchemaLearner:
         return self._wants_everything or (isinstance(categorical, str) and categorical == "auto")
 
     def _judges_columns(self, schema: Schema) -> bool:
-        """Return whether roles are decided. With a K, an array or a vector is one thing, and is taken whole."""
+        """Return whether roles are decided. With a K, an array or a vector is taken whole."""
         is_table = self.source.named or self.source.style is not None
         scalars = any(not split_element(name) for name in schema.numeric) or (
             self._takes_levels and schema.levels
@@ -184,8 +184,8 @@ class _SchemaLearner:
             logger.info("Left out: %s.", abridge(f"{name} ({why})" for name, why in found.left_out.items()))
         if one_hot := [name for name, why in found.left_out.items() if why == ONE_HOT]:
             self.notes.append(
-                f"Left out the one-hot columns {abridge(one_hot)}, as categories are. To cluster on them, name "
-                'them in `columns`, or give a mixture categorical="auto"; otherwise `exclude` them.'
+                f"Left out the one-hot columns {abridge(one_hot)}, as categories are. To cluster on them, "
+                'name them in `columns`, or give a mixture categorical="auto"; otherwise `exclude` them.'
             )
         return found
 

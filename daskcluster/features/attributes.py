@@ -100,7 +100,7 @@ def redundant(values: np.ndarray, columns: Sequence[str], d: int, skipped: Colle
 
 
 def _pattern(values: np.ndarray) -> bytes:
-    """Return what a column shares with its copies in other units, and one of few values with its recodings."""
+    """Return what a column shares with its copies in other units, or with recodings of few values."""
     codes, distinct = pd.factorize(values)
     if len(distinct) <= min(_FEW_VALUES, len(values) / 10):
         return codes.tobytes()

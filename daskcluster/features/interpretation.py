@@ -17,13 +17,12 @@ from daskcluster.features.roles import (
     ID,
     NumericColumn,
     Role,
-    is_flag,
     is_named_as_id,
     missing_codes,
     role_of,
 )
 from daskcluster.io.columns import NO_VALUES, TIMES
-from daskcluster.model.levels import Level, Levels, as_level, is_yes, level_key
+from daskcluster.model.levels import Level, Levels, as_level, is_yes
 from daskcluster.model.schema import Schema, split_element
 from daskcluster.model.spelling import DURATION
 from daskcluster.model.steps import folded, is_code
@@ -83,8 +82,13 @@ class Interpretation:
 
     def schema(self) -> Schema:
         """Return the schema of the columns that are clustered."""
-        whole, folds = self._whole, {each: name for name, item in self._levels.items() for each in item.indicators}
-        order = dict.fromkeys(folds.get(name, name) for name in whole.input_columns if name not in self.left_out)
+        whole, folds = (
+            self._whole,
+            {each: name for name, item in self._levels.items() for each in item.indicators},
+        )
+        order = dict.fromkeys(
+            folds.get(name, name) for name in whole.input_columns if name not in self.left_out
+        )
         numeric = [name for name in whole.numeric if name in order and name not in self._levels]
         categorical = [name for name in order if name in self._levels]
         if not (self._latitude.everything or self.left_out or self.coded):
@@ -95,7 +99,9 @@ class Interpretation:
             columns=(*numeric, *categorical),
             levels=tuple(self._levels[name] for name in categorical),
             order=tuple(order) if categorical else (),
-            na_values={j: self._na_values[name] for j, name in enumerate(numeric) if self._na_values.get(name)},
+            na_values={
+                j: self._na_values[name] for j, name in enumerate(numeric) if self._na_values.get(name)
+            },
         )
 
     @property
@@ -176,7 +182,9 @@ class Interpretation:
         self._cells[name] = np.array([levels.code(as_level(value)) for value in values.tolist()])[places]
 
     def _fold_one_hot_columns(self) -> None:
-        flags = {name: flag for name in self._whole.input_columns if (flag := self._as_flag(name)) is not None}
+        flags = {
+            name: flag for name in self._whole.input_columns if (flag := self._as_flag(name)) is not None
+        }
         known = {name: item for name, item in self._earlier.categorical.items() if item.indicators}
         groups = attributes.one_hot_groups({n: flag for n, flag in flags.items() if n not in self._used})
         folds = {name: item for name, item in known.items() if flags.keys() >= {*item.indicators}}
@@ -188,7 +196,7 @@ class Interpretation:
                 complete = np.any([flags[name] for name in names], axis=0).all()
                 title = prefix.rstrip("_=:. -")
                 title = "/".join(names) if not title or title in self._cells or title in folds else title
-                folds[title] = Levels((*labels, *[] if complete else [_NONE]), indicators=tuple(names))
+                folds[title] = Levels((*labels,) if complete else (*labels, _NONE), indicators=tuple(names))
         for title, levels in folds.items():
             reason = f"It is one of the one-hot columns of {title}."
             why = None if self._latitude.takes_levels else ONE_HOT
@@ -198,7 +206,9 @@ class Interpretation:
                     del self._cells[name]
                     self._levels.pop(name, None)
                 self._levels[title] = levels
-                self._cells[title] = folded(np.array([flags[name] for name in levels.indicators]), len(levels))
+                self._cells[title] = folded(
+                    np.array([flags[name] for name in levels.indicators]), len(levels)
+                )
 
     def _as_flag(self, name: str) -> np.ndarray | None:
         """Return where an optional column says yes, if it says yes or no in every row."""
@@ -208,7 +218,9 @@ class Interpretation:
         if name not in self._levels:
             return cells == 1 if ((cells == 0) | (cells == 1)).all() else None
         levels = self._levels[name]
-        return np.array(list(map(is_yes, levels.values)))[cells.astype(np.intp)] if _is_boolean(levels) else None
+        return (
+            np.array(list(map(is_yes, levels.values)))[cells.astype(np.intp)] if _is_boolean(levels) else None
+        )
 
     def _repeated_attributes(self, skipped: Collection[str]) -> dict[str, str]:
         """Return the reason for each open column that only repeats what others say."""
@@ -250,7 +262,9 @@ class Interpretation:
             )
         self.left_out = reasons
         roles = {name: self._explained(name, self.roles[name]) for name in columns}
-        self.roles = {name: role for name, role in roles.items() if name in reasons or not split_element(name)}
+        self.roles = {
+            name: role for name, role in roles.items() if name in reasons or not split_element(name)
+        }
 
     def _explained(self, name: str, role: Role) -> Role:
         """Return the role with all that is to be said about how its column is read."""

@@ -57,8 +57,8 @@ _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d?[- ][A-Za-z]{3}[- ]\d{2,4})"
     r"([T ].*)?|\d\d?:\d\d:\d\d\S*"
     # Periods, such as 2026-01, 2026Q1, 2026-W05, Q1 2026, FY2026 and Jan 2026.
-    r"|(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|W\d\d))|(Q[1-4]|FY|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-    r"[a-z]*[- ]?(19|20)\d\d"
+    r"|(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|W\d\d))"
+    r"|(Q[1-4]|FY|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*[- ]?(19|20)\d\d"
 )
 
 
@@ -167,7 +167,7 @@ class LevelCounts:
         return sum(self.weights[level_key(level)] for level in levels.values) / self.total
 
     def without_null_words(self, known: Collection[Level]) -> "LevelCounts":
-        """Return the counts in which each of `DOUBTFUL_WORDS` is a gap, unless it is `known` or like others."""
+        """Return the counts in which `DOUBTFUL_WORDS` are gaps, unless they are `known` or like others."""
         others = [level for level in self.spellings.values() if level not in DOUBTFUL_WORDS]
         gaps = {
             word: self.weights[word]

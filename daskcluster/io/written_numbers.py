@@ -134,8 +134,8 @@ def _spelling(cells: _Cells, name: str, request: Request, elsewhere: str | None)
         return f"has percentages beside {bare[0]!r}, which may be a share. Write all of them in one way."
     if not (decimals := [request.decimal] if request.decimal else cells.possible_decimals()):
         return (
-            f"has both {cells.stray(',')!r} and {cells.stray('.')!r}, so no decimal mark suits all its values. "
-            "Write all of them in one way."
+            f"has both {cells.stray(',')!r} and {cells.stray('.')!r}, so no decimal mark suits all its "
+            "values. Write all of them in one way."
         )
     if len(decimals) == 1:
         return Spelling(decimals[0], unit)

@@ -20,8 +20,8 @@ from daskcluster.features.baseline import (
     level_shares,
     unit_changes,
 )
-from daskcluster.features.roles import CALENDAR, CODE
-from daskcluster.features.screening import ID, PERSONAL
+from daskcluster.features.level_counts import PERSONAL
+from daskcluster.features.roles import CALENDAR, CODE, ID
 from daskcluster.io.columns import TIMES
 from daskcluster.wording import abridge
 

@@ -170,8 +170,8 @@ def _number(cell: Any, place: int, schema: Schema) -> float:
         number = np.nan if cell is None else float(cell)
     if number is None:
         raise DaskclusterError(
-            f"Column {schema.columns[place]!r} of {_ORIGIN} must hold numbers, not {cell!r:.80}. Give a number, "
-            "or None for a gap."
+            f"Column {schema.columns[place]!r} of {_ORIGIN} must hold numbers, not {cell!r:.80}. Give a "
+            "number, or None for a gap."
         )
     return number
 

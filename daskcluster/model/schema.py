@@ -155,7 +155,7 @@ class Schema:
 
     @property
     def read_columns(self) -> tuple[str, ...]:
-        """The columns that an input must have, in order. They include the indicators of a one-hot category."""
+        """The columns that an input must have, in order. A one-hot category has its indicators there."""
         return self.expanded(self.input_columns)
 
     def expanded(self, names: Iterable[str]) -> tuple[str, ...]:

@@ -6,10 +6,10 @@ import uuid
 import numpy as np
 import pandas as pd
 import pytest
-from daskcluster.features.screening import identifies_people
 from numpy.testing import assert_array_equal
 
 import daskcluster as dc
+from daskcluster.features.level_counts import identifies_people
 
 RANDOM = np.random.default_rng(0)
 GROUPS = np.arange(900) % 3

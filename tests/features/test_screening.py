@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from daskcluster.features.screening import redundant, screen
+from daskcluster.features.screening import screen
+
+from daskcluster.features.attributes import redundant
 
 RANDOM, N = np.random.default_rng(0), 400
 A, B = RANDOM.normal(50, 9, N).round(2), RANDOM.lognormal(3, 1, N).round(2)

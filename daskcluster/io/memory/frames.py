@@ -16,11 +16,18 @@ from pandas.api.types import infer_dtype, is_object_dtype
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import IN_MEMORY, field_of, schema_fields
 from daskcluster.io.column_selection import select
-from daskcluster.io.columns import Field, Request, Selection, check_fields, check_width, default_names
+from daskcluster.io.columns import (
+    SAMPLED_ROWS,
+    Field,
+    Request,
+    Selection,
+    check_fields,
+    check_width,
+    default_names,
+)
 from daskcluster.io.filters import row_mask
 from daskcluster.io.memory.tables import TablePart, cut_table
 from daskcluster.io.source import Source
-from daskcluster.io.unused_columns import SAMPLED_ROWS
 from daskcluster.model.schema import split_element
 
 if TYPE_CHECKING:

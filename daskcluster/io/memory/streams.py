@@ -22,13 +22,12 @@ import pyarrow as pa
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import IN_MEMORY, schema_fields
 from daskcluster.io.column_selection import select
-from daskcluster.io.columns import Request, Scan, Selection
+from daskcluster.io.columns import SAMPLED_ROWS, Request, Scan, Selection
 from daskcluster.io.files.credentials import redact
 from daskcluster.io.filters import row_mask, without_views
 from daskcluster.io.memory.tables import TablePart, cut_table, open_table
 from daskcluster.io.planning import batch_rows, count_parts, plan_bounds
 from daskcluster.io.source import Batch, Source, is_instance
-from daskcluster.io.unused_columns import SAMPLED_ROWS
 
 if TYPE_CHECKING:
     import pyarrow.dataset as ds

@@ -120,7 +120,9 @@ class Marks:
         return pc.replace_substring(text, self.decimal, ".").cast(pa.float64())
 
     def _refusal(self, value: str, column: str, origin: str) -> DaskclusterError:
-        remedy = "Correct the cell, give it in `na_values`, name the column in `categorical`, or choose other columns."
+        remedy = (
+            "Correct the cell, give it in `na_values`, name the column in `categorical`, or `exclude` it."
+        )
         if re.fullmatch(rf"[-+−]?{_DIGITS}([eE][-+]?\d+)?", value, re.ASCII):
             remedy = (
                 f"Set `decimal` (now {self.decimal!r}) and `thousands` (now {self.thousands!r}) to the "

@@ -9,7 +9,7 @@ import numpy as np
 from daskcluster.engine.loading import load
 from daskcluster.engine.rows import Rows, snapped, weight_scale
 from daskcluster.errors import DaskclusterError
-from daskcluster.features.screening import CONSTANT
+from daskcluster.features.roles import CONSTANT
 from daskcluster.io.columns import NO_VALUES
 from daskcluster.io.options import ReadOptions
 from daskcluster.methods.context import FitContext, seed_from
