@@ -9,7 +9,14 @@ import numpy as np
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.features import attributes
-from daskcluster.features.level_counts import IDS, MEASUREMENTS, MOST_UNASKED_LEVELS, PERSONAL, LevelCounts
+from daskcluster.features.level_counts import (
+    IDS,
+    MEASUREMENTS,
+    MOST_UNASKED_LEVELS,
+    PERSONAL,
+    TOO_MANY,
+    LevelCounts,
+)
 from daskcluster.features.roles import (
     CALENDAR,
     CODE,
@@ -33,7 +40,14 @@ ONE_HOT = "one-hot, and so a category"
 _NONE = "(none)"
 #: A refit leaves a column out again for these reasons, as one night's rows may not show what it is.
 _LASTING = (ID, TIMES, CALENDAR, CODE, ONE_HOT)
-_KINDS = {TIMES: "time", IDS: "free text", PERSONAL: "id", MEASUREMENTS: "free text", NO_VALUES: "constant"}
+_KINDS = {
+    TIMES: "time",
+    IDS: "free text",
+    PERSONAL: "id",
+    MEASUREMENTS: "free text",
+    NO_VALUES: "constant",
+    TOO_MANY: "category",
+}
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ MAX_LEVELS = 1000
 MOST_UNASKED_LEVELS = 32
 #: Why a column whose levels hardly repeat is left out.
 IDS = "ids or free text"
+#: Why one is of which most rows would be pooled.
+TOO_MANY = "too many levels"
 #: Why one of numbers with units, or with words among them, is.
 MEASUREMENTS = "measurements written as text"
 #: Why a column of text that identifies people is left out, since a model would store its levels.
@@ -218,7 +220,7 @@ class LevelCounts:
 
     def unusable(self, name: str, levels: Levels) -> str | None:
         """Return the reason, if any, why a fit of all columns should not take this one with these levels."""
-        scattered = "too many levels" if self.n_cells and self.share(levels) < 0.5 else None
+        scattered = TOO_MANY if self.n_cells and self.share(levels) < 0.5 else None
         return self.unfit(name) or (IDS if self._mostly_single() else scattered)
 
     def _mostly_single(self) -> bool:

@@ -115,7 +115,7 @@ _FIRST_YEAR, _RECENT_YEAR, _LAST_YEAR = 1990, 2010, 2040
 _SECONDS_A_YEAR = 365.25 * 86_400
 #: A column has few values if it has at most so many, and they average at least so many rows each.
 _FEW_VALUES, _ROWS_A_VALUE = 32, 10
-_MOST_LISTED = 60
+_SMALL_COUNT, _MOST_LISTED = 100, 60
 
 
 @dataclass(frozen=True)
@@ -276,8 +276,8 @@ _RULES: tuple[tuple[Callable[[NumericColumn], bool], Role], ...] = (
     (lambda column: not column.is_whole, Role("measurement", "It holds fractions.")),
     (_is_day, Role("time", "It holds days, written as 20260131.", TIMES)),
     (_is_unix_time, Role("time", "It holds Unix times.", TIMES)),
-    (_is_reference, Role("code", "It holds whole numbers, and is named as an id.", ID)),
     (is_row_id, Role("id", "It gives each row a number of its own.", ID)),
+    (_is_reference, Role("code", "It holds whole numbers, and is named as an id.", ID)),
     (_is_period, Role("time", f"It holds recent years, or periods of them. {_LATER}", CALENDAR)),
     (_is_date_part, Role("time", f"It is a part of a date. {_LATER}", CALENDAR)),
     (is_flag, Role("flag", "It only says yes or no.")),
@@ -289,12 +289,12 @@ _RULES: tuple[tuple[Callable[[NumericColumn], bool], Role], ...] = (
         _looks_like_codes,
         Role("code", "It holds a few whole numbers of one width, which lie far apart.", CODE),
     ),
-    (lambda column: column.distinct[0] >= 0, Role("count", "It holds whole numbers, and none is negative.")),
-    (lambda column: True, Role("measurement", "It holds whole numbers of either sign.")),
+    (lambda column: column.lies_within(0, _SMALL_COUNT), Role("count", "It holds small whole numbers.")),
+    (lambda column: True, Role("measurement", "It holds whole numbers.")),
 )
 
-# Codes for a missing value are written with nines or eights, or are the limits of an integer type.
-_CODE_DIGITS = re.compile(r"-?(9+[0-9]?|8{2,}|7{2,})(\.[0-9]{1,2})?|-?3276[78]|255|65535|-?214748364[78]")
+# Codes for a missing value are written with nines, eights or sevens, or are the limits of an integer type.
+_CODE_DIGITS = re.compile(r"-?(9+[0-9]?|88+|77+)(\.[0-9]{1,2})?|-[78]|-?3276[78]|255|65535|-?214748364[78]")
 _LEAST_REPEATS, _MOST_CODES = 3, 3
 # A value that is not written as a code must lie this many times farther out than the other values reach.
 _FAR_OUT = 20

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from daskcluster.features.screening import screen
 
 from daskcluster.features.attributes import redundant
+from daskcluster.features.roles import NumericColumn, role_of
 
 RANDOM, N = np.random.default_rng(0), 400
 A, B = RANDOM.normal(50, 9, N).round(2), RANDOM.lognormal(3, 1, N).round(2)
@@ -12,8 +12,8 @@ A, B = RANDOM.normal(50, 9, N).round(2), RANDOM.lognormal(3, 1, N).round(2)
 
 def reason(name, column):
     values, names = np.column_stack([A, B, column]), ["a", "b", name]
-    found = screen(values, names, 3, N, named=True)
-    return (found | redundant(values, names, 3, found)).get(name)
+    why = role_of(NumericColumn(name, values[:, 2], N, named=True)).left_out
+    return why or redundant(values, names, 3, ()).get(name)
 
 
 @pytest.mark.parametrize(
