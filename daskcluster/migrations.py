@@ -38,7 +38,7 @@ _OLD_FITTED = ("_label_ids", "_next_id", "_metric", "_by_mean", "_dtype", "_coun
 def upgraded(document: Mapping[str, Any]) -> dict[str, Any]:
     """Return a model's document with the keys that earlier releases left out."""
     missing = document["parameters"].get("missing") or "drop"
-    absent = {
+    absent: dict[str, Any] = {
         "levels": [],
         "transforms": {},
         "missing": missing,

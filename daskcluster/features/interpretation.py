@@ -251,7 +251,7 @@ class Interpretation:
             names = sorted(self._cells, key=self._levels.__contains__)
             values, d = np.array([self._cells[name] for name in names]).T, len(names) - len(self._levels)
             found |= attributes.redundant(values, names, d, {*skipped, *found})
-        reasons = {}
+        reasons: dict[str, str] = {}
         for name, why in found.items():
             inputs = (name in self._levels and self._levels[name].indicators) or [name]
             if all(each in self._latitude.optional and each not in self._used for each in inputs):

@@ -21,92 +21,25 @@ _ID_NAME = re.compile(r"(^|[_ .])(?i:id|key|index)$|[a-z]I[dD]$")
 # Unlike the index of a price or a body's mass, these name something even where they repeat.
 _REFERENCE_NAME = re.compile(r"(^|[_ .])(?i:id)$|[a-z]I[dD]$")
 #: A name with one of these words says how much or how many.
-_QUANTITY_WORDS = frozenset(
-    [
-        "n",
-        "count",
-        "total",
-        "sum",
-        "mean",
-        "avg",
-        "of",
-        "per",
-        "to",
-        "in",
-        "price",
-        "amount",
-        "cost",
-        "fee",
-        "revenue",
-        "sales",
-        "income",
-        "value",
-        "size",
-        "bytes",
-        "length",
-        "weight",
-        "area",
-        "distance",
-        "age",
-        "duration",
-        "elapsed",
-        "score",
-        "rate",
-    ]
-)
-_TIME_WORDS = frozenset(
-    [
-        "time",
-        "timestamp",
-        "ts",
-        "date",
-        "datetime",
-        "dt",
-        "at",
-        "epoch",
-        "unix",
-        "utc",
-        "created",
-        "updated",
-        "seen",
-    ]
-)
+_QUANTITY_WORDS = frozenset([
+    "n", "count", "total", "sum", "mean", "avg", "of", "per", "to", "in", "price", "amount", "cost", "fee",
+    "revenue", "sales", "income", "value", "size", "bytes", "length", "weight", "area", "distance", "age",
+    "duration", "elapsed", "score", "rate",
+])  # fmt: skip
+_TIME_WORDS = frozenset([
+    "time", "timestamp", "ts", "date", "datetime", "dt", "at", "epoch", "unix", "utc", "created", "updated",
+    "seen",
+])  # fmt: skip
 #: A name that ends in one of these words says which one.
 _CODE_WORDS = frozenset(
     ["code", "zip", "zipcode", "postcode", "plz", "fips", "sku", "type", "category", "status"]
 )
 #: So does the name of a thing, in the singular and alone, or before a word for its number.
-_THINGS = frozenset(
-    [
-        "account",
-        "branch",
-        "campaign",
-        "channel",
-        "country",
-        "county",
-        "department",
-        "district",
-        "flight",
-        "machine",
-        "office",
-        "order",
-        "outlet",
-        "plan",
-        "product",
-        "region",
-        "room",
-        "route",
-        "shop",
-        "site",
-        "station",
-        "store",
-        "supplier",
-        "vendor",
-        "ward",
-        "warehouse",
-        "zone",
-    ]
-)
+_THINGS = frozenset([
+    "account", "branch", "campaign", "channel", "country", "county", "department", "district", "flight",
+    "machine", "office", "order", "outlet", "plan", "product", "region", "room", "route", "shop", "site",
+    "station", "store", "supplier", "vendor", "ward", "warehouse", "zone",
+])  # fmt: skip
 _NUMBER_WORDS = frozenset(["number", "no", "nr", "num"])
 #: The least and the greatest value of a part of a date, by its name.
 _DATE_PARTS = {"year": (1000, 2200), "quarter": (1, 4), "month": (1, 12), "week": (0, 53), "day": (1, 31)}

@@ -142,7 +142,8 @@ class ReadOptions:
         options = {name: value for name, value in given.items() if value is not None}
         exclude = options.get("exclude", ())
         options["exclude"] = (exclude,) if isinstance(exclude, str | int) else tuple(exclude)
-        return ReadOptions(**options | {"na_values": NaValues.parse(options.get("na_values", ()))})
+        options["na_values"] = NaValues.parse(options.get("na_values", ()))
+        return ReadOptions(**options)
 
 
 def _with_listed_values(item: Any) -> Any:

@@ -27,35 +27,47 @@ class Record:
     other: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        for name, convert in _converters(type(self)).items():
+        for name, convert in self._converters().items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, convert(value))
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
         """Return the record of a stored object."""
-        declared = _declared(cls)
+        declared = cls._declared()
         known = {name: value for name, value in stored.items() if name in declared}
         other = {name: value for name, value in stored.items() if name not in known}
         return cls(**known, other=other | _defaults_among(declared, known))
 
     def changed(self, **changes: Any) -> Self:
         """Return a copy with other values. They are stored even where they are the defaults."""
-        other = {**self.other, **_defaults_among(_declared(type(self)), changes)}
+        other = {**self.other, **_defaults_among(self._declared(), changes)}
         return replace(self, **changes, other=other)
 
     def stored(self) -> dict[str, Any]:
         """Return the stored object, in which arrays are still NumPy's."""
-        declared = _declared(type(self))
+        declared = self._declared()
         values = {name: getattr(self, name) for name in declared}
         unstated = _defaults_among(declared, values)
         stored = {name: _stored(values[name], declared[name]) for name in values if name not in unstated}
         return stored | {name: value for name, value in self.other.items() if name not in stored}
 
+    @classmethod
+    @cache
+    def _declared(cls) -> dict[str, Field]:
+        return {item.name: item for item in fields(cls) if item.name != "other"}
 
-@cache
-def _declared(kind: type) -> dict[str, Field]:
-    return {item.name: item for item in fields(kind) if item.name != "other"}
+    @classmethod
+    @cache
+    def _converters(cls) -> dict[str, Callable[[Any], Any]]:
+        converters: dict[str, Callable[[Any], Any]] = {}
+        for name, hint in get_type_hints(cls, include_extras=True).items():
+            first = _alternatives(hint)[0]
+            if get_origin(first) is Annotated:
+                converters[name] = partial(_read_only, get_args(first)[1])
+            elif isinstance(first, type) and issubclass(first, Record):
+                converters[name] = partial(_as_record, first)
+        return converters
 
 
 def _defaults_among(declared: Mapping[str, Field], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,18 +88,6 @@ def _stored(value: Any, item: Field) -> Any:
 
 def _alternatives(hint: Any) -> tuple[Any, ...]:
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-
-
-@cache
-def _converters(kind: type) -> dict[str, Callable[[Any], Any]]:
-    converters: dict[str, Callable[[Any], Any]] = {}
-    for name, hint in get_type_hints(kind, include_extras=True).items():
-        first = _alternatives(hint)[0]
-        if get_origin(first) is Annotated:
-            converters[name] = partial(_read_only, get_args(first)[1])
-        elif isinstance(first, type) and issubclass(first, Record):
-            converters[name] = partial(_as_record, first)
-    return converters
 
 
 def _read_only(dtype: type, value: Any) -> np.ndarray:

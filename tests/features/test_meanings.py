@@ -1,4 +1,4 @@
-"""The clusters come from the rows, and not from how a column is written, in a frame, a CSV file or Parquet."""
+"""The clusters come from the rows, and not from how a column is written in a frame, CSV or Parquet."""
 
 import json
 import re

@@ -162,7 +162,8 @@ def _without_shared_levels(codes: np.ndarray) -> np.ndarray:
 
     Columns that all say "No internet" of the same customers would otherwise seem to bear each other out.
     """
-    codes, seen = codes.copy(), set()
+    codes = codes.copy()
+    seen: set[bytes] = set()
     for column in codes.T:
         levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
         masks = {np.packbits(column == level).tobytes(): level for level in levels[counts > _N_COMPANIONS]}
