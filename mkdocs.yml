@@ -16,6 +16,7 @@ nav:
   - index.md
   - How to:
       - Segment a customer table: real-tables.md
+      - Say what a column means: columns.md
       - Choose the number of clusters and the method: choosing.md
       - Fit other shapes: shapes.md
       - Describe and draw the clusters: pictures.md
