@@ -21,7 +21,7 @@ NEEDS = "flights"
 METHODS = {"auto": None, "gmm": 4, "kmeans": 4, "kmedoids": 4}
 #: The two columns that the faults are put into, in turn.
 GENERATED_PAIRS = [("length", "amount"), ("balance", "rate"), ("amount", "balance"), ("rate", "length")]
-FLIGHT_PAIRS = [("dep_delay", "arr_delay"), ("air_time", "distance"), ("dep_time", "arr_time")]
+FLIGHT_PAIRS = [("dep_delay", "arr_delay"), ("air_time", "distance")]
 
 
 def run(folder):

@@ -265,7 +265,9 @@ def _level_trait(clusters: Clusters, k: int, j: int) -> str:
     source = "" if clusters.figures.n_sampled is None else "in a sample, "
     if np.isnan(clusters.figures.shares[k, j - d]):
         source = "fitted share of "
-    return f"{source}{left_to_right(schema.columns[column])} {level_text(label)} {own} (all: {overall})"
+    # Two numbers side by side, as in "plan 1 22%", would be hard to read.
+    level = f"= {label} in" if str(label).isdigit() else level_text(label)
+    return f"{source}{left_to_right(schema.columns[column])} {level} {own} (all: {overall})"
 
 
 def _numeric_trait(clusters: Clusters, k: int, j: int) -> str:

@@ -11,8 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from daskcluster.describe import findings, tables
 from daskcluster.describe.pictures import draw_images
 from daskcluster.describe.subject import Subject
-from daskcluster.describe.tables import missing_code_list, role_rows, stored_roles
+from daskcluster.describe.tables import missing_code_list, stored_roles
 from daskcluster.engine.threads import one_blas_thread
+from daskcluster.features.roles import grouped_roles
 from daskcluster.io.files.credentials import redact
 from daskcluster.methods.arguments import plain
 from daskcluster.model.automatic import AutoModel
@@ -58,7 +59,7 @@ def report_html(subject: Subject) -> str:
         key=described and findings.card_legend(subject),
         pictures=[image for image in images if not image.technical],
         choices=[row for row in zip(*model.choices.values(), strict=True) if not _is_role(row[0], model)],
-        roles=role_rows(stored_roles(model)),
+        roles=sorted(grouped_roles(stored_roles(model)), key=lambda group: bool(group[1].left_out)),
         diagnostics=[image for image in images if image.technical],
         tables=[make(subject) for name, make in makers.items() if name in model.tables],
         provenance=_provenance(model),

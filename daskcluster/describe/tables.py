@@ -11,7 +11,7 @@ import pandas as pd
 
 from daskcluster.describe.clusters import highest, traits
 from daskcluster.describe.subject import Subject
-from daskcluster.features.roles import Role, grouped_roles
+from daskcluster.features.roles import Role, listed_roles
 from daskcluster.model.base import Model
 from daskcluster.model.schema import Schema
 from daskcluster.wording import abridge, commonest, number, percent
@@ -160,7 +160,7 @@ def role_rows(roles: Mapping[str, Role]) -> list[dict[str, str]]:
     """Return the rows of the table that gives each column's role and its reason."""
     return [
         {"column": names, "role": role.kind, "used": "no" if role.left_out else "yes", "reason": role.reason}
-        for names, role in grouped_roles(roles)
+        for names, role in listed_roles(roles)
     ]
 
 

@@ -42,7 +42,14 @@ _THINGS = frozenset([
 ])  # fmt: skip
 _NUMBER_WORDS = frozenset(["number", "no", "nr", "num"])
 #: The least and the greatest value of a part of a date, by its name.
-_DATE_PARTS = {"year": (1000, 2200), "quarter": (1, 4), "month": (1, 12), "week": (0, 53), "day": (1, 31)}
+_DATE_PARTS = {
+    "year": (1000, 2200),
+    "quarter": (1, 4),
+    "month": (1, 12),
+    "week": (0, 53),
+    "day": (1, 31),
+    "minute": (0, 59),
+}
 #: Whole numbers that stay within these years are taken for years, or for Unix times in those years.
 _FIRST_YEAR, _RECENT_YEAR, _LAST_YEAR = 1990, 2010, 2040
 _SECONDS_A_YEAR = 365.25 * 86_400
@@ -104,14 +111,18 @@ def role_of(column: NumericColumn) -> Role:
     return next(role for holds, role in _RULES if holds(column))
 
 
-def grouped_roles(roles: Mapping[str, Role]) -> list[tuple[str, Role]]:
+def listed_roles(roles: Mapping[str, Role]) -> list[tuple[str, Role]]:
     """Return each column with its role, or for a wide table each role with its columns."""
-    if len(roles) <= _MOST_LISTED:
-        return list(roles.items())
+    return list(roles.items()) if len(roles) <= _MOST_LISTED else grouped_roles(roles)
+
+
+def grouped_roles(roles: Mapping[str, Role]) -> list[tuple[str, Role]]:
+    """Return the columns that share a role and its reason, each group with that role."""
     groups = defaultdict(list)
     for name, role in roles.items():
         groups[role].append(name)
-    return [(abridge(names), role) for role, names in groups.items()]
+    join = ", ".join if len(roles) <= _MOST_LISTED else abridge
+    return [(join(names), role) for role, names in groups.items()]
 
 
 def is_named_as_id(name: str) -> bool:
@@ -162,6 +173,15 @@ def _is_unix_time(column: NumericColumn) -> bool:
     return False
 
 
+def _is_clock_time(column: NumericColumn) -> bool:
+    """Return whether many values, over several hundreds, never end in 60 to 99, and not for being round."""
+    if not column.lies_within(0, 2400):
+        return False
+    hours, minutes = np.divmod(column.distinct, 100)
+    varied = len(minutes) > _FEW_VALUES and len(set(hours)) > 3 and len(set(minutes)) > 2
+    return bool(varied and 30 <= minutes.max() < 60)
+
+
 def _is_period(column: NumericColumn) -> bool:
     """Return whether the values are recent years, or such years followed by a quarter, a month or a week."""
     for scale, most in ((1, 0), (10, 4), (100, 53 if "week" in column.words else 12)):
@@ -209,10 +229,14 @@ _RULES: tuple[tuple[Callable[[NumericColumn], bool], Role], ...] = (
     (lambda column: not column.is_whole, Role("measurement", "It holds fractions.")),
     (_is_day, Role("time", "It holds days, written as 20260131.", TIMES)),
     (_is_unix_time, Role("time", "It holds Unix times.", TIMES)),
+    (_is_clock_time, Role("time", "It holds times of day, written as 1530.", TIMES)),
     (is_row_id, Role("id", "It gives each row a number of its own.", ID)),
     (_is_reference, Role("code", "It holds whole numbers, and is named as an id.", ID)),
     (_is_period, Role("time", f"It holds recent years, or periods of them. {_LATER}", CALENDAR)),
-    (_is_date_part, Role("time", f"It is a part of a date. {_LATER}", CALENDAR)),
+    (
+        _is_date_part,
+        Role("time", "It is a part of a date, which is clustered only if it is named.", CALENDAR),
+    ),
     (is_flag, Role("flag", "It only says yes or no.")),
     (
         _is_named_as_code,

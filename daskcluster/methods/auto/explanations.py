@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from daskcluster.features.roles import CALENDAR, CODE, grouped_roles
+from daskcluster.features.roles import CALENDAR, listed_roles
 from daskcluster.features.transform_choice import resolve_transforms
 from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.auto.pipeline import WIDE, AutoClustering
@@ -62,18 +62,22 @@ def _columns(context: FitContext, parameters: Mapping[str, Any]) -> list[_Row]:
     rows = [("columns", abridge(schema.input_columns), taken)]
     roles, left_out = context.rows.roles, dict(source.left_out)
     for name, why in left_out.items():
-        detail = f" {roles[name].reason}" if why in (CALENDAR, CODE) else ""
-        rows.append(("left out", name, f"{why[0].upper()}{why[1:]}.{detail}"))
+        reason = f"{why[0].upper()}{why[1:]}."
+        if name in roles and roles[name].kind == "code" and why == roles[name].left_out:
+            reason = f"A code. {roles[name].reason}"
+        elif why == CALENDAR:
+            reason += f" {roles[name].reason}"
+        rows.append(("left out", name, reason))
     for name, levels in schema.categorical.items():
         pooled = ", of which the last pools the rare ones" * levels.pooled
         reason = f"It holds {count(len(levels), 'level')}{pooled}."
         if levels.indicators:
             reason += f" They are the one-hot columns {abridge(levels.indicators)}."
-        elif roles[name].kind == "code" or levels.blank is not None:
+        elif roles[name].kind != "category":
             reason = f"A {roles[name].kind}. {roles[name].reason}"
         rows.append(("categorical", name, reason))
     numeric = {name: roles[name] for name in schema.numeric if name in roles}
-    rows += [(role.kind, names, role.reason) for names, role in grouped_roles(numeric)]
+    rows += [(role.kind, names, role.reason) for names, role in listed_roles(numeric)]
     for place, codes in schema.na_values.items():
         stated = set(codes) <= set(source.options.na_values.of(schema.columns[place]))
         reason = STATED if stated else "It repeats far from all other values. `na_values` can say otherwise."
