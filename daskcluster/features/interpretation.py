@@ -129,7 +129,8 @@ class Interpretation:
         return np.array([self._cells[name] for name in schema.numeric]).T
 
     def _column(self, name: str) -> NumericColumn:
-        return NumericColumn(name, self._cells[name], self._n_input, self._whole.named)
+        has_unit = name in self._spellings and bool(self._spellings[name].unit)
+        return NumericColumn(name, self._cells[name], self._n_input, self._whole.named, has_unit)
 
     def _is_open(self, name: str) -> bool:
         """Return whether the column's role may be anything. A vector's elements are always numbers."""
@@ -288,8 +289,8 @@ class Interpretation:
         if role.left_out and not why:
             role, remarks = replace(role, kind="measurement"), [role.reason, "It is used for want of better."]
         if spelling := self._spellings.get(name):
-            unit = "durations, in seconds" if spelling.unit == DURATION else f"numbers in {spelling.unit}"
-            remarks.append(f"Its text is read as {unit if spelling.unit else 'numbers'}.")
+            unit = "seconds" if spelling.unit == DURATION else f"numbers in {spelling.unit}"
+            remarks.append(f"It is read as {unit if spelling.unit else 'numbers'}.")
         if (levels := self._levels.get(name)) and not why:
             remarks.append(f"It has {count(len(levels), 'level')}.")
         if codes := self._na_values.get(name):

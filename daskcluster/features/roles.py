@@ -20,20 +20,23 @@ CONSTANT, ID, CALENDAR, CODE = "constant, or nearly", "an id", "a calendar colum
 _ID_NAME = re.compile(r"(^|[_ .])(?i:id|key|index)$|[a-z]I[dD]$")
 # Unlike the index of a price or a body's mass, these name something even where they repeat.
 _REFERENCE_NAME = re.compile(r"(^|[_ .])(?i:id)$|[a-z]I[dD]$")
+#: A name with one of these words counts or relates other things, as lines_of_code and n_orders do.
+_COUNTING_WORDS = frozenset(["n", "count", "total", "sum", "mean", "avg", "of", "per", "to", "in"])
 #: A name with one of these words says how much or how many.
-_QUANTITY_WORDS = frozenset([
-    "n", "count", "total", "sum", "mean", "avg", "of", "per", "to", "in", "price", "amount", "cost", "fee",
-    "revenue", "sales", "income", "value", "size", "bytes", "length", "weight", "area", "distance", "age",
+_QUANTITY_WORDS = _COUNTING_WORDS.union([
+    "price", "amount", "cost", "fee", "revenue", "sales", "income", "profit", "assets", "budget", "balance",
+    "value", "size", "bytes", "memory", "length", "weight", "area", "volume", "distance", "population", "age",
     "duration", "elapsed", "score", "rate",
 ])  # fmt: skip
 _TIME_WORDS = frozenset([
-    "time", "timestamp", "ts", "date", "datetime", "dt", "at", "epoch", "unix", "utc", "created", "updated",
-    "seen",
+    "time", "timestamp", "ts", "date", "datetime", "dt", "at", "on", "epoch", "unix", "utc", "created",
+    "updated", "modified", "seen", "start", "end", "first", "last", "since", "expires", "login", "signup",
 ])  # fmt: skip
 #: A name that ends in one of these words says which one.
-_CODE_WORDS = frozenset(
-    ["code", "zip", "zipcode", "postcode", "plz", "fips", "sku", "type", "category", "status"]
-)
+_CODE_WORDS = frozenset([
+    "code", "zip", "zipcode", "postal", "postcode", "plz", "fips", "phone", "port", "sku", "ean", "isbn",
+    "type", "category", "status",
+])  # fmt: skip
 #: So does the name of a thing, in the singular and alone, or before a word for its number.
 _THINGS = frozenset([
     "account", "branch", "campaign", "channel", "country", "county", "department", "district", "flight",
@@ -75,6 +78,7 @@ class NumericColumn:
     cells: np.ndarray  #: with NaN in the gaps
     n_input: int  #: the number of rows that it was drawn from
     named: bool  #: whether the name came with the input
+    has_unit: bool = False  #: whether it is written or typed as money, a percentage or a duration
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -168,7 +172,11 @@ def _is_unix_time(column: NumericColumn) -> bool:
             column.lies_within(first * per_second, last * per_second)
             and np.ptp(column.values) > 3600 * per_second
         ):
-            likely = column.distinct[0] > recent * per_second or (np.diff(column.values) >= 0).all()
+            # Few quantities reach a trillion, or stay within the 10% of a billion that five years make.
+            rare = per_second > 1 or np.ptp(column.values) < 5 * _SECONDS_A_YEAR
+            likely = (rare and column.distinct[0] > recent * per_second) or (
+                np.diff(column.values) >= 0
+            ).all()
             return not column.named_as_quantity and bool(likely or _TIME_WORDS & {*column.words})
     return False
 
@@ -192,8 +200,11 @@ def _is_period(column: NumericColumn) -> bool:
 
 
 def _is_date_part(column: NumericColumn) -> bool:
-    bounds = _DATE_PARTS.get(column.name.strip().lower())
-    return bounds is not None and column.lies_within(*bounds)
+    """A longer name, such as order_month, counts only if the values fill the part's whole range."""
+    if (bounds := _DATE_PARTS.get(column.words[-1])) is None or not column.lies_within(*bounds):
+        return False
+    fills = tuple(column.distinct[[0, -1]]) == bounds and not column.named_as_quantity
+    return fills or len(column.words) == 1
 
 
 def _is_reference(column: NumericColumn) -> bool:
@@ -202,10 +213,10 @@ def _is_reference(column: NumericColumn) -> bool:
 
 def _is_named_as_code(column: NumericColumn) -> bool:
     *first, last = column.words
-    thing = (last in _THINGS and not first) or (last in _NUMBER_WORDS and first and first[-1] in _THINGS)
-    return (
-        bool(thing or last in _CODE_WORDS) and not column.named_as_quantity and column.lies_within(0, np.inf)
-    )
+    # A count that is named as a number, such as visit_number, has small values too.
+    numbered = last in _NUMBER_WORDS and first and (first[-1] in _THINGS or column.distinct[0] > _SMALL_COUNT)
+    names_one = numbered or last in _CODE_WORDS or (last in _THINGS and not first)
+    return bool(names_one and _COUNTING_WORDS.isdisjoint(first) and column.lies_within(0, np.inf))
 
 
 def _looks_like_codes(column: NumericColumn) -> bool:
@@ -226,6 +237,7 @@ _RULES: tuple[tuple[Callable[[NumericColumn], bool], Role], ...] = (
         lambda column: not np.ptp(column.values) and not is_flag(column),
         Role("constant", "It does not vary.", CONSTANT),
     ),
+    (lambda column: column.has_unit, Role("measurement", "It has a unit.")),
     (lambda column: not column.is_whole, Role("measurement", "It holds fractions.")),
     (_is_day, Role("time", "It holds days, written as 20260131.", TIMES)),
     (_is_unix_time, Role("time", "It holds Unix times.", TIMES)),
@@ -295,4 +307,7 @@ def _lie_apart(values: np.ndarray, counts: np.ndarray, n: int, ends: np.ndarray)
         )
         if lone or (written_as_code and gap >= 9):
             return True
-    return bool(gap >= max(reach, np.ptp(rest) / 2) if written_as_code else gap > _FAR_OUT * np.ptp(rest))
+    if written_as_code:
+        return bool(gap >= max(reach, np.ptp(rest) / 2))
+    # A value of the others' size is one of them, as 11201 is among the postcodes 10001 to 10004.
+    return bool(gap > max(_FAR_OUT * np.ptp(rest), np.abs(rest).max()))

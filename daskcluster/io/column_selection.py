@@ -122,6 +122,7 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
         vectors,
         request.filters,
         written=written,
+        durations=tuple(f.name for f in fields if f.name in stored and f.type_name.startswith("duration")),
     )
     check_fields(fields, selection, origin, scan)
     for condition in parse_filters(request.filters):

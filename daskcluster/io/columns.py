@@ -150,6 +150,7 @@ class Selection:
     #: Those of `columns` that are read from text, each with its spelling and its further words for a gap.
     #: They are among `keep`.
     written: Mapping[str, tuple[Spelling, list[str]]] = field(default_factory=dict)
+    durations: tuple[str, ...] = ()  #: those of `columns` that have the type of a duration
 
     @cached_property
     def scalars(self) -> dict[str, int]:

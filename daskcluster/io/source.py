@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from daskcluster.io.options import ReadOptions
+from daskcluster.model.spelling import DURATION, Spelling
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from dask.delayed import Delayed
 
     from daskcluster.io.columns import Selection, Vector
-    from daskcluster.model.spelling import Spelling
 
 #: A part is one Dask task, which costs milliseconds on a cluster, so it should hold about this much.
 PART_BYTES = 64 * 2**20
@@ -102,6 +102,7 @@ class Source:
             for name in ("notes", "categorical", "order", "optional", "left_out", "described")
         }
         rest["spellings"] = {name: spelling for name, (spelling, _) in selection.written.items()}
+        rest["spellings"] |= dict.fromkeys(selection.durations, Spelling(unit=DURATION))
         # The rows of a stored array travel as vectors, but are none to the user.
         rest["vectors"] = selection.vectors if named else ()
         return Source(tuple(parts), counts, columns, named, dtype, **rest)

@@ -170,8 +170,10 @@ def parse_column(
     cells: pa.ChunkedArray, spelling: Spelling, words: Collection[str], name: str, origin: str
 ) -> np.ndarray:
     """Return what `Spelling.parse` makes of each cell, with NaN for a gap. `words` also mean a gap."""
-    cells = _without_gaps(cells, words)
-    text = pc.replace_substring_regex(cells, spelling.unit_pattern, r"\1\2") if spelling.unit else cells
+    text = cells = _without_gaps(cells, words)
+    if spelling.unit:
+        text = pc.replace_substring_regex(text, spelling.zero_pattern, "0")
+        text = pc.replace_substring_regex(text, spelling.unit_pattern, r"\1\2")
     timed = spelling.unit == DURATION and pc.any(pc.match_substring_regex(cells, "day|:")).as_py()
     valid = pc.match_substring_regex(text, DURATION_PATTERN if timed else spelling.number_pattern)
     if len(strays := cells.filter(pc.invert(valid))):

@@ -33,6 +33,12 @@ class Spelling:
         return around_number(self.unit.replace("$", r"\$"))
 
     @property
+    def zero_pattern(self) -> str:
+        """The pattern of a unit with only a dash, which is how spreadsheets write zero in accounts."""
+        unit = self.unit.replace("$", r"\$")
+        return rf"^(?:{unit}[{SPACES}]*-|-[{SPACES}]*{unit})$"
+
+    @property
     def number_pattern(self) -> str:
         """The pattern of a cell without its unit. Groups are checked, so that 1.5 is never read as 15."""
         mark = f"['’{SPACES}{ {'.': ',', ',': '.', None: ''}[self.decimal] }]"
@@ -51,7 +57,8 @@ class Spelling:
         """Return the number that a trimmed cell spells, or None if it spells none."""
         if self.unit == DURATION and (match := re.match(DURATION_PATTERN, text)):
             return sum(float(match[part] or 0) * seconds for part, seconds in SECONDS_IN.items())
-        text = re.sub(self.unit_pattern, r"\1\2", text) if self.unit else text
+        if self.unit:
+            text = re.sub(self.unit_pattern, r"\1\2", re.sub(self.zero_pattern, "0", text))
         if not re.match(self.number_pattern, text):
             return None
         size = float(re.sub(self.clutter_pattern, "", text).replace(",", "."))

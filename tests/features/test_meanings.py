@@ -206,6 +206,21 @@ def test_numbers_are_read_as_people_write_them(spelling, saved, tmp_path):
     assert_allclose(scorer_of(model, tmp_path).score_samples(requests(frame)), expected)
 
 
+def test_a_column_with_a_unit_is_a_measurement_whatever_its_values(saved):
+    values = {
+        "rent": drawn([1995, 2010, 2023]),
+        "wait": drawn([307, 412, 905], 2),
+        "due": drawn([0, -1250], 3),
+    }
+    written = {
+        "rent": values["rent"].map("£{}".format),
+        "wait": pd.to_timedelta(values["wait"], "s"),
+        "due": values["due"].map({0: " $ -   ", -1250: " $ (1,250.00)"}),
+    }
+    assert_array_equal(dc.read(data := saved(NUMBERS.assign(**written))).compute(), NUMBERS.assign(**values))
+    assert set(roles(dc.fit(data, 1)).values()) == {"measurement"}
+
+
 def test_one_error_lists_every_column_at_fault(saved):
     faults = {
         "price": drawn(["$5", "€7"]),
