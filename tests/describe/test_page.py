@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 import daskcluster as dc
 from daskcluster.cli import main
-from daskcluster.features.screening import ID
+from daskcluster.features.roles import ID
 from tests.support.expectations import expect_warnings
 
 NAMES = ["<script>alert(1)</script>", r"$\bad{x$", "{{ 7 * 7 }} & 質量"]
