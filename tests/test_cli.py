@@ -81,8 +81,9 @@ def test_fit_prints_only_json_and_imports_only_what_it_needs():
 def test_fit_names_the_columns_it_took_and_show_repeats_the_result(capsys):
     assert main(["fit", PENGUINS, "-k", "1", "-o", "out", *NO_REPORT]) == 0
     fitted = capsys.readouterr()
-    assert "bill_length_mm, bill_depth_mm, flipper_length_mm, body_mass_g, year\n" in fitted.out
-    assert "344 used (2 with gaps), 0 dropped" in fitted.out
+    assert "bill_length_mm, bill_depth_mm, flipper_length_mm, body_mass_g\n" in fitted.out
+    assert "year (a calendar column)" in fitted.out
+    assert "342 used, 2 dropped" in fitted.out
     assert all(line.startswith("warning: ") for line in fitted.err.splitlines())
     assert main(["show", "out"]) == 0
     assert capsys.readouterr().out.partition("Path")[0] == fitted.out.partition("Path")[0]

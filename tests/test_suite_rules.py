@@ -10,10 +10,6 @@ TESTS = Path(__file__).parent
 FILTERS = {"filterwarnings", "simplefilter", "catch_warnings"}
 #: A filter may name these categories, which are not daskcluster's.
 FOREIGN_CATEGORIES = ("ConvergenceWarning", "DeprecationWarning")
-#: The files that do not keep the rules yet.
-NOT_CHECKED = tuple(
-    f"release/{name}.py" for name in ("surface", "test_pickles", "test_stored", "test_surface")
-)
 
 
 def forbidden_imports(tree):
@@ -41,7 +37,7 @@ def faults(find, but=()):
     return [
         f"{name}: {fault}"
         for path in sorted(TESTS.rglob("*.py"))
-        if not (name := path.relative_to(TESTS).as_posix()).startswith((*but, *NOT_CHECKED))
+        if not (name := path.relative_to(TESTS).as_posix()).startswith(tuple(but))
         for fault in find(ast.parse(path.read_text(encoding="utf-8")))
     ]
 

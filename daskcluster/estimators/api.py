@@ -98,7 +98,7 @@ def fit(
 
     Examples:
         >>> import daskcluster as dc
-        >>> dc.fit("examples/penguins", exclude="species").n_clusters_
+        >>> dc.fit("examples/penguins.csv", exclude="species").n_clusters_
         3
         >>> model = dc.fit("examples/penguins", k=range(1, 5), columns=["bill_length_mm", "bill_depth_mm"])
         >>> model.n_components

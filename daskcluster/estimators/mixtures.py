@@ -373,7 +373,7 @@ class AutoMixture(AutoParameters, DensityEstimator):
 
     Examples:
         >>> import daskcluster as dc
-        >>> model = dc.fit("examples/penguins", exclude="species")
+        >>> model = dc.fit("examples/penguins.csv", exclude="species")
         >>> model.n_clusters_, model.cut(2).n_clusters_
         (3, 2)
     """

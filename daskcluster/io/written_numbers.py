@@ -113,7 +113,9 @@ def _heads(names: list[str], request: Request, scan: Scan) -> dict[str, _Cells]:
         for name in names:
             if (cells := table[name][:SAMPLED_ROWS]).type in TEXTS:
                 texts[name] += _without_gaps(cells, request.gap_words(name)).drop_null().unique().to_pylist()
-        if (n_rows := n_rows + len(table)) >= SAMPLED_ROWS:
+        # Reading a part can be costly, and most columns of text show at once that they hold words.
+        settled = all(_has_words(_Cells(found[:1])) for found in texts.values())
+        if (n_rows := n_rows + len(table)) >= SAMPLED_ROWS or settled:
             break
     return {name: _Cells(list(dict.fromkeys(found))) for name, found in texts.items()}
 

@@ -63,7 +63,7 @@ def input_facts(summary: dict[str, Any]) -> dict[str, str]:
     return {
         "Columns": ", ".join(columns) + (" (standardised)" if summary["standardized"] else ""),
         **({"Left out": left_out} if left_out and not summary.get("choices") else {}),
-        **({"Read as missing": summary["missing_codes"]} if summary["missing_codes"] else {}),
+        **({"Read as missing": summary["missing_codes"]} if summary.get("missing_codes") else {}),
         "Rows": row_counts(summary["n_rows"], summary["n_incomplete"], summary["n_dropped"]),
         **_table_facts(summary.get("table")),
     }

@@ -21,7 +21,8 @@ FRAME = pd.DataFrame(np.random.default_rng(0).normal(12 * np.eye(3)[GROUPS]) * [
 
 @pytest.mark.parametrize("kind", ESTIMATORS.values())
 def test_a_grid_search_over_a_pipeline_finds_k(kind):
-    grid = {f"{kind.__name__.lower()}__{kind._k_name}": [2, 3, 5]}
+    k_name = "n_clusters" if "n_clusters" in kind().get_params() else "n_components"
+    grid = {f"{kind.__name__.lower()}__{k_name}": [2, 3, 5]}
     search = GridSearchCV(make_pipeline(StandardScaler(), kind()), grid, scoring="adjusted_rand_score", cv=2)
     assert adjusted_rand_score(GROUPS, search.fit(FRAME, GROUPS).predict(FRAME)) == 1
 

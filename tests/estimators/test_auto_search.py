@@ -184,7 +184,7 @@ def test_refits_keep_the_resolution_of_the_model_that_they_follow(families):
 @given(n=st.integers(1, 30), d=st.integers(1, 3), values=st.sampled_from([2, 5, 1000]), k=st.integers(0, 3))
 def test_any_tiny_table_gets_a_model_that_labels_it(n, d, values, k):
     table = np.random.default_rng(n).integers(values, size=(n, d)) * 2.5
-    with allow_warnings("form one cl"):
+    with allow_warnings("form one cl", "A constant column"):
         model = dc.fit(table, min(k, n) or None, method="auto")
     assert set(model.predict(table)) <= set(range(model.n_clusters_))
     assert np.isfinite(model.score_samples(table)).all()

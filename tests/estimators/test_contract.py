@@ -186,7 +186,7 @@ def test_a_clone_is_unfitted_and_refits_to_the_same_model(method):
     [
         (FRAME[:2], {}, "fewer rows than clusters"),
         (FRAME[:0], {}, "no rows"),
-        (FRAME.astype(str), {}, "no numeric column"),
+        (FRAME.map("no. {}".format), {}, "no numeric column"),
         (FRAME.assign(b=np.inf), {}, r"'b' of .*bad\.parquet.*infinite"),
         (FRAME.assign(b=np.nan), {}, r"missing value \(b: 360\)"),
         (FRAME.assign(b=np.nan), {"missing": "raise"}, r"'b' of .*bad\.parquet.*missing"),

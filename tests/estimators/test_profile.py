@@ -83,13 +83,13 @@ def test_every_input_gives_the_same_profile(kind, tmp_path):
     assert_is_group_by(profile, frame, model.predict(frame))
 
 
-def test_it_reads_each_part_once():
+def test_it_reads_each_part_once_after_a_look_at_the_first_text():
     frame, reads = table(), []
     parts = dd.from_pandas(frame, 3)
     counted = parts.map_partitions(lambda part: reads.append(len(part)) or part, meta=parts._meta)
     with expect_warnings("Dropped"):
         dc.fit(frame, 3, columns=["x"]).profile(counted, ["spend", "plan"])
-    assert reads == [300] * 3
+    assert reads == [300] * (1 + 3)
 
 
 def test_columns_are_chosen_by_name_or_pattern_and_codes_can_be_levels():

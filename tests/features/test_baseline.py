@@ -51,7 +51,7 @@ def test_no_stored_figure_is_a_rows_value_or_shows_an_outlier(n_rows, seed):
     figures = baseline.marginals["a"].quantiles + baseline.marginals["a"].magnitudes
     assert not np.isin(figures, values).any()
     assert max(figures) < values[4:].max()
-    assert Baseline.restore({"baseline": json.loads(json.dumps(baseline.stored()))}) == baseline
+    assert Baseline.restore(json.loads(json.dumps(baseline.stored()))) == baseline
 
 
 @given(st.integers(0, 99), st.sampled_from([0.001, 0.4, 2.54, 100]))

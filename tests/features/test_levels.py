@@ -105,9 +105,9 @@ def test_arrays_of_codes(categorical, tmp_path):
 
 
 def test_a_frame_without_names_matches_its_text_by_position():
-    bare, settings = TABLE.set_axis(range(4), axis=1), {"categorical": "auto", "missing": "keep"}
-    models = [dc.fit(data, 1, **settings) for data in (TABLE, bare)]
-    scores = [model.score_samples(data) for model in models for data in (TABLE, bare)]
+    tables = TABLE.rename(columns={"code": "size"}), TABLE.set_axis(range(4), axis=1)
+    models = [dc.fit(data, 1, categorical="auto", missing="keep") for data in tables]
+    scores = [model.score_samples(data) for model in models for data in tables]
     assert_allclose(scores, [scores[0]] * 4)
 
 
@@ -115,7 +115,7 @@ def test_partition_keys(tmp_path):
     for key in ("01", "10", "__HIVE_DEFAULT_PARTITION__"):
         (tmp_path / f"month={key}").mkdir()
         TABLE[["x"]][: 3 + int(key == "01")].to_parquet(tmp_path / f"month={key}/0.parquet")
-    model = dc.fit(tmp_path, 1, categorical="auto", missing="keep")
+    model = dc.fit(tmp_path, 1, categorical="month", missing="keep")
     assert shares(model)["month"] == pytest.approx({"01": 4 / 7, "10": 3 / 7}, abs=1e-2)
     scores = model.score_samples(tmp_path).compute()
     assert_allclose(model.score_samples(tmp_path / "month=10").compute(), scores[4:7])
@@ -130,7 +130,7 @@ def test_a_csv_keeps_its_zeros_and_knows_its_gaps(tmp_path):
     frame = pd.DataFrame({"x": [1, 2, 4, 3], "id": ["7", "NA", "NA", "07"]})
     pd.concat([frame, frame]).to_csv(path, index=False)
     assert found(path, "id", categorical="auto") == ["07", "7"]
-    model = dc.fit(frame, 1, categorical="id", missing="drop")
+    model = dc.fit(frame, 1, categorical="id", missing="drop", na_values={"id": []})
     assert_allclose(model.score_samples(path).compute()[:4], model.score_samples(frame))
     assert list(model.predict(frame.assign(id=["7", "007", "7.0", ""]))) == [0, -1, 0, -1]
 

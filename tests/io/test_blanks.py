@@ -58,7 +58,7 @@ def test_a_column_without_values_is_gaps_whatever_its_type(model, mixed, form, t
         assert_array_equal(model.predict_proba(data), model.predict_proba(GAPS))
         assert_array_equal(mixed.predict_proba(data), rest)
     with pytest.raises(dc.DaskclusterError, match="not numbers"):
-        np.asarray(model.predict(form(pa.table({"a": [0.0, 9.0], "b": [None, "7"]}), tmp_path)))
+        np.asarray(model.predict(form(pa.table({"a": [0.0, 9.0], "b": [None, "seven"]}), tmp_path)))
     with pytest.raises(dc.DaskclusterError, match="no column 'b'"):
         model.predict(form(pa.table({"a": [0.0]}), tmp_path))
 

@@ -159,17 +159,12 @@ def test_no_row_of_values_is_taken_for_a_header_or_a_blank(csv, load, text, colu
 @pytest.mark.parametrize(
     ("text", "options", "named", "values"),
     [
-        ("a;b\n1,5;2,5\n3,5;4,5\n", {"decimal": ","}, "`decimal`", [[1.5, 2.5], [3.5, 4.5]]),
         ("1,5;2,5\n3,5;4,5\n", {"decimal": ","}, "`decimal`", [[1.5, 2.5], [3.5, 4.5]]),
         ("a\n1,5\n2,5\n", {"decimal": ","}, "`decimal`", [[1.5], [2.5]]),
-        ('a,b\n"1,5",2\n"3,5",4\n', {"decimal": ","}, "`decimal`", [[1.5, 2], [3.5, 4]]),
-        ('a,b\n"1,234.5",2\n"12,34,567",4\n', {"thousands": ","}, "`thousands`", [[1234.5, 2], [1234567, 4]]),
-        ("a;b\n1.234;2\n1.234.567;4\n", {"thousands": "."}, "`thousands`", [[1234, 2], [1234567, 4]]),
         ("a;b\n1.234;2,5\n5.678;4\n", {"thousands": "."}, "thousands=", [[1234, 2.5], [5678, 4]]),
         ("a;b\n987;2\n1.250;4\n", {"thousands": "."}, "thousands=", [[987, 2], [1250, 4]]),
         ("a;b\n987;2\n1.251;4\n", {"thousands": "."}, "thousands=", [[987, 2], [1251, 4]]),
         ("a;b\n987;2\n1.250;4\n", {"decimal": "."}, "decimal=", [[987, 2], [1.25, 4]]),
-        ("a;b\n−1\u00a0234,5;2\n", {"decimal": ",", "thousands": " "}, "`thousands`", [[-1234.5, 2]]),
         ("Title\na;b\n1,5;2,5\n3,5;4,5\n", {"decimal": ","}, "`decimal`", [[1.5, 2.5], [3.5, 4.5]]),
         ("w, kg;h, m\n1,5;2,5\n", {"decimal": ",", "separator": ";"}, "`separator`", [[1.5, 2.5]]),
         ("a,,\n1,2,3\n", {"header": True}, "`header`", [[1, 2, 3]]),
@@ -183,6 +178,21 @@ def test_no_row_of_values_is_taken_for_a_header_or_a_blank(csv, load, text, colu
 def test_a_file_that_needs_an_option_names_it(csv, load, text, options, named, values):
     with pytest.raises(DaskclusterError, match=named):
         load(csv(text))
+    assert_array_equal(load(csv(text), options=ReadOptions(**options)).values, values)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "values"),
+    [
+        ("a;b\n1,5;2,5\n3,5;4,5\n", {"decimal": ","}, [[1.5, 2.5], [3.5, 4.5]]),
+        ('a,b\n"1,5",2\n"3,5",4\n', {"decimal": ","}, [[1.5, 2], [3.5, 4]]),
+        ('a,b\n"1,234.5",2\n"12,34,567",4\n', {"thousands": ","}, [[1234.5, 2], [1234567, 4]]),
+        ("a;b\n1.234;2\n1.234.567;4\n", {"thousands": "."}, [[1234, 2], [1234567, 4]]),
+        ("a;b\n−1\u00a0234,5;2\n", {"decimal": ",", "thousands": " "}, [[-1234.5, 2]]),
+    ],
+)
+def test_marks_that_have_one_reading_need_no_option(csv, load, text, options, values):
+    assert_array_equal(load(csv(text)).values, values)
     assert_array_equal(load(csv(text), options=ReadOptions(**options)).values, values)
 
 
@@ -221,7 +231,7 @@ def test_a_bad_option_is_named(csv, options):
     ("text", "message"),
     [
         ("name,a\nx,1\ny,2\nTotal,3\n", "holds totals"),
-        ("a,b\n$1,2\n$3,4\n", r"holds '\$1'"),
+        ("a,b\n$1,2\n€3,4\n", "mixes the units"),
         (LONG + "1,2\n", "line 30,002, '1,2', has 2 cells"),
         (LONG + '1,2,"x\n3,4,y\n', "not closed"),
     ],

@@ -59,9 +59,8 @@ def test_a_stray_value_is_reported(jsonl, load, value):
 
 def test_marks_apply_only_within_quotes(jsonl, load):
     path = jsonl('{"a": "1.234,5"}\n{"a": 1.234}\n')
-    with pytest.raises(DaskclusterError, match="`decimal`"):
-        load(path)
-    assert_array_equal(load(path, options=ReadOptions(thousands=".")).values[:, 0], [1234.5, 1.234])
+    for options in (ReadOptions(), ReadOptions(thousands=".")):
+        assert_array_equal(load(path, options=options).values[:, 0], [1234.5, 1.234])
 
 
 @pytest.mark.parametrize("value", ["1", '"1"'])

@@ -104,7 +104,7 @@ def test_sparks_vectors_are_read_when_named(as_input, load):
 
 
 @pytest.mark.parametrize(
-    "cell", [True, "1.5", "[1.0, 2e-3]", [1.0, 2.0], {"type": 0, "size": 3, "indices": [2], "values": [7.0]}]
+    "cell", [True, "15", "[1.0, 2e-3]", [1.0, 2.0], {"type": 0, "size": 3, "indices": [2], "values": [7.0]}]
 )
 def test_what_looks_like_a_feature_is_not_left_out_quietly(as_input, cell):
     data = as_input(

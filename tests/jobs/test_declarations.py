@@ -71,7 +71,7 @@ def test_the_help_gives_each_methods_own_default(capsys, monkeypatch):
 )
 def test_a_flag_gives_its_key_a_value_of_the_declared_type(flags, expected, monkeypatch):
     checked = []
-    monkeypatch.setattr(stages, "check", checked.append)
+    monkeypatch.setattr(stages, "check", lambda job: checked.append(job) or {"roles": []})
     assert main(["fit", "in", "-o", "out", "-k", "2", "--check", *flags.split()]) == 0
     assert checked[0].method_options() == expected
 

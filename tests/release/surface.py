@@ -7,7 +7,6 @@ import inspect
 import io
 import json
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +89,8 @@ def json_keys():
         (config := Path(folder) / "job.yaml").write_text("{exclude: year, report: false}")
         for method in METHODS:
             out, fit = f"{folder}/{method}", ["fit", PENGUINS, "--method", method, "--config", str(config)]
+            # Some keys are the names of categorical columns, and the snapshots have this partition key.
+            fit += ["--categorical", "island"] * (method == "auto")
             _printed([*fit, "-k", "2", "-o", out])
             found[f"fit {method}"] = _printed([*fit, "-k", "2,3", "-o", out, "--previous", "latest"])
             found[f"show {method}"] = _printed(["show", out])
@@ -117,7 +118,6 @@ def _keys(value, path):
 LISTS = {"attributes": attributes, "flags": flags, "config_keys": config_keys, "json_keys": json_keys}
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", dc.DaskclusterWarning)
     parts = {"signatures": signatures(), **{name: describe() for name, describe in LISTS.items()}}
     blocks = (
         f'"{name}": {{\n' + ",\n".join(f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in part.items()) + "\n}"

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 import daskcluster as dc
-from tests.release.test_stored import LABELS, PLACES, V1
+from tests.support.format_1 import LABELS, PLACES, V1
 
 
 @pytest.mark.parametrize("method", LABELS)

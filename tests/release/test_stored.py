@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,8 @@ from numpy.testing import assert_allclose
 
 import daskcluster as dc
 from daskcluster.cli import main
-
-pytestmark = pytest.mark.filterwarnings("ignore:Dropped 1 of 90")
-V1 = Path(__file__).with_name("stored") / "v1"
-PLACES = np.array([[20, 0], [0, 20], [40, 40.0]])
-LABELS, FAMILIES = (json.loads((V1 / f"{name}.json").read_text()) for name in ("labels", "families"))
+from tests.support.expectations import allow_warnings
+from tests.support.format_1 import FAMILIES, LABELS, PLACES, V1
 
 
 @pytest.mark.parametrize(("method", "labels"), LABELS.items())
@@ -29,13 +25,13 @@ def test_a_stored_model_is_whole_and_can_be_succeeded(method, labels):
     assert dc.fit(frame, 3, method=method, previous=model).predict(PLACES).tolist() == labels
 
 
-@pytest.mark.filterwarnings("ignore:The best K")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_stored_mixture_of_each_family_has_its_densities_and_starts_a_sweep(family):
     model, expected = dc.load(V1 / family), FAMILIES[family]
     assert_allclose(model.score_samples(PLACES), expected["log_densities"], rtol=1e-12)
     settings = {"exclude": "id", "covariance_type": family, "standardize": True, "previous": model}
-    refit = dc.fit(pd.read_parquet(V1 / "rows.parquet"), [2, 3], **settings)
+    with allow_warnings("Dropped 1 of 90", "The best K"):
+        refit = dc.fit(pd.read_parquet(V1 / "rows.parquet"), [2, 3], **settings)
     assert refit.predict(PLACES).tolist() == expected["labels"]
 
 

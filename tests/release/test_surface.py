@@ -12,7 +12,6 @@ import pytest
 from daskcluster.methods.parameters import options_by_method
 from tests.release import surface
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskcluster.DaskclusterWarning")
 each_release = pytest.mark.parametrize(
     "release", sorted(Path(__file__).with_name("surfaces").glob("*.json")), ids=lambda path: path.stem
 )

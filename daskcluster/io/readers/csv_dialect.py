@@ -25,7 +25,14 @@ import pyarrow.compute as pc
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.columns import Field, Kind
 from daskcluster.io.options import ReadOptions
-from daskcluster.io.readers.numerals import Marks, are_numerals, doubtful_points, text_field, trimmed
+from daskcluster.io.readers.numerals import (
+    Marks,
+    are_numerals,
+    doubtful_points,
+    text_field,
+    trimmed,
+    with_written_numbers,
+)
 from daskcluster.io.readers.reader import TextSample
 from daskcluster.io.readers.text import MAX_ROW_BYTES, Text, blank_comments
 
@@ -142,7 +149,7 @@ def _dialect_from(
         spaced=any(f'{separator} "' in line for line in lines),
         start=start + offsets[first + (grid.line_ends[top] if header else 0)],
         width=max(width, len(fields)) if body < len(grid.rows) else 0,
-        fields=tuple(fields),
+        fields=with_written_numbers(fields, numerals, Marks.of(options)),
         doubts=doubtful_points(numerals, options),
     )
     skips_rows = not header and _is_row(text.last_skipped(options.skip_rows).decode(), dialect)

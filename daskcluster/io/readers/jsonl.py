@@ -16,7 +16,7 @@ import pyarrow.json
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import table_of
-from daskcluster.io.columns import NESTED, Field, Kind
+from daskcluster.io.columns import NESTED, WRITTEN, Field, Kind
 from daskcluster.io.files.listing import File
 from daskcluster.io.options import ReadOptions
 from daskcluster.io.readers.numerals import (
@@ -26,6 +26,7 @@ from daskcluster.io.readers.numerals import (
     refuse_doubts,
     text_field,
     trimmed,
+    with_written_numbers,
 )
 from daskcluster.io.readers.reader import Layout, Reader, Segment, TextSample
 from daskcluster.io.readers.text import BLOCK_BYTES, Text, blank_comments, slices
@@ -54,7 +55,7 @@ class JsonLinesReader(Reader):
             if whole or (regular and all(field.kind is not Kind.EMPTY for field in fields)):
                 break
         quoted = {f.name: _quoted(columns[f.name]) for f in fields if f.kind in (Kind.NUMBER, Kind.VECTOR)}
-        doubts = doubtful_points(quoted, options)
+        fields, doubts = with_written_numbers(fields, quoted, marks), doubtful_points(quoted, options)
         return Layout(
             fields,
             () if whole and not fields else None,
@@ -156,10 +157,19 @@ def _vectors(values: list[Any], field: Field, marks: Marks, origin: str) -> pa.A
 
 def _kept(values: list[Any], field: Field) -> pa.Array:
     """Return values in the column's sampled type, or else as text, from which levels can still be read."""
+    if field.type_name == WRITTEN:
+        values = [_without_point(value) if isinstance(value, float) else value for value in values]
     try:
         return _texts(values).cast(field.kept_type)
     except pa.ArrowInvalid:
         return _texts(values)
+
+
+def _without_point(number: float) -> str:
+    """Spell a number as digits and an exponent, which mean the same under any decimal mark."""
+    whole, point, rest = f"{number:.16e}".partition(".")
+    digits, _, exponent = rest.partition("e")
+    return f"{whole}{digits}e{int(exponent) - len(digits)}" if point else whole
 
 
 def _texts(values: Sequence[Any]) -> pa.Array:

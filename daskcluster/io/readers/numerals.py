@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.columns import PADDED, QUANTITIES, Field, Kind
+from daskcluster.io.columns import PADDED, QUANTITIES, WRITTEN, Field, Kind
 from daskcluster.io.options import ReadOptions
 from daskcluster.model.levels import NULL_WORDS
 from daskcluster.model.spelling import SPACES
@@ -129,6 +129,19 @@ class Marks:
                 "file's marks: 1.234,5 needs decimal=',' and thousands='.', and 1,234.5 needs thousands=','."
             )
         return DaskclusterError(f"Column {column!r} of {origin} holds {value[:80]!r}, not a number. {remedy}")
+
+
+def with_written_numbers(
+    fields: Iterable[Field], columns: Mapping[str, pa.Array], marks: Marks
+) -> tuple[Field, ...]:
+    """Mark the numeric fields of which some cell in `columns` is no plain number under the marks."""
+    if marks.reads(pa.chunked_array(list(columns.values()), pa.string())):
+        return tuple(fields)
+    written = {name for name, cells in columns.items() if not marks.reads(cells)}
+    return tuple(
+        replace(field, type_name=WRITTEN) if field.name in written and field.kind is Kind.NUMBER else field
+        for field in fields
+    )
 
 
 def refuse_doubts(doubts: Mapping[str, str], columns: Iterable[str], origin: str) -> None:

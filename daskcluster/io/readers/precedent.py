@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.columns import WRITTEN, Kind
 from daskcluster.io.files.listing import File
 from daskcluster.io.options import MARKS, TEXT_OPTIONS, Precedent, ReadOptions
 from daskcluster.io.readers.numerals import Marks, are_numerals
@@ -42,19 +41,7 @@ def inspect_text(reader: Reader, file: File, options: ReadOptions) -> Layout:
         }
     if sample and sample.skips_rows:
         style["skips_rows"] = True
-    written = _unreadable_columns(sample, Marks.of(options)) if sample else set()
-    fields = [
-        replace(f, type_name=WRITTEN) if f.name in written and f.kind is Kind.NUMBER else f
-        for f in layout.fields
-    ]
-    return replace(layout, fields=tuple(fields), sample=None, style=style)
-
-
-def _unreadable_columns(sample: TextSample, marks: Marks) -> set[str]:
-    """Return the mostly numeric columns of which some cell is no plain number under the marks."""
-    if marks.reads(pa.chunked_array(list(sample.numerals.values()), pa.string())):
-        return set()
-    return {name for name, cells in sample.numerals.items() if not marks.reads(cells)}
+    return replace(layout, sample=None, style=style)
 
 
 def joint_style(layouts: Sequence[Layout]) -> dict[str, Any] | None:
