@@ -239,7 +239,7 @@ class Interpretation:
 
     def _repeated_attributes(self, skipped: Collection[str]) -> dict[str, str]:
         """Return the reason for each open column that only repeats what others say."""
-        if not self._latitude.takes_levels:
+        if not (self._latitude.takes_levels and self._cells):
             return {}
         codes, numbers = {}, {}
         for name, cells in ((name, cells) for name, cells in self._cells.items() if name not in skipped):

@@ -144,7 +144,7 @@ def test_what_has_no_meaning_is_refused_by_name(options, message):
 
 def test_a_sweep_leaves_out_singular_candidates_unless_all_are():
     rows = np.random.default_rng(0).normal(size=(12, 2))
-    with expect_warnings("leaves out .* with K=11", "Degenerate"):
+    with expect_warnings("leaves out .* with K=11", "Degenerate", "The best K"):
         model = dc.fit(rows, [1, 11], covariance_type="all", reg_covar=0)
     assert (model.sweep_["k"] == 1).sum() == 14 < len(model.sweep_) < 28
     with pytest.raises(dc.DaskclusterError, match="singular with reg_covar=0"):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
 
@@ -55,8 +55,9 @@ def test_a_column_without_values_is_gaps_whatever_its_type(model, mixed, form, t
     rest = mixed.predict_proba([{"a": a, "e": [None, np.nan], "plan": None} for a in (0, 9)])
     for cells in BLANKS:
         data = form(pa.table({"a": [0.0, 9.0], "b": cells, "e": cells, "plan": cells}), tmp_path)
-        assert_array_equal(model.predict_proba(data), model.predict_proba(GAPS))
-        assert_array_equal(mixed.predict_proba(data), rest)
+        # A file is scored by the kernels, and a small table in memory by NumPy.
+        assert_allclose(model.predict_proba(data), model.predict_proba(GAPS), rtol=1e-12)
+        assert_allclose(mixed.predict_proba(data), rest, rtol=1e-12)
     with pytest.raises(dc.DaskclusterError, match="not numbers"):
         np.asarray(model.predict(form(pa.table({"a": [0.0, 9.0], "b": [None, "seven"]}), tmp_path)))
     with pytest.raises(dc.DaskclusterError, match="no column 'b'"):
