@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from daskcluster.describe import findings, tables
 from daskcluster.describe.pictures import draw_images
 from daskcluster.describe.subject import Subject
-from daskcluster.describe.tables import missing_code_list, stored_roles
+from daskcluster.describe.tables import stored_roles
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.features.roles import grouped_roles
 from daskcluster.io.files.credentials import redact
@@ -96,7 +96,7 @@ def _overview(subject: Subject) -> dict[str, Any]:
         sentences.append(f'Gaps are kept (missing="keep"), in {count(n_incomplete, "row")}')
     if schema.transforms:
         sentences.append(f"Fitted as {abridge(starmap(transformed, schema.named_transforms.items()))}")
-    if codes := missing_code_list(schema):
+    if codes := schema.missing_code_list:
         sentences.append(f"Read as missing: {codes}")
     if left_out := model.left_out:
         sentences.append(f"Left out: {abridge(left_out)}")

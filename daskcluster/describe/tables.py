@@ -13,8 +13,7 @@ from daskcluster.describe.clusters import highest, traits
 from daskcluster.describe.subject import Subject
 from daskcluster.features.roles import Role, listed_roles
 from daskcluster.model.base import Model
-from daskcluster.model.schema import Schema
-from daskcluster.wording import abridge, commonest, number, percent
+from daskcluster.wording import commonest, number, percent
 
 _MOST_ROWS, _COLUMNS_IN_VIEW = 100, 5
 _SCORE_WORDS = {
@@ -162,10 +161,3 @@ def role_rows(roles: Mapping[str, Role]) -> list[dict[str, str]]:
         {"column": names, "role": role.kind, "used": "no" if role.left_out else "yes", "reason": role.reason}
         for names, role in listed_roles(roles)
     ]
-
-
-def missing_code_list(schema: Schema) -> str:
-    return abridge(
-        f"{' and '.join(map(str, codes))} in {schema.columns[place]}"
-        for place, codes in schema.na_values.items()
-    )

@@ -182,6 +182,8 @@ class _SchemaLearner:
         found.decide(self.unusable, set(varying))
         if found.left_out and not everything:
             logger.info("Left out: %s.", abridge(f"{name} ({why})" for name, why in found.left_out.items()))
+        if not everything and (codes := found.schema().missing_code_list):
+            logger.info("Read as missing: %s.", codes)
         if one_hot := [name for name, why in found.left_out.items() if why == ONE_HOT]:
             self.notes.append(
                 f"Left out the one-hot columns {abridge(one_hot)}, as categories are. To cluster on them, "

@@ -10,6 +10,8 @@ import pandas as pd
 from daskcluster.kernels.column_statistics import column_steps
 from daskcluster.wording import abridge
 
+#: These start the reasons for leaving out a column that repeats others.
+DUPLICATE, FOLLOWS = "a duplicate of", "follows from"
 # Exact relations between several columns are looked for among this many at most.
 _MOST_RELATED = 256
 _FEW_VALUES = 64
@@ -71,7 +73,7 @@ def dependents(codes: Mapping[str, np.ndarray], others: Mapping[str, np.ndarray]
         for name in few.keys() - reasons.keys() - {source}:
             if few[name].max() <= few[source].max() and _follows(few[name], few[source]):
                 same = few[name].max() == few[source].max()
-                reasons[name] = f"{'a duplicate of' if same else 'follows from'} {source}"
+                reasons[name] = f"{DUPLICATE if same else FOLLOWS} {source}"
     return reasons
 
 
@@ -94,7 +96,7 @@ def redundant(values: np.ndarray, columns: Sequence[str], d: int, skipped: Colle
     reasons = {}
     for j, name in enumerate(columns):
         if name not in skipped and (first := originals.setdefault(_pattern(values[:, j]), name)) != name:
-            reasons[name] = f"a duplicate of {first}"
+            reasons[name] = f"{DUPLICATE} {first}"
     rest = [j for j in range(d) if columns[j] not in reasons and columns[j] not in skipped]
     return reasons | _derived(values[:, rest], [columns[j] for j in rest])
 
@@ -124,5 +126,5 @@ def _derived(values: np.ndarray, columns: list[str]) -> dict[str, str]:
         earlier = np.flatnonzero(~derived[:j])
         terms = np.abs(np.linalg.lstsq(offsets[:, earlier], offsets[:, j])[0]) * deviation[earlier]
         sources = [columns[i] for i in earlier[terms > deviation[j] / 100]]
-        reasons[columns[j]] = f"{'follows from' if sources[1:] else 'a duplicate of'} {abridge(sources)}"
+        reasons[columns[j]] = f"{FOLLOWS if sources[1:] else DUPLICATE} {abridge(sources)}"
     return reasons

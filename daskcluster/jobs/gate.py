@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
+from daskcluster.features.attributes import FOLLOWS
 from daskcluster.features.baseline import (
     LEAST_ROWS,
     LINKED_SHARE,
@@ -20,6 +21,7 @@ from daskcluster.features.baseline import (
     level_shares,
     unit_changes,
 )
+from daskcluster.features.interpretation import ONE_HOT
 from daskcluster.features.level_counts import PERSONAL
 from daskcluster.features.roles import CALENDAR, CODE, ID
 from daskcluster.io.columns import TIMES
@@ -145,18 +147,22 @@ def _failed_columns(result: Model, previous: Model) -> dict[str, list[str]]:
     )
     alike = chose_alike(result.provenance.column_choice, previous.provenance.column_choice)
     varied = _varying_columns(previous, result.provenance.n_rows)
-    # Only a model that took its columns unscreened can have had these.
-    misleading = {
-        name
-        for name, why in (result.provenance.left_out or {}).items()
-        if why in (ID, TIMES, PERSONAL, CALENDAR, CODE)
-    }
+    needed = varied - _reinterpreted_columns(result, previous) if alike else set()
     return {
-        "lost_columns": [
-            name for name in before if alike and name in varied - misleading and now.get(name) != before[name]
-        ],
+        "lost_columns": [name for name in before if name in needed and now.get(name) != before[name]],
         "stuck_columns": [name for name in result.provenance.constant_columns if name in varied],
     }
+
+
+def _reinterpreted_columns(result: Model, previous: Model) -> set[str]:
+    """Return the columns that the previous model used only because it did not know their roles."""
+    left_out = result.provenance.left_out or {}
+    if previous.provenance.roles:
+        return {name for name, why in left_out.items() if why in (ID, TIMES, PERSONAL, CALENDAR, CODE)}
+    reasons = (ID, TIMES, PERSONAL, CALENDAR, CODE, ONE_HOT, FOLLOWS, "a partition key")
+    codes = {name for name, item in result.provenance.roles.items() if item["role"] == "code"}
+    indicators = {name for levels in result.schema.levels for name in levels.indicators}
+    return codes | indicators | {name for name, why in left_out.items() if why.startswith(reasons)}
 
 
 def _missing_rise(now: Provenance, before: Provenance) -> float:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from daskcluster.describe.clusters import Clusters, traits
-from daskcluster.describe.tables import missing_code_list
 from daskcluster.methods.arguments import plain
 from daskcluster.store.model_files import json_safe
 from daskcluster.wording import abridge, commonest, count, number, row_counts, transformed
@@ -26,7 +25,7 @@ def summarize(model: Model) -> dict[str, Any]:
         "columns": list(model.schema.columns),
         "left_out": dict(model.left_out or {}),
         "roles": model.provenance.roles,
-        "missing_codes": missing_code_list(model.schema),
+        "missing_codes": model.schema.missing_code_list,
         "levels": {name: levels.labels for name, levels in model.schema.categorical.items()},
         "transforms": model.schema.named_transforms,
         "missing": model.schema.missing,
@@ -63,7 +62,7 @@ def input_facts(summary: dict[str, Any]) -> dict[str, str]:
     return {
         "Columns": ", ".join(columns) + (" (standardised)" if summary["standardized"] else ""),
         **({"Left out": left_out} if left_out and not summary.get("choices") else {}),
-        **({"Read as missing": summary["missing_codes"]} if summary.get("missing_codes") else {}),
+        **({"Missing": summary["missing_codes"]} if summary.get("missing_codes") else {}),
         "Rows": row_counts(summary["n_rows"], summary["n_incomplete"], summary["n_dropped"]),
         **_table_facts(summary.get("table")),
     }

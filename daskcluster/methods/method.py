@@ -28,7 +28,7 @@ from daskcluster.methods.parameters import PARAMETERS, Parameters
 from daskcluster.methods.sweep import Candidate, choose, sweep_note
 from daskcluster.model.base import Fitted, Model
 from daskcluster.model.document import MODELS
-from daskcluster.model.schema import Schema
+from daskcluster.model.schema import Schema, split_element
 from daskcluster.wording import abridge
 
 UNCONVERGED = "The fit did not converge"
@@ -205,11 +205,12 @@ class Method(ABC):
         features = Features(self.missing, options.categorical, options.transforms, not self.fixes_columns)
         if earlier is None:
             return features
-        # Columns that an earlier model was given by name, or took unseen, have yet to be screened.
+        # Columns that an earlier model took as they came have yet to get a role. A vector's never get one.
+        settled = earlier.provenance.roles or all(map(split_element, earlier.schema.columns))
         return replace(
             features,
             previous=earlier.schema if earlier.parameters.get("transforms") == "auto" else None,
-            used=earlier.schema if earlier.left_out is not None else None,
+            used=earlier.schema if settled and earlier.left_out is not None else None,
             left_out=tuple((earlier.left_out or {}).items()),
         )
 

@@ -206,6 +206,12 @@ class Schema:
         return [f"{name}={label}" for name, levels in self.categorical.items() for label in levels.labels]
 
     @property
+    def missing_code_list(self) -> str:
+        """The numeric columns' codes for a missing value, in words."""
+        listed = ((self.columns[place], map(str, codes)) for place, codes in self.na_values.items())
+        return abridge(f"{' and '.join(codes)} in {name}" for name, codes in listed)
+
+    @property
     def named_transforms(self) -> dict[str, Any]:
         """The transforms in the form of the `transforms` parameter."""
         return {self.columns[place]: transform.stored() for place, transform in self.transforms.items()}

@@ -15,6 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 import daskcluster as dc
 from daskcluster import scoring
 from daskcluster.cli import main
+from daskcluster.store import runs
 from tests.support.expectations import allow_warnings
 
 N = 450
@@ -355,6 +356,19 @@ def test_the_check_and_the_report_give_each_column_s_role(tmp_path, capsys):
     for remark in ("read as numbers in $", "-99 is read as missing", "-1 is read as missing", "recent years"):
         assert remark in report
         assert any(remark in row["reason"] for row in rows.values())
+
+
+def test_a_job_decides_the_roles_that_an_earlier_release_did_not_and_is_not_held_back(tmp_path):
+    flags = ATTRIBUTES["one-hot numbers less the first"]
+    frame = NUMBERS.assign(**flags, store=drawn([1, 2, 3], 2), year=drawn([2024, 2025], 3), shard=PLAN)
+    frame.to_parquet(data := tmp_path / "in", partition_cols=["shard"])
+    earlier = dc.fit(data, columns=list(frame)).get_model()
+    assert earlier.schema.numeric[-2:] == ("store", "year")
+    runs.publish(earlier.amended(roles={}, left_out={}, column_choice=None), str(tmp_path / "out"), None)
+    assert main(["fit", str(data), "-o", str(tmp_path / "out"), "--no-report"]) == 0
+    refit = dc.load(tmp_path / "out").get_model()
+    assert refit.provenance.refit
+    assert refit.schema.columns == ("x", "y", "z", "region", "store")
 
 
 BASE = NUMBERS.assign(
