@@ -8,8 +8,9 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from rich.console import Console
 
-from daskcluster.cli import main
+from daskcluster.cli import app, main
 from daskcluster.io.options import NAMES
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig, PredictConfig
@@ -50,9 +51,8 @@ def test_every_option_of_reading_is_a_key():
     assert set(NAMES) <= set(JobConfig.model_fields)
 
 
-def test_the_help_gives_each_methods_own_default(capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "2000")
-    main(["fit", "--help"])
+def test_the_help_gives_each_methods_own_default(capsys):
+    app.help_print(["fit"], console=Console(width=2000))
     helps = {line.split()[1]: line for line in capsys.readouterr().out.splitlines() if line[2:4] == "--"}
     assert "Default: auto for the automatic fit; full for gmm, student." in helps["--covariance-type"]
     assert "Default: 1000 for gmm, student; 300 for kmeans; 100 for minibatch;" in helps["--max-iter"]
@@ -96,7 +96,7 @@ class Extended(parameters.KMeansParameters):
 parameters.KMeansParameters = parameters.PARAMETERS["kmeans"] = Extended
 
 import daskcluster as dc
-from daskcluster.cli import main
+from daskcluster.cli import app, main
 from daskcluster.jobs.config import JobConfig
 from daskcluster.plan import build
 
