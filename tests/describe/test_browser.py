@@ -51,7 +51,13 @@ def test_it_fits_a_desktop_and_a_phone_and_needs_no_network(browser, k, d, metho
         assert page.evaluate(_OVERFLOWING) == []
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 600)")
-        headings = ["The clusters", "Pictures", *["Choices"] * (method == "auto"), "Technical detail"]
+        headings = [
+            "The clusters",
+            "Pictures",
+            "Columns",
+            *["Choices"] * (method == "auto"),
+            "Technical detail",
+        ]
         assert page.locator("h2").all_inner_texts() == headings
         assert page.locator(".card").count() == k
         for card, size, description in zip(page.locator(".card").all(), counts, descriptions, strict=True):

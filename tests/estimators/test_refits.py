@@ -122,7 +122,7 @@ def test_an_unfitted_previous_model_is_refused():
 def test_a_sweep_starts_from_all_saved_candidates_and_still_finds_a_new_cluster(tmp_path):
     settings = {"k": range(2, 6), "covariance_type": ["diag", "full"]}
     dc.fit(night([A, B, C], 0, 25_000), **settings).save(tmp_path, report=False)
-    assert len(dc.load(tmp_path)._fits()) == 8
+    assert len(dc.load(tmp_path).get_model().tables["others"]) == 8 - 1
     for places in ([A, B, C], [A, B, C, C + 3]):
         rows = night(places, 1, 25_000)
         warm, cold = dc.fit(rows, previous=tmp_path, **settings), dc.fit(rows, **settings)

@@ -405,3 +405,7 @@ def test_respelling_columns_or_copying_an_attribute_leaves_the_clusters(changes)
     model = dc.fit(frame)
     assert len(model.get_model().schema.columns) == len(BASE.columns)
     assert_array_equal(model.predict(frame), base_labels())
+
+
+def test_the_stability_of_an_automatic_model_with_categories_can_be_measured():
+    assert (dc.fit(BASE).stability(BASE, n_refits=2)["jaccard"] > 0.9).all()

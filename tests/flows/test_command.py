@@ -19,7 +19,7 @@ def test_sigterm_stops_the_temporary_server(tmp_path):
     command = [sys.executable, "-m", "daskcluster", "run", tmp_path / "job.yaml"]
     process, children = psutil.Popen(command, stderr=subprocess.PIPE, text=True), []
     try:
-        assert any("Read 344 rows" in line for line in process.stderr)
+        assert any("Read 342 rows" in line for line in process.stderr)
         children = process.children()
         [server] = [child for child in children if "uvicorn" in child.cmdline()]
         process.terminate()

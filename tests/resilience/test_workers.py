@@ -62,8 +62,8 @@ def test_a_worker_killed_in_a_pass_and_one_added_change_nothing(cluster, memory,
         rows.aggregate = lambda questions: ask([fatal(question) for question in questions])
         troubled = build("gmm", 4).fit(rows)
     assert (tmp_path / "killed").exists()
-    assert_allclose(troubled.means_, calm.means_, rtol=1e-7)
-    assert troubled.n_passes_ == calm.n_passes_
+    assert_allclose(troubled.fitted.means, calm.means_, rtol=1e-7)
+    assert troubled.provenance.n_passes == calm.n_passes_
 
 
 @pytest.mark.system

@@ -73,7 +73,7 @@ def _columns(context: FitContext, parameters: Mapping[str, Any]) -> list[_Row]:
         reason = f"It holds {count(len(levels), 'level')}{pooled}."
         if levels.indicators:
             reason += f" They are the one-hot columns {abridge(levels.indicators)}."
-        elif roles[name].kind != "category":
+        elif name in roles and roles[name].kind != "category":
             reason = f"A {roles[name].kind}. {roles[name].reason}"
         rows.append(("categorical", name, reason))
     numeric = {name: roles[name] for name in schema.numeric if name in roles}
