@@ -25,8 +25,7 @@ def test_the_published_classes_are_found_at_stepmixs_likelihood_or_better(name, 
 
 
 def test_every_flight_gets_a_label(data_folder):
-    with expect_warnings("collinear", "Degenerate"):
-        model = dc.fit(data_folder / "flights", 5, categorical=["carrier", "origin"], missing="keep")
+    model = dc.fit(data_folder / "flights", 5, categorical=["carrier", "origin"], missing="keep")
     labels = model.predict(data_folder / "flights").compute()
     assert len(labels) == 336_776
     assert np.bincount(labels).min() > 0
