@@ -26,7 +26,14 @@ def examples(page):
             yield from (shlex.split(line, comments=True)[1:] for line in lines if re.match(pattern, line))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[] if page.name == "README.md" else [pytest.mark.system])
+        for page in PAGES
+        if any(examples(page))
+    ],
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     for folder in ("examples", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

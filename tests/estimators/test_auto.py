@@ -75,6 +75,7 @@ def test_a_given_k_is_not_spent_on_outliers():
         (clouds.winding, 1000, range(100, 101)),
     ],
 )
+@pytest.mark.system
 def test_clusters_of_any_shape_are_counted(generate, n_rows, seeds):
     for seed in seeds:
         table, groups = generate(n_rows, seed)
@@ -159,6 +160,7 @@ def test_real_workers_give_the_same_model(client, tmp_path):
 
 
 @pytest.mark.parametrize(("n", "k"), [(500, 1), (500, 3), (900, 1)])
+@pytest.mark.system
 def test_correlated_columns_of_a_wide_table_make_no_clusters(n, k):
     generator = np.random.default_rng(1)
     groups = generator.integers(k, size=n)

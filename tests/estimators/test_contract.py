@@ -84,6 +84,7 @@ def test_empty_chunks_and_chunks_of_columns(method, chunks):
     assert_array_equal(model.predict(array).compute(), model.predict(rows))
 
 
+@pytest.mark.system
 def test_chunk_sizes_and_worker_counts_do_not_change_the_model(method):
     rows = np.random.default_rng(0).normal(np.resize(ROWS, (100_000, 2)), 6)
     settings = {"method": method} | ({"sample_size": 500} if method in ("kmedoids", "linkage") else {})

@@ -53,7 +53,8 @@ ATTRIBUTES = {
 }
 
 
-@pytest.fixture(params=["frame", "csv", "parquet"])
+# Parquet's columns have the types of a frame's, so the quick suite leaves it out.
+@pytest.fixture(params=["frame", "csv", pytest.param("parquet", marks=pytest.mark.system)])
 def saved(request, tmp_path):
     """Return the function that puts a frame into the form under test."""
 

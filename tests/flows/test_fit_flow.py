@@ -278,6 +278,7 @@ def test_our_flows_as_subflows_read_the_scheduled_days_files(tmp_path):
     assert run_scheduled(root)["n_rows"] == 3
 
 
+@pytest.mark.system
 def test_a_deployed_child_has_its_parents_day_unless_it_is_scheduled_for_another():
     @flow
     def child():

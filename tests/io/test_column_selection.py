@@ -46,6 +46,7 @@ def test_a_models_columns_are_literal():
         chosen(["t[12]"], data=FRAME.drop(columns="t[12]"), if_named=True)
 
 
+@pytest.mark.system
 def test_the_widest_input(load):
     frame = pd.DataFrame(np.ones((2, MAX_COLUMNS)), columns=[f"sensor_{i}" for i in range(MAX_COLUMNS)])
     assert load(frame, columns="sensor_*").values.shape == (2, MAX_COLUMNS)

@@ -48,6 +48,7 @@ def nights(tmp_path):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.system
 def test_five_nights_have_the_same_ids_and_one_of_three_rows_is_held_back(nights, method):
     nights.run(method=method)
     ids = nights.ids()
@@ -77,6 +78,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("method", ["auto", "gmm", "kmeans"])
+@pytest.mark.system
 def test_a_night_that_was_put_together_wrongly_is_held_back_for_that_reason(nights, method):
     nights.run(nights.table(n_rows=900), method)
     for reason, fault in FAULTS.items():
@@ -113,6 +115,7 @@ def test_drift_is_published(nights, places):
 
 
 @pytest.mark.parametrize(("method", "absence"), [("auto", 1), ("gmm", 1), ("kmeans", 1), ("kmeans", 3)])
+@pytest.mark.system
 def test_a_cluster_that_returns_has_its_id_and_so_have_the_others(nights, method, absence):
     nights.run(method=method)
     ids = nights.ids()
@@ -128,6 +131,7 @@ def test_a_cluster_that_returns_has_its_id_and_so_have_the_others(nights, method
 
 
 @pytest.mark.parametrize("method", ["kmeans", "kmedoids", "linkage"])
+@pytest.mark.system
 def test_the_chance_differences_between_wide_nights_hold_none_back(nights, method):
     centres, labels = np.random.default_rng(9).normal(size=(8, 300)), []
     for night in range(3):

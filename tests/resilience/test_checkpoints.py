@@ -176,6 +176,7 @@ def n_found(values, arrays):
 
 
 @pytest.mark.parametrize("method", ["auto", "gmm", "kmeans", "kmedoids"])
+@pytest.mark.system
 def test_a_checkpoint_shows_no_value_of_the_input(method, data, tmp_path, monkeypatch):
     rows = pd.read_parquet(data)
     rows.loc[7] = 9_876_543.21, 1_234.56

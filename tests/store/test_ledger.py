@@ -49,6 +49,7 @@ def test_a_kill_at_any_step_of_a_promotion_loses_nothing(tmp_path, runs_in):
 
 
 @pytest.mark.parametrize("store", ["disk", "s3"])
+@pytest.mark.system
 def test_simultaneous_writers_lose_no_change(tmp_path, runs_in, store):
     with started(MOTO, tmp_path) as address:
         options = {"endpoint_url": address, "key": "key", "secret": "secret"}
