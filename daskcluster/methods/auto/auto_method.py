@@ -70,7 +70,7 @@ class AutoMethod(DensityMethod):
         stated = None if isinstance(given, str) and given == "auto" else given
         earlier = grid.previous if isinstance(grid.previous, AutoModel) else None
         features = super().features(replace(grid, previous=earlier))
-        return replace(features, categorical=Everything(stated), previous=earlier and earlier.schema)
+        return replace(features, categorical=Everything(stated), previous=earlier.schema if earlier else None)
 
     def starts_from(self, previous: Model) -> bool:
         alike = (self.parameters[name] == previous.parameters[name] for name in _SHAPE_OPTIONS)
