@@ -80,8 +80,8 @@ def fit(
             Leave it out to have it found, or where linkage is cut at a `distance_threshold`.
         method: "auto", "gmm", "student", "kmeans", "minibatch", "kmedoids" or "linkage". The default is
             "gmm" with a `k`, and without one "auto", which takes categories too and chooses transforms.
-        columns: The columns to cluster. By default, the numeric ones, less a table's ids, constants and
-            timestamps.
+        columns: The columns to cluster. By default, the numeric ones, less a table's ids, codes,
+            constants, times and calendar columns.
         weights: A column's name or an array. Weight 3 means three copies of the row.
         previous: A fitted model or its path. The fit starts from it, keeps its cluster ids and fills
             `drift_`. If it was fitted to the same files with the same settings, it is returned as it is.
