@@ -111,9 +111,8 @@ class _SchemaLearner:
     listener: Listener | None
     n_passes: int = 0
     notes: list[str] = field(default_factory=list)
-    unusable: dict[str, str] = field(
-        default_factory=dict
-    )  #: the reason for each text column that is no category
+    #: the reason for each text column that is no category
+    unusable: dict[str, str] = field(default_factory=dict)
 
     def read(self, schema: Schema) -> Rows:
         """Complete the schema of the numeric columns, and encode the rows with it.
@@ -133,6 +132,8 @@ class _SchemaLearner:
             sample = _sample_of(rows) if rows else Sample(*np.empty((3, 0, 0)))
             found = self._interpret(schema, sample, rows)
             schema, roles = found.schema(), self._all_roles(found)
+            if schema.na_values and not everything:
+                logger.info("Read as missing: %s.", schema.missing_code_list)
             if rows and final and rows.schema == schema:
                 stack.pop_all()
                 rows.roles = roles
@@ -182,8 +183,6 @@ class _SchemaLearner:
         found.decide(self.unusable, set(varying))
         if found.left_out and not everything:
             logger.info("Left out: %s.", abridge(f"{name} ({why})" for name, why in found.left_out.items()))
-        if not everything and (codes := found.schema().missing_code_list):
-            logger.info("Read as missing: %s.", codes)
         if one_hot := [name for name, why in found.left_out.items() if why == ONE_HOT]:
             self.notes.append(
                 f"Left out the one-hot columns {abridge(one_hot)}, as categories are. To cluster on them, "

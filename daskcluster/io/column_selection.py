@@ -16,6 +16,7 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import IN_MEMORY, first_width
 from daskcluster.io.columns import (
     NUMERIC,
+    PARTITION_KEY,
     SPARK_VECTOR,
     VECTORS,
     Described,
@@ -160,7 +161,7 @@ class _InputColumns:
         self.notes: list[str] = []
         self.by_name = {field.name: field for field in fields}
         self._widths: dict[str, int] = {}
-        self._n_keys = sum(field.role == "partition key" for field in fields)
+        self._n_keys = sum(field.role == PARTITION_KEY for field in fields)
 
     def stored(self, key: str | int) -> str:
         """Return the name of the stored column that a name or a position means."""

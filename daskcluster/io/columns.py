@@ -58,6 +58,8 @@ QUANTITIES = "numbers with units"
 PADDED = "zero-padded numbers"
 #: The type name of text such as "$944.00", which is read as numbers by a spelling of its own.
 WRITTEN = "numbers as text"
+#: The role of a column whose values are in the names of folders, or in a table's log.
+PARTITION_KEY = "partition key"
 #: The type name of JSON's objects, and of its arrays that are no vectors.
 NESTED = "nested values"
 #: The role of Spark's struct of a dense or sparse vector, which is read only when it is named.
@@ -203,7 +205,7 @@ def has_no_values(column: Field, scan: Scan) -> bool:
     if column.blank or column.kind is Kind.EMPTY:
         return True
     # A partition key is in no file, so a scan would find nothing.
-    return column.role != "partition key" and all(is_blank(rows[column.name]) for rows in scan([column.name]))
+    return column.role != PARTITION_KEY and all(is_blank(rows[column.name]) for rows in scan([column.name]))
 
 
 def check_fields(fields: Sequence[Field], selection: Selection, origin: str, scan: Scan) -> None:

@@ -18,7 +18,16 @@ import pyarrow as pa
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import field_of, to_batch
 from daskcluster.io.column_selection import select
-from daskcluster.io.columns import PADDED, VECTORS, WRITTEN, Field, Request, Selection, check_fields
+from daskcluster.io.columns import (
+    PADDED,
+    PARTITION_KEY,
+    VECTORS,
+    WRITTEN,
+    Field,
+    Request,
+    Selection,
+    check_fields,
+)
 from daskcluster.io.files.credentials import redact
 from daskcluster.io.files.listing import File, list_files, refuse_tables
 from daskcluster.io.files.stores import store_errors
@@ -271,7 +280,7 @@ def _fields_of(file: File, layout: Layout, key_types: Mapping[str, pa.DataType])
     keys = file.partition_keys
     from_folders = [field_of(name, key_types[name]) for name in keys if name in key_types]
     return [
-        replace(field, role="partition key") if field.name in keys else field
+        replace(field, role=PARTITION_KEY) if field.name in keys else field
         for field in (*layout.fields, *from_folders)
     ]
 

@@ -13,6 +13,7 @@ from daskcluster.io.columns import (
     NO_VALUES,
     NUMERIC,
     PADDED,
+    PARTITION_KEY,
     QUANTITIES,
     SAMPLED_ROWS,
     TEXTS,
@@ -61,7 +62,7 @@ def unused_feature_warnings(
 
 def holds_levels(field: Field) -> bool:
     kind = field.kept_type
-    if field.role not in (None, "partition key") or field.type_name == NESTED:
+    if field.role not in (None, PARTITION_KEY) or field.type_name == NESTED:
         return False
     if field.kind not in (Kind.BOOLEAN, Kind.OTHER):
         return field.type_name == PADDED

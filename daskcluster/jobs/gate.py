@@ -24,7 +24,7 @@ from daskcluster.features.baseline import (
 from daskcluster.features.interpretation import ONE_HOT
 from daskcluster.features.level_counts import PERSONAL
 from daskcluster.features.roles import CALENDAR, CODE, ID
-from daskcluster.io.columns import TIMES
+from daskcluster.io.columns import PARTITION_KEY, TIMES
 from daskcluster.wording import abridge
 
 if TYPE_CHECKING:
@@ -156,10 +156,10 @@ def _failed_columns(result: Model, previous: Model) -> dict[str, list[str]]:
 
 def _reinterpreted_columns(result: Model, previous: Model) -> set[str]:
     """Return the columns that the previous model used only because it did not know their roles."""
-    left_out = result.provenance.left_out or {}
+    left_out, misleading = result.provenance.left_out or {}, (ID, TIMES, PERSONAL, CALENDAR, CODE)
     if previous.provenance.roles:
-        return {name for name, why in left_out.items() if why in (ID, TIMES, PERSONAL, CALENDAR, CODE)}
-    reasons = (ID, TIMES, PERSONAL, CALENDAR, CODE, ONE_HOT, FOLLOWS, "a partition key")
+        return {name for name, why in left_out.items() if why in misleading}
+    reasons = (*misleading, ONE_HOT, FOLLOWS, f"a {PARTITION_KEY}")
     codes = {name for name, item in result.provenance.roles.items() if item["role"] == "code"}
     indicators = {name for levels in result.schema.levels for name in levels.indicators}
     return codes | indicators | {name for name, why in left_out.items() if why.startswith(reasons)}

@@ -29,14 +29,17 @@ class Spelling:
     unit: str = ""
 
     @property
+    def _escaped_unit(self) -> str:
+        return self.unit.replace("$", r"\$")
+
+    @property
     def unit_pattern(self) -> str:
-        return around_number(self.unit.replace("$", r"\$"))
+        return around_number(self._escaped_unit)
 
     @property
     def zero_pattern(self) -> str:
         """The pattern of a unit with only a dash, which is how spreadsheets write zero in accounts."""
-        unit = self.unit.replace("$", r"\$")
-        return rf"^(?:{unit}[{SPACES}]*-|-[{SPACES}]*{unit})$"
+        return rf"^(?:{self._escaped_unit}[{SPACES}]*-|-[{SPACES}]*{self._escaped_unit})$"
 
     @property
     def number_pattern(self) -> str:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import field_of, table_of
-from daskcluster.io.columns import Field
+from daskcluster.io.columns import PARTITION_KEY, Field
 from daskcluster.io.files.listing import File, shown_name
 from daskcluster.io.filters import Condition
 from daskcluster.io.options import ReadOptions
@@ -140,7 +140,7 @@ class TableReader(Reader):
     @property
     def _fields(self) -> tuple[Field, ...]:
         return tuple(
-            field_of(item.name, item.type, "partition key" if item.name in self.partitions else None)
+            field_of(item.name, item.type, PARTITION_KEY if item.name in self.partitions else None)
             for item in self.schema
         )
 
