@@ -18,7 +18,6 @@ from daskcluster.limits import MAX_SWEEP
 from daskcluster.methods.arguments import plain
 from daskcluster.methods.context import Grid
 from daskcluster.methods.method import Method
-from daskcluster.methods.mixture.mixture_methods import DensityMethod
 from daskcluster.methods.options import COUNT, FLAG, Rule, check, defaults_of, one_of, options_of, whole
 from daskcluster.methods.parameters import PARAMETERS
 from daskcluster.methods.registry import METHODS
@@ -107,7 +106,7 @@ def build(
     kind, declared = METHODS[method], options_of(PARAMETERS[method])
     parameters = {name: value for name, value in parameters.items() if _is_given(name, value)}
     known = sorted(declared.keys() - {kind.k_name})
-    if "metric" in parameters and issubclass(kind, DensityMethod):
+    if "metric" in parameters and "metric" not in declared:
         raise DaskclusterError(
             "A mixture takes no metric, as each component learns its own Mahalanobis distance. "
             'Leave it out, or use method="kmedoids" or "linkage".'

@@ -101,6 +101,12 @@ class AutoParameters(_ComponentParameters):
         None, COUNT | NONE, "The number of clusters. By default it is found, and may be one."
     )
     _: KW_ONLY
+    metric: str = option(
+        "auto",
+        one_of(["auto", "cosine", "euclidean"]),
+        'With "cosine" or "euclidean", the rows are embeddings, which are compared whole by that distance. '
+        '"auto" takes many columns on one scale for embeddings, and rows of unit length by their direction.',
+    )
     covariance_type: str = option(
         "auto", one_of(COVARIANCE_TYPES) | AUTO, "The family of the components, as in `GaussianMixture`."
     )
