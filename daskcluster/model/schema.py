@@ -48,6 +48,8 @@ class Schema:
     transforms: Mapping[int, Transform] = field(default_factory=dict)  #: by the column's place
     order: tuple[str, ...] = ()  #: the columns as the fitted input had them, where that is another order
     unit: bool = False  #: whether a row counts by its direction alone, and a zero row as missing
+    #: whether the columns are the coordinates of one space, and mean nothing one by one
+    embedding: bool = False
     #: by a numeric column's place, the numbers and the words that mean a missing value there
     na_values: Mapping[int, tuple[Level, ...]] = field(default_factory=dict)
     #: by a numeric column's place, how the fitted input wrote its numbers, where it had them as text
@@ -68,6 +70,7 @@ class Schema:
             {j: item for j, name in enumerate(columns) if (item := Transform.parse(transforms.get(name)))},
             tuple(document["columns"]) if levels else (),
             document["unit"],
+            document.get("embedding", False),
             {columns.index(name): tuple(values) for name, values in document["na_values"].items()},
             {columns.index(name): Spelling(**item) for name, item in document["spellings"].items()},
         )
@@ -84,7 +87,7 @@ class Schema:
             "unit": self.unit,
             "na_values": {self.columns[place]: list(values) for place, values in self.na_values.items()},
             "spellings": {self.columns[place]: vars(item) for place, item in self.spellings.items()},
-        }
+        } | ({"embedding": True} if self.embedding else {})
 
     @property
     def reinterprets_cells(self) -> bool:
@@ -262,7 +265,7 @@ class Schema:
     def encodes_like(self, other: "Schema") -> bool:
         """Return whether both have the same columns, kinds and transforms, in any order and any levels."""
         kinds = [(set(side.numeric), set(side.categorical), side.named_transforms) for side in (self, other)]
-        return kinds[0] == kinds[1] and self.unit == other.unit
+        return kinds[0] == kinds[1] and (self.unit, self.embedding) == (other.unit, other.embedding)
 
     def places_of(self, other: "Schema") -> np.ndarray:
         """Return where each of the other schema's columns stands among these."""
