@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate
@@ -21,6 +21,7 @@ from daskcluster.engine.threads import current_worker
 from daskcluster.features.chunk import Chunk, ColumnStatistics, encode_for_fit
 from daskcluster.io.source import JOINED_BYTES, Part
 from daskcluster.model.schema import Schema
+from daskcluster.model.steps import NARROW, InputRows
 
 logger = logging.getLogger("daskcluster")
 
@@ -126,26 +127,40 @@ class Reading:
     folder: str | None  #: for the cache; None for the worker's own
 
     def encode(self, part: Part) -> Iterator[tuple[Chunk, ColumnStatistics]]:
-        """Read a part. Small batches are joined."""
+        """Read a part into the chunks to keep, of which narrow ones stay narrow. Small ones are joined."""
         pending: list[tuple[Chunk, ColumnStatistics]] = []
         start = n_bytes = 0
         for batch in part.batches():
             if pending and n_bytes + batch.values.nbytes > JOINED_BYTES:
-                yield _join(pending)
+                yield self._join(pending)
                 pending, n_bytes = [], 0
             chunk, statistics = encode_for_fit(self.schema, batch, self.weights_column)
+            if batch.values.dtype in NARROW and not self.schema.changes_columns:
+                used = (
+                    slice(None) if chunk.skipped is None else chunk.row_numbers(np.arange(len(chunk.values)))
+                )
+                chunk = replace(chunk, values=batch.values[used])
             pending.append((replace(chunk, start=start), statistics))
             start, n_bytes = start + statistics.n_input, n_bytes + batch.values.nbytes
             if n_bytes > JOINED_BYTES:
-                yield _join(pending)
+                yield self._join(pending)
                 pending, n_bytes = [], 0
         if pending:
-            yield _join(pending)
+            yield self._join(pending)
 
+    def encoded(self, kept: np.ndarray) -> np.ndarray:
+        """Return the encoded rows that some kept ones stand for."""
+        return self.schema.encode(InputRows(kept, "the input")) if kept.dtype in NARROW else kept
 
-def _join(pieces: list[tuple[Chunk, ColumnStatistics]]) -> tuple[Chunk, ColumnStatistics]:
-    chunks, statistics = zip(*pieces, strict=True)
-    return Chunk.join(chunks), reduce(ColumnStatistics.merge, statistics)
+    def joined(self, chunks: Sequence[Chunk]) -> Chunk:
+        """Return consecutive kept chunks as one, which is narrow only if all have the same narrow type."""
+        if len({chunk.values.dtype for chunk in chunks}) > 1:
+            chunks = [replace(chunk, values=self.encoded(chunk.values)) for chunk in chunks]
+        return Chunk.join(chunks)
+
+    def _join(self, pieces: list[tuple[Chunk, ColumnStatistics]]) -> tuple[Chunk, ColumnStatistics]:
+        chunks, statistics = zip(*pieces, strict=True)
+        return self.joined(chunks), reduce(ColumnStatistics.merge, statistics)
 
 
 @dataclass(frozen=True)
@@ -174,7 +189,7 @@ class KeptPart:
         self.statistics = self._fill(part)
 
     def chunks(self, start: int, sparsely: bool = False) -> Iterator[Chunk]:
-        """Yield the chunks, numbered for a part that begins at the input's row `start`.
+        """Yield the chunks as they are kept, numbered for a part that begins at the input's row `start`.
 
         `sparsely` says that only a few of their values will be read.
         """
@@ -182,6 +197,10 @@ class KeptPart:
         for chunk in self._all_chunks(sparsely):
             if len(chunk.values):
                 yield replace(chunk, start=start + chunk.start)
+
+    def encoded(self, kept: np.ndarray) -> np.ndarray:
+        """Return the encoded rows that some values of the `chunks` stand for."""
+        return self._reading.encoded(kept)
 
     def settle(self) -> None:
         """After a move, keep the rows as those of a part that was read here.
@@ -207,7 +226,9 @@ class KeptPart:
         if chunks:
             numbers = np.concatenate([chunk.row_numbers(np.arange(len(chunk.values))) for chunk in chunks])
             skipped = np.repeat(np.arange(len(numbers)), np.diff(numbers, prepend=-1) - 1)
-            whole = replace(Chunk.join(chunks), start=0, skipped=skipped if len(skipped) else None)
+            whole = replace(
+                joined._reading.joined(chunks), start=0, skipped=skipped if len(skipped) else None
+            )
             joined._kept = [joined._keep(whole, in_memory=True) or whole]
         return joined
 

@@ -333,24 +333,29 @@ class _PartView(NamedTuple):
     narrow: Callable[[np.ndarray], np.ndarray] | None = None
 
     def chunks(self, part: KeptPart, sparsely: bool = False) -> Iterator[Chunk]:
-        """Yield the part's chunks, unless Dask has computed a lost part again and it gave other rows."""
+        """Yield the kept chunks, unless Dask has computed a lost part again and it gave other rows."""
         statistics, margin = part.statistics, 1e-9 * (self.deviation + abs(self.mean))
         if statistics.n_rows != self.n_rows or abs(statistics.mean[0] - self.mean) > margin:
             raise DaskclusterError(
                 "The input changed during the fit: part of it had to be computed again, and gave other "
                 "rows. Write it to files that stay as they are, and fit those."
             )
-        return map(self._as_seen, part.chunks(self.start, sparsely))
+        return map(self._weighted, part.chunks(self.start, sparsely))
 
-    def _as_seen(self, chunk: Chunk) -> Chunk:
-        if self.weight_scale != 1:
-            weights = np.ones(len(chunk.values)) if chunk.weights is None else chunk.weights
-            chunk = replace(chunk, weights=weights * self.weight_scale)
-        return replace(chunk, values=self.narrow(chunk.values)) if self.narrow else chunk
+    def seen(self, part: KeptPart, kept: np.ndarray) -> np.ndarray:
+        """Return some kept values as a pass sees them."""
+        return self.narrow(part.encoded(kept)) if self.narrow else part.encoded(kept)
+
+    def _weighted(self, chunk: Chunk) -> Chunk:
+        if self.weight_scale == 1:
+            return chunk
+        weights = np.ones(len(chunk.values)) if chunk.weights is None else chunk.weights
+        return replace(chunk, weights=weights * self.weight_scale)
 
 
 def _aggregate(part: KeptPart, place: _PartView, aggregations: Sequence[Aggregation]) -> list[Any]:
-    return reduce(_merge, ([each(chunk) for each in aggregations] for chunk in place.chunks(part)))
+    chunks = (replace(chunk, values=place.seen(part, chunk.values)) for chunk in place.chunks(part))
+    return reduce(_merge, ([each(chunk) for each in aggregations] for chunk in chunks))
 
 
 def _merge(*results: list[Any]) -> list[Any]:
@@ -365,5 +370,9 @@ def _gather(
     function: Callable[[Sample], Any] | None,
 ) -> list[Any]:
     sparsely = marks is not None and len(marks) * _SPARSE < place.n_rows
-    pieces = gather(place.chunks(part, sparsely), marks, dtype)
-    return [function(piece) for piece in pieces] if function else pieces
+    results = []
+    for piece in gather(place.chunks(part, sparsely), marks, None):
+        values = place.seen(part, piece.values)
+        piece = replace(piece, values=values.astype(dtype or values.dtype, copy=False))
+        results.append(function(piece) if function else piece)
+    return results

@@ -13,7 +13,7 @@ from daskcluster.io.source import Batch
 from daskcluster.kernels.column_statistics import column_moments, column_steps
 from daskcluster.kernels.moments import Moments
 from daskcluster.model.schema import Schema
-from daskcluster.model.steps import InputRows
+from daskcluster.model.steps import InputRows, widened
 
 # A value is common if it fills this share of its column.
 _COMMON = 0.02
@@ -150,7 +150,7 @@ def _encode_weighted(schema: Schema, rows: InputRows, weights: np.ndarray | None
     """A row of weight 0 is absent, so it has no unknown level and no value outside a transform's domain."""
     if weights is None or not (schema.transforms or schema.levels) or not (absent := weights == 0).any():
         return schema.encode(rows)
-    numbers = rows.numbers.copy()
+    numbers = widened(rows.numbers).copy()
     numbers[np.ix_(absent, np.array(list(schema.transforms), np.intp))] = 1
     values = schema.encode(replace(rows, numbers=numbers))
     values[absent, len(schema.numeric) :] = 0

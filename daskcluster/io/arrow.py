@@ -14,14 +14,18 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.io.columns import SPARK_VECTOR, Field, Kind, Selection, Vector, is_blank
 from daskcluster.io.source import Batch
 from daskcluster.io.written_numbers import parse_column
+from daskcluster.model.steps import NARROW
 
 #: What messages call an input that is not a file.
 IN_MEMORY = "the input"
+_NARROW = tuple(map(pa.from_numpy_dtype, NARROW))
 
 
 def kind_of(data_type: pa.DataType) -> Kind:
     """Classify an Arrow type. Dictionaries are categories, and durations are numbers of seconds."""
     if (element := element_type(data_type)) is not None:
+        if element in _NARROW:
+            return Kind.VECTOR32
         return {Kind.FLOAT32: Kind.VECTOR32, Kind.NUMBER: Kind.VECTOR}.get(kind_of(element), Kind.OTHER)
     if pa.types.is_floating(data_type):
         return Kind.FLOAT32 if data_type.bit_width <= 32 else Kind.NUMBER
@@ -53,6 +57,23 @@ def table_of(n_rows: int, columns: Mapping[str, Any]) -> pa.Table:
 
 def to_batch(numbers: pa.Table, kept: pa.Table, selection: Selection, origin: str) -> Batch:
     """Convert tables that hold `selection.numeric` and `selection.keep` for the same rows."""
+    weights = None
+    if selection.weights is not None:
+        weights = np.empty(numbers.num_rows)
+        _fill(weights, numbers[selection.weights])
+    values = _values(numbers, kept, selection, origin)
+    return Batch(values, weights, origin, kept.select(selection.keep) if selection.keep else None)
+
+
+def _values(numbers: pa.Table, kept: pa.Table, selection: Selection, origin: str) -> np.ndarray:
+    if (vector := selection.whole_vector) and numbers.num_rows:
+        # One column of vectors is already a matrix, which is neither copied nor widened.
+        blocks = [
+            _as_matrix(_storage(chunk), vector, selection.dtype, origin)
+            for chunk in numbers[vector.name].chunks
+            if len(chunk)
+        ]
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
     # This memory order makes each column's or each vector's copy contiguous.
     order: Literal["C", "F"] = "C" if selection.vectors else "F"
     values = np.empty((numbers.num_rows, len(selection.columns)), selection.dtype, order)
@@ -66,11 +87,7 @@ def to_batch(numbers: pa.Table, kept: pa.Table, selection: Selection, origin: st
             _fill(values[:, place], cells)
     for vector in selection.vectors:
         fill_vectors(values, vector, numbers[vector.name].chunks, origin)
-    weights = None
-    if selection.weights is not None:
-        weights = np.empty(numbers.num_rows)
-        _fill(weights, numbers[selection.weights])
-    return Batch(values, weights, origin, kept.select(selection.keep) if selection.keep else None)
+    return values
 
 
 def _fill_scalars(values: np.ndarray, table: pa.Table, positions: dict[str, int]) -> None:
@@ -141,7 +158,9 @@ def _as_matrix(chunk: pa.Array, vector: Vector, dtype: np.dtype, origin: str) ->
                 f"{vector.width:,}. Give all vectors one length, with null for a missing one, "
                 "or choose other columns."
             )
-    flat = chunk.flatten().cast(pa.from_numpy_dtype(dtype), safe=False)
+    flat = chunk.flatten()
+    if flat.type not in _NARROW or dtype != np.float32 or flat.null_count or chunk.null_count:
+        flat = flat.cast(pa.from_numpy_dtype(dtype), safe=False)
     present = flat.to_numpy(zero_copy_only=False).reshape(-1, vector.width)
     if not chunk.null_count:
         return present

@@ -37,9 +37,9 @@ class Kind(Enum):
     """
 
     VECTOR = auto()  #: a list of NUMBER
-    VECTOR32 = auto()  #: a list of FLOAT32
+    VECTOR32 = auto()  #: a list of FLOAT32, or of bytes
     NUMBER = auto()
-    FLOAT32 = auto()  #: float32 or a narrower float
+    FLOAT32 = auto()  #: float32, a narrower float, or the bytes of an array
     BOOLEAN = auto()
     OTHER = auto()
     EMPTY = auto()  #: no value was seen, so the type is unknown
@@ -163,6 +163,13 @@ class Selection:
             for position, name in enumerate(self.columns)
             if position not in elements and name not in self.written
         }
+
+    @cached_property
+    def whole_vector(self) -> Vector | None:
+        """The vector whose elements, in their order, are all of the columns, if there is one."""
+        places = tuple(range(len(self.columns)))
+        whole = (v for v in self.vectors if v.width == len(places) and v.elements == v.positions == places)
+        return next(whole, None)
 
     @cached_property
     def numeric(self) -> tuple[str, ...]:

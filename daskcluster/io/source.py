@@ -32,7 +32,7 @@ MIN_PART_ROWS = 32_768
 class Batch:
     """Consecutive input rows, none dropped and none checked."""
 
-    values: np.ndarray  #: (rows, columns) in the source's dtype and any memory order; NaN where missing
+    values: np.ndarray  #: (rows, columns) in the source's dtype or a narrow one, in any order; NaN in gaps
     weights: np.ndarray | None  #: (rows,) float64; NaN where missing
     origin: str  #: where the rows came from, for messages: a file name without credentials, or "the input"
     kept: pa.Table | None = None  #: the columns that the caller asked to carry along unchanged
@@ -66,7 +66,9 @@ class Source:
     lengths: tuple[int | None, ...]  #: rows in each part, where known without reading
     columns: tuple[str, ...]  #: x0, x1, ... when the input has no names
     named: bool  #: whether the names came with the input
-    dtype: np.dtype  #: float32 when every chosen column is float32 or narrower floats, else float64
+    dtype: (
+        np.dtype
+    )  #: float32 when every chosen column is float32, or an array or vector is narrow, else float64
     lazy: bool  #: a path or a Dask collection, so results for its rows are Dask arrays
     files: tuple[FileStamp, ...] = ()
     table: dict[str, Any] | None = None  #: the `path`, `format` and `version` of the table that lists them

@@ -16,6 +16,7 @@ from dask.delayed import Delayed
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.memory.matrices import as_numbers
 from daskcluster.io.source import Batch, Part, Source, is_instance
+from daskcluster.model.steps import widened
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +109,7 @@ class NarrowedPart:
     def batches(self) -> Iterator[Batch]:
         for batch in self.part.batches():
             cells = {} if batch.kept is None else dict(zip(batch.kept.column_names, batch.kept, strict=True))
-            cells |= {name: pa.array(batch.values[:, place]) for name, place in self.codes.items()}
+            cells |= {name: pa.array(widened(batch.values[:, place])) for name, place in self.codes.items()}
             yield replace(
                 batch, values=batch.values[:, self.numbers], kept=pa.table(cells) if cells else None
             )

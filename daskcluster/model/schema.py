@@ -23,6 +23,7 @@ from daskcluster.model.steps import (
     Step,
     Transform,
     TransformColumn,
+    widened,
 )
 from daskcluster.wording import abridge
 
@@ -96,6 +97,11 @@ class Schema:
         return bool(self.na_values or self.spellings or any(levels))
 
     @property
+    def changes_columns(self) -> bool:
+        """Whether encoding does anything to single columns."""
+        return bool(self.levels or self.transforms or self.na_values)
+
+    @property
     def steps(self) -> list[Step]:
         """The steps that encode a row, in order. None standardises, as models keep the input's units."""
         steps: list[Step] = [BlankMissingCodes(place, codes) for place, codes in self.na_values.items()]
@@ -108,8 +114,8 @@ class Schema:
 
     def encode(self, rows: InputRows) -> np.ndarray:
         """Return the encoded rows, those with gaps included. Plain numbers are not copied."""
-        values = rows.numbers
-        if self.levels or self.transforms or self.na_values:
+        values = widened(rows.numbers)
+        if self.changes_columns:
             dtype = np.float64 if self.transforms else values.dtype
             values = np.empty((len(values), len(self.columns)), dtype, "F")
             values[:, : len(self.numeric)] = rows.numbers

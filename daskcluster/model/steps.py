@@ -47,6 +47,15 @@ class Transform:
         return -np.log(self.cofactor / 2) - np.abs(y) - np.log1p(np.exp(-2 * np.abs(y)))
 
 
+#: Rows of these types are read and kept as they are, and widened to float32 only to be worked on.
+NARROW = (np.dtype(np.float16), np.dtype(np.int8), np.dtype(np.uint8))
+
+
+def widened(numbers: np.ndarray) -> np.ndarray:
+    """Return rows of a narrow type in float32, and any others as they are."""
+    return numbers.astype(np.float32) if numbers.dtype in NARROW else numbers
+
+
 #: Given a column's name, return its distinct values and each cell's place among them.
 LevelReader = Callable[[str], tuple[list[Level | None], np.ndarray]]
 

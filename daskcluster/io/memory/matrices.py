@@ -21,6 +21,7 @@ from daskcluster.io.columns import Field, Kind, Request, Selection, default_name
 from daskcluster.io.filters import row_mask
 from daskcluster.io.planning import batch_rows, count_parts, even_bounds, plan_bounds
 from daskcluster.io.source import Batch, Source, is_instance
+from daskcluster.model.steps import NARROW
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -46,6 +47,8 @@ class MatrixPart:
         # A view takes no memory, so it need not be cut.
         is_view = whole and not (selection.filters or selection.keep) and self.matrix.dtype == selection.dtype
         step = max(1, len(self.matrix)) if is_view else batch_rows(selection.n_read)
+        narrow = self.matrix.dtype in NARROW and selection.dtype == np.float32
+        dtype = self.matrix.dtype if narrow else selection.dtype
         for start in range(0, len(self.matrix), step):
             rows = self.matrix[start : start + step]
             if selection.filters and not len(rows := rows[_mask(rows, self.names, selection.filters)]):
@@ -55,7 +58,7 @@ class MatrixPart:
                 weights = rows[:, position[selection.weights]].astype(np.float64)
             if selection.keep:
                 kept = _columns(rows, self.names, selection.keep)
-            yield Batch(rows[:, chosen].astype(selection.dtype, copy=False), weights, IN_MEMORY, kept)
+            yield Batch(rows[:, chosen].astype(dtype, copy=False), weights, IN_MEMORY, kept)
 
 
 def _mask(rows: np.ndarray, names: Sequence[str], filters: Any) -> np.ndarray:
@@ -166,7 +169,7 @@ def _two_dimensional(array: Any) -> Any:
 
 def array_fields(names: Sequence[str], dtype: np.dtype, kept_type: pa.DataType | None = None) -> list[Field]:
     """Describe an array's columns. All share a type, so booleans are the measurements and not flags."""
-    kind = Kind.FLOAT32 if dtype.kind == "f" and dtype.itemsize <= 4 else Kind.NUMBER
+    kind = Kind.FLOAT32 if dtype in NARROW or (dtype.kind == "f" and dtype.itemsize <= 4) else Kind.NUMBER
     type_name = str(dtype)
     return [Field(name, kind, type_name, kept_type=kept_type) for name in names]
 
