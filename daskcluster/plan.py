@@ -1,19 +1,23 @@
 """A whole fit: checking its settings, running its method, and describing the model's rows."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from daskcluster.describe.census import with_figures
 from daskcluster.describe.stability import stability
-from daskcluster.engine.loading import Features
+from daskcluster.describe.terms import with_terms
+from daskcluster.engine.loading import Features, read
+from daskcluster.engine.progress import Listener
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.options import NAMES
+from daskcluster.io.opening import open_source
+from daskcluster.io.options import NAMES, ReadOptions
 from daskcluster.io.source import Source
+from daskcluster.io.text_column import check_text
 from daskcluster.limits import MAX_SWEEP
 from daskcluster.methods.arguments import plain
 from daskcluster.methods.context import Grid
@@ -32,6 +36,8 @@ _NONE_IS_A_VALUE = ("random_state", "max_no_improvement")
 def fit_model(method: Method, rows: Rows, grid: Grid) -> Model:
     """Fit every candidate, and return the best model with the figures of its rows."""
     model = with_figures(method.fit(rows, grid), rows)
+    if (column := method.options.describe_by) is not None:
+        model = with_terms(model, rows, column)
     if rows.source.verify:
         rows.source.verify()
     return model
@@ -53,6 +59,28 @@ class Plan:
     @property
     def features(self) -> Features:
         return self.method.features(self.grid)
+
+    def open(self, data: Any, options: ReadOptions, keep: Sequence[str] = (), **choice: Any) -> Source:
+        """Open the input with this `choice` of `open_source`. Any text to describe by is only kept."""
+        choice["categorical"] = self.features.categorical
+        if (text := self.method.options.describe_by) is None:
+            return open_source(data, options=options, keep=keep, **choice)
+        options = replace(options, exclude=(*options.exclude, text))
+        try:
+            source = open_source(data, options=options, keep=(*keep, text), **choice)
+            check_text(source, text)
+        except DaskclusterError as error:
+            if repr(text) not in str(error) and f"{text} (excluded)" not in str(error):
+                raise
+            raise DaskclusterError(f"With describe_by={text!r}: {error}") from error
+        return source
+
+    def load(self, data: Any, options: ReadOptions, listener: Listener | None, **choice: Any) -> Rows:
+        """Open the input, and read it unless the job cannot fit in memory."""
+        scheduler = Scheduler()
+        source = self.open(data, options, parallelism=scheduler.parallelism, **choice)
+        self.admit(source, scheduler)
+        return read(source, scheduler, self.features, listener)
 
     def admit(self, source: Source, scheduler: Scheduler) -> None:
         """Refuse a job that cannot fit in memory, before its rows are read."""

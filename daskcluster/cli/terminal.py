@@ -23,9 +23,11 @@ from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.summary import (
     cluster_cells,
     descriptions,
+    hidden_clusters_note,
     input_facts,
     label_facts,
     refit_facts,
+    shown_columns,
     summarize,
 )
 from daskcluster.store.model_files import read_model
@@ -195,14 +197,17 @@ def _note(row: dict[str, Any]) -> str:
 
 def _print_components(console: Console, summary: dict[str, Any]) -> None:
     key, *columns = [(printable(name), list(map(printable, cells))) for name, cells in cluster_cells(summary)]
-    contents = ["fitted centres"] if len(summary["columns"]) > len(summary["levels"]) else []
+    contents = ["fitted centres"] if len(shown_columns(summary)) > len(summary["levels"]) else []
     if summary["levels"]:
         contents.append("commonest levels")
     units = ", in the input's units" if summary["transforms"] else ""
-    _print_table(console, f"Clusters and their {' and '.join(contents)}{units}", [key], columns)
+    title = f"Clusters and their {' and '.join(contents)}{units}" if contents else "Clusters"
+    _print_table(console, title, [key], columns)
     if lines := descriptions(summary):
         console.print(Text("What sets them apart", style="bold"))
         console.print(*(Text(printable(line)) for line in lines), "", sep="\n", soft_wrap=True)
+    if note := hidden_clusters_note(summary):
+        console.print(Text(note), "", sep="\n")
 
 
 def _print_drift(console: Console, rows: list[dict[str, Any]], title: str, keys: list[Column]) -> None:

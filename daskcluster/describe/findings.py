@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from daskcluster.describe.clusters import PALETTE, Clusters, traits
+from daskcluster.describe.clusters import PALETTE, Clusters
+from daskcluster.describe.descriptions import listed, phrases
 from daskcluster.describe.figures import COLUMNS
 from daskcluster.describe.subject import CERTAIN, Subject
+from daskcluster.describe.words import LEAST_ROWS
 from daskcluster.methods.separation import WEAK
 from daskcluster.wording import abridge, count, percent, whole_percent
 
-_MOST_CARDS = 60
+# Wide rows have fewer cards, as a list of all their clusters follows.
+_MOST_CARDS, _MOST_WIDE_CARDS = 60, 24
+_LEADING_TERMS = 3
 # Hennig's (2007) bounds for a cluster that is stable, and for one that has dissolved.
 _STABLE, _DISSOLVED = 0.75, 0.5
 _HIGHLY_STABLE = 0.85
@@ -26,6 +30,7 @@ class Card(NamedTuple):
     colour: str
     size: str
     share: str
+    terms: tuple[str, str]  #: the leading ones, and the others
     traits: list[str]
     verdict: str  #: on its stability, if that was measured
     doubtful: bool
@@ -69,10 +74,8 @@ def findings(subject: Subject) -> list[str]:
 
 def cards(subject: Subject) -> list[Card]:
     """Return a card for each of the largest clusters."""
-    table = _evidence_table(subject)
-    described = traits(subject.clusters) if subject.has_coordinates else [[]] * len(table)
-    made = []
-    for k in subject.clusters.largest(_MOST_CARDS):
+    table, described, made = _evidence_table(subject), phrases(subject), []
+    for k in subject.clusters.largest(_most_cards(subject)):
         row, evidence = table.iloc[k].dropna(), []
         if "jaccard" in row:
             evidence.append(f"match {row['jaccard']:.2f}")
@@ -86,6 +89,7 @@ def cards(subject: Subject) -> list[Card]:
                 colour=PALETTE[cluster % len(PALETTE)],
                 size=("" if subject.counted else "about ") + count(round(row["rows"]), "row"),
                 share=percent(subject.clusters.row_weights[k]),
+                terms=(listed(subject.terms[k], _LEADING_TERMS), listed(subject.terms[k][_LEADING_TERMS:])),
                 traits=described[k],
                 verdict=_stability_verdict(row["jaccard"]) if "jaccard" in row else "",
                 doubtful=row.get("jaccard", 1) < _STABLE,
@@ -98,9 +102,16 @@ def cards(subject: Subject) -> list[Card]:
 def card_legend(subject: Subject) -> str:
     """Return a paragraph on how to read the cards."""
     table, notes = _evidence_table(subject), []
-    if len(table) > _MOST_CARDS:
-        notes.append(f"These are the {_MOST_CARDS} largest of {len(table):,} clusters.")
-    if subject.has_coordinates and len(table) > 1:
+    if len(table) > _most_cards(subject):
+        notes.append(f"These are the {_most_cards(subject)} largest of {len(table):,} clusters.")
+    if any(subject.terms):
+        notes.append(_note_on_terms(subject))
+    if subject.is_wide and len(table) > 1:
+        notes.append(
+            "A spread is the typical distance from a cluster's rows to their mean, beside that of the median "
+            "cluster. The nearest clusters are those with the nearest centres."
+        )
+    elif subject.has_coordinates and len(table) > 1:
         notes += _notes_on_figures(subject.clusters)
     if subject.model.provenance.total_weight != subject.model.provenance.n_rows:
         notes.append("A row counts as often as its weight says.")
@@ -118,6 +129,20 @@ def card_legend(subject: Subject) -> str:
     if "silhouette" in table:
         notes.append("A silhouette, from a sample, is near 1 far from other clusters and near 0 among them.")
     return " ".join(notes)
+
+
+def _note_on_terms(subject: Subject) -> str:
+    """Return a sentence on where the clusters' terms come from."""
+    if not (column := subject.model.parameters.get("describe_by")):
+        return "A cluster's terms are the columns that mark it most, the strongest first."
+    return (
+        f"A cluster's terms are the words of the column {column} that are far commoner in its rows than in "
+        f"the others, the most telling first. At least {LEAST_ROWS} of its rows have each."
+    )
+
+
+def _most_cards(subject: Subject) -> int:
+    return _MOST_WIDE_CARDS if subject.is_wide else _MOST_CARDS
 
 
 def _evidence_table(subject: Subject) -> pd.DataFrame:
@@ -172,8 +197,10 @@ def _sentences_on_separation(subject: Subject, table: pd.DataFrame) -> list[str]
         which = "clusters" if found["n_judged"] == len(table) else "larger clusters"
         return [f"Gaps part the {which}, and the {evidence}{shapes if mean < WEAK else ''}."]
     if found.get("apart") is None:
-        low = ", so they may well be slices of one cloud" if mean < WEAK else ""
-        return [f"The clusters' {evidence}{low}."]
+        low = ", so they may well be slices of one cloud"
+        if subject.is_wide:
+            low = ", but in so many columns even distinct clusters have a low one"
+        return [f"The clusters' {evidence}{low if mean < WEAK else ''}."]
     if len(clouds) == 1 and len(clouds[0]) == found["n_judged"]:
         return [f"The clusters are slices of one cloud: no gap parts them, and their {evidence}."]
     if not clouds:

@@ -52,16 +52,22 @@ def report_html(subject: Subject) -> str:
     makers = {"components": tables.cluster_table, "drift": tables.drift_table, "sweep": tables.sweep_table}
     files, described = model.provenance.files, "components" in model.tables
     images = draw_images(subject)
+    made = {name: make(subject) for name, make in makers.items() if name in model.tables}
+    # Wide rows begin with their map, and the list of their clusters follows the cards.
+    leading = [image for image in images if subject.is_wide and image.kind == "clusters"]
+    listing = made.pop("components") if subject.is_wide else None
     return _TEMPLATES.get_template("report.html").render(
         _overview(subject),
         findings=described and findings.findings(subject),
         cards=described and findings.cards(subject),
         key=described and findings.card_legend(subject),
-        pictures=[image for image in images if not image.technical],
+        leading=leading,
+        listing=listing,
+        pictures=[image for image in images if not image.technical and image not in leading],
         choices=[row for row in zip(*model.choices.values(), strict=True) if not _is_role(row[0], model)],
         roles=sorted(grouped_roles(stored_roles(model)), key=lambda group: bool(group[1].left_out)),
         diagnostics=[image for image in images if image.technical],
-        tables=[make(subject) for name, make in makers.items() if name in model.tables],
+        tables=made.values(),
         provenance=_provenance(model),
         files=[redact(stamp["path"]) for stamp in files[:_MOST_FILES]],
         more_files=max(0, len(files) - _MOST_FILES),
@@ -109,7 +115,7 @@ def _provenance(model: Model) -> dict[str, str]:
         "Fitted": origin.created,
         "Rows": row_counts(origin.n_rows, origin.n_incomplete, origin.n_dropped),
         "Total weight": number(origin.total_weight) * (origin.total_weight != origin.n_rows),
-        "Columns": abridge(model.schema.columns),
+        "Columns": abridge(tables.column_names(model.schema)),
         "Left out": abridge(f"{name} ({reason})" for name, reason in (model.left_out or {}).items()),
         "Categorical": abridge(
             f"{name} ({count(len(levels), 'level')})" for name, levels in model.schema.categorical.items()

@@ -24,6 +24,9 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.partitions import TreeModel
 
+# A tree of more components is a solid block.
+_MOST_JOINED = 200
+
 
 class PlotKind(NamedTuple):
     draw: Callable[[Subject], Axes]
@@ -50,13 +53,13 @@ KINDS = {
         draw_profiles,
         "clusters with coordinates, in several columns or in a categorical one",
         lambda subject: subject.has_coordinates and bool(subject.schema.numeric[1:] or subject.schema.levels),
-        lambda subject: len(subject.clusters) > 1,
+        lambda subject: len(subject.clusters) > 1 and not subject.is_wide,
     ),
     "pairs": PlotKind(
         draw_pairs,
         "clusters with coordinates, in two numeric columns or more",
         lambda subject: subject.has_coordinates and len(subject.schema.numeric) > 1,
-        lambda subject: len(subject.schema.numeric) > 2 and len(subject.clusters) > 1,
+        lambda subject: len(subject.schema.numeric) > 2 and len(subject.clusters) > 1 and not subject.is_wide,
     ),
     "categories": PlotKind(
         draw_categories,
@@ -84,7 +87,7 @@ KINDS = {
         lambda subject: (
             subject.has_coordinates and isinstance(subject.model, AutoModel) and len(subject.model.merges) > 0
         ),
-        lambda subject: len(subject.owners) > len(subject.clusters),
+        lambda subject: len(subject.clusters) < len(subject.owners) <= _MOST_JOINED,
         technical=True,
     ),
     "dendrogram": PlotKind(

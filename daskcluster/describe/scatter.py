@@ -23,6 +23,7 @@ from daskcluster.describe.canvas import (
     simplify_axes,
 )
 from daskcluster.describe.histograms import draw_shares
+from daskcluster.describe.maps import draw_map
 from daskcluster.describe.projections import correspondence, discriminants, separating_columns
 from daskcluster.describe.subject import Selected, Subject
 from daskcluster.errors import DaskclusterError
@@ -52,6 +53,8 @@ class Plane:
 
 def draw_clusters(subject: Subject) -> Axes:
     clusters = subject.clusters
+    if subject.is_wide:
+        return draw_map(subject)
     if clusters.n_numeric == 1:
         return draw_shares(subject)
     plane = _numeric_plane(subject) if clusters.n_numeric else _categorical_plane(subject)

@@ -15,21 +15,38 @@ from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.hierarchy import Clustered
 from daskcluster.estimation.mixture import Mixture
+from daskcluster.kernels.moments import share
 from daskcluster.methods.mixture.mixture_methods import DensityMethod
 from daskcluster.methods.registry import METHODS, compiled_predictor, method_of
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
-from daskcluster.model.schema import Schema
+from daskcluster.model.schema import Schema, split_element
 
 #: A row whose top probability is lower is uncertain.
 CERTAIN = 0.8
 _MOST_ROWS, _MOST_BYTES = 4000, 4 * 2**20
+# A map needs rows from each of many clusters, and its cost grows with their square.
+_MOST_MAPPED_ROWS, _MOST_MAPPED_BYTES = 3000, 16 * 2**20
+_MANY_COLUMNS = 32
 
 
 def sample_to_show(rows: Rows, seed: int) -> Sample:
-    """Draw enough rows for a picture, and fewer where they are wide."""
-    size = max(1, min(_MOST_ROWS, _MOST_BYTES // (8 * len(rows.columns))))
-    return rows.sample(size, np.random.default_rng(seed))
+    """Draw enough rows for a picture, and fewer where they have many columns."""
+    mapped = _are_coordinates(rows.schema, rows.schema.unit)
+    most, n_bytes = (_MOST_MAPPED_ROWS, _MOST_MAPPED_BYTES) if mapped else (_MOST_ROWS, _MOST_BYTES)
+    return rows.sample(max(1, min(most, n_bytes // (8 * len(rows.columns)))), np.random.default_rng(seed))
+
+
+def _are_coordinates(schema: Schema, cosine: bool) -> bool:
+    """Return whether the columns mean nothing one by one.
+
+    Unless the schema says so, two of three signs must: they are many, they have no names of their own, and
+    the rows are compared by their direction.
+    """
+    if schema.levels or len(schema.columns) <= 2:
+        return False
+    nameless = not schema.named or all(map(split_element, schema.columns))
+    return schema.embedding or (len(schema.columns) >= _MANY_COLUMNS) + nameless + cosine >= 2
 
 
 @dataclass(frozen=True)
@@ -81,6 +98,48 @@ class Subject:
     def has_coordinates(self) -> bool:
         """Whether the clusters have centres and spreads."""
         return "components" in self.model.tables and not self.model.is_precomputed
+
+    @cached_property
+    def is_wide(self) -> bool:
+        """Whether the rows are described whole, by a map and by distances, and not column by column."""
+        model, schema = self.model, self.schema
+        if not self.has_coordinates or (isinstance(model, AutoModel) and not schema.embedding):
+            return False
+        return _are_coordinates(schema, self._by_direction)
+
+    @cached_property
+    def terms(self) -> list[list[str]]:
+        """Each cluster's distinctive words or leading columns, best first. They may be none."""
+        table = self.table("components")
+        return [[] if own is None else list(map(str, own)) for own in table.get("terms", [None] * len(table))]
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """The rows (n, d) of a wide model, in the space in which they were clustered."""
+        return self._as_clustered(self.numbers)
+
+    @cached_property
+    def centres(self) -> np.ndarray:
+        """The centres (K, d) in the space of the `points`."""
+        return self._as_clustered(self.clusters.centres)
+
+    @cached_property
+    def radii(self) -> np.ndarray:
+        """The root mean square distance (K,) from each cluster's rows to their mean."""
+        return np.sqrt((self.clusters.variances / self._scale**2).sum(axis=1))
+
+    @property
+    def _by_direction(self) -> bool:
+        return self.schema.unit or self.model.parameters.get("metric") == "cosine"
+
+    @property
+    def _scale(self) -> np.ndarray:
+        return np.array(self.schema.scaling["scale"] if self.schema.scaling else 1.0)
+
+    def _as_clustered(self, rows: np.ndarray) -> np.ndarray:
+        if self.schema.scaling:
+            rows = (rows - self.schema.scaling["offset"]) / self._scale
+        return share(rows, np.linalg.norm(rows, axis=1, keepdims=True)) if self._by_direction else rows
 
     @property
     def counted(self) -> bool:
@@ -150,6 +209,10 @@ class Selected(Subject):
 
     def label(self, values: np.ndarray) -> np.ndarray:
         return self.whole.label(values)
+
+    @cached_property
+    def is_wide(self) -> bool:
+        return False
 
     @cached_property
     def mixture(self) -> Mixture | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskcluster.describe.clusters import highest, traits
+from daskcluster.describe.clusters import highest
+from daskcluster.describe.descriptions import descriptions
 from daskcluster.describe.subject import Subject
 from daskcluster.features.roles import Role, listed_roles
 from daskcluster.model.base import Model
+from daskcluster.model.schema import Schema, split_element
 from daskcluster.wording import commonest, number, percent
 
 _MOST_ROWS, _COLUMNS_IN_VIEW = 100, 5
+# The row of a wide cluster is one short line.
+_MOST_WIDE_ROWS = 1000
+# A longer vector's elements are not named one by one.
+_MOST_ELEMENTS = 8
 _SCORE_WORDS = {
     "aic": "AIC",
     "bic": "BIC",
@@ -49,9 +56,12 @@ def summary(subject: Subject) -> pd.DataFrame:
         "weight": ([""], clusters.weights),
         "rows": ([""], clusters.counts),
     }
+    if subject.has_coordinates or any(subject.terms):
+        groups["set_apart_by"] = [""], np.array(descriptions(subject), object)
+    if "terms" in subject.table("components"):
+        groups["terms"] = [""], np.fromiter(subject.terms, object)
     if subject.has_coordinates:
         groups |= {
-            "set_apart_by": ([""], np.array(list(map("; ".join, traits(clusters))), object)),
             "centre": (list(schema.numeric), clusters.input_centres),
             "spread": (list(schema.numeric), clusters.input_spreads),
             "shares": (schema.level_names, clusters.shares[:-1]),
@@ -68,14 +78,23 @@ def grouped(groups: Mapping[str, tuple[list[str], np.ndarray]], ids: np.ndarray)
     return pd.concat(frames, axis=1)
 
 
+def column_names(schema: Schema) -> list[str]:
+    """Return the columns' names, with one such as "embedding (384 values)" for the elements of a vector."""
+    vectors = [element and element[0] for element in map(split_element, schema.columns)]
+    sizes = Counter(filter(None, vectors))
+    whole = {name: f"{name} ({size:,} values)" for name, size in sizes.items() if size > _MOST_ELEMENTS}
+    names = (whole.get(vector or "", name) for vector, name in zip(vectors, schema.columns, strict=True))
+    return list(dict.fromkeys(names))
+
+
 def in_words(name: str) -> str:
     """Return the readable name of a score, or of a column in one of the model's tables."""
     return _SCORE_WORDS.get(name, name.replace("_", " "))
 
 
-def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: int = 100) -> HtmlTable:
+def cluster_table(subject: Subject, most_rows: int | None = None, most_columns: int = 100) -> HtmlTable:
     clusters, schema, names = subject.clusters, subject.schema, subject.schema.columns
-    shown = clusters.largest(most_rows)
+    shown = clusters.largest(most_rows or (_MOST_WIDE_ROWS if subject.is_wide else _MOST_ROWS))
     headings = ["cluster", "rows", "share"]
     rows: list[list[Any]] = [
         [str(clusters.ids[k]), f"{clusters.counts[k]:,.0f}", percent(clusters.row_weights[k])] for k in shown
@@ -83,10 +102,13 @@ def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: i
     notes = [f"The {len(shown)} largest of {len(clusters):,} clusters."] if len(shown) < len(clusters) else []
     if not subject.counted:
         notes.append("Rows and shares are estimates.")
-    if not subject.has_coordinates:
+    if not (subject.has_coordinates or any(subject.terms)):
         return HtmlTable("Clusters", " ".join(notes), headings, rows)
+    headings, described = [*headings, "set apart by"], descriptions(subject)
+    rows = [[*row, described[k]] for k, row in zip(shown, rows, strict=True)]
+    if subject.is_wide or not subject.has_coordinates:
+        return HtmlTable("Clusters", " ".join(notes), headings, rows, prose=[3])
     columns, steps = highest(clusters.associations, most_columns), clusters.resolutions
-    described = traits(clusters)
 
     def cell(k: int, j: int) -> str | tuple[str, str]:
         if j in clusters.spans:
@@ -95,7 +117,7 @@ def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: i
         return number(centre, steps[j]), f"± {number(spread, steps[j])}"
 
     for k, row in zip(shown, rows, strict=True):
-        row += ["; ".join(described[k]), *(cell(k, j) for j in columns)]
+        row += [cell(k, j) for j in columns]
     if schema.numeric:
         centre = "medoid" if "medoid_index" in subject.table("components") else "fitted centre"
         notes.append(
@@ -110,7 +132,7 @@ def cluster_table(subject: Subject, most_rows: int = _MOST_ROWS, most_columns: i
         notes.append(f"The {len(columns)} of {len(names):,} columns that differ most between clusters.")
     if len(columns) > _COLUMNS_IN_VIEW:
         notes.append(f"Scroll sideways for all {len(columns)}.")
-    headings += ["set apart by", *(names[j] for j in columns)]
+    headings += [names[j] for j in columns]
     return HtmlTable("Clusters", " ".join(notes), headings, rows, prose=[3])
 
 

@@ -19,7 +19,14 @@ from prefect.artifacts import (
 from prefect.runtime import flow_run
 
 from daskcluster.engine.progress import Progress
-from daskcluster.jobs.summary import cluster_cells, descriptions, input_facts, label_facts, table_rows
+from daskcluster.jobs.summary import (
+    cluster_cells,
+    descriptions,
+    hidden_clusters_note,
+    input_facts,
+    label_facts,
+    table_rows,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,6 +72,7 @@ def summary_markdown(summary: dict[str, Any], run: str) -> str:
             *_table(header, rows),
             *([""] if (lines := descriptions(summary)) else []),
             *(f"- {escape(line)}" for line in lines),
+            *(["", note] if (note := hidden_clusters_note(summary)) else []),
             *(_choices(summary["choices"]) if summary.get("choices") else []),
             *(_drift(summary["refit"], summary["drift"]) if summary["refit"] else []),
         ]

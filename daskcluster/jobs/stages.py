@@ -12,7 +12,6 @@ from daskcluster.describe.subject import Subject
 from daskcluster.describe.tables import role_rows
 from daskcluster.engine import loading
 from daskcluster.errors import DaskclusterError, warn
-from daskcluster.io.opening import open_source
 from daskcluster.io.source import FileStamp, Source
 from daskcluster.jobs import refits
 from daskcluster.jobs.config_values import from_environment
@@ -103,15 +102,7 @@ def load(config: JobConfig, listener: Listener | None = None) -> Rows:
     if config.labels and config.labels.keep:
         # A key that cannot be kept should not wait for the end of the fit to say so.
         _open(config, checked, keep=config.labels.keep)
-    return loading.load(
-        config.data,
-        columns=config.columns,
-        weights=config.weights,
-        features=checked.features,
-        options=options,
-        listener=listener,
-        admit=checked.admit,
-    )
+    return checked.load(config.data, options, listener, columns=config.columns, weights=config.weights)
 
 
 def fit(rows: Rows, config: JobConfig) -> tuple[Model, runs.Base]:
@@ -173,9 +164,8 @@ def _refit_plan(config: JobConfig, state: Ledger) -> Plan:
 
 
 def _open(config: JobConfig, checked: Plan, keep: Sequence[str] = ()) -> Source:
-    choice: dict[str, Any] = {"columns": config.columns, "categorical": checked.features.categorical}
-    return open_source(
-        config.data, **choice, weights=config.weights, keep=keep, options=config.read_options()
+    return checked.open(
+        config.data, config.read_options(), keep, columns=config.columns, weights=config.weights
     )
 
 

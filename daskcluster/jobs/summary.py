@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from daskcluster.describe.clusters import Clusters, traits
+from daskcluster.describe import descriptions as described
+from daskcluster.describe.subject import Subject
+from daskcluster.describe.tables import column_names
 from daskcluster.methods.arguments import plain
 from daskcluster.store.model_files import json_safe
 from daskcluster.wording import abridge, commonest, count, number, row_counts, transformed
@@ -16,13 +18,18 @@ from daskcluster.wording import abridge, commonest, count, number, row_counts, t
 if TYPE_CHECKING:
     from daskcluster.model.base import Model
 
+# Wide rows may have hundreds of clusters, of which the terminal and an artifact show the largest.
+_MOST_WIDE_CLUSTERS = 100
+
 
 def summarize(model: Model) -> dict[str, Any]:
     """Return a model's facts as JSON values. A model.json alone gives no `sweep` or `components`."""
+    subject = Subject(model)
     return {
         "method": model.method,
         "k": model.scores["k"],
         "columns": list(model.schema.columns),
+        "wide_columns": abridge(column_names(model.schema)) if subject.is_wide else None,
         "left_out": dict(model.left_out or {}),
         "roles": model.provenance.roles,
         "missing_codes": model.schema.missing_code_list,
@@ -37,7 +44,7 @@ def summarize(model: Model) -> dict[str, Any]:
         "scores": json_safe(plain(dict(model.scores))),
         "noise_weight": model.noise_weight,
         "sweep": table_rows(model.tables["sweep"]) if "sweep" in model.tables else [],
-        "components": _components(model) if "components" in model.tables else [],
+        "components": _components(subject) if "components" in model.tables else [],
         "choices": table_rows(pd.DataFrame(model.choices)),
         "stability": table_rows(model.tables.get("stability", pd.DataFrame())),
         "refit": model.provenance.refit,
@@ -56,8 +63,8 @@ def input_facts(summary: dict[str, Any]) -> dict[str, str]:
         f"{name} ({count(len(levels[name]), 'level')})"
         if name in levels
         else transformed(name, summary["transforms"].get(name))
-        for name in summary["columns"]
-    ]
+        for name in shown_columns(summary)
+    ] or [summary["wide_columns"]]
     left_out = abridge(f"{name} ({why})" for name, why in summary.get("left_out", {}).items())
     return {
         "Columns": ", ".join(columns) + (" (standardised)" if summary["standardized"] else ""),
@@ -68,16 +75,35 @@ def input_facts(summary: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def shown_columns(summary: dict[str, Any]) -> list[str]:
+    """Return the columns that are shown one by one, which those of wide rows are not."""
+    return [] if summary.get("wide_columns") else summary["columns"]
+
+
+def shown_clusters(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the rows of the clusters that are shown, by id."""
+    rows, most = summary["components"], _MOST_WIDE_CLUSTERS if summary.get("wide_columns") else None
+    return sorted(sorted(rows, key=lambda row: -row["weight"])[:most], key=lambda row: row["cluster"])
+
+
+def hidden_clusters_note(summary: dict[str, Any]) -> str:
+    """Return a sentence on the clusters that are not shown, or nothing if all are."""
+    n_shown, k = len(shown_clusters(summary)), len(summary["components"])
+    return f"These are the {n_shown} largest of {k:,} clusters. summary() has all." if n_shown < k else ""
+
+
 def _table_facts(table: dict[str, Any] | None) -> dict[str, str]:
     return {"Table": f"{table['path']} ({table['format']}), version {table['version']}"} if table else {}
 
 
 def cluster_cells(summary: dict[str, Any]) -> list[tuple[str, list[str]]]:
     """Return the columns of the clusters' table, whose cells are fitted centres or the commonest levels."""
-    rows, levels = summary["components"], summary["levels"]
+    rows, levels = shown_clusters(summary), summary["levels"]
+    ids = {row["cluster"] for row in rows}
     jaccards = [
         number(math.nan if row["jaccard"] is None else row["jaccard"], 0.1)
         for row in summary.get("stability", ())
+        if row["cluster"] in ids
     ]
 
     def cell(row: dict[str, Any], place: int, name: str) -> str:
@@ -90,13 +116,16 @@ def cluster_cells(summary: dict[str, Any]) -> list[tuple[str, list[str]]]:
         ("weight", [f"{row['weight']:.4f}" for row in rows]),
         ("size", [f"{row['size']:,.0f}" for row in rows]),
         *([("jaccard", jaccards)] if jaccards else []),
-        *((name, [cell(row, place, name) for row in rows]) for place, name in enumerate(summary["columns"])),
+        *(
+            (name, [cell(row, place, name) for row in rows])
+            for place, name in enumerate(shown_columns(summary))
+        ),
     ]
 
 
 def descriptions(summary: dict[str, Any]) -> list[str]:
-    """Return a line for each cluster, with the figures of its rows that set it apart."""
-    rows = summary["components"] if len(summary["components"]) > 1 else []
+    """Return a line for each cluster, with the terms and the figures of its rows that set it apart."""
+    rows = [row for row in shown_clusters(summary) if len(summary["components"]) > 1 or row.get("terms")]
     return [f"Cluster {row['cluster']}: {row['set_apart_by']}" for row in rows if row.get("set_apart_by")]
 
 
@@ -118,14 +147,14 @@ def table_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [json_safe(row) for row in table.to_dict("records")]
 
 
-def _components(model: Model) -> list[dict[str, Any]]:
+def _components(subject: Subject) -> list[dict[str, Any]]:
     """Return a row for each cluster, with its `centre` by numeric column and its `shares` by level."""
-    table, categorical = model.tables["components"], model.schema.categorical
-    rows, clusters = table_rows(table[["cluster", "weight", "size"]]), Clusters.of(model)
-    described = [[]] * len(rows) if model.is_precomputed else traits(clusters)
-    for k, row in enumerate(rows):
+    table, categorical = subject.table("components"), subject.schema.categorical
+    rows, clusters = table_rows(table[["cluster", "weight", "size"]]), subject.clusters
+    for k, (row, line) in enumerate(zip(rows, described.descriptions(subject), strict=True)):
         shares = map(float, clusters.shares[k])
-        row["rows"], row["set_apart_by"] = float(clusters.counts[k]), "; ".join(described[k])
+        row["rows"], row["set_apart_by"] = float(clusters.counts[k]), line
+        row |= {"terms": subject.terms[k]} if "terms" in table else {}
         row["centre"] = [float(value) for value in table["centre"].iloc[k]]
         row["shares"] = {name: list(islice(shares, len(levels))) for name, levels in categorical.items()}
     return rows

@@ -82,6 +82,12 @@ class Parameters:
         'For skewed columns: "auto", or each column or pattern with "log", "asinh" or ("asinh", cofactor). '
         "Fitted arrays are in the transformed units, and summaries in the input's.",
     )
+    describe_by: str | None = option(
+        None,
+        Rule("a column's name", lambda value: isinstance(value, str)) | NONE,
+        "A column of text, from which each cluster gets its distinctive words. It is not clustered, and "
+        "prediction does not need it.",
+    )
 
 
 @dataclass(eq=False, repr=False)
