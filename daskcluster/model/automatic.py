@@ -9,6 +9,7 @@ import numpy as np
 from daskcluster.model.base import Fitted, Model
 from daskcluster.model.mixtures import EllipticalModel, FittedElliptical
 from daskcluster.model.records import Flags, Floats, Integers, Record
+from daskcluster.model.spheres import Spheres
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,7 +29,7 @@ class ComponentRows(Record):
 
     def describe(self, groups: np.ndarray) -> dict[str, Any]:
         """Return the groups' columns of the components table."""
-        members = np.eye(groups.max() + 1)[groups].T
+        members = np.arange(groups.max() + 1)[:, None] == groups
         usual = members if self.strays is None else members * ~self.strays
         weights = np.where(usual.any(axis=1, keepdims=True), usual, members) * (self.sizes + 1e-300)
         weights /= weights.sum(axis=1, keepdims=True)
@@ -86,6 +87,15 @@ class AutoModel(Model):
             sample=self.sample,
         )
 
+    @cached_property
+    def spheres(self) -> Spheres | None:
+        """The mixture of a model of embeddings, in the form that scores rows by one matrix product."""
+        if not self.schema.embedding:
+            return None
+        fitted = self.fitted.mixture.fitted
+        variance = np.asarray(fitted.covariances)[0] * self.schema.scale[0] ** 2
+        return Spheres(fitted.means, float(variance), fitted.weights, self.groups)
+
     @property
     def groups(self) -> np.ndarray:
         """The position in `cluster_ids` of each component's cluster."""
@@ -118,14 +128,18 @@ class AutoModel(Model):
         return self.fitted.choices
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
+        if self.spheres:
+            return self.spheres.positions(rows)
         likeliest = self.probabilities(rows).argmax(axis=1)
         return np.where(likeliest == len(self.fitted.label_ids), -1, likeliest)
 
     def probabilities(self, rows: np.ndarray) -> np.ndarray:
+        if self.spheres:
+            return self.spheres.probabilities(rows)
         return np.minimum(self.mixture.probabilities(rows) @ self._members, 1)
 
     def log_densities(self, rows: np.ndarray) -> np.ndarray:
-        return self.mixture.log_densities(rows)
+        return (self.spheres or self.mixture).log_densities(rows)
 
     @cached_property
     def _members(self) -> np.ndarray:

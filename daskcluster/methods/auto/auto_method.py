@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from daskcluster.engine.loading import Features
+from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.extended import extend_moments
 from daskcluster.estimation.family import Family
@@ -16,11 +18,14 @@ from daskcluster.estimation.mixed import normalised
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.io.columns import Everything
+from daskcluster.kernels.criteria import nan_euclidean
 from daskcluster.kernels.moments import diagonals
+from daskcluster.methods.arguments import plain
 from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
 from daskcluster.methods.auto.carrier import Shape
 from daskcluster.methods.auto.explanations import NO_CLUSTERS, SLICES, choices
 from daskcluster.methods.auto.pipeline import AutoClustering, AutoSettings, Previous, fit_clusters
+from daskcluster.methods.auto.topic_pipeline import SPHERES, fit_topics
 from daskcluster.methods.context import FitContext, Grid
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.method import Predictor, components_table
@@ -32,6 +37,7 @@ from daskcluster.methods.mixture.elliptical_methods import (
     extended,
 )
 from daskcluster.methods.mixture.mixture_methods import DensityMethod
+from daskcluster.methods.options import defaults_of
 from daskcluster.methods.parameters import AutoParameters, GaussianParameters, StudentParameters
 from daskcluster.methods.sweep import Candidate
 from daskcluster.model.automatic import AutoModel, ComponentRows, FittedAuto, StoredMixture
@@ -40,6 +46,10 @@ from daskcluster.model.schema import Schema
 
 #: A refit starts from a previous model only if these options are the same.
 _SHAPE_OPTIONS = ("covariance_type", "rank", "prior", "degrees_of_freedom", "noise")
+#: With any of these options, the columns are taken for a table's, and never for an embedding.
+_TABLE_OPTIONS = (*_SHAPE_OPTIONS, "standardize", "categorical", "transforms")
+#: The most clusters that can be asked for.
+MOST_CLUSTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,16 @@ class AutoMethod(DensityMethod):
 
     def check_grid(self, grid: Grid) -> None:
         GaussianMethod(GaussianParameters(rank=self.options.rank)).check_grid(grid)
+        if max(grid.ks, default=1) > MOST_CLUSTERS:
+            raise DaskclusterError(
+                f"The automatic fit takes up to {MOST_CLUSTERS:,} clusters, and k={max(grid.ks):,}. "
+                'For more, use method="kmeans".'
+            )
+        if self.options.metric != "auto" and (stated := self._stated_table_options()):
+            raise DaskclusterError(
+                f"metric={self.options.metric!r} compares whole rows as they are, so it takes no "
+                f"{stated[0]}. Leave one of the two out."
+            )
 
     def n_statistics(self, grid: Grid, n_columns: int) -> int:
         return max(grid.ks, default=1) * n_columns * min(n_columns, 100)
@@ -70,7 +90,25 @@ class AutoMethod(DensityMethod):
         stated = None if isinstance(given, str) and given == "auto" else given
         earlier = grid.previous if isinstance(grid.previous, AutoModel) else None
         features = super().features(replace(grid, previous=earlier))
-        return replace(features, categorical=Everything(stated), previous=earlier.schema if earlier else None)
+        return replace(
+            features,
+            categorical=Everything(stated),
+            previous=earlier.schema if earlier else None,
+            embedding_metric=self._embedding_metric(earlier),
+        )
+
+    def _stated_table_options(self) -> list[str]:
+        """Return the options that are given though only the fit of a table has a use for them."""
+        defaults, given = defaults_of(AutoParameters), self.parameters
+        return [name for name in _TABLE_OPTIONS if plain(given[name]) not in (defaults[name], None, {}, [])]
+
+    def _embedding_metric(self, earlier: AutoModel | None) -> str | None:
+        """Return the metric of an embedding that is stated or inherited, or "auto" to look for one."""
+        if self._stated_table_options():
+            return None
+        if self.options.metric == "auto" and earlier and earlier.schema.embedding:
+            return "cosine" if earlier.schema.unit else "euclidean"
+        return self.options.metric
 
     def starts_from(self, previous: Model) -> bool:
         alike = (self.parameters[name] == previous.parameters[name] for name in _SHAPE_OPTIONS)
@@ -84,8 +122,11 @@ class AutoMethod(DensityMethod):
     def candidates(self, context: FitContext) -> list[Candidate]:
         names = tuple(name for name in context.grid.variants if name != "auto")
         shape = Shape(names[0] if names else "full", False, self.options.degrees_of_freedom is not None)
-        with self._carrier(shape, context.schema).in_free_columns(context, False) as (narrow, redundancy):
-            clustering = self._clustering(narrow, names)
+        if context.schema.embedding:
+            clustering, redundancy = self._topics(context), None
+        else:
+            with self._carrier(shape, context.schema).in_free_columns(context, False) as (narrow, redundancy):
+                clustering = self._clustering(narrow, names)
         mixture, statistics = extended(clustering.candidate, redundancy), clustering.statistics
         if redundancy is not None:
             statistics = replace(statistics, moments=extend_moments(redundancy, statistics.moments))
@@ -147,6 +188,13 @@ class AutoMethod(DensityMethod):
         return _carrier_of(model).fitted_family(model.mixture)
 
     def predictor(self, model: AutoModel) -> Predictor:
+        if spheres := model.spheres:
+            return Predictor.of(
+                model,
+                positions=spheres.positions,
+                probabilities=spheres.probabilities,
+                log_densities=spheres.log_densities,
+            )
         clustered = Clustered(self.mixture(model), model.groups)
         return Predictor.of(
             model,
@@ -154,6 +202,11 @@ class AutoMethod(DensityMethod):
             probabilities=clustered.posteriors,
             log_densities=clustered.mixture.log_density,
         )
+
+    def row_distances(self, model: Model, sample: Sample) -> Callable[[slice], np.ndarray]:
+        if not model.schema.embedding:
+            return super().row_distances(model, sample)
+        return lambda some: nan_euclidean(model.schema.scale, sample.values, sample.values[some])
 
     def draw(self, model: AutoModel, n: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         rows, components = super().draw(model, n, generator)
@@ -173,6 +226,15 @@ class AutoMethod(DensityMethod):
                 StudentParameters(degrees_of_freedom=self.options.degrees_of_freedom, **settings)
             )
         return GaussianMethod(GaussianParameters(**settings))
+
+    def _topics(self, context: FitContext) -> AutoClustering:
+        schema, previous = context.schema, None
+        if isinstance(earlier := context.previous, AutoModel) and earlier.spheres:
+            previous = replace(
+                earlier.spheres, means=earlier.spheres.means[:, earlier.schema.places_of(schema)]
+            )
+        family = self._carrier(SPHERES, schema).family(SPHERES.covariance_type, schema)
+        return fit_topics(context.rows, family, context.grid.ks, previous)
 
     def _clustering(self, context: FitContext, names: tuple[str, ...]) -> AutoClustering:
         schema, options, previous = context.schema, self.options, None

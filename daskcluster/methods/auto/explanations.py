@@ -26,11 +26,12 @@ _Row = tuple[str, str, str]
 
 def choices(context: FitContext, clustering: AutoClustering, parameters: Mapping[str, Any]) -> pd.DataFrame:
     """Return a table with a row for each choice, with its `value` and `reason`."""
+    describe_model = _embedding if context.schema.embedding else _mixture
     rows = [
         _count(context, clustering),
         *_columns(context, parameters),
         *_search(clustering),
-        *_mixture(context, clustering, parameters),
+        *describe_model(context, clustering, parameters),
     ]
     return pd.DataFrame(rows, columns=["choice", "value", "reason"])
 
@@ -41,10 +42,12 @@ def _count(context: FitContext, clustering: AutoClustering) -> _Row:
         reason = SLICES if k > 1 else NO_CLUSTERS
     elif k == evidence.n_found:
         agreement = clustering.nesting.agreements[clustering.nesting.chosen]
-        reason = (
-            f"This is the finest clustering that is well supported. Several methods, each run on "
-            f"{count(evidence.n_sampled, 'row')}, agree with it to {agreement:.2f}."
+        sampled = count(evidence.n_sampled, "row")
+        judges = (
+            f"Halves of {sampled}" if context.schema.embedding else f"Several methods, each run on {sampled},"
         )
+        reason = "This is the finest clustering that is well supported."
+        reason += f" {judges} agree with it to {agreement:.2f}."
     else:
         reason = f"The rows themselves show {evidence.n_found} groups."
     if evidence.n_rare:
@@ -114,6 +117,25 @@ def _search(clustering: AutoClustering) -> list[_Row]:
         )
         rows.append(("unrelated", abridge(evidence.ignored), reason))
     return rows
+
+
+def _embedding(context: FitContext, clustering: AutoClustering, parameters: Mapping[str, Any]) -> list[_Row]:
+    schema = context.schema
+    reason = (
+        "The rows are embeddings of unit length, so they are compared by direction."
+        if schema.unit
+        else f"The {len(schema.columns):,} columns share one scale, so they are compared as they are."
+    )
+    reason += " With standardize=True they would be a table's."
+    carried = "Each cluster has as many centres as it needs to keep its shape, and a row joins the nearest."
+    return [
+        (
+            "metric",
+            "cosine" if schema.unit else "euclidean",
+            reason if parameters["metric"] == "auto" else STATED,
+        ),
+        ("components", str(len(clustering.statistics.counts)), carried),
+    ]
 
 
 def _mixture(context: FitContext, clustering: AutoClustering, parameters: Mapping[str, Any]) -> list[_Row]:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from daskcluster.engine.rows import Rows
-from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.hierarchy import Clustered, Hierarchy
 from daskcluster.estimation.mixture import Mixture
@@ -43,8 +42,6 @@ from daskcluster.methods.sweep import Candidate
 CONSTANTS = Constants()
 #: Beyond this many numeric columns, a matrix for each component costs too much.
 WIDE = 100
-#: The most clusters that can be asked for.
-MOST_CLUSTERS = 1000
 # The rows from which the views' sample is drawn, and in which rare groups are looked for.
 _LARGE_ROWS = 2**17
 
@@ -97,11 +94,6 @@ class AutoClustering:
 
 def fit_clusters(rows: Rows, settings: AutoSettings, previous: Previous | None) -> AutoClustering:
     """Select clusters on a sample, carry them in a mixture, and refine that in two passes over all rows."""
-    if max(settings.ks, default=1) > MOST_CLUSTERS:
-        raise DaskclusterError(
-            f"The automatic fit takes up to {MOST_CLUSTERS:,} clusters, and k={max(settings.ks):,}. "
-            'For more, use method="kmeans".'
-        )
     return _AutoFit(rows, settings, previous).run()
 
 
