@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
+from daskcluster.kernels.partition_kernel import move_nodes
+from daskcluster.methods.auto.ensemble import renumbered
 from daskcluster.methods.auto.views import Mapper, louvain
 
 # The points whose neighbours one task finds, and those whose distances are held at once.
@@ -62,10 +64,18 @@ def resolutions_up_to(highest: float) -> list[float]:
 
 
 def community_path(graph: csr_array, resolutions: Sequence[float]) -> np.ndarray:
-    """Return the (r, n) communities at each resolution."""
+    """Return the (r, n) communities at each resolution. Each step joins the last one's, and refines them."""
+    n, degrees, path = graph.shape[0], graph.sum(axis=1), []
     if not graph.nnz:
-        return np.tile(np.arange(graph.shape[0]), (len(resolutions), 1))
-    return np.array([louvain(graph, resolution) for resolution in resolutions], np.int32)
+        return np.tile(np.arange(n), (len(resolutions), 1))
+    order, labels = np.random.default_rng(0).permutation(n), louvain(graph, resolutions[0])
+    edges = graph.indptr.astype(np.int64), graph.indices.astype(np.int64), graph.data
+    for resolution in resolutions:
+        indicators = members(labels)
+        labels = louvain(csr_array(indicators.T.tocsr() @ (graph @ indicators)), resolution)[labels]
+        move_nodes(degrees[:, None], order, *edges, resolution / degrees.sum(), labels)
+        path.append(labels := renumbered(labels))
+    return np.array(path, np.int32)
 
 
 def cut_shares(graph: csr_array, partitions: np.ndarray) -> np.ndarray:

@@ -41,6 +41,6 @@ class Constants:
     topic_rows: int = 10_000
     topic_axes: int = 128
     #: The agreement that a nat of entropy is worth among the clusters of embeddings.
-    topic_detail: float = 0.07
+    topic_detail: float = 0.04
     #: Embeddings that lie this many standard deviations from the rest of their cluster are a cluster too.
-    apart: float = 8.0
+    apart: float = 6.5
