@@ -28,6 +28,7 @@ NAMES = (
     "lloyd_iteration",
     "kmeans_fit",
     "embeddings",
+    "maps",
     "large_k",
     "labelling",
     "scoring",

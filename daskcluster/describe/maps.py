@@ -21,6 +21,7 @@ _MOST_CENTRES, _MOST_NAMED = 2000, 60
 _FEW = 16
 # Moving a label six points from its cluster is as bad as hiding this share of a cluster's rows.
 _STEP_ASIDE = 0.06
+_JITTER = 0.003
 _NOTE_WIDTH = 130
 
 
@@ -31,6 +32,8 @@ def draw_map(subject: Subject) -> Axes:
     axes = new_axes(f"A map of {what}, on which neighbours stay together", _HEIGHT, _WIDTH)
     if n:
         points, places = neighbour_map(subject.points), subject.places
+        # Rows that are much alike would hide each other.
+        points += np.random.default_rng(1).normal(0, _JITTER * np.ptp(points, axis=0).max(), points.shape)
         areas = np.clip(subject.weights / subject.weights.mean(), 0.3, 6) * (24 if n < 1000 else 11)
     else:
         places = clusters.largest(_MOST_CENTRES)
