@@ -33,6 +33,7 @@ NAMES = (
     "labelling",
     "scoring",
     "reading",
+    "small_files",
     "out_of_core",
     "billion",
     "workers",

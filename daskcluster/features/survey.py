@@ -9,6 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from daskcluster.features.chunk import Chunk, encode
+from daskcluster.io.joined_batches import naming_the_file
 from daskcluster.io.source import Batch, Part
 from daskcluster.model.schema import Schema
 
@@ -64,7 +65,7 @@ class Encoding:
     def __iter__(self) -> Iterator[tuple[Batch, Chunk]]:
         places, size = self.encoder.places, max(_ROWS_EACH, _ROWS // self.encoder.n_parts)
         for batch in self.part.batches():
-            chunk, gaps = encode(self.encoder.schema, batch)
+            chunk, gaps = naming_the_file(partial(encode, self.encoder.schema), batch)
             if places is not None:
                 n = len(chunk.values)
                 rows = _marks(n, size).astype(np.intp) if n > size else np.arange(n)

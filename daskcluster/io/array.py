@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any, Literal
 
 import dask
@@ -11,7 +12,8 @@ from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
 from daskcluster.errors import DaskclusterError, warn
-from daskcluster.io.file_source import FilePart
+from daskcluster.io.file_parts import FilePart
+from daskcluster.io.joined_batches import by_file
 from daskcluster.io.memory.matrices import NAMES_ATTRIBUTE
 from daskcluster.io.opening import Columns, open_source
 from daskcluster.io.options import ReadOptions
@@ -87,7 +89,8 @@ def _load(part: Part, schema: Schema, dtype: np.dtype, policy: str | None) -> np
     n_rows = 0
     affected = np.zeros(len(columns), dtype=bool)
     origins: dict[str, None] = {}
-    for batch in part.batches():
+    # Files are named for their gaps and faults, so joined ones are taken apart again.
+    for batch in chain.from_iterable(map(by_file, part.batches())):
         values = schema.encode(InputRows(batch.values, batch.origin))
         n_rows += len(values)
         if policy is not None and (gaps := np.isnan(values)).any():

@@ -7,8 +7,7 @@ import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from functools import partial
 from itertools import accumulate, groupby, pairwise
 from pathlib import PurePath
@@ -16,7 +15,7 @@ from pathlib import PurePath
 import pyarrow as pa
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.arrow import field_of, to_batch
+from daskcluster.io.arrow import field_of
 from daskcluster.io.column_selection import select
 from daskcluster.io.columns import (
     PADDED,
@@ -28,20 +27,21 @@ from daskcluster.io.columns import (
     Selection,
     check_fields,
 )
+from daskcluster.io.file_parts import FilePart
 from daskcluster.io.files.credentials import redact
-from daskcluster.io.files.listing import File, list_files, refuse_tables
+from daskcluster.io.files.listing import File, for_each_file, list_files, refuse_tables
 from daskcluster.io.files.stores import store_errors
-from daskcluster.io.filters import RowFilter, parse_filters, plain_filters, plan_row_filter, prune_partitions
+from daskcluster.io.filters import parse_filters, plain_filters, plan_row_filter, prune_partitions
 from daskcluster.io.options import TEXT_OPTIONS, ReadOptions
-from daskcluster.io.planning import batch_rows, count_parts, plan_bounds
+from daskcluster.io.planning import count_parts, plan_bounds
 from daskcluster.io.readers.arrays import by_rows
 from daskcluster.io.readers.formats import choose_reader, open_snapshot
 from daskcluster.io.readers.precedent import inspect_text, joint_style
 from daskcluster.io.readers.reader import Layout, Reader, Segment
-from daskcluster.io.source import Batch, FileStamp, Source
+from daskcluster.io.source import BATCH_BYTES, FileStamp, Source
 
-# Reading a footer mostly waits for the store.
-_FOOTER_THREADS = 16
+# An incremental run joins small files only as far as leaves it this many parts, and so many files to a part.
+_FEWEST_BATCHES, _MOST_FILES_TOGETHER = 32, 512
 # Only used to size parts, where a format does not record its row count.
 _TEXT_BYTES_PER_VALUE = 8
 # How finely a divisible file can be cut.
@@ -50,61 +50,6 @@ _TEXT_SPAN_BYTES = 2**20
 _MEASURED_ROWS = 64
 #: Consecutive groups of one file: all their rows, and the file's layout with those groups alone.
 _Run = tuple[Segment, Layout]
-
-
-@dataclass(frozen=True, eq=False)
-class FilePart:
-    """A recipe for reading consecutive segments of files."""
-
-    reader: Reader
-    segments: tuple[Segment, ...]
-    selection: Selection
-    key_types: Mapping[str, pa.DataType]  #: the columns whose values come from folder names
-    complete: bool  #: whether the footers show that the chosen columns have no nulls
-    kept: pa.Schema
-    row_filter: RowFilter
-    in_memory = False
-
-    @property
-    def files(self) -> list[FileStamp]:
-        """The stamps of the files that the part reads, each once."""
-        return list(dict.fromkeys(segment.file.stamp for segment in self.segments))
-
-    def batches(self) -> Iterator[Batch]:
-        selection = self.selection
-        numeric, keep = (
-            [name for name in dict.fromkeys(names) if name not in self.key_types]
-            for names in (selection.numeric + self.row_filter.numeric, selection.keep + self.row_filter.keep)
-        )
-        max_rows = batch_rows(selection.n_read + len(self.row_filter.conditions))
-        for segment in self.segments:
-            file = segment.file
-            try:
-                with store_errors(file.filesystem, file.path):
-                    for numbers, kept in self.reader.read(segment, numeric, keep, max_rows):
-                        numbers, kept = self.row_filter.apply(numbers, kept, file.name)
-                        if not numbers.num_rows:
-                            continue
-                        yield to_batch(
-                            self._with_keys(numbers, file, selection.numeric),
-                            conform(self._with_keys(kept, file, selection.keep), self.kept, file.name),
-                            selection,
-                            file.name,
-                        )
-            except (DaskclusterError, OSError):
-                # A file that is being replaced looks damaged or unreadable, but that is not the cause.
-                file.verify()
-                raise
-            # Listing a folder of chunks after each part would cost more than reading it.
-            if not file.is_folder:
-                file.verify()
-
-    def _with_keys(self, table: pa.Table, file: File, wanted: Sequence[str]) -> pa.Table:
-        for name, data_type in self.key_types.items():
-            if name in wanted:
-                value = pa.scalar(file.partition_keys[name], pa.string()).cast(data_type)
-                table = table.append_column(name, pa.repeat(value, table.num_rows))
-        return table
 
 
 def open_files(locations: Sequence[str], request: Request, options: ReadOptions, parallelism: int) -> Source:
@@ -123,17 +68,18 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
 
     stored = {field.name for _, layout in inspected for field in layout.fields}
     key_types = {name: data_type for name, data_type in folder_types.items() if name not in stored}
-    offered = {file.name: _fields_of(file, layout, key_types) for file, layout in inspected}
-    merged, named = _merge_fields(offered.values()), inspected[0][1].named
+    offered = _offered_fields(inspected, key_types)
+    distinct = {id(fields): fields for fields in offered.values()}
+    merged, named = _merge_fields(distinct.values()), inspected[0][1].named
     runs = list(_unpruned(inspected))
     empty = not any(map(_may_have_rows, inspected))
     selection = select(merged, request, partial(_scan, reader, runs), named, origin, lambda: empty)
-    complete = not selection.written
-    for file, layout in inspected:
-        own = list(_unpruned([(file, layout)]))
-        check_fields(offered[file.name], selection, file.name, partial(_scan, reader, own))
-        keys = {name for name in key_types if file.partition_keys.get(name) is not None}
-        complete = complete and (layout.complete | keys).issuperset(selection.columns)
+    _check_files(reader, inspected, offered, selection)
+    complete = not selection.written and all(
+        name in layout.complete or (name in key_types and file.partition_keys.get(name) is not None)
+        for file, layout in inspected
+        for name in selection.columns
+    )
 
     # Levels are matched by value, so their columns may have another type in each file.
     levels_only = {*selection.categorical, *selection.written}.difference(request.keep)
@@ -141,16 +87,18 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     row_filter = plan_row_filter(conditions, merged, offered, key_types)
     if not named:
         selection = by_rows(selection, inspected)
-    batches = [runs]
-    if options.choose:
-        by_file = groupby((run for run in runs if run[0].file.stamp in chosen), lambda run: run[0].file.stamp)
-        batches = [list(own) for _, own in by_file] or [[]]
+    batches = _batches_of_new_files(runs, stamps, chosen) if options.choose else [runs]
     plan = [
         segments for batch in batches for segments in _plan_parts(batch, selection.row_bytes, parallelism)
     ]
+    # The rows that an input holds between passes are outside the memory budget, so they are few.
+    spare = BATCH_BYTES // len(plan)
     return Source.of(
         selection,
-        [FilePart(reader, segments, selection, key_types, complete, kept, row_filter) for segments in plan],
+        [
+            FilePart(reader, segments, selection, key_types, complete, kept, row_filter, spare)
+            for segments in plan
+        ],
         None if row_filter.conditions else [_length(segments) for segments in plan],
         lazy=True,
         files=stamps,
@@ -158,7 +106,7 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
         identity=_identity(stamps, selection, options),
         kept=kept,
         widened=widened_files(kept, [file.name for file in files], offered),
-        verify=partial(_verify, files),
+        verify=partial(for_each_file, File.verify, files),
         style=joint_style([layout for _, layout in inspected]),
     )
 
@@ -183,7 +131,7 @@ def _identity(stamps: tuple[FileStamp, ...], selection: Selection, options: Read
     columns = selection.order, selection.categorical, selection.weights
     reading = {name: getattr(options, name) for name in TEXT_OPTIONS}
     facts = [
-        list(map(astuple, stamps)),
+        [(stamp.path, stamp.size, stamp.version) for stamp in stamps],
         columns,
         plain_filters(options.filters),
         reading,
@@ -203,15 +151,14 @@ def _layouts(
 ) -> list[tuple[File, Layout]]:
     """Inspect the chosen files and return those that may have rows, or else one to show the columns."""
 
-    def inspect(file: File) -> tuple[File, Layout]:
-        return file, _inspect(reader, options, file)
-
-    with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
-        footers = list(pool.map(inspect, [file for file in files if file.stamp in chosen]))
+    inspect, wanted = partial(_inspect, reader, options), [file for file in files if file.stamp in chosen]
+    shared = reader.shared_layouts(wanted, options, inspect)
+    own = iter(for_each_file(inspect, [file for place, file in enumerate(wanted) if place not in shared]))
+    footers = [(file, shared.get(place) or next(own)) for place, file in enumerate(wanted)]
     if with_rows := list(filter(_may_have_rows, footers)):
         return with_rows
-    others = (inspect(file) for file in reversed(files) if file.stamp not in chosen)
-    return [next(filter(_may_have_rows, others), None) or inspect(files[0])]
+    others = ((file, inspect(file)) for file in reversed(files) if file.stamp not in chosen)
+    return [next(filter(_may_have_rows, others), None) or (files[0], inspect(files[0]))]
 
 
 def _may_have_rows(inspected: tuple[File, Layout]) -> bool:
@@ -245,14 +192,50 @@ def _unpruned(inspected: Sequence[tuple[File, Layout]]) -> Iterator[_Run]:
             if not pruned and any(groups):
                 yield (
                     Segment(file, range(first, first + sum(groups)), layout.dialect),
-                    replace(layout, groups=groups),
+                    layout if groups == layout.groups else replace(layout, groups=groups),
                 )
             first += sum(groups)
 
 
-def _verify(files: Sequence[File]) -> None:
-    with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
-        list(pool.map(File.verify, files))
+def _check_files(
+    reader: Reader,
+    inspected: Sequence[tuple[File, Layout]],
+    offered: Mapping[str, Sequence[Field]],
+    selection: Selection,
+) -> None:
+    """Refuse a file that cannot supply the columns. Fields that pass without a scan pass for every file."""
+    passed: set[int] = set()
+
+    def scan(file: File, layout: Layout, names: Sequence[str]) -> Iterator[pa.Table]:
+        passed.discard(id(offered[file.name]))
+        return _scan(reader, list(_unpruned([(file, layout)])), names)
+
+    for file, layout in inspected:
+        if id(fields := offered[file.name]) not in passed:
+            passed.add(id(fields))
+            check_fields(fields, selection, file.name, partial(scan, file, layout))
+
+
+def _batches_of_new_files(
+    runs: Sequence[_Run], stamps: Sequence[FileStamp], chosen: set[FileStamp]
+) -> list[list[_Run]]:
+    """Group the chosen files' runs for planning: each file alone, but many small neighbours together."""
+    new = [run for run in runs if run[0].file.stamp in chosen]
+    n_small = sum(segment.file.is_small for segment, _ in new)
+    most = min(_MOST_FILES_TOGETHER, n_small // _FEWEST_BATCHES)
+    # Files are neighbours if as many of those that are not read come before each.
+    stretches = dict(zip(stamps, accumulate(stamp not in chosen for stamp in stamps), strict=True))
+    batches: list[list[_Run]] = []
+    for run in new:
+        file, last = run[0].file, batches[-1][-1][0].file if batches else None
+        neighbours = (
+            last and last.is_small and file.is_small and stretches[last.stamp] == stretches[file.stamp]
+        )
+        if (last and last.stamp == file.stamp) or (neighbours and len(batches[-1]) < most):
+            batches[-1].append(run)
+        else:
+            batches.append([run])
+    return batches or [[]]
 
 
 def _list_or_refuse(location: str, options: ReadOptions) -> list[File]:
@@ -274,6 +257,19 @@ def _partition_key_types(files: Sequence[File]) -> dict[str, pa.DataType]:
             if value is not None and not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value):
                 types[name] = pa.string()
     return types
+
+
+def _offered_fields(
+    inspected: Sequence[tuple[File, Layout]], key_types: Mapping[str, pa.DataType]
+) -> dict[str, list[Field]]:
+    """Return each file's columns by its name. Files whose layouts share their fields share one list."""
+    lists: dict[tuple, list[Field]] = {}
+    offered = {}
+    for file, layout in inspected:
+        if (key := (id(layout.fields), *file.partition_keys)) not in lists:
+            lists[key] = _fields_of(file, layout, key_types)
+        offered[file.name] = lists[key]
+    return offered
 
 
 def _fields_of(file: File, layout: Layout, key_types: Mapping[str, pa.DataType]) -> list[Field]:
@@ -313,7 +309,7 @@ def _plan_parts(runs: Sequence[_Run], row_bytes: int, parallelism: int) -> list[
             (whole, layout), first, count = runs[index], edges[index], edges[index + 1] - edges[index]
             low, high, size = max(start - first, 0), min(stop - first, count), whole.file.stamp.size
             span = range(size * low // count, size * high // count) if layout.divisible else None
-            yield replace(whole, rows=whole.rows and whole.rows[low:high], span=span)
+            yield Segment(whole.file, whole.rows and whole.rows[low:high], whole.dialect, span)
 
     return [tuple(segments(start, stop)) for start, stop in pairwise(bounds)]
 
@@ -344,26 +340,6 @@ def widened_files(
         for file in (files if wanted else ())
         if wanted - {(field.name, field.kept_type) for field in offered.get(file, ()) if not field.blank}
     )
-
-
-def conform(kept: pa.Table, schema: pa.Schema, origin: str, by_output: bool = False) -> pa.Table:
-    """Give the schema's columns its types. A key that would change its value is an error."""
-    for field in schema:
-        cells = kept[field.name]
-        try:
-            cells = (
-                pa.nulls(len(cells), field.type) if cells.null_count == len(cells) else cells.cast(field.type)
-            )
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            why, remedy = "the type of its other values", "Give it one type on all lines and in all files"
-            if by_output:
-                why, remedy = "the nearest type that the output has", "Keep another key, or write Parquet"
-            raise DaskclusterError(
-                f"Column {field.name!r} of {origin} cannot be kept as {field.type}, {why} ({error}). "
-                f"{remedy}."
-            ) from error
-        kept = kept.set_column(kept.schema.get_field_index(field.name), field, cells)
-    return kept
 
 
 def _common_type(name: str, types: Mapping[pa.DataType, str]) -> pa.DataType:

@@ -2,6 +2,7 @@
 
 A manifest divides the input files and the parts alike into consecutive groups, so that each group's parts
 hold the labels of just its files. A group holds for as long as its files are unchanged and stay together.
+Where a group of small files is broken, the labels of its unchanged files are cut out of its parts.
 """
 
 from __future__ import annotations
@@ -9,16 +10,21 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import accumulate, groupby, islice
 from typing import Any
 
 import pyarrow as pa
 
 from daskcluster._version import __version__
+from daskcluster.io.files.listing import SMALL_BYTES
 from daskcluster.io.options import TEXT_OPTIONS, ReadOptions
 from daskcluster.io.source import FileStamp, Source
+
+# Each piece of a broken group becomes a part, so one in more pieces than this is labelled again whole.
+_MOST_PIECES = 8
 
 
 @dataclass
@@ -29,6 +35,9 @@ class Group:
     parts: list[str] = field(default_factory=list)
     n_rows: int = 0
     n_unlabelled: int = 0
+    lengths: Counter[str] = field(default_factory=Counter)  #: the rows of each file, by its path
+    #: If the parts hold other files' labels too, the number of their rows that come before the group's.
+    offset: int | None = None
 
 
 def recipe(made_by: dict[str, Any], wanted: dict[str, Any], options: ReadOptions) -> str:
@@ -64,6 +73,7 @@ def in_order(files: Sequence[FileStamp], pieces: Iterable[Group]) -> list[Group]
         group.parts += piece.parts
         group.n_rows += piece.n_rows
         group.n_unlabelled += piece.n_unlabelled
+        group.lengths.update(piece.lengths)
         end = max(end, stop)
     return groups + [Group([stamp]) for stamp in files[end:]]
 
@@ -77,26 +87,48 @@ def describe(digest: str, kept: pa.Schema, widened: Iterable[str], groups: Seque
         "groups": [
             [len(group.files), len(group.parts), group.n_rows, group.n_unlabelled] for group in groups
         ],
+        "file_rows": [group.lengths[stamp.path] for group in groups for stamp in group.files],
     }
 
 
 def reusable_groups(
     manifest: dict[str, Any], files: Sequence[FileStamp], present: Iterable[str]
 ) -> list[Group]:
-    """Return the manifest's groups that still hold for `files`, and whose parts are all `present`."""
-    stamps, parts = (FileStamp(**stamp) for stamp in manifest["files"]), iter(manifest["parts"])
-    groups = [
-        Group(list(islice(stamps, n_files)), list(islice(parts, n_parts)), *counts)
-        for n_files, n_parts, *counts in manifest["groups"]
-    ]
+    """Return the earlier groups, or pieces of them, that hold for `files` and whose parts are `present`."""
     places, names = {stamp: place for place, stamp in enumerate(files)}, set(present)
-    return [
-        group
-        for group in groups
-        if len(places) == len(files) and group.files and group.files[0] in places
-        if list(files[places[group.files[0]] :][: len(group.files)]) == group.files
-        and names.issuperset(group.parts)
-    ]
+    earlier, parts = [FileStamp(**stamp) for stamp in manifest["files"]], iter(manifest["parts"])
+    if len(places) < len(files):
+        return []
+    # A file that was listed twice has its rows counted twice.
+    counted = "file_rows" in manifest and len(set(earlier)) == len(earlier)
+    lengths = dict(zip(earlier, manifest["file_rows"], strict=True)) if counted else {}
+    stamps, reusable = iter(earlier), []
+    for n_files, n_parts, n_rows, n_unlabelled in manifest["groups"]:
+        group = Group(list(islice(stamps, n_files)), list(islice(parts, n_parts)), n_rows, n_unlabelled)
+        group.lengths = Counter({stamp.path: lengths.get(stamp, 0) for stamp in group.files})
+        if not names.issuperset(group.parts):
+            continue
+        pieces = list(_unbroken_pieces(group, places))
+        divisible = group.lengths.total() == n_rows and all(s.size <= SMALL_BYTES for s in group.files)
+        if len(pieces) == 1 and len(pieces[0].files) == n_files:
+            reusable.append(group)
+        elif divisible and len(pieces) <= _MOST_PIECES:
+            reusable += pieces
+    return reusable
+
+
+def _unbroken_pieces(group: Group, places: Mapping[FileStamp, int]) -> Iterator[Group]:
+    """Yield the runs of a group's files that are unchanged and still follow one another in the input."""
+    offsets = [0, *accumulate(group.lengths[stamp.path] for stamp in group.files)]
+    shifts = (places[stamp] - index if stamp in places else None for index, stamp in enumerate(group.files))
+    start = 0
+    for shift, run in groupby(shifts):
+        stop = start + len(list(run))
+        if shift is not None:
+            files = group.files[start:stop]
+            lengths = Counter({stamp.path: group.lengths[stamp.path] for stamp in files})
+            yield Group(files, group.parts, offsets[stop] - offsets[start], 0, lengths, offsets[start])
+        start = stop
 
 
 def in_earlier_types(

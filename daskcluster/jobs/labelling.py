@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,12 @@ from daskcluster.engine.progress import Listener, Progress
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.inspection import Inspector, in_words
 from daskcluster.features.survey import Encoder, Encoding, Survey, joined
-from daskcluster.io.file_source import FilePart, conform
+from daskcluster.io.file_parts import FilePart, conform
 from daskcluster.io.files.listing import is_visible
+from daskcluster.io.joined_batches import naming_the_file, rows_by_file
 from daskcluster.io.options import ReadOptions, StorageOptions
 from daskcluster.io.planning import batch_rows
-from daskcluster.io.source import Part, Source
+from daskcluster.io.source import Batch, Part, Source
 from daskcluster.jobs import increments
 from daskcluster.jobs.config import LabelOptions
 from daskcluster.jobs.increments import Group
@@ -84,6 +86,7 @@ def write_labels(
 
     with target.new_run() as staging:
         report(0)
+        reused = [group if group.offset is None else _cut_out(group, staging, schema) for group in reused]
         inspector = Inspector.of(model) if gate else None
         encoder = Encoder(matched.schema, inspector.places if inspector else None, len(source.parts))
         task = _LabelWriter(
@@ -113,6 +116,20 @@ def write_labels(
         }
         target.commit(staging, parts, manifest, schema)
     return outline(target, manifest | {"parts": parts})
+
+
+def _cut_out(piece: Group, staging: Staging, schema: pa.Schema) -> Group:
+    """Copy the labels of some files, which share earlier parts with others, into parts of their own."""
+    own = replace(piece, parts=[], offset=None)
+
+    def counted(table: pa.Table) -> pa.Table:
+        own.n_unlabelled += int((table["label"].to_numpy() < 0).sum())
+        return table.cast(schema)
+
+    if piece.n_rows:
+        rows = range(start := piece.offset or 0, start + piece.n_rows)
+        own.parts = staging.write(map(counted, staging.read(piece.parts, rows)), schema)
+    return own
 
 
 def _refuse_broken(inspector: Inspector, survey: Survey | None, n_rows: int, target: Labels) -> None:
@@ -170,10 +187,20 @@ class _LabelWriter:
             written.parts = self.staging.write(self._tables(encoding, written), self.schema)
         return written, encoding.survey
 
+    def _keys(self, batch: Batch) -> list[pa.ChunkedArray]:
+        """Return a batch's kept columns, in the types of the output."""
+        if batch.kept is None:
+            return []
+        keys = pa.schema(list(self.schema)[: self.schema.get_field_index("label")])
+        return conform(batch.kept.select(keys.names), keys, batch.origin, by_output=True).columns
+
     def _tables(self, encoding: Encoding, written: Group) -> Iterator[pa.Table]:
         step = batch_rows(len(self.schema))
         for batch, chunk in encoding:
             n_rows = len(batch.values)
+            for name, length in rows_by_file(batch):
+                written.lengths[name] += length
+            keys = naming_the_file(self._keys, batch)
             for start in range(0, n_rows, step):
                 stop = min(start + step, n_rows)
                 results = [
@@ -182,14 +209,8 @@ class _LabelWriter:
                 written.n_rows += stop - start
                 written.n_unlabelled += int((results[0] < 0).sum())
                 numbers = [column for result in results for column in np.atleast_2d(result.T)]
-                kept = (
-                    []
-                    if batch.kept is None
-                    else [batch.kept[name].slice(start, step) for name in self.schema.names[: -len(numbers)]]
-                )
-                table = pa.Table.from_arrays([*kept, *map(pa.array, numbers)], self.schema.names)
-                keys = pa.schema(list(self.schema)[: len(kept)])
-                yield conform(table, keys, batch.origin, by_output=True).cast(self.schema)
+                columns = [*(key.slice(start, step) for key in keys), *map(pa.array, numbers)]
+                yield pa.Table.from_arrays(columns, self.schema.names).cast(self.schema)
 
 
 def refuse_output_in_input(folder: Location, data: Sequence[str], options: StorageOptions) -> None:
@@ -205,8 +226,12 @@ def refuse_output_in_input(folder: Location, data: Sequence[str], options: Stora
 def refuse_input_in_output(source: Source, folder: Location) -> None:
     """Refuse to read the labels that are about to be replaced, to which a glob or a link may lead."""
     inside = _resolved(str(folder))
+    resolved_folder = cache(_resolved)
     for stamp in source.files:
-        if _resolved(stamp.path).startswith(inside):
+        folder_name, slash, name = stamp.path.rpartition("/")
+        linked = not slash or ("://" not in stamp.path and os.path.islink(stamp.path))
+        path = _resolved(stamp.path) if linked else f"{resolved_folder(folder_name + slash)}{name}/"
+        if path.startswith(inside):
             raise DaskclusterError(
                 f"The output {folder} holds the input {stamp.path}, which the labels would replace. "
                 "Choose another output."

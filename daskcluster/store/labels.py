@@ -61,6 +61,25 @@ class Staging:
                 "and this process share, such as a network disk or an object store."
             )
 
+    def read(self, names: Sequence[str], rows: range) -> Iterator[pa.Table]:
+        """Yield some rows of the present parts with these names, which are taken end to end."""
+        start = 0
+        for part in (self.folder / name for name in names):
+            try:
+                file = pq.ParquetFile(pa.BufferReader(part.read_bytes()), page_checksum_verification=True)
+                for index in range(file.num_row_groups):
+                    stop = start + file.metadata.row_group(index).num_rows
+                    if start < rows.stop and stop > rows.start:
+                        yield file.read_row_group(index)[max(rows.start - start, 0) : rows.stop - start]
+                    start = stop
+            except pa.ArrowInvalid:
+                break
+            if start >= rows.stop:
+                return
+        raise DaskclusterError(
+            f"The earlier labels in {self.folder} are damaged. Predict once without --incremental."
+        )
+
     def write(self, tables: Iterable[pa.Table], schema: pa.Schema) -> list[str]:
         """Write the rows, and return the files' names in order.
 

@@ -140,7 +140,7 @@ def test_a_failing_store_stays_an_os_error(csv, monkeypatch, name, pack):
     [
         ("1,2\n3,4\n", ("column0", "column1"), [[1, 2], [3, 4]]),
         ("x,NA,2\ny,3,4\n", ("column1", "column2"), [[np.nan, 2], [3, 4]]),
-        ("0,1\n3,4\n", ("column0", "column1"), [[0, 1], [3, 4]]),
+        ("0,2\n3,4\n", ("column0", "column1"), [[0, 2], [3, 4]]),
         ("0,1\n0.5,2.0\n", ("0", "1"), [[0.5, 2]]),
         (",0,1\n0,7,8\n", ("0", "1"), [[7, 8]]),
         ("age,income,0\n30,5,1\n", ("age", "income", "0"), [[30, 5, 1]]),
@@ -368,6 +368,15 @@ def test_a_doubtful_first_row_is_refused(csv, load, text):
     with pytest.raises(DaskclusterError, match="Set `header`"):
         load(csv(text))
     assert len(load(csv(text), options=ReadOptions(header=False)).values) == text.count("\n")
+
+
+@pytest.mark.parametrize("rows", [[[7], [3]], [[3, 4], [5, 6]], [[3, 0.5], [5, 1.5]], [["a", 4], ["b", 6]]])
+def test_pandas_default_names_above_whole_numbers_are_never_read_as_a_row(csv, load, rows):
+    path = csv(pd.DataFrame(rows).to_csv(index=False))
+    with pytest.raises(DaskclusterError, match=r"names that pandas gives.*Set `header`"):
+        load(path)
+    assert len(load(path, options=ReadOptions(header=True)).values) == 2
+    assert len(load(path, options=ReadOptions(header=False)).values) == 3
 
 
 def test_a_first_row_with_a_stray_word_is_not_taken_for_names(csv, load):

@@ -14,6 +14,7 @@ from pandas.testing import assert_frame_equal
 
 import daskcluster as dc
 from daskcluster.cli import main
+from daskcluster.io.files.listing import File
 from daskcluster.io.readers import parquet
 from daskcluster.jobs.config import PredictConfig
 from daskcluster.jobs.prediction import run_prediction
@@ -233,3 +234,21 @@ def test_another_s_table_and_a_commit_meanwhile_are_left_alone(monkeypatch, incr
     with pytest.raises(dc.DaskclusterError, match="Another writer"):
         predict("delta", "table", incremental=incremental)
     assert len(read("delta", "table")) == 30
+
+
+@each_format
+def test_many_small_files_share_parts_and_only_the_changed_ones_are_read(form, monkeypatch):
+    for day in range(10, 200, 2):
+        write_day(day, n=day % 7)
+    assert predict(form)["n_parts"] < len(os.listdir("in")) / 2
+    days, real = set(), File.content
+    monkeypatch.setattr(File, "content", lambda file: days.add(file.partition_keys["day"]) or real(file))
+    for added, removed in (([51, 100, 300], [60, 62]), ([53, 102], [98])):
+        for day in added:
+            write_day(day, n=9)
+        for day in removed:
+            os.remove(f"in/day={day}/rows.parquet")
+        days.clear()
+        written = predict(form)
+        assert days == set(map(str, added))
+        check(form, written)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from glob import has_magic
-from typing import Any
+from typing import Any, TypeVar, cast
 from urllib.parse import unquote
 
 import fsspec
@@ -28,7 +30,11 @@ _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_mo
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_PROBE_THREADS = 16
+_THREADS = 16
+#: A file of at most this size is fetched in one request, and decoded together with its like neighbours.
+SMALL_BYTES = 2**17
+# A disk is being waited for if more than this many files, and a quarter of all, each take this long.
+_SLOW_FILES, _SLOW_SECONDS = 4, 0.001
 _ICEBERG_DATA = re.compile(rf"(.*)/data/(?:.*/)?\d{{5}}-\d+-{UUID}[-\d]*\.parquet")
 #: Each format's folder beside the data, and what the name of an entry in it must contain.
 _MARKERS = {
@@ -36,6 +42,7 @@ _MARKERS = {
     "Hudi": (".hoodie", ""),
     "Iceberg": ("metadata", ".metadata.json"),
 }
+Item, Result = TypeVar("Item"), TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -54,8 +61,41 @@ class File:
         """The path to show in messages."""
         return self.stamp.path
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the file is on a disk, where fsspec's general methods cost more than the system's calls."""
+        return type(self.filesystem) is LocalFileSystem
+
+    @property
+    def is_small(self) -> bool:
+        """Whether opening the file costs more than its bytes do. A size of 0 may mean an unknown one."""
+        return 0 < self.stamp.size <= SMALL_BYTES and not self.is_folder
+
+    def content(self) -> bytes:
+        """Return all of a small file's bytes."""
+        if not self.is_local:
+            return self.filesystem.cat_file(self.path)
+        with open(self.path, "rb", buffering=0) as stream:
+            return stream.readall()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Report the store's failures within the block, and any that a change to the file caused as that."""
+        try:
+            with store_errors(self.filesystem, self.path):
+                yield
+        except (DaskclusterError, OSError):
+            # A file that is being replaced looks damaged or unreadable, but that is not the cause.
+            self.verify()
+            raise
+
     def verify(self) -> None:
         """Raise an error unless the file is still as it was listed."""
+        if self.is_local and not self.is_folder:
+            with suppress(OSError):
+                status = os.stat(self.path)
+                if (status.st_size, str(status.st_mtime)) == (self.stamp.size, self.stamp.version):
+                    return
         # Azure's driver would answer from a cached listing of the folder.
         for path in (self.path, self.path.rpartition("/")[0]):
             self.filesystem.invalidate_cache(path)
@@ -78,14 +118,40 @@ class File:
     @property
     def partition_keys(self) -> dict[str, str | None]:
         """The `key=value` folders directly above the file, outermost first."""
-        keys: dict[str, str | None] = {}
-        for folder in self.name.split("/")[:-1]:
-            key, _, value = folder.partition("=")
-            if key and key != folder:
-                keys[unquote(key)] = None if value == _HIVE_NULL else unquote(value)
-            else:
-                keys.clear()
-        return keys
+        return _partition_keys(self.name.rpartition("/")[0])
+
+
+@lru_cache(maxsize=2**14)
+def _partition_keys(path: str) -> dict[str, str | None]:
+    keys: dict[str, str | None] = {}
+    for folder in path.split("/"):
+        key, _, value = folder.partition("=")
+        if key and key != folder:
+            keys[unquote(key)] = None if value == _HIVE_NULL else unquote(value)
+        else:
+            keys.clear()
+    return keys
+
+
+def for_each_file(
+    function: Callable[[Item], Result], items: Sequence[Item], file_of: Callable[[Item], File] | None = None
+) -> list[Result]:
+    """Apply a function to files, or to items that each have one, and return the results in order.
+
+    Threads overlap the waits for a store, but on a quick disk they only contend for the interpreter. So
+    local files are taken in turn, for as long as that stays quick.
+    """
+    results: list[Result] = []
+    n_slow = 0
+    for item in items:
+        file = file_of(item) if file_of else cast(File, item)
+        if not file.is_local or n_slow > max(_SLOW_FILES, len(results) // 4):
+            with ThreadPoolExecutor(_THREADS) as pool:
+                return results + list(pool.map(function, items[len(results) :]))
+        began = time.perf_counter()
+        results.append(function(item))
+        n_slow += time.perf_counter() - began > _SLOW_SECONDS
+    return results
 
 
 def list_files(location: str, options: ReadOptions) -> list[File]:
@@ -180,7 +246,8 @@ def shown_name(filesystem: fsspec.AbstractFileSystem, path: str) -> str:
 
 
 def _file(filesystem: fsspec.AbstractFileSystem, path: str, info: dict[str, Any]) -> File:
-    stamp = FileStamp(shown_name(filesystem, path), info["size"] or 0, _version(info))
+    name = path if type(filesystem) is LocalFileSystem and "://" not in path else shown_name(filesystem, path)
+    stamp = FileStamp(name, info["size"] or 0, _version(info))
     return File(filesystem, path, stamp, info["type"] == "directory", tuple(_versions(info)))
 
 
@@ -208,7 +275,7 @@ def refuse_tables(files: Sequence[File]) -> None:
             folders[folder] = file.filesystem
     # A partition is never a table's root, and there may be thousands.
     roots = [folder for folder in folders if "=" not in folder.rpartition("/")[2]]
-    with ThreadPoolExecutor(_PROBE_THREADS) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         found = list(pool.map(lambda root: table_format(folders[root], root), roots))
     for root, name in zip(roots, found, strict=True):
         if name:
@@ -227,7 +294,8 @@ def refuse_tables(files: Sequence[File]) -> None:
 def _refuse_unseen_iceberg(files: Sequence[File], folders: Mapping[str, fsspec.AbstractFileSystem]) -> None:
     """Refuse what is laid out as an Iceberg table, but whose metadata may not be listed or lies elsewhere."""
     # The name `metadata` is too common to show a table, unless the files lie where a table's would.
-    roots = {re.sub(r"(/[^/]*=[^/]*)*/[^/]*$", "", file.path) for file in files}
+    parents = {file.path.rpartition("/")[0] for file in files}
+    roots = {re.sub(r"(/[^/]*=[^/]*)*$", "", folder) for folder in parents}
     roots.update(folder.removesuffix("/data") for folder in folders if folder.endswith("/data"))
     roots = {root for root in roots if root in folders}
 
@@ -235,7 +303,7 @@ def _refuse_unseen_iceberg(files: Sequence[File], folders: Mapping[str, fsspec.A
         names = partial(_names, folders[root])
         return names(f"{root}/metadata") is None and "metadata" in (names(root) or ())
 
-    with ThreadPoolExecutor(_PROBE_THREADS) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         barred = [root for root, found in zip(roots, pool.map(is_barred, roots), strict=True) if found]
     if barred:
         raise DaskclusterError(

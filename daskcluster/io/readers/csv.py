@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 
@@ -16,10 +16,11 @@ from daskcluster.io.arrow import table_of
 from daskcluster.io.columns import Kind
 from daskcluster.io.files.listing import File
 from daskcluster.io.options import TEXT_OPTIONS, ReadOptions
+from daskcluster.io.readers import csv_likeness
 from daskcluster.io.readers.csv_dialect import QUOTED, Dialect, find_dialect, without_comments
 from daskcluster.io.readers.numerals import refuse_doubts, truth_values
-from daskcluster.io.readers.reader import Layout, Reader, Segment
-from daskcluster.io.readers.text import BLOCK_BYTES, MAX_ROW_BYTES, Text, blank_comments, slices
+from daskcluster.io.readers.reader import Decoded, Layout, Reader, Segment
+from daskcluster.io.readers.text import BLOCK_BYTES, MAX_ROW_BYTES, Text, blank_comments, slices, small_bodies
 from daskcluster.model.levels import NULL_WORDS
 
 _TAIL_BYTES = 2**16
@@ -71,6 +72,31 @@ class CsvReader(Reader):
             yield from slices(*tables, max_rows)
         if stop is None or stop >= segment.file.stamp.size:
             _refuse_totals(dialect, blank_comments(tail, dialect.comment))
+
+    def shared_layouts(
+        self, files: Sequence[File], options: ReadOptions, inspect: Callable[[File], Layout]
+    ) -> Mapping[int, Layout]:
+        return csv_likeness.shared_layouts(files, options, inspect)
+
+    def kinship(self, segment: Segment) -> object:
+        dialect: Dialect = segment.dialect
+        if dialect.doubts or dialect.comment or not segment.is_whole:
+            return object()
+        columns = [(field.name, field.kind is Kind.BOOLEAN) for field in dialect.fields]
+        return columns, dialect.width, dialect.marks, dialect.separator, dialect.escape, dialect.spaced
+
+    def read_joined(
+        self, segments: Sequence[Segment], numeric: Sequence[str], keep: Sequence[str], max_rows: int
+    ) -> Decoded | None:
+        """Parse the files as one block. A quote that runs on into the next file shows in the row count."""
+        dialects: list[Dialect] = [segment.dialect for segment in segments]
+        if (bodies := small_bodies([(dialect.text, dialect.start) for dialect in dialects])) is None:
+            return None
+        for dialect, body in zip(dialects, bodies, strict=True):
+            _refuse_totals(dialect, body)
+        tables = _Parser(dialects[0], list(dict.fromkeys(numeric)), keep).parse(b"".join(bodies), 0)
+        lengths = [body.count(b"\n") for body in bodies]
+        return Decoded(*tables, lengths) if tables and len(tables[0]) == sum(lengths) else None
 
 
 def _refuse_totals(dialect: Dialect, tail: bytes) -> None:

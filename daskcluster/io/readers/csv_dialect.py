@@ -37,9 +37,9 @@ from daskcluster.io.readers.reader import TextSample
 from daskcluster.io.readers.text import MAX_ROW_BYTES, Text, blank_comments
 
 # The larger samples are for a file with long rows, or with a column that is empty at first.
-_SAMPLE_BYTES = (2**14, 2**18, 2**22)
+SAMPLE_BYTES = (2**14, 2**18, 2**22)
 _SAMPLE_ROWS = 50
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 # Fewer rows than this do not show the range of a column.
 _ROWS_FOR_A_RANGE = 10
 QUOTED = rb'"(?:[^"]++|"")*+'
@@ -101,9 +101,9 @@ class _Grid:
 
 def find_dialect(text: Text, options: ReadOptions) -> tuple[Dialect, TextSample] | None:
     """Return a file's dialect and the sample that shows it, or None for a file without a single cell."""
-    for size in _SAMPLE_BYTES:
+    for size in SAMPLE_BYTES:
         start, head, whole = text.head(size, options.skip_rows)
-        if found := _dialect_from(text, options, start, head, final=whole or size == _SAMPLE_BYTES[-1]):
+        if found := _dialect_from(text, options, start, head, final=whole or size == SAMPLE_BYTES[-1]):
             return found
     return None
 
@@ -113,7 +113,7 @@ def _dialect_from(
 ) -> tuple[Dialect, TextSample] | None:
     """Return the dialect that `head` shows. Unless it is `final`, too few rows or values give None."""
     marks, given = Marks.of(options), _given_separator(options.separator)
-    head = without_comments(head, options.comment, given or _SEPARATORS, None)
+    head = without_comments(head, options.comment, given or SEPARATORS, None)
     lines = io.StringIO(head.decode(), newline="").readlines()
     # Excel takes a first line such as sep=; as the separator's declaration.
     if lines and (declared := re.fullmatch(r'"?sep=([^"\w\r\n])"?\s*', lines[0])):
@@ -192,8 +192,8 @@ def _sniff(lines: list[str], separator: str | None, marks: Marks) -> tuple[str, 
     # Only the punctuation matters, so with words and numbers masked a folder's files share one answer.
     excerpt = "".join(re.sub(r"[\w.+-]+", "0", line) + "\n" for line in filled)
     # The sniffer prefers the mark that gives most cells, so one that some lines lack is hidden from it.
-    sparse = [mark for mark in _SEPARATORS if not all(mark in line for line in filled)]
-    if separator is None and len(sparse) < len(_SEPARATORS):
+    sparse = [mark for mark in SEPARATORS if not all(mark in line for line in filled)]
+    if separator is None and len(sparse) < len(SEPARATORS):
         excerpt = excerpt.translate(dict.fromkeys(map(ord, sparse)))
     found, escape = _ask_duckdb(excerpt, separator)
     return separator or found, escape if escape == "\\" and '\\"' in excerpt else None
@@ -267,7 +267,12 @@ def _starts_with_names(grid: _Grid, options: ReadOptions, origin: str) -> bool:
     numbered = filled == list(map(str, range(len(filled))))
     if numbered and (above_fractions or not first[0]):
         return True
-    if grid.count_names(0) or (numbered and len(filled) > 2) or _may_be_names(columns, above_fractions):
+    if numbered and (len(filled) > 2 or filled == first):
+        raise DaskclusterError(
+            f"{shown} may hold values, or the names that pandas gives to unnamed columns. Set `header` to "
+            "true if pandas wrote the file with its header, and otherwise to false."
+        )
+    if grid.count_names(0) or _may_be_names(columns, above_fractions):
         raise DaskclusterError(f"{shown} may hold names or values. Set `header` to true or false.")
     return False
 

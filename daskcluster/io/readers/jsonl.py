@@ -28,8 +28,8 @@ from daskcluster.io.readers.numerals import (
     trimmed,
     with_written_numbers,
 )
-from daskcluster.io.readers.reader import Layout, Reader, Segment, TextSample
-from daskcluster.io.readers.text import BLOCK_BYTES, Text, blank_comments, slices
+from daskcluster.io.readers.reader import Decoded, Layout, Reader, Segment, TextSample
+from daskcluster.io.readers.text import BLOCK_BYTES, Text, blank_comments, slices, small_bodies
 
 # The larger sample is for a file whose records differ in their keys, or have a key that is null at first.
 _SAMPLE_BYTES = (2**17, 2**22)
@@ -54,7 +54,8 @@ class JsonLinesReader(Reader):
             regular = len(set(map(len, columns.values()))) == 1
             if whole or (regular and all(field.kind is not Kind.EMPTY for field in fields)):
                 break
-        quoted = {f.name: _quoted(columns[f.name]) for f in fields if f.kind in (Kind.NUMBER, Kind.VECTOR)}
+        found = {f.name: _quoted(columns[f.name]) for f in fields if f.kind in (Kind.NUMBER, Kind.VECTOR)}
+        quoted = {name: cells for name, cells in found.items() if cells is not None}
         fields, doubts = with_written_numbers(fields, quoted, marks), doubtful_points(quoted, options)
         return Layout(
             fields,
@@ -80,16 +81,37 @@ class JsonLinesReader(Reader):
                 yield from slices(*_parse_loose(text, marks, block, offset, numbers, kept), max_rows)
             offset += len(block)
 
+    def kinship(self, segment: Segment) -> object:
+        _, _, _, comment, fields, doubts = segment.dialect
+        return object() if comment or doubts or not segment.is_whole else fields
 
-def _quoted(values: list[Any]) -> pa.Array:
-    """Return a column's values in quotes, to which alone the marks apply."""
+    def read_joined(
+        self, segments: Sequence[Segment], numeric: Sequence[str], keep: Sequence[str], max_rows: int
+    ) -> Decoded | None:
+        """Parse the files as one block. A record that runs on into the next file shows in the row count."""
+        if (
+            bodies := small_bodies([(segment.dialect[0], segment.dialect[2]) for segment in segments])
+        ) is None:
+            return None
+        fields, lengths = segments[0].dialect[4], [body.count(b"\n") for body in bodies]
+        numbers, kept = ([fields[name] for name in dict.fromkeys(names)] for names in (numeric, keep))
+        table = _parse_plain(b"".join(bodies), numbers, kept)
+        return Decoded(table, table, lengths) if table is not None and len(table) == sum(lengths) else None
+
+
+def _quoted(values: list[Any]) -> pa.Array | None:
+    """Return a column's values in quotes, to which alone the marks apply, or None if it has none."""
+    if {str, list}.isdisjoint(map(type, values)):
+        return None
     cells = (cell for value in values for cell in (value if isinstance(value, list) else [value]))
     return trimmed(_texts([cell for cell in cells if isinstance(cell, str)]))
 
 
 def _is_record(line: bytes, keys: Collection[str]) -> bool:
     with suppress(ValueError, RecursionError):
-        return isinstance(record := json.loads(line), dict) and any(key in keys for key in record)
+        return (
+            bool(line) and isinstance(record := json.loads(line), dict) and any(key in keys for key in record)
+        )
     return False
 
 
@@ -183,7 +205,7 @@ def _records(text: Text, block: bytes, offset: int) -> Iterator[dict[str, Any]]:
         if not line.strip(_BLANK):
             continue
         try:
-            record = json.loads(line.decode("utf-8-sig"), object_pairs_hook=_unique)
+            record = _DECODER.decode(line.decode().removeprefix("\ufeff"))
             fault = None if isinstance(record, dict) else "it holds no object"
         except (ValueError, RecursionError) as error:
             fault = getattr(error, "msg", str(error))
@@ -203,6 +225,9 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         names = [name for name, _ in pairs]
         raise ValueError(f"the key {max(names, key=names.count)!r} is set twice")
     return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique)
 
 
 def _describe(name: str, values: list[Any]) -> Field:

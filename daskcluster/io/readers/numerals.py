@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -25,6 +26,8 @@ _NUMERAL = (
 _QUANTITY = rf"^[-+−]?{_DIGITS}[{SPACES}]?[\pL°][\pL/²³]{{0,5}}$"
 # A bare 12A is likelier a seat than a current.
 _SPACED_QUANTITY = rf"^[-+−]?{_DIGITS}(?:[{SPACES}][\pL°]|[\p{{Ll}}°]|\pL\pL)[\pL/²³]{{0,5}}$"
+_PADDED = r"^0\d+$"
+_GROUPED = r"^[-+]?(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0"}
 
 
@@ -57,7 +60,7 @@ def text_field(name: str, cells: pa.Array, n_numerals: int) -> Field:
 
 
 def _are_padded(cells: pa.Array) -> bool:
-    padded = pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py()
+    padded = pc.any(pc.match_substring_regex(cells, _PADDED)).as_py()
     return padded and pc.all(pc.utf8_is_alnum(cells)).as_py()
 
 
@@ -94,6 +97,19 @@ class Marks:
             raise DaskclusterError(f"`decimal` and `thousands` are both {decimal!r}. Change one of them.")
         return cls(decimal, options.thousands)
 
+    @property
+    def pattern(self) -> str:
+        """The regular expression of a number under these marks, with an ASCII sign."""
+        whole, point, mark = r"\d+", re.escape(self.decimal), self._grouping
+        if self.thousands:
+            # Groups are checked, so that 1.5 is never read as 15. Indian numbers have groups of two.
+            whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{mark}\d{{2,3}})*{mark}\d{{3}})"
+        return rf"^[-+]?(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))$"
+
+    @property
+    def _grouping(self) -> str:
+        return f"[{SPACES if self.thousands in SPACES else self.thousands}]" if self.thousands else ""
+
     def reads(self, cells: pa.Array) -> bool:
         """Return whether every cell is a number or missing under these marks."""
         try:
@@ -106,17 +122,11 @@ class Marks:
         """Convert text to float64, or name the first cell that is no number under these marks."""
         cells = trimmed(cells)
         text = pc.replace_substring(cells, "−", "-")
-        whole, point, mark = r"\d+", re.escape(self.decimal), ""
-        if self.thousands:
-            mark = f"[{SPACES if self.thousands in SPACES else self.thousands}]"
-            # Groups are checked, so that 1.5 is never read as 15. Indian numbers have groups of two.
-            whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{mark}\d{{2,3}})*{mark}\d{{3}})"
-        number = rf"^[-+]?(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))$"
-        strays = cells.filter(pc.invert(pc.match_substring_regex(text, number)))
+        strays = cells.filter(pc.invert(pc.match_substring_regex(text, self.pattern)))
         if len(strays):
             raise self._refusal(strays[0].as_py(), column, origin)
-        if mark:
-            text = pc.replace_substring_regex(text, mark, "")
+        if self.thousands:
+            text = pc.replace_substring_regex(text, self._grouping, "")
         return pc.replace_substring(text, self.decimal, ".").cast(pa.float64())
 
     def _refusal(self, value: str, column: str, origin: str) -> DaskclusterError:
@@ -135,7 +145,7 @@ def with_written_numbers(
     fields: Iterable[Field], columns: Mapping[str, pa.Array], marks: Marks
 ) -> tuple[Field, ...]:
     """Mark the numeric fields of which some cell in `columns` is no plain number under the marks."""
-    if marks.reads(pa.chunked_array(list(columns.values()), pa.string())):
+    if not columns or marks.reads(pa.chunked_array(list(columns.values()), pa.string())):
         return tuple(fields)
     written = {name for name, cells in columns.items() if not marks.reads(cells)}
     return tuple(
@@ -167,15 +177,60 @@ def doubtful_points(columns: Mapping[str, pa.Array], options: ReadOptions) -> di
     if options.decimal or options.thousands:
         return {}
     doubts, mixed = {}, False
-    grouped = r"^[-+]?(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"
     for name, cells in columns.items():
         present = cells.drop_null()
-        if not len(present) or not re.match(grouped, present[0].as_py()):
+        if not len(present) or not re.match(_GROUPED, present[0].as_py()):
             continue
-        if len(having(present, grouped)) == len(present) and len(pointed := having(present, r"\.")):
+        if len(having(present, _GROUPED)) == len(present) and len(pointed := having(present, r"\.")):
             doubts[name] = pointed[0].as_py()
             # Beside a needless last zero any whole number is a sign, and otherwise one in the hundreds.
             whole = r"^[-+]?[1-9]\d*$" if len(having(pointed, "0$")) else r"^[-+]?[1-9]\d\d$"
             mixed = mixed or len(having(present, whole)) > 0
     foreign = r"^[-+]?([\d.]+,(\d\d?|\d{4,})|\d+\.\d{3}(,\d+|(\.\d{3})+))$"
     return doubts if doubts and (mixed or any(len(having(c, foreign)) for c in columns.values())) else {}
+
+
+def column_signs(
+    cells: pa.Array, lengths: Sequence[int], marks: Marks, marked: bool, numbered: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return all that decides the fields of many small tables at once, and which have doubtful marks.
+
+    Tables with equal signs get equal fields from `text_field` and `with_written_numbers`. One that is not
+    doubtful has no `doubtful_points`, and its numbers say nothing against the marks.
+
+    Args:
+        cells: The tables' trimmed cells, row after row.
+        lengths: The number of rows of each table.
+        marks: Those under which the tables are read.
+        marked: Whether the caller or a model states marks.
+        numbered: (columns,) whether a column's name is a number, so that whole values make it look like one.
+    """
+    starts, width = np.cumsum([0, *lengths[:-1]]), len(numbered)
+
+    def count(flags: pa.Array) -> np.ndarray:
+        return np.add.reduceat(np.asarray(flags.fill_null(False)).reshape(-1, width), starts, dtype=np.intp)
+
+    def matching(pattern: str) -> np.ndarray:
+        return count(pc.match_substring_regex(cells, pattern))
+
+    present, digits = count(cells.is_valid()), count(pc.utf8_is_digit(cells))
+    numeric = (present > 0) & (2 * count(are_numerals(cells)) >= present)
+    words = (present > 0) & ~numeric
+    written = numeric & (
+        count(pc.match_substring_regex(pc.replace_substring(cells, "−", "-"), marks.pattern)) < present
+    )
+    signs = [numeric, words, written, numbered & (digits > 0)]
+    signs.append(numeric & (matching(_PADDED) > 0) & (count(pc.utf8_is_alnum(cells)) == present))
+    if words.any():
+        signs.append(words & (count(pc.is_in(pc.utf8_lower(cells), pa.array(list(_TRUTHS)))) == present))
+        signs.append(words & (2 * matching(_QUANTITY) >= present))
+    # Only a mark before three digits can mean two things.
+    twofold = numeric & (matching(r"^[-+−]?[1-9]\d{0,2}[.,]\d{3}$") > 0)
+    if marked:
+        doubtful = (twofold | written).any(axis=1)
+    elif (doubtful := twofold.any(axis=1)).any():
+        grouped = twofold & (matching(_GROUPED) == present)
+        mixed = grouped & (matching(r"^[-+]?[1-9]\d*$") > 0)
+        doubtful = mixed.any(axis=1) | (grouped.any(axis=1) & written.any(axis=1))
+    # A lone column of words may be undivided rows.
+    return np.hstack(signs), doubtful | (words[:, 0] & (width == 1))

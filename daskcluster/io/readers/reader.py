@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, Protocol
 
 import pyarrow as pa
 
 from daskcluster.io.columns import Field
-from daskcluster.io.files.listing import File
+from daskcluster.io.files.listing import File, for_each_file
 from daskcluster.io.options import ReadOptions
 
 
@@ -46,6 +46,25 @@ class Segment:
     dialect: Any
     span: range | None = None  #: of a divisible file, the bytes whose ends the reader moves on to rows
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the segment of a text file is all of it."""
+        return self.span is None or len(self.span) == self.file.stamp.size
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """The numeric and the kept columns of several files' rows."""
+
+    numbers: pa.Table
+    kept: pa.Table
+    lengths: Sequence[int]  #: the rows of each file
+
+    @property
+    def n_bytes(self) -> int:
+        tables = [self.numbers] if self.kept is self.numbers else [self.numbers, self.kept]
+        return sum(table.get_total_buffer_size() for table in tables)
+
 
 class Reader(Protocol):
     """A file format. Bad content raises DaskclusterError, and a failing store raises OSError."""
@@ -63,6 +82,35 @@ class Reader(Protocol):
 
         Each table has at least the columns asked for, so the two may be the same table.
         """
+
+    def shared_layouts(
+        self, files: Sequence[File], options: ReadOptions, inspect: Callable[[File], Layout]
+    ) -> Mapping[int, Layout]:
+        """Return, by their places, the layouts of any files that cost less to `inspect` together."""
+        return {}
+
+    def kinship(self, segment: Segment) -> object:
+        """Return a value that is equal for the segments of small files which `read_joined` may take."""
+        return segment.dialect
+
+    def read_joined(
+        self, segments: Sequence[Segment], numeric: Sequence[str], keep: Sequence[str], max_rows: int
+    ) -> Decoded | None:
+        """Return the rows of small files together. After None or an error, they are read one by one."""
+
+        def read(segment: Segment) -> list[tuple[pa.Table, pa.Table]]:
+            with segment.file.reading():
+                return list(self.read(segment, numeric, keep, max_rows))
+
+        by_file = for_each_file(read, segments, lambda segment: segment.file)
+        pairs = [pair for own in by_file for pair in own]
+        if not pairs:
+            return None
+        numbers = kept = pa.concat_tables([pair[0] for pair in pairs]).combine_chunks()
+        if any(pair[0] is not pair[1] for pair in pairs):
+            kept = pa.concat_tables([pair[1] for pair in pairs]).combine_chunks()
+        lengths = [sum(len(pair[0]) for pair in own) for own in by_file]
+        return Decoded(numbers, kept, lengths) if len(numbers) == len(kept) == sum(lengths) else None
 
 
 class WatchedStream:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import codecs
+import io
 import lzma
 import re
 import zipfile
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import PurePosixPath
 from typing import IO, Any
 
 import pyarrow as pa
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.io.files.listing import File, is_visible
+from daskcluster.io.files.listing import SMALL_BYTES, File, for_each_file, is_visible
 from daskcluster.io.readers.reader import WatchedStream
 
 BLOCK_BYTES = 2 * 2**20
@@ -25,6 +25,9 @@ BLOCK_BYTES = 2 * 2**20
 MAX_ROW_BYTES = 64 * 2**20
 _WINDOW_BYTES = 2**16
 _FETCH_BYTES = 4 * 2**20
+_BLANK_LINE = re.compile(rb"\n[ \t\r]*\n")
+# A byte order mark is skipped only at the start of a block.
+_IRREGULAR_START = re.compile(rb"[ \t\r]*\n|\xef\xbb\xbf")
 
 
 def _only_member(stream: Any) -> IO[bytes]:
@@ -69,12 +72,12 @@ class Text:
 
     @property
     def _suffix(self) -> str:
-        return PurePosixPath(self.file.name).suffix.lower()
+        return "." + self.file.name.rpartition(".")[2].lower()
 
     def head(self, size: int, skip_rows: int | None) -> tuple[int, bytes, bool]:
         """Return the offset of the first line to read, about `size` bytes of lines, and if that is all."""
-        start = sum(map(len, self._first_lines(skip_rows or 0)))
-        with self._open(start) as read:
+        start = sum(map(len, self._first_lines(skip_rows))) if skip_rows else 0
+        with self._open(start, at_once=True) as read:
             block = read(size)
             whole = len(block) < size
             if not whole:
@@ -84,6 +87,12 @@ class Text:
             raise self._undecodable("it holds zero bytes, as UTF-16 and binary files do")
         lines = block.removeprefix(codecs.BOM_UTF8)
         return start + len(block) - len(lines), lines, whole
+
+    def rest(self, start: int, most: int) -> bytes | None:
+        """Return the text from an offset to the end, or None if that is more than `most` bytes."""
+        with self._open(start, at_once=True) as read:
+            block = read(most + 1)
+            return _checked_utf8(block) if len(block) <= most else None
 
     def last_skipped(self, skip_rows: int | None) -> bytes:
         """Return the last line that is not blank among those that are skipped, or else nothing."""
@@ -145,10 +154,15 @@ class Text:
         return 1 + sum(block.count(b"\n") for block in self.blocks(0, offset, BLOCK_BYTES))
 
     @contextmanager
-    def _open(self, start: int) -> Iterator[Callable[[int], bytes]]:
+    def _open(self, start: int, at_once: bool = False) -> Iterator[Callable[[int], bytes]]:
         compression = _COMPRESSIONS.get(self._suffix)
         # By default a remote store fetches tens of megabytes ahead, even for a header.
-        with self.file.filesystem.open(self.file.path, "rb", block_size=_FETCH_BYTES) as raw:
+        file = self.file
+        with (
+            io.BytesIO(file.content())
+            if at_once and file.is_small
+            else file.filesystem.open(file.path, "rb", block_size=_FETCH_BYTES)
+        ) as raw:
             stream: Any = (watched := WatchedStream(raw))
             try:
                 if compression in _OPENERS:
@@ -177,6 +191,25 @@ class Text:
             f"{self.file.name} is not {self.encoding} text ({reason}). Set `encoding`: Excel saves "
             "Unicode text as utf-16, and CSV on Windows often as cp1252."
         )
+
+
+def small_bodies(starts: Sequence[tuple[Text, int]]) -> list[bytes] | None:
+    """Return small files' lines from these offsets, each with one line end, or None if they are irregular.
+
+    No file may have a blank line or a bare carriage return, so that its line ends count its rows.
+    """
+
+    def body(item: tuple[Text, int]) -> bytes | None:
+        text, start = item
+        with text.file.reading():
+            lines = text.rest(start, SMALL_BYTES)
+        if lines is None or _IRREGULAR_START.match(lines := lines.rstrip(b"\r\n") + b"\n"):
+            return None
+        bare = b"\r" in lines and lines.count(b"\r") != lines.count(b"\r\n")
+        return None if bare or _BLANK_LINE.search(lines) else lines
+
+    bodies = for_each_file(body, starts, lambda item: item[0].file)
+    return None if None in bodies else list(filter(None, bodies))
 
 
 def blank_comments(block: bytes, comment: str | None, fill: bytes = b" ", quoted: bytes = b"(?!)") -> bytes:
