@@ -90,13 +90,16 @@ class CsvReader(Reader):
     ) -> Decoded | None:
         """Parse the files as one block. A quote that runs on into the next file shows in the row count."""
         dialects: list[Dialect] = [segment.dialect for segment in segments]
-        if (bodies := small_bodies([(dialect.text, dialect.start) for dialect in dialects])) is None:
-            return None
-        for dialect, body in zip(dialects, bodies, strict=True):
-            _refuse_totals(dialect, body)
-        tables = _Parser(dialects[0], list(dict.fromkeys(numeric)), keep).parse(b"".join(bodies), 0)
-        lengths = [body.count(b"\n") for body in bodies]
-        return Decoded(*tables, lengths) if tables and len(tables[0]) == sum(lengths) else None
+        if bodies := small_bodies([(dialect.text, dialect.start) for dialect in dialects]):
+            for dialect, body in zip(dialects, bodies, strict=True):
+                _refuse_totals(dialect, body)
+            tables = _Parser(dialects[0], list(dict.fromkeys(numeric)), keep).parse(b"".join(bodies), 0)
+            lengths = [body.count(b"\n") for body in bodies]
+            if tables and len(tables[0]) == sum(lengths):
+                return Decoded(*tables, lengths)
+        # A compressed file may hold any amount, so it is only ever streamed.
+        plain = all(dialect.text.divisible for dialect in dialects)
+        return Reader.read_joined(self, segments, numeric, keep, max_rows) if plain else None
 
 
 def _refuse_totals(dialect: Dialect, tail: bytes) -> None:

@@ -72,7 +72,7 @@ def _layouts_under(
     header: str, members: Sequence[_Member], options: ReadOptions, inspect: Callable[[File], Layout]
 ) -> dict[int, Layout]:
     """Inspect one file of each signature among those with this header, and give its layout to the rest."""
-    _, text, start, _ = next((member for member in members if member[3].strip()), members[0])
+    text = next((member for member in members if member[3].strip()), members[0])[1]
     dialect: Dialect | None = inspect(text.file).dialect
     if dialect is None or not _is_plain(dialect, header, options):
         return {}
@@ -89,18 +89,19 @@ def _layouts_under(
         any(getattr(options, name) or style.get(name) for name in MARKS),
         np.asarray(are_numerals(pa.array([field.name for field in dialect.fields]))),
     )
-    examples: dict[bytes, Layout | None] = {}
+    alike: dict[bytes, list[_Member]] = defaultdict(list)
+    for (member, _), signature, alone in zip(regular, signs, doubtful, strict=True):
+        if not alone:
+            alike[signature.tobytes()].append(member)
     layouts = {}
-    for ((place, text, start, _), _), own, alone in zip(regular, signs, doubtful, strict=True):
-        if alone:
-            continue
-        if (signature := own.tobytes()) not in examples:
-            layout = inspect(text.file)
-            expected = replace(dialect, text=text, start=start, fields=layout.fields, doubts={})
-            examples[signature] = layout if layout.dialect == expected else None
-        if example := examples[signature]:
-            own_dialect = replace(example.dialect, text=text, start=start)
-            layouts[place] = replace(example, dialect=own_dialect, divisible=text.divisible)
+    examples = for_each_file(inspect, [group[0][1].file for group in alike.values()])
+    for group, example in zip(alike.values(), examples, strict=True):
+        layouts[group[0][0]] = example
+        _, text, start, _ = group[0]
+        if example.dialect == replace(dialect, text=text, start=start, fields=example.fields, doubts={}):
+            for place, text, start, _ in group[1:]:
+                own = replace(example.dialect, text=text, start=start)
+                layouts[place] = replace(example, dialect=own, divisible=text.divisible)
     return layouts
 
 

@@ -89,14 +89,16 @@ class JsonLinesReader(Reader):
         self, segments: Sequence[Segment], numeric: Sequence[str], keep: Sequence[str], max_rows: int
     ) -> Decoded | None:
         """Parse the files as one block. A record that runs on into the next file shows in the row count."""
-        if (
-            bodies := small_bodies([(segment.dialect[0], segment.dialect[2]) for segment in segments])
-        ) is None:
-            return None
-        fields, lengths = segments[0].dialect[4], [body.count(b"\n") for body in bodies]
-        numbers, kept = ([fields[name] for name in dict.fromkeys(names)] for names in (numeric, keep))
-        table = _parse_plain(b"".join(bodies), numbers, kept)
-        return Decoded(table, table, lengths) if table is not None and len(table) == sum(lengths) else None
+        starts = [(segment.dialect[0], segment.dialect[2]) for segment in segments]
+        if bodies := small_bodies(starts):
+            fields, lengths = segments[0].dialect[4], [body.count(b"\n") for body in bodies]
+            numbers, kept = ([fields[name] for name in dict.fromkeys(names)] for names in (numeric, keep))
+            table = _parse_plain(b"".join(bodies), numbers, kept)
+            if table is not None and len(table) == sum(lengths):
+                return Decoded(table, table, lengths)
+        # A compressed file may hold any amount, so it is only ever streamed.
+        plain = all(text.divisible for text, _ in starts)
+        return Reader.read_joined(self, segments, numeric, keep, max_rows) if plain else None
 
 
 def _quoted(values: list[Any]) -> pa.Array | None:
