@@ -112,11 +112,14 @@ def test_blank_lines_quoted_lines_and_a_missing_last_line_end(tmp_path, load):
 def test_a_later_pass_reads_nothing_but_notices_a_change(tmp_path, monkeypatch):
     write(tmp_path, "parquet")
     (part,) = open_source(tmp_path).parts
-    size = len(pickle.dumps(part))
     (first,) = part.batches()
-    assert len(pickle.dumps(part)) == size
-    monkeypatch.delattr(File, "content")
+    fetched, real = [], File.content
+    monkeypatch.setattr(File, "content", lambda file: fetched.append(file) or real(file))
     assert_array_equal(next(part.batches()).values, first.values)
+    assert not fetched
+    # The rows do not travel with the part.
+    assert_array_equal(next(pickle.loads(pickle.dumps(part)).batches()).values, first.values)
+    assert len(fetched) == 12
     (tmp_path / "day=1" / "7.parquet").write_bytes(b"new")
     with pytest.raises(DaskclusterError, match=r"/7\.parquet was changed"):
         list(part.batches())

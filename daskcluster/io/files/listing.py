@@ -42,7 +42,8 @@ _MARKERS = {
     "Hudi": (".hoodie", ""),
     "Iceberg": ("metadata", ".metadata.json"),
 }
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
