@@ -22,7 +22,7 @@ class SphereSums:
 
     @staticmethod
     def of(spheres: Spheres, reach: float, values: np.ndarray, weights: np.ndarray | None) -> "SphereSums":
-        """Sum some rows. One whose squared distance from the origin exceeds `reach` counts only in size."""
+        """Sum some rows. One whose squared distance from all spheres exceeds `reach` counts only in size."""
         m, d = spheres.means.shape
         sizes, observed, first, second = np.zeros(m), np.zeros((m, 1)), np.zeros((m, d)), np.zeros((m, d))
         log_likelihood = entropy = 0.0
@@ -33,9 +33,11 @@ class SphereSums:
             odds = np.exp(behind)
             totals = odds.sum(axis=1)
             log_likelihood += own @ (spheres.shared_term(scores) + top + np.log(totals))
+            pull = 2 * spheres.variance * (top - np.log(spheres.weights)[nearest])
+            far = np.einsum("ij,ij->i", offsets, offsets) - pull > reach
             entropy += own @ (np.log(totals) - np.einsum("ij,ij->i", odds, behind) / totals)
             sizes += np.bincount(nearest, own, m)
-            offsets[far := np.einsum("ij,ij->i", offsets, offsets) > reach] = 0
+            offsets[far] = 0
             groups = grouping(nearest, (own * ~far).astype(offsets.dtype), m)
             counted = np.ones((len(offsets), 1)) if scores.seen is None else scores.seen
             observed = observed + groups @ counted

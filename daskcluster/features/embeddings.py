@@ -99,8 +99,11 @@ def _has_missing_codes(block: np.ndarray) -> bool:
 
 
 def _deviations(block: np.ndarray) -> np.ndarray:
+    """Return the columns' standard deviations, without one value in a hundred at each end."""
+    ordered = np.sort(np.where(np.isfinite(block), block, np.nan), axis=0)
+    ranks, counts = np.arange(len(block))[:, None], (~np.isnan(ordered)).sum(axis=0)
+    central = (counts // 100 <= ranks) & (ranks < counts - counts // 100)
+    n_central = np.maximum(central.sum(axis=0), 1)
     with np.errstate(all="ignore"):
-        seen = np.isfinite(block)
-        counts = np.maximum(seen.sum(axis=0), 1)
-        offsets = np.where(seen, block - np.where(seen, block, 0).sum(axis=0) / counts, 0)
-        return np.sqrt((offsets**2).sum(axis=0) / counts)
+        offsets = np.where(central, ordered - ordered.sum(axis=0, where=central) / n_central, 0)
+        return np.sqrt((offsets**2).sum(axis=0) / n_central)

@@ -57,7 +57,7 @@ def test_sizes_and_means_are_those_of_the_labelled_rows(model):
 
 def test_scores_are_those_of_the_spherical_mixture():
     rows, _ = wide()
-    model, probe = dc.fit(rows), rows[:40] * 0.3
+    model, probe = dc.fit(rows), (rows[:20] + rows[20:40]) / 2
     probe[::2, ::3] = np.nan
     mixture = model.mixture_
     terms = norm.logpdf(probe[:, None], mixture.means_, mixture.covariances_[:, None] ** 0.5)
@@ -73,7 +73,9 @@ def test_scores_are_those_of_the_spherical_mixture():
 def test_a_vector_is_clustered_alone_beside_other_columns(tmp_path, model):
     n = len(ROWS)
     others = {"id": np.arange(n), "text": [f"row {i}" for i in range(n)], "stars": np.arange(n) % 5}
-    pq.write_table(pa.table(others | {"lang": ["en", "de"] * (n // 2), "v": vectors(ROWS)}), tmp_path / "a.parquet")
+    pq.write_table(
+        pa.table(others | {"lang": ["en", "de"] * (n // 2), "v": vectors(ROWS)}), tmp_path / "a.parquet"
+    )
     fitted = dc.fit(tmp_path / "a.parquet")
     assert choice(fitted, "left out") == [*others, "lang"]
     assert_array_equal(fitted.predict(pa.table({"v": vectors(ROWS)})), model.predict(ROWS))
@@ -120,7 +122,8 @@ def test_gaps_and_a_gross_error_leave_the_clusters_and_are_not_stored():
     rows, labels = wide()
     rows[np.random.default_rng(1).random(rows.shape) < 0.05] = np.nan
     rows[200] = 987_654.0
-    model = dc.fit(rows, metric="euclidean")
+    model = dc.fit(rows)
+    assert choice(model, "metric") == ["euclidean"]
     assert adjusted_rand_score(np.delete(labels, 200), np.delete(model.predict(rows), 200)) == 1
     assert np.abs(model.mixture_.means_).max() < 10
     assert np.abs(model.means_).max() < 10

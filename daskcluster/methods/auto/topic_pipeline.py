@@ -18,7 +18,7 @@ from daskcluster.kernels.moments import Moments, share
 from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
 from daskcluster.methods.auto.carrier import Shape
 from daskcluster.methods.auto.embedding import equally_weighted
-from daskcluster.methods.auto.ensemble import renumbered
+from daskcluster.methods.auto.ensemble import renumbered, squared_distances
 from daskcluster.methods.auto.pipeline import CONSTANTS, AutoClustering, Evidence
 from daskcluster.methods.auto.selection import Nesting
 from daskcluster.methods.auto.topics import EarlierTopics, TopicSearch
@@ -32,7 +32,7 @@ SPHERES = Shape("spherical", prior=False, student=False)
 _GROWTH, _MOST_BYTES, _CLUSTER_ROWS = 4, 2**28, 50
 # The rows on which the spheres' centres are settled.
 _SETTLING_ROWS = 2**17
-# A row is an outlier if it lies this many times as far from the middle as 99 in 100 do.
+# A row is an outlier if it lies this many times as far out as 99 in 100 lie from the middle.
 _OUTLYING = 4
 # Beyond this many columns, principal axes are found by the randomised method.
 _MOST_EXACT = 1024
@@ -70,7 +70,7 @@ class _Topics:
 
     spheres: Spheres
     nesting: Nesting  #: of the spheres
-    reach: float  #: the squared distance from the middle beyond which a row is an outlier
+    reach: float  #: the squared distance from every sphere beyond which a row is an outlier
     evidence: Evidence
 
     @property
@@ -94,7 +94,7 @@ def _search(
             labels = search.with_count(k, earlier)
         pieces, nesting = search.nest(labels)
     moments = Moments.by_label(values, None, pieces, len(nesting.sizes))
-    spheres = _spheres(moments, nesting.levels[nesting.chosen], rows)
+    spheres = _spheres(moments, nesting.levels[nesting.chosen])
     return _Topics(spheres, nesting, reach, Evidence(len(values), [], n_found=n_found))
 
 
@@ -104,19 +104,21 @@ def _usual_rows(drawn: Sample, size: int, least: int) -> tuple[np.ndarray, np.nd
     Their order follows from their values, so that of the input does not matter.
     """
     values = drawn.values
+    some = np.sort(values[:: 1 + len(values) // 512], axis=0)
+    middle = np.nan_to_num(np.take_along_axis(some, (~np.isnan(some)).sum(axis=0)[None] // 2, 0)[0])
     if (gaps := np.isnan(values)).any():
-        values = np.where(
-            gaps, share(np.nansum(values, axis=0), (~gaps).sum(axis=0)).astype(np.float32), values
-        )
+        values = np.where(gaps, middle, values)
     keys = np.einsum("ij,j->i", values, np.random.default_rng(0).standard_normal(values.shape[1]))
     keyed, copies = equally_weighted(Sample(keys[:, None], drawn.weights, np.arange(len(keys))), size, least)
     values = values[keyed.row_numbers]
-    offsets = values - np.median(values[:: 1 + len(values) // 256], axis=0)
+    offsets = values - middle
     squares = np.einsum("ij,ij->i", offsets, offsets, dtype=np.float64)
-    reach = _OUTLYING**2 * np.quantile(squares, 0.99, method="lower") or np.inf
-    if (usual := squares <= reach).sum() < least or (~usual).sum() >= 2 * LEAST_ROWS:
-        return values, copies, _OUTLYING**2 * squares.max()
-    return values[usual], copies[usual], float(reach)
+    reach = float(_OUTLYING**2 * np.quantile(squares, 0.99, method="lower") or np.inf)
+    usual = squares <= reach
+    # Far rows that lie together are a cluster, and no errors.
+    usual[~usual] = (squared_distances(offsets[~usual].astype(np.float64)) <= reach).sum(axis=1) >= LEAST_ROWS
+    usual |= usual.sum() < least
+    return values[usual], copies[usual], reach
 
 
 def _principal_points(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
@@ -144,9 +146,9 @@ def _principal_points(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
     return points
 
 
-def _spheres(moments: Moments, groups: np.ndarray, rows: Rows) -> Spheres:
+def _spheres(moments: Moments, groups: np.ndarray) -> Spheres:
     """Return the likeliest spheres of rows with these moments."""
-    floor = 1e-6 * (rows.statistics.deviation**2).mean() or 1.0
+    floor = 1e-6 * moments.pooled().covariances.mean() or 1.0
     variance = max(float(moments.scatter.mean(axis=1).sum() / moments.counts.sum()), floor)
     return Spheres(moments.means, variance, moments.counts / moments.counts.sum(), groups)
 
@@ -163,7 +165,7 @@ def _settled(rows: Rows, found: _Topics, keeps_count: bool) -> _Topics:
         kept[largest] |= keeps_count or sizes[largest] >= LEAST_ROWS
     moments = replace(moments, counts=np.maximum(sizes, 1e-9)).take(places := np.flatnonzero(kept))
     nesting = found.nesting.take(places)
-    return replace(found, spheres=_spheres(moments, renumbered(groups[places]), rows), nesting=nesting)
+    return replace(found, spheres=_spheres(moments, renumbered(groups[places])), nesting=nesting)
 
 
 def _sum_sample(spheres: Spheres, reach: float, sample: Sample) -> SphereSums:
