@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
+from scipy.sparse import issparse
 
 from daskcluster.describe.clusters import traits
 from daskcluster.describe.subject import Subject
@@ -18,42 +21,40 @@ _NOTABLE = 0.1
 
 def descriptions(subject: Subject) -> list[str]:
     """Return a line for each cluster, which begins with its terms if it has any."""
-    lines = []
-    for terms, share, own in zip(subject.terms, subject.clusters.row_weights, phrases(subject), strict=True):
-        if terms:
-            # A line has room for a wide cluster's terms, which say more than its place.
-            own = [listed(terms, _TERMS_IN_A_LINE), *([] if subject.is_wide else own)]
-        elif subject.is_wide and len(subject.clusters) > 1:
-            own = [f"{percent(share)} of the rows", *own]
-        lines.append("; ".join(own))
+    clusters, lines = subject.clusters, [listed(terms, _TERMS_IN_A_LINE) for terms in subject.terms]
+    # A wide cluster's terms say more than its place among the others, so they have the line to themselves.
+    some = np.flatnonzero([not (line and subject.is_wide) for line in lines])
+    for k, own in zip(some, phrases(subject, some), strict=True):
+        size = f"{percent(clusters.row_weights[k])} of the rows" if subject.is_wide and len(lines) > 1 else ""
+        lines[k] = "; ".join(filter(None, [lines[k], size, *own]))
     return lines
 
 
-def phrases(subject: Subject) -> list[list[str]]:
-    """Return what the model's columns show of each cluster."""
-    if not subject.has_coordinates:
-        return [[] for _ in subject.clusters.ids]
+def phrases(subject: Subject, some: np.ndarray) -> list[list[str]]:
+    """Return what the model's columns show of the clusters at some positions."""
     if not subject.is_wide:
-        return traits(subject.clusters)
+        found = traits(subject.clusters) if subject.has_coordinates else [[]] * len(subject.clusters)
+        return [found[k] for k in some]
     if len(subject.clusters) == 1:
-        return [["all rows"]]
+        return [["all rows"] for _ in some]
     typical = float(np.median(subject.radii))
     return [
         [*([_tightness(radius / typical)] if typical > 0 else []), f"nearest to {_clusters(nearest)}"]
-        for radius, nearest in zip(subject.radii, nearest_clusters(subject), strict=True)
+        for radius, nearest in zip(subject.radii[some], _nearest_clusters(subject, some), strict=True)
     ]
 
 
-def nearest_clusters(subject: Subject) -> np.ndarray:
-    """Return, for each of several clusters, the ids of those whose centres are nearest to its own."""
-    centres, rivals, found = subject.centres, subject.clusters.largest(_MOST_RIVALS), []
-    centres = centres - centres.mean(axis=0)
-    others = centres[rivals]
-    for start in range(0, len(centres), _BLOCK):
-        gaps = np.einsum("ij,ij->i", others, others) - 2 * centres[start : start + _BLOCK] @ others.T
-        gaps[np.arange(start, start + len(gaps))[:, None] == rivals] = np.inf
-        found.append(np.argsort(gaps, kind="stable")[:, : min(_N_NEAREST, len(rivals) - 1)].copy())
-    return subject.clusters.ids[rivals[np.concatenate(found)]]
+def _nearest_clusters(subject: Subject, some: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield, for each of some clusters, the ids of those whose centres are nearest to its own."""
+    centres, rivals = subject.centres, subject.clusters.largest(_MOST_RIVALS)
+    centres = centres if issparse(centres) else centres - centres.mean(axis=0)
+    for start in range(0, len(some), _BLOCK):
+        block, others = some[start : start + _BLOCK], centres[rivals]
+        products = centres[block] @ others.T
+        gaps = (others * others).sum(axis=1) - 2 * (products.toarray() if issparse(products) else products)
+        gaps[block[:, None] == rivals] = np.inf
+        nearest = np.argsort(gaps, kind="stable")[:, : min(_N_NEAREST, len(rivals) - 1)]
+        yield from subject.clusters.ids[rivals[nearest]]
 
 
 def listed(terms: list[str], most: int | None = None) -> str:

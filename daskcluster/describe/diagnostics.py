@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.cluster.hierarchy import dendrogram
 
-from daskcluster.describe.canvas import INK, MOST_NAMED, NOISE, colours, name_points, new_axes
+from daskcluster.describe.canvas import INK, MOST_NAMED, colours, name_points, new_axes
 from daskcluster.describe.subject import Subject
 from daskcluster.describe.tables import in_words
 from daskcluster.estimation.hierarchy import Hierarchy
@@ -26,7 +26,7 @@ _OBJECTIVES = {
 }
 _LEAST_BRANCHES, _MOST_BRANCHES = 60, 400
 _MOST_WRITTEN = 24
-# A block with a smaller share of the rows has no room for its label.
+# A block with a smaller share of the rows has no room for a label of one digit.
 _LEAST_NAMED = 0.025
 
 
@@ -199,16 +199,15 @@ def draw_resolutions(subject: Subject) -> Axes:
     axes = new_axes("How coarser and finer clusterings nest", height=1.3 + 0.55 * len(counts))
     for line, (n, level) in enumerate(zip(counts, levels, strict=True)):
         starts = np.flatnonzero(np.diff(level[order], prepend=-1))
-        for start, end in zip(starts, [*starts[1:], len(order)], strict=True):
-            ids, width = np.unique(own[order[start:end]]), edges[end] - edges[start]
-            tint = colours(ids[0]) if len(ids) == 1 else NOISE
-            axes.barh(
-                line, width, 0.8, edges[start], color=tint[:3], alpha=0.85 if n == k else 0.4, ec="white"
-            )
-            if width >= _LEAST_NAMED:
-                axes.text(
-                    edges[start] + width / 2, line, level[order[start]], ha="center", va="center", size=9
-                )
+        lefts, widths = edges[starts], np.diff(edges[np.r_[starts, len(order)]])
+        first, last = (bound.reduceat(own[order], starts) for bound in (np.minimum, np.maximum))
+        tints = colours(np.where(first == last, first, -1))[:, :3]
+        # White edges would wipe out hundreds of narrow blocks.
+        style = {"alpha": 0.85 if n == k else 0.4, "ec": "white", "lw": min(1, MOST_NAMED / n)}
+        axes.barh(line, widths, 0.8, lefts, color=tints, **style)
+        for left, width, label in zip(lefts, widths, level[order[starts]], strict=True):
+            if width >= _LEAST_NAMED * (1 + len(str(label))) / 2:
+                axes.text(left + width / 2, line, label, ha="center", va="center", size=9)
     names = [
         count(n, "cluster")
         + " (this model)" * (n == k)

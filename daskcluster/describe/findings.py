@@ -23,6 +23,7 @@ _STABLE, _DISSOLVED = 0.75, 0.5
 _HIGHLY_STABLE = 0.85
 # From this share of uncertain rows, a border is blurred.
 _BLURRED = 0.1
+_LOW_WHEN_WIDE = ", but in so many columns even distinct clusters have a low one"
 
 
 class Card(NamedTuple):
@@ -74,8 +75,8 @@ def findings(subject: Subject) -> list[str]:
 
 def cards(subject: Subject) -> list[Card]:
     """Return a card for each of the largest clusters."""
-    table, described, made = _evidence_table(subject), phrases(subject), []
-    for k in subject.clusters.largest(_most_cards(subject)):
+    table, shown, made = _evidence_table(subject), subject.clusters.largest(_most_cards(subject)), []
+    for k, described in zip(shown, phrases(subject, shown), strict=True):
         row, evidence = table.iloc[k].dropna(), []
         if "jaccard" in row:
             evidence.append(f"match {row['jaccard']:.2f}")
@@ -90,7 +91,7 @@ def cards(subject: Subject) -> list[Card]:
                 size=("" if subject.counted else "about ") + count(round(row["rows"]), "row"),
                 share=percent(subject.clusters.row_weights[k]),
                 terms=(listed(subject.terms[k], _LEADING_TERMS), listed(subject.terms[k][_LEADING_TERMS:])),
-                traits=described[k],
+                traits=described,
                 verdict=_stability_verdict(row["jaccard"]) if "jaccard" in row else "",
                 doubtful=row.get("jaccard", 1) < _STABLE,
                 evidence=evidence,
@@ -107,10 +108,9 @@ def card_legend(subject: Subject) -> str:
     if any(subject.terms):
         notes.append(_note_on_terms(subject))
     if subject.is_wide and len(table) > 1:
-        notes.append(
-            "A spread is the typical distance from a cluster's rows to their mean, beside that of the median "
-            "cluster. The nearest clusters are those with the nearest centres."
-        )
+        if subject.radii.any():
+            notes.append("A spread is the typical distance from a cluster's rows to their mean.")
+        notes.append("The nearest clusters are those with the nearest centres.")
     elif subject.has_coordinates and len(table) > 1:
         notes += _notes_on_figures(subject.clusters)
     if subject.model.provenance.total_weight != subject.model.provenance.n_rows:
@@ -197,12 +197,12 @@ def _sentences_on_separation(subject: Subject, table: pd.DataFrame) -> list[str]
         which = "clusters" if found["n_judged"] == len(table) else "larger clusters"
         return [f"Gaps part the {which}, and the {evidence}{shapes if mean < WEAK else ''}."]
     if found.get("apart") is None:
-        low = ", so they may well be slices of one cloud"
-        if subject.is_wide:
-            low = ", but in so many columns even distinct clusters have a low one"
+        low = _LOW_WHEN_WIDE if subject.is_wide else ", so they may well be slices of one cloud"
         return [f"The clusters' {evidence}{low if mean < WEAK else ''}."]
     if len(clouds) == 1 and len(clouds[0]) == found["n_judged"]:
         return [f"The clusters are slices of one cloud: no gap parts them, and their {evidence}."]
+    if subject.is_wide:
+        return [f"Some clusters touch. The {evidence}{_LOW_WHEN_WIDE if mean < WEAK else ''}."]
     if not clouds:
         return [f"Some clusters touch, and the {evidence}."]
     first, *others = (abridge(map(str, cloud)) for cloud in clouds)

@@ -101,6 +101,8 @@ def _with_labels(subject: Subject) -> Subject:
     """Fill the subject's caches of what needs kernels, which only this process has loaded."""
     if subject.has_coordinates and subject.mixture is not None and len(subject.values):
         _ = subject.places, subject.numbers, subject.certainties
+    elif subject.is_wide:
+        _ = subject.places
     return subject
 
 

@@ -25,7 +25,7 @@ from daskcluster.model.automatic import AutoModel
 from daskcluster.model.partitions import TreeModel
 
 # A tree of more components is a solid block.
-_MOST_JOINED = 200
+_MOST_JOINED = 100
 
 
 class PlotKind(NamedTuple):

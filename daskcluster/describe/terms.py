@@ -17,10 +17,10 @@ from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.components import slices
-from daskcluster.estimation.hierarchy import Clustered
 from daskcluster.io.source import Part
 from daskcluster.io.text_column import text_batches
 from daskcluster.io.wrapped_parts import as_delayed
+from daskcluster.kernels.moments import grouping
 from daskcluster.methods.auto.auto_method import AutoMethod, groups_at
 from daskcluster.methods.registry import compiled_predictor
 from daskcluster.model.automatic import AutoModel
@@ -29,7 +29,7 @@ from daskcluster.model.base import Model
 # So many texts are read for each cluster, within these bounds on them all.
 _ROWS_EACH, _LEAST_TEXTS, _MOST_TEXTS = 100, 20_000, 100_000
 # They are chosen from this many times as many labelled rows, so that small clusters get their share.
-_POOL = 4
+_POOL = 3
 # The texts share this many characters, and a longer one counts by its beginning.
 _MOST_CHARACTERS = 2**24
 # Beside its resolutions, an automatic model has words for the nearest cuts, up to so many clusters in all.
@@ -44,7 +44,7 @@ def with_terms(model: Model, rows: Rows, column: str) -> Model:
     own, ks = len(model.cluster_ids), _described_cuts(model) if isinstance(model, AutoModel) else []
     size = int(np.clip(_ROWS_EACH * max([own, *ks]), _LEAST_TEXTS, _MOST_TEXTS))
     generator = np.random.default_rng(model.provenance.seed)
-    pieces = rows.on_sample(_POOL * size, generator, _labeller(model, ks))
+    pieces = rows.on_sample(_POOL * size, generator, partial(_label, _places_function(model, ks), len(ks)))
     numbers, weights, places = map(np.concatenate, zip(*pieces, strict=True))
     chances = _chances(places[:, 0], size)
     drawn = generator.random(len(chances)) < chances
@@ -74,27 +74,44 @@ def _described_cuts(model: AutoModel) -> list[int]:
     return sorted({own, *offered, *others[others.cumsum() <= _MOST_CUT_CLUSTERS].tolist()})
 
 
-def _labeller(model: Model, ks: list[int]) -> Callable[[Sample], tuple[np.ndarray, ...]]:
-    """Return the function that labels rows where they lie. It does without the model's tables and sample."""
-    cuts = []
-    if isinstance(model, AutoModel):
-        mixture = AutoMethod.of_model(model).mixture(model)
-        cuts = [Clustered(mixture, groups_at(model, k)) for k in ks]
-    return partial(_label, compiled_predictor(replace(model, tables={}, sample=None)).places, cuts)
+def _places_function(model: Model, ks: list[int]) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the function that gives rows their places in the model's clusters, and then in each cut."""
+    if not isinstance(model, AutoModel):
+        # The function travels to the rows, which the model's tables and sample need not.
+        return compiled_predictor(replace(model, tables={}, sample=None)).places
+    groupings = np.array([model.groups, *(groups_at(model, k) for k in ks)])
+    if spheres := model.spheres:
+        posteriors = replace(spheres, groups=np.arange(len(model.groups))).probabilities
+    else:
+        posteriors = AutoMethod.of_model(model).mixture(model).posteriors
+    return partial(_places_in_cuts, posteriors, groupings)
+
+
+def _places_in_cuts(
+    posteriors_of: Callable[[np.ndarray], np.ndarray], groupings: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """Return each row's likeliest group, or −1 for noise, in each of the (cuts, M) groupings."""
+    places, n_components = np.empty((len(values), len(groupings)), np.int32), groupings.shape[1]
+    for some in slices(values, n_components):
+        posteriors = posteriors_of(values[some])
+        # A component that holds most of a row's probability decides its group in every cut.
+        likeliest, split = posteriors.argmax(axis=1), posteriors.max(axis=1) <= 0.5
+        shared, noise = posteriors[split, :n_components], posteriors[split, n_components:].sum(axis=1)
+        for j, groups in enumerate(groupings):
+            found = np.append(groups, -1)[likeliest]
+            sums = grouping(groups, np.ones(n_components), groups.max() + 1) @ shared.T
+            found[split] = np.where(noise > sums.max(axis=0), -1, sums.argmax(axis=0))
+            places[some, j] = found
+    return places
 
 
 def _label(
-    places_of: Callable[[np.ndarray], np.ndarray], cuts: list[Clustered], sample: Sample
+    places_of: Callable[[np.ndarray], np.ndarray], n_cuts: int, sample: Sample
 ) -> tuple[np.ndarray, ...]:
-    """Return the rows' numbers, their weights, and their (n, 1 + cuts) places in the model and each cut."""
-    places = np.empty((len(sample), 1 + len(cuts)), np.int32)
+    """Return the rows' numbers, their weights, and their (n, 1 + cuts) places."""
     with one_blas_thread():
-        if len(sample):
-            places[:, 0] = places_of(sample.values)
-        for some in slices(sample.values, len(cuts[0].groups)) if cuts and len(sample) else ():
-            posteriors = cuts[0].mixture.posteriors(sample.values[some])
-            places[some, 1:] = np.transpose([cut.likeliest(posteriors) for cut in cuts])
-    return sample.row_numbers, sample.weights, places
+        places = places_of(sample.values) if len(sample) else np.empty(0, np.int32)
+    return sample.row_numbers, sample.weights, places.reshape(-1, 1 + n_cuts)
 
 
 def _chances(places: np.ndarray, size: int) -> np.ndarray:

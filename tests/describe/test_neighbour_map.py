@@ -11,6 +11,7 @@ from daskcluster.describe.neighbour_map import neighbour_map
 DIGITS = load_digits().data[:400]
 
 
+@pytest.mark.system
 def test_it_keeps_neighbours_as_well_as_t_sne_and_better_than_principal_axes():
     ours, theirs, linear = (
         trustworthiness(DIGITS, places, n_neighbors=10)

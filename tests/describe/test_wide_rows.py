@@ -91,6 +91,7 @@ def test_every_view_shows_the_terms_as_text_and_no_column(model, capsys):
     assert model.summary()["terms"].tolist()[1:] == [["refund"], [], ["fee"]]
 
 
+@pytest.mark.system
 def test_hundreds_of_clusters_give_a_short_page_that_lists_them_all(capsys):
     rows = np.random.default_rng(0).normal(size=(300, 32))
     fitted = dc.KMeans(300, init=rows, max_iter=5).fit(np.r_[rows, rows + 0.01]).get_model()
