@@ -2,7 +2,8 @@
 
 Centres grow from one by cuts (Linde, Buzo and Gray, 1980), on a share of the sample that grows with them. A
 row only meets the centres near its own, and moves by Hartigan's rule, which in many columns leaves optima
-that hold Lloyd's (Telgarsky and Vattani, 2010). Useless centres are traded for cuts, as in breathing.
+that hold Lloyd's (Telgarsky and Vattani, 2010). Useless centres are traded for cuts, as in breathing. Where
+a cluster borders on many others, rows meet more centres, and now and then all of them.
 """
 
 import math
@@ -15,6 +16,7 @@ import numpy as np
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.kernels import neighbour_kernel as kernels
+from daskcluster.kernels.moments import share
 
 # The centres grow by this factor at a time, on this many rows for each.
 _GROWTH, _GROWING_ROWS = 1.7, 32
@@ -22,6 +24,11 @@ _GROWTH, _GROWING_ROWS = 1.7, 32
 _LOST = 0.7
 # A trade looks for this many rare groups, among this many rows that are farthest from their centres.
 _FAR_GROUPS, _FAR_ROWS = 16, 512
+# One row in this many shows what a comparison of all rows with all centres would gain.
+_PROBED = 32
+# The usual neighbours serve if nine rows in ten have their second nearest centre among this many.
+_USUAL_RANK = 8
+_MOMENTUM = 0.8
 _N_TASKS = 8
 _BLOCK = 2**20
 #: `map`, or that of a pool of threads.
@@ -92,6 +99,7 @@ class Growth:
         self._n_neighbours = int(np.clip(16 * effort**0.5, 8, 64))
         self.centres = np.zeros((1, points.shape[1]), np.float32)
         self.sizes: np.ndarray = np.zeros(1)
+        self._drift = np.zeros_like(self.centres)  # in the last step
         self.inertia = math.inf
 
     def grow(self, k: int) -> None:
@@ -105,50 +113,118 @@ class Growth:
                 self._step()
 
     def settle(self, max_iter: int, scatter: float) -> None:
-        """Move and trade centres on the whole sample, until a step gains too little for the effort."""
-        self._admit(len(self._labels))
-        # Small samples can afford smaller gains.
-        tolerance = 1.5e-3 * np.clip(self._rows[0].size / 3e7, 0.02, 1) / self._effort**2
+        """Move and trade centres on more and more of the sample, until a step gains too little."""
+        n, crowding = len(self._labels), self._crowding()
+        self._n_neighbours = min(round(crowding * self._n_neighbours), 64)
+        self._find_neighbours()
+        # Small samples can afford smaller gains. Crowded centres gain little in a step, but for many steps.
+        tolerance = 1.5e-3 * np.clip(self._rows[0].size / 3e7, 0.02, 1) / (self._effort * crowding) ** 2
+        # Centres that still have far to go find the way as well on a share of the rows, at less cost.
+        for halvings in range(int(math.log2(n / self._n) - 0.25) if self._n else 0, 0, -1):
+            self._admit(n >> halvings)
+            if self._trade(self._descend(tolerance / 2**halvings, scatter / 2**halvings)[0]):
+                self._step()
+        self._admit(n)
         best = math.inf, self.centres, self.sizes
         for _ in range(max_iter):
-            for _ in range(3):
-                gain = self._step()
-                # In many columns most inertia stays whatever the centres do, and is no measure of a gain.
-                least = tolerance * np.clip(scatter - self.inertia, 0.1 * self.inertia, self.inertia)
-                if settled := gain <= least:
-                    break
+            least, settled = self._descend(tolerance, scatter)
             gain = best[0] - self.inertia
             best = (self.inertia, self.centres.copy(), self.sizes.copy()) if gain > 0 else best
             if gain <= 2 * least or (not self._trade(least) and settled):
                 break
         self.inertia, self.centres, self.sizes = best
 
+    def _crowding(self) -> float:
+        """Return how many times the usual number of neighbours the rows need, as far as that is cheap.
+
+        It is cheap in wide rows, where a step spends its time on fetching them.
+        """
+        points, centres = self._rows[0], self.centres
+        if (most := min(3, (points.shape[1] / 32) ** 0.5, 6 * self._effort)) <= 1 or len(centres) < 2:
+            return 1.0
+        half_norms = (centres * centres).sum(axis=1) / 2
+        first, second = np.argpartition(half_norms - points[self._shuffled[-1024:]] @ centres.T, 1).T[:2]
+        costs = half_norms - centres[first] @ centres.T
+        ranks = (costs < np.take_along_axis(costs, second[:, None], 1)).sum(axis=1)
+        return float(np.clip(np.quantile(ranks, 0.9) / _USUAL_RANK, 1, most))
+
+    def _descend(self, tolerance: float, scatter: float) -> tuple[float, bool]:
+        """Take a few steps. Return the least gain that is worth a step, and whether the last gained less."""
+        for step in range(3):
+            gain = self._step()
+            # In many columns most inertia stays whatever the centres do, and is no measure of a gain.
+            least = tolerance * np.clip(scatter - self.inertia, 0.1 * self.inertia, self.inertia)
+            if step == 0:
+                gain += self._reach(least)
+            if gain <= least:
+                return least, True
+        return least, False
+
     def _admit(self, n: int) -> None:
         """Let the first `n` of the shuffled rows take part, each from its nearest centre."""
-        new, centres = np.sort(self._shuffled[self._n : n]), self.centres
-        half_norms = (centres * centres).sum(axis=1) / 2
-
-        def label(places: np.ndarray) -> None:
-            scores = self._rows[0][places] @ centres.T
-            self._labels[places] = np.subtract(scores, half_norms, out=scores).argmax(axis=1)
-
-        if len(new):
-            self._map(label, np.array_split(new, math.ceil(len(new) * max(centres.shape) / _BLOCK)))
+        if len(new := np.sort(self._shuffled[self._n : n])):
+            self._labels[new] = self._nearest(new)
             self._n += len(new)
             self._recentre()
 
-    def _step(self, hartigan: bool = True) -> float:
-        """Move rows to better neighbours, and return the fall in inertia."""
+    def _nearest(self, rows: np.ndarray) -> np.ndarray:
+        """Return the nearest of all centres to each of these rows."""
+        centres = self.centres
+        half_norms = (centres * centres).sum(axis=1) / 2
+
+        def label(places: np.ndarray) -> np.ndarray:
+            scores = self._rows[0][places] @ centres.T
+            return np.subtract(scores, half_norms, out=scores).argmax(axis=1)
+
+        blocks = np.array_split(rows, math.ceil(len(rows) * max(centres.shape) / _BLOCK))
+        return np.concatenate(self._map(label, blocks))
+
+    def _reach(self, least: float) -> float:
+        """Move rows to centres beyond their neighbours, and return the fall in inertia.
+
+        That costs several steps, so a probe of some rows must first promise `least` for each.
+        """
+        (points, weights), probe = self._rows, np.sort(self._shuffled[: self._n : _PROBED])
+        own, best = self._labels[probe], self._nearest(probe)
+        lost = (self._neighbours[own] != best[:, None]).all(axis=1) & (own != best)
+        strays = points[probe[lost]]
+        before, after = (((strays - self.centres[to[lost]]) ** 2).sum(axis=1) for to in (own, best))
+        n_steps = 1 + len(self.centres) / (4 * self._n_neighbours)
+        if _PROBED * weights[probe[lost]] @ (before - after) <= n_steps * least:
+            return 0.0
+        labels, active = self._labels.copy(), np.sort(self._shuffled[: self._n])
+        labels[active] = self._nearest(active)
+        return self._transfer(labels)
+
+    def _step(self) -> float:
+        """Move rows to better neighbours, and return the fall in inertia.
+
+        Rows meet the centres where their last drift would carry them, which halves the steps that a slow
+        descent takes. That push is then taken out of the centres and of the inertia.
+        """
+        means, sizes, push = self.centres, self.sizes.copy(), _MOMENTUM * self._drift
+        self.centres = means + push
+        labels = self._proposals(sizes)
+        squares = sizes * (push * push).sum(axis=1)
+        inertia = self.inertia - squares.sum()
+        gain, ratios = self._transfer(labels), share(sizes, self.sizes)
+        self.centres -= (ratios[:, None] * push).astype(np.float32)
+        self._drift = self.centres - means
+        gain -= 2 * sizes @ (self._drift * push).sum(axis=1) + squares @ (ratios - 1)
+        self.inertia = inertia - gain
+        return gain
+
+    def _proposals(self, sizes: np.ndarray) -> np.ndarray:
+        """Return each row's best neighbour: by Hartigan's rule, or the nearest if the `sizes` are empty."""
         labels, self._sums = self._labels.copy(), np.zeros((2, len(self.centres)))
-        sizes = self.sizes if hartigan else np.empty(0)
         self._run(
             kernels.propose, self._neighbours, self.centres, sizes, (labels, self._distances), self._sums
         )
         self.inertia = float(self._sums[0].sum())
-        if not hartigan:
-            self._labels = labels
-            self._recentre()
-            return math.inf
+        return labels
+
+    def _transfer(self, labels: np.ndarray) -> float:
+        """Give the rows those of the new `labels` that lower the inertia, and return by how much."""
         moved = np.flatnonzero(labels != self._labels)
         moves = np.column_stack([moved, labels[moved]])
         gain = kernels.transfer(moves, self._rows, self.centres, self.sizes, self._labels)
@@ -204,7 +280,10 @@ class Growth:
         self.centres[parents], self.centres[places] = halves[parents, 0], halves[parents, 1]
         self._find_neighbours()
         self._neighbours[parents, -1] = places
-        self._step(hartigan=False)
+        self._labels = self._proposals(np.empty(0))
+        self._recentre()
+        self._drift = np.resize(self._drift, self.centres.shape)
+        self._drift[parents] = self._drift[places] = 0
 
     def _recentre(self) -> None:
         active, origins = self._shuffled[: self._n], self.centres.copy()
