@@ -29,6 +29,11 @@ from daskcluster.model.steps import InputRows
 
 # A refit has this many rows, or this many for each cluster if that is more. They come from a larger pool.
 _ROWS, _ROWS_EACH, _POOL = 5000, 50, 8
+# Rows of more columns than this are fewer in proportion, down to a least number. They keep so many values
+# for each parameter of the model.
+_NARROW, _LEAST_ROWS, _VALUES_EACH = 64, 1600, 8
+# Refits of more columns than this are fewer in proportion too, down to a least number.
+_WIDE, _LEAST_REFITS = 100, 6
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,10 @@ class _Encoded(Schema):
 def stability(model: Model, rows: Rows, n_refits: int | None = None) -> pd.DataFrame:
     """Return a table with a row for each cluster, whose id is in the column `cluster`."""
     ids, seed, method = model.cluster_ids, model.provenance.seed, method_of(model)
-    generator, size = np.random.default_rng(seed), max(_ROWS, _ROWS_EACH * len(ids))
+    generator, (size, usual_refits) = np.random.default_rng(seed), _extent(model, method.n_refits)
     pool = rows.sample(min(_POOL * size, max(most_rows(rows), 4 * len(ids))), generator)
     rows.report("measuring stability", 0, 1)
-    jaccards = _jaccards(
-        model, pool, size, generator.integers(2**31, size=n_refits or method.n_refits).tolist()
-    )
+    jaccards = _jaccards(model, pool, size, generator.integers(2**31, size=n_refits or usual_refits).tolist())
     with one_blas_thread():
         some, predictor = pool.thin(size, generator), method.predictor(model)
         some = some.take((labels := predictor.places(some.values)) >= 0)
@@ -62,7 +65,19 @@ def stability(model: Model, rows: Rows, n_refits: int | None = None) -> pd.DataF
     return pd.DataFrame(table)
 
 
+def _extent(model: Model, n_refits: int) -> tuple[int, int]:
+    """Return the most rows of a refit, and the number of refits. Wide rows get fewer of both."""
+    width = 1 if model.is_precomputed else len(model.schema.columns)
+    values = max(_ROWS * _NARROW, _VALUES_EACH * (model.scores.get("n_parameters") or 0))
+    n_rows = int(np.clip(values / width, _LEAST_ROWS, _ROWS))
+    affordable = max(round(n_refits * _WIDE / width), _LEAST_REFITS)
+    return max(n_rows, _ROWS_EACH * len(model.cluster_ids)), min(n_refits, affordable)
+
+
 def _jaccards(model: Model, pool: Sample, size: int, seeds: list[int]) -> np.ndarray:
+    # Any refit would put all rows together again.
+    if len(model.cluster_ids) == 1 and not model.parameters.get("noise"):
+        return np.ones(1)
     scheduler = Scheduler()
     # The tables, and the rows that were kept for pictures, need not travel.
     shared = [scheduler.share(replace(model, tables={}, sample=None)), scheduler.share(pool)]

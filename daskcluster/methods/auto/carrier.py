@@ -21,6 +21,11 @@ from daskcluster.methods.mixture.starts import group
 
 # EM within the clusters takes at most so many steps, and stops when one gains less than this a row.
 _EM_STEPS, _TOLERANCE = 20, 2e-3
+# Beyond this many columns EM is cut short. Hardly a row changes its component there, and what a step gains
+# is little beside the penalty of a component.
+_MANY_COLUMNS = 40
+# Once more components lose this many nats a row, and so many in all, still more will not earn that back.
+_HOPELESS, _LEAST_HOPELESS = 1.0, 1000
 # A cluster needs so many distinct rows, or else so many copies and this share of all rows.
 _LEAST_DISTINCT, _LEAST_COPIES, _SUBSTANTIAL = 5, 25, 0.05
 
@@ -81,28 +86,40 @@ def _best_count(
     sample: Sample, pieces: np.ndarray, nesting: Nesting, shape: Shape, family: Family
 ) -> np.ndarray:
     """Return the best score and its number of components, which grows until two in a row bring nothing."""
-    count = nesting.counts[nesting.chosen]
+    count, n_steps = nesting.counts[nesting.chosen], math.ceil(_EM_STEPS / _haste(sample))
     found: list[tuple[float, int]] = []
     while len(found) < 3 or max(found[-2:])[0] > max(found[:-2])[0]:
         score = -math.inf
         with contextlib.suppress(np.linalg.LinAlgError):
-            score = _fit_count(sample, pieces, nesting, shape, family, count).score
+            score = _fit_count(sample, pieces, nesting, shape, family, count, n_steps).score
         found.append((score, count))
-        if count == len(nesting.sizes):
+        lost = max(found)[0] - score if math.isfinite(score) else 0.0
+        if count == len(nesting.sizes) or lost > max(_HOPELESS * sample.total_weight, _LEAST_HOPELESS):
             break
         count = min(math.ceil(1.5 * count), len(nesting.sizes), *(k for k in nesting.counts if k > count))
     return np.array(max(found, key=lambda pair: pair[0]))
 
 
 def _fit_count(
-    sample: Sample, pieces: np.ndarray, nesting: Nesting, shape: Shape, family: Family, count: int
+    sample: Sample,
+    pieces: np.ndarray,
+    nesting: Nesting,
+    shape: Shape,
+    family: Family,
+    count: int,
+    n_steps: int = _EM_STEPS,
 ) -> Carrier:
     groups = nesting.hierarchy.cut(count)
-    return fit_within(sample, groups[pieces], nesting.pooled(groups), shape, family)
+    return fit_within(sample, groups[pieces], nesting.pooled(groups), shape, family, n_steps)
 
 
 def fit_within(
-    sample: Sample, components: np.ndarray, nesting: Nesting, shape: Shape, family: Family
+    sample: Sample,
+    components: np.ndarray,
+    nesting: Nesting,
+    shape: Shape,
+    family: Family,
+    n_steps: int = _EM_STEPS,
 ) -> Carrier:
     """Run EM from each row's component, and let no row leave its cluster of the finest resolution.
 
@@ -111,18 +128,24 @@ def fit_within(
     expect, total = _confined_e_step(sample, components, nesting.levels[-1]), sample.total_weight
     mixture = family.m_step(group(sample, family, components, len(nesting.sizes)))
     statistics, likelihood = expect(mixture)
-    for _ in range(_EM_STEPS):
+    for _ in range(n_steps):
         mixture, before = family.m_step(statistics, mixture), likelihood
         statistics, likelihood = expect(mixture)
-        if likelihood - before < _TOLERANCE * total:
+        if likelihood - before < _TOLERANCE * _haste(sample) * total:
             break
-    likelihood = _confined_e_step(sample, components, nesting.levels[nesting.chosen])(mixture)[1]
+    if nesting.counts[nesting.chosen] < nesting.counts[-1]:
+        likelihood = _confined_e_step(sample, components, nesting.levels[nesting.chosen])(mixture)[1]
     # The views have vouched for the finer resolutions, so those need only beat the half nat that any
     # parameter gains by chance.
     vouched = family.n_parameters(nesting.counts[-1]) - family.n_parameters(nesting.counts[nesting.chosen])
     penalty = (vouched + (family.n_parameters(len(mixture)) - vouched) * math.log(max(total, 2))) / 2
     score = likelihood - family.spurious_likelihood(mixture, statistics.counts, across_k=True) - penalty
     return Carrier(shape, mixture, nesting, score)
+
+
+def _haste(sample: Sample) -> float:
+    """Return the factor by which the width of the rows raises EM's tolerance, and cuts a trial's steps."""
+    return max(1, sample.values.shape[1] / _MANY_COLUMNS) ** 2
 
 
 def _confined_e_step(

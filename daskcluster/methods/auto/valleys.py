@@ -102,7 +102,9 @@ class Borders:
         distances = np.sqrt([squares[labels == label].min(axis=0) for label in range(k)])
         nearest = np.where(labels == np.arange(k)[:, None], np.inf, distances).argmin(axis=0)
         facing = contingency_table(labels, nearest)
-        pairs = np.argwhere(10 * facing >= facing.sum(axis=1, keepdims=True))
+        # In many columns a cluster may face dozens of others, and none with a tenth of its rows.
+        least = np.minimum(facing.sum(axis=1) / 10, facing.max(axis=1) / 2)
+        pairs = np.argwhere(facing >= least[:, None])
         pairs = np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0)
         significances, levels = np.empty(len(pairs)), np.empty(len(pairs))
         for place, (i, j) in enumerate(pairs):
