@@ -11,6 +11,7 @@ from functools import cached_property, reduce
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import entr
 
 from daskcluster.estimation import tails
@@ -40,6 +41,8 @@ _NEGLIGIBLE = 1e-13
 # The least share of a column's variance that the factors leave it. Woodbury's identity loses that many
 # digits.
 _LEAST_UNIQUE = 1e-6
+# Gaps are multiplied as a sparse matrix from this many cells on, if they are at most this share of them.
+_LEAST_SPARSE, _MOST_SPARSE = 2**15, 0.1
 
 
 class _Fit(NamedTuple):
@@ -221,19 +224,19 @@ class FactorAnalysers(Gaussians):
         log_roots, n_values, gaps, roots = self._log_roots[:, None], np.full(1, d), None, None
         if np.isnan(block.sum()):
             # Each missing column takes its share out of the factors' precision.
-            gaps, loadings = np.isnan(block), self._basis[1]
-            cells = gaps.astype(np.float64)
-            lost = np.array(
-                [cells @ _pairs(w * p[:, None] ** 0.5) for w, p in zip(loadings, precisions, strict=True)]
-            )
-            roots = Dense.of(np.eye(rank) - lost.reshape(-1, rank, rank)).factors.reshape(k, -1, rank, rank)
-            scores = np.einsum("knab,knb->kan", roots, np.einsum("knab,kan->knb", roots, pulls))
+            gaps = np.isnan(block)
+            cells, scaled = _as_matrix(gaps), self._basis[1].swapaxes(0, 1) * precisions.T[:, :, None] ** 0.5
+            kept = cells @ (scaled[:, :, :, None] * -scaled[:, :, None]).reshape(d, -1)
+            kept.reshape(-1, rank * rank)[:, :: rank + 1] += 1
+            roots = Dense.of(kept.reshape(-1, rank, rank)).factors.reshape(-1, k, rank, rank).swapaxes(0, 1)
+            turned = np.ascontiguousarray(pulls.transpose(2, 0, 1)).swapaxes(0, 1)
+            scores = np.einsum("knab,knb->kan", roots, np.einsum("knab,kna->knb", roots, turned))
             log_roots = (
                 log_roots
                 + np.log(roots.diagonal(axis1=2, axis2=3)).sum(axis=2)
-                - np.log(precisions) @ cells.T / 2
+                - (cells @ np.log(precisions.T)).T / 2
             )
-            n_values = d - gaps.sum(axis=1)
+            n_values = d - cells.sum(axis=1)
         distances, degrees = (
             np.maximum(squares - np.einsum("kan,kan->kn", pulls, scores), 0),
             self.degrees[:, None],
@@ -333,8 +336,14 @@ def regress(statistics: Statistics) -> tuple[np.ndarray, np.ndarray]:
     return common, moments.scatter - np.einsum("kji,kji->kj", common, common)
 
 
-def _pairs(lines: np.ndarray) -> np.ndarray:
-    return (lines[:, :, None] * lines[:, None, :]).reshape(len(lines), -1)
+def _as_matrix(gaps: np.ndarray) -> np.ndarray | csr_array:
+    """Return the flags as ones and zeros to multiply with, in a sparse matrix where that is faster."""
+    (n, d), places = gaps.shape, np.flatnonzero(gaps)
+    if gaps.size < _LEAST_SPARSE or len(places) > _MOST_SPARSE * gaps.size:
+        return gaps.astype(np.float64)
+    return csr_array(
+        (np.ones(len(places)), places % d, np.searchsorted(places, np.arange(n + 1) * d)), (n, d)
+    )
 
 
 @dataclass(frozen=True)

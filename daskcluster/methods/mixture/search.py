@@ -52,6 +52,8 @@ _FAR_BEHIND = 0.02
 _LEAST_TRADING = 10
 # A K is settled if one component more gains under this share of what one fewer loses.
 _SETTLED = 0.1
+# That is asked of large searches, and of those whose components have more than this many parameters.
+_WIDE_COMPONENT = 1000
 # Below this many rows × parameters, an EM step is mostly Python, which threads only slow down.
 _WORTH_A_TASK = 300_000
 # On few rows that holds for far larger mixtures, as the splits work on one component's rows at a time.
@@ -81,6 +83,8 @@ class Search:
         worth = _WORTH_A_TASK if len(self.sample) > _FEW_ROWS else _WORTH_A_TASK_ON_FEW
         self.parallel = size > worth  #: whether its work is spread over threads or workers
         self._large = self.parallel and len(self.sample) > _FEW_ROWS
+        per_component = n_parameters / max(k for _, k in self._wanted)
+        self._wide = per_component > _WIDE_COMPONENT and size > _WORTH_A_TASK_ON_FEW
         self._bic_penalty_per_parameter = math.log(len(self.validation)) / 2
         linear = all(families[name].linear for name, _ in self._wanted)
         self._n_turns = _MOST_TURNS if linear else int(np.clip(_MOST_WORK / size, 1, _MOST_TURNS))
@@ -186,7 +190,7 @@ class Search:
     def _settled(self, neighbour: CandidateKey, key: CandidateKey) -> bool:
         """Return whether `key` so clearly has the right K that an unwanted neighbour cannot improve it."""
         name, k = key
-        if neighbour in self._wanted or not self._trades(key):
+        if neighbour in self._wanted or not (self._trades(key) or self._wide):
             return False
         if not all((name, k + step) in self.best for step in (-1, 0, 1)):
             return False
