@@ -42,11 +42,12 @@ class Scorer:
     """A stored model that answers as its estimator does. `load` makes one, and threads may share it.
 
     Each method takes one row as a dict, a list of such dicts, a dict of columns, or an (n, d) array in the
-    order of `columns`. None, NaN and a key that a row lacks are gaps.
+    order of `columns`. None, NaN and a key that a row lacks are gaps. A model of sparse rows takes a SciPy
+    matrix or an array, or each row as a dict from positions to values, or of `indices` and `values`.
 
     Attributes:
         method: The name of the method that fitted the model.
-        columns: The names of the model's columns.
+        columns: The names of the model's columns. Sparse ones have only positions.
         cluster_ids: The labels, in the order of the columns of `predict_proba`.
 
     Examples:
@@ -59,7 +60,7 @@ class Scorer:
 
     def __init__(self, model: Model) -> None:
         self._model, self._schema, self._vectors = model, model.prediction_schema, vector_lengths(model)
-        self.method, self.columns = model.method, model.schema.read_columns
+        self.method, self.columns = model.method, () if model.schema.sparse else model.schema.read_columns
         self.cluster_ids = model.cluster_ids
 
     def predict(self, rows: Any) -> np.ndarray:

@@ -12,9 +12,11 @@ from dask.delayed import Delayed
 
 from daskcluster.engine.mapping import reduce_parts
 from daskcluster.engine.progress import Listener, Progress
+from daskcluster.engine.projecting import PROJECTION_ROWS, projected
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
+from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.embeddings import BESIDE, LEAST_WIDTH, EmbeddingColumns, find_embedding
 from daskcluster.features.interpretation import ONE_HOT, Interpretation, Latitude, role_of_unused
@@ -59,6 +61,7 @@ class Features:
     used: Schema | None = None  #: that of an earlier model whose columns passed screening, and so stay
     left_out: tuple[tuple[str, str], ...] = ()  #: the columns that it left out, and why
     unit: bool = False
+    takes_sparse: bool = False  #: whether the method works on sparse rows as they are
     #: "auto" to look for an embedding among the columns, or the distance of one that is known to be there
     embedding_metric: str | None = None
 
@@ -87,6 +90,8 @@ def load(
 
 def read(source: Source, scheduler: Scheduler, features: Features, listener: Listener | None) -> Rows:
     """Learn the schema, and encode the rows with it."""
+    if source.sparse:
+        return _read_sparse(source, scheduler, features, listener)
     if found := _embedding_of(source, scheduler, features):
         return _read_embedding(source, scheduler, found, features.missing, listener)
     places = {name: place for place, name in enumerate(source.columns)}
@@ -100,8 +105,38 @@ def read(source: Source, scheduler: Scheduler, features: Features, listener: Lis
     return learner.read(schema.with_na_values(source.options.na_values.of))
 
 
+def _read_sparse(source: Source, scheduler: Scheduler, features: Features, listener: Listener | None) -> Rows:
+    """Keep sparse rows as they are, or for the automatic fit, project them. That takes one more pass."""
+    projects = isinstance(features.categorical, Everything)
+    if not (projects or features.takes_sparse):
+        raise DaskclusterError(
+            'This method cannot take sparse rows. Use method="kmeans" or "minibatch", or the automatic fit '
+            '(no k, or method="auto"). Or make a few columns dense with `.toarray()` or TruncatedSVD.'
+        )
+    stated = {
+        "categorical": features.categorical.categorical if projects else features.categorical,
+        "transforms": features.transforms if not projects or features.transforms != "auto" else None,
+        "na_values": source.options.na_values,
+    }
+    if given := [name for name, value in stated.items() if value]:
+        raise DaskclusterError(f"`{given[0]}` does not apply to sparse rows. Leave it out.")
+    missing = "raise" if features.missing == "raise" else "drop"
+    schema = Schema((), False, missing, unit=features.unit or projects, sparse=source.sparse)
+    if not projects:
+        return Rows(source, scheduler, schema, listener)
+    with Rows(source, scheduler, schema, listener, reused=False) as raw:
+        sample = raw.sparse_sample(PROJECTION_ROWS, np.random.default_rng(0))
+    with one_blas_thread():
+        schema = projected(schema, sample)
+    rows = Rows(source, scheduler, schema, listener, n_passes=raw.n_passes)
+    rows.unprojected = sample
+    return rows
+
+
 def preview(source: Source, features: Features) -> tuple[dict[str, Role], int]:
     """Return the roles of the columns, as the first rows of a few parts show them, and their number."""
+    if source.sparse:
+        return {}, 0
     with read(_start_of(source), Scheduler(), replace(features, transforms=None), None) as rows:
         return rows.roles, rows.statistics.n_input
 

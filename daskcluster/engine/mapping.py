@@ -18,6 +18,7 @@ from daskcluster.features.baseline import LEAST_ROWS
 from daskcluster.features.chunk import Chunk
 from daskcluster.features.inspection import Inspector, in_words
 from daskcluster.features.survey import Encoder, Survey, joined
+from daskcluster.io.columns import SPARSE_FILL
 from daskcluster.io.source import PART_BYTES, Part, Source
 from daskcluster.io.wrapped_parts import as_delayed
 from daskcluster.model.schema import Schema
@@ -129,7 +130,9 @@ def on_parts(function: Callable[[Part], object], source: Source) -> list[Delayed
 def _count_chunks(source: Source, function: RowFunction, length: int | None) -> int:
     """Return how many chunks a part's result needs, since it may have far more columns than the input."""
     result_bytes = math.prod(function.shape) * np.dtype(function.dtype).itemsize
-    growth = result_bytes / (len(source.order) * source.dtype.itemsize)
+    growth = result_bytes / (
+        (2 * SPARSE_FILL if source.sparse else len(source.order)) * source.dtype.itemsize
+    )
     if growth <= _MAX_GROWTH:
         return 1
     return max(1, math.ceil(growth / _MAX_GROWTH if length is None else length * result_bytes / PART_BYTES))

@@ -20,7 +20,9 @@ from daskcluster.engine.memory import reserve
 from daskcluster.engine.threads import current_worker
 from daskcluster.features.chunk import Chunk, ColumnStatistics, encode_for_fit
 from daskcluster.io.source import JOINED_BYTES, Part
+from daskcluster.io.sparse import ScipyRows
 from daskcluster.model.schema import Schema
+from daskcluster.model.sparse import SparseRows
 from daskcluster.model.steps import NARROW, InputRows
 
 logger = logging.getLogger("daskcluster")
@@ -135,7 +137,7 @@ class Reading:
                 yield self._join(pending)
                 pending, n_bytes = [], 0
             chunk, statistics = encode_for_fit(self.schema, batch, self.weights_column)
-            if batch.values.dtype in NARROW and not self.schema.changes_columns:
+            if batch.values.dtype in NARROW and not (self.schema.changes_columns or self.schema.sparse):
                 used = (
                     slice(None) if chunk.skipped is None else chunk.row_numbers(np.arange(len(chunk.values)))
                 )
@@ -166,15 +168,18 @@ class Reading:
 @dataclass(frozen=True)
 class _Cached:
     file: CacheFile
-    extents: tuple[Extent | None, ...]  #: of the values, the weights and the skipped rows
+    extents: tuple[Extent | None, ...]  #: of the chunk's `_arrays`
     start: int
+    width: int
 
     def chunk(self, sparsely: bool) -> Chunk:
         arrays: list[Any] = [
             extent and self.file.read(extent, sparsely and extent is self.extents[0])
             for extent in self.extents
         ]
-        return Chunk(arrays[0], arrays[1], self.start, arrays[2])
+        values, weights, skipped, indices, indptr = arrays
+        rows = values if indptr is None else ScipyRows(values, indices, indptr, self.width)
+        return Chunk(rows, weights, self.start, skipped)
 
 
 class KeptPart:
@@ -248,14 +253,15 @@ class KeptPart:
         return statistics
 
     def _keep(self, chunk: Chunk, in_memory: bool) -> Chunk | _Cached | None:
-        reading, arrays = self._reading, (chunk.values, chunk.weights, chunk.skipped)
-        if reserve(chunk, _size(chunk), reading.budget, computed=self._part is None):
+        reading, arrays = self._reading, _arrays(chunk)
+        # A file cannot map the values of sparse rows that have none.
+        if not arrays[0].size or reserve(chunk, _size(chunk), reading.budget, computed=self._part is None):
             return chunk
         if self._part is None or (reading.reused and not in_memory):
             file = CacheFile.of(reading.fit, reading.folder)
             extents = tuple(None if array is None else file.write(array) for array in arrays)
             if [extent is None for extent in extents] == [array is None for array in arrays]:
-                return _Cached(file, extents, chunk.start)
+                return _Cached(file, extents, chunk.start, chunk.values.shape[1])
         return chunk if self._part is None else None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -271,6 +277,12 @@ class KeptPart:
         return sum(_size(item) for item in self._kept or () if isinstance(item, Chunk))
 
 
+def _arrays(chunk: Chunk) -> tuple[Any, ...]:
+    """Return the values, weights and skipped rows, and the indices and starts of sparse rows, or Nones."""
+    if isinstance(rows := chunk.values, SparseRows):
+        return rows.data, chunk.weights, chunk.skipped, rows.indices, rows.indptr
+    return rows, chunk.weights, chunk.skipped, None, None
+
+
 def _size(chunk: Chunk) -> int:
-    arrays: tuple[np.ndarray | None, ...] = (chunk.values, chunk.weights, chunk.skipped)
-    return sum(array.nbytes for array in arrays if array is not None)
+    return sum(array.nbytes for array in _arrays(chunk) if array is not None)

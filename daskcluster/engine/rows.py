@@ -23,6 +23,7 @@ from daskcluster.engine.scheduling import Held, Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import Chunk, ColumnStatistics
 from daskcluster.features.roles import Role
+from daskcluster.io.columns import SPARSE_FILL
 from daskcluster.io.planning import runs_to_join
 from daskcluster.io.source import Source
 from daskcluster.kernels.moments import Moments
@@ -33,6 +34,8 @@ from daskcluster.wording import abridge
 _WORTH_JOINING = 8
 # Where a sample takes less than one row in this many, seeking each on a disk beats reading all.
 _SPARSE = 50_000
+# A sample of sparse rows takes at most so much, as a few rows show, unless that leaves too few.
+_SPARSE_SAMPLE_BYTES, _PROBED_ROWS, _LEAST_SPARSE_ROWS = 64 * 2**20, 256, 4096
 
 
 class Mergeable(Protocol):
@@ -81,6 +84,9 @@ class Rows:
         self.n_passes = n_passes
         self.notes: list[str] = []  #: for the user, on how the schema was learnt
         self.roles: dict[str, Role] = {}  #: of the columns, where they were judged
+        self.unprojected: Sample | None = (
+            None  #: the sparse rows that the schema's projection was learnt from
+        )
         self._scheduler = scheduler = scheduler.for_source(source)
         self.checkpoint: Memo | None = None
         #: each shared value, and what stands for it in the checkpoint
@@ -98,7 +104,7 @@ class Rows:
             raise
         starts = accumulate((statistics.n_input for statistics in by_part), initial=0)
         self._places = [
-            _PartView(start, statistics.n_rows, statistics.mean[0], statistics.deviation[0])
+            _PartView(start, statistics.n_rows, statistics.mean[:1].sum(), statistics.deviation[:1].sum())
             for start, statistics in zip(starts, by_part, strict=False)
         ]
         self._weight_edges = np.cumsum([0, *(statistics.total_weight for statistics in by_part)])
@@ -159,6 +165,14 @@ class Rows:
         With no `dtype`, the values keep their own.
         """
         return Sample.join(self.on_sample(size, generator, None, dtype))
+
+    def sparse_sample(self, size: int, generator: np.random.Generator) -> Sample:
+        """Draw at most `size` sparse rows from before any projection, and fewer where they are long."""
+        if self.unprojected is not None:
+            return self.unprojected.thin(size, generator)
+        probe = self.sample(_PROBED_ROWS, np.random.default_rng(0))
+        most = _SPARSE_SAMPLE_BYTES * len(probe) // probe.values.nbytes
+        return self.sample(min(size, max(most, _LEAST_SPARSE_ROWS)), generator)
 
     def on_sample(
         self,
@@ -249,7 +263,7 @@ class Rows:
     def _join_small(self, by_part: list[ColumnStatistics]) -> list[ColumnStatistics]:
         """Join small Dask partitions, whose sizes only reading shows. Each would cost every pass a task."""
         lengths = [statistics.n_input for statistics in by_part]
-        runs = runs_to_join(lengths, 8 * len(self.columns), self._scheduler.parallelism)
+        runs = runs_to_join(lengths, 8 * (len(self.columns) or 2 * SPARSE_FILL), self._scheduler.parallelism)
         if len(by_part) < _WORTH_JOINING * len(runs):
             return by_part
         small = self._parts
@@ -263,6 +277,8 @@ class Rows:
             raise DaskclusterError("The input has no rows (0 samples). Check the path and any filters.")
         if statistics.n_dropped == statistics.n_input and self.schema.unit:
             raise DaskclusterError(f"No rows are left. {self.describe_dropped()} Give rows with a direction.")
+        if statistics.n_dropped == statistics.n_input and self.schema.sparse:
+            raise DaskclusterError(f"No rows are left. {self.describe_dropped()} Replace NaN with zero.")
         if statistics.n_dropped == statistics.n_input:
             raise DaskclusterError(
                 f"No rows are left: all {statistics.n_input:,} have a missing value{self._worst_gaps()}. "
@@ -282,6 +298,8 @@ class Rows:
         dropped = f"Dropped {self.n_dropped:,} of {n_input:,} rows"
         if self.schema.unit:
             return f"{dropped} that are all zeros or have missing values."
+        if self.schema.sparse:
+            return f"{dropped} with missing values, which sparse rows cannot keep."
         if self.schema.missing == "keep":
             return f"{dropped} with no value or no weight."
         text = f"{dropped} with missing values{self._worst_gaps()}."
@@ -335,7 +353,7 @@ class _PartView(NamedTuple):
     def chunks(self, part: KeptPart, sparsely: bool = False) -> Iterator[Chunk]:
         """Yield the kept chunks, unless Dask has computed a lost part again and it gave other rows."""
         statistics, margin = part.statistics, 1e-9 * (self.deviation + abs(self.mean))
-        if statistics.n_rows != self.n_rows or abs(statistics.mean[0] - self.mean) > margin:
+        if statistics.n_rows != self.n_rows or abs(statistics.mean[:1].sum() - self.mean) > margin:
             raise DaskclusterError(
                 "The input changed during the fit: part of it had to be computed again, and gave other "
                 "rows. Write it to files that stay as they are, and fit those."
@@ -372,7 +390,6 @@ def _gather(
     sparsely = marks is not None and len(marks) * _SPARSE < place.n_rows
     results = []
     for piece in gather(place.chunks(part, sparsely), marks, None):
-        values = place.seen(part, piece.values)
-        piece = replace(piece, values=values.astype(dtype or values.dtype, copy=False))
+        piece = replace(piece, values=place.seen(part, piece.values)).astype(dtype)
         results.append(function(piece) if function else piece)
     return results

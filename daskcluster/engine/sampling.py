@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from daskcluster.features.chunk import Chunk
+from daskcluster.model.sparse import SparseRows, stacked
 
 
 @dataclass(frozen=True)
 class Sample:
     """Distinct rows in memory, each standing for `weights` rows of the input, up to a common factor."""
 
-    values: np.ndarray  #: (n, d) float64
+    values: Any  #: (n, d) a float64 array, or `SparseRows`
     weights: np.ndarray  #: (n,)
     row_numbers: np.ndarray  #: (n,) in the input
 
@@ -35,15 +36,23 @@ class Sample:
         positions = np.arange(len(chunk.values))[rows] if isinstance(rows, slice) else rows
         if weights is None:
             weights = np.ones(len(positions)) if chunk.weights is None else chunk.weights[positions]
-        return Sample(
-            np.asarray(chunk.values[rows], dtype), weights.astype(np.float64), chunk.row_numbers(positions)
+        return Sample(chunk.values[rows], weights.astype(np.float64), chunk.row_numbers(positions)).astype(
+            dtype
         )
+
+    def astype(self, dtype: type | None) -> "Sample":
+        """Convert dense values to `dtype`, if there is one. Sparse ones keep their own."""
+        if dtype is None or isinstance(self.values, SparseRows):
+            return self
+        return Sample(self.values.astype(dtype, copy=False), self.weights, self.row_numbers)
 
     @staticmethod
     def join(samples: "Iterable[Sample]") -> "Sample":
         """Copy the rows of all `samples`, in order, into one C-ordered sample."""
         fields = zip(*((item.values, item.weights, item.row_numbers) for item in samples), strict=True)
         values, weights, row_numbers = fields
+        if isinstance(values[0], SparseRows):
+            return Sample(stacked(values), np.concatenate(weights), np.concatenate(row_numbers))
         joined = np.empty(
             (sum(map(len, values)), values[0].shape[1]), np.result_type(*{item.dtype for item in values})
         )

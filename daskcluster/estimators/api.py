@@ -75,7 +75,7 @@ def fit(
 
     Args:
         data: A path, glob or URL, or a list of them; a Dask array or DataFrame; a NumPy array; a pandas
-            DataFrame or Series; an Arrow table.
+            DataFrame or Series; an Arrow table; a SciPy sparse matrix.
         k: The number of clusters, or several for a sweep. The model's `sweep_` has a row for each.
             Leave it out to have it found, or where linkage is cut at a `distance_threshold`.
         method: "auto", "gmm", "student", "kmeans", "minibatch", "kmedoids" or "linkage". The default is
@@ -88,6 +88,7 @@ def fit(
         **settings: Any argument of the method's estimator, such as `standardize`, `missing` or `max_iter`.
             `covariance_type` may be a list, to sweep. `criterion` and `stability` are as in `JobConfig`, and
             the options of `daskcluster.read` go here too. No model holds the credentials among those.
+            `feature_names` names the columns of an array or of sparse rows.
 
     Returns:
         The method's fitted estimator: an `AutoMixture`, `GaussianMixture`, `StudentMixture`, `KMeans`,

@@ -31,11 +31,13 @@ from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.io.columns import Described
 from daskcluster.io.opening import Columns
 from daskcluster.io.options import ReadOptions, StorageOptions
+from daskcluster.methods.kmeans.sparse_methods import SPARSE_METHODS
 from daskcluster.methods.method import UNCONVERGED, Method, Predictor
 from daskcluster.methods.options import GENERATOR, NONE, check, documented_arguments, options_of, whole
 from daskcluster.methods.parameters import PARAMETERS, Parameters
 from daskcluster.methods.prediction import MatchedInput
 from daskcluster.methods.registry import METHODS
+from daskcluster.methods.terms import names_of
 from daskcluster.migrations import from_old_pickle
 from daskcluster.model.base import Model
 from daskcluster.model.document import from_document
@@ -71,7 +73,8 @@ class Estimator(Parameters, BaseEstimator):
             y: Ignored.
             sample_weight: An array, or a column's name.
             **read_options: Those of `daskcluster.read`, such as `filters`, `exclude` and `storage_options`.
-                Every method that takes data has them.
+                Every method that takes data has them. `feature_names` names the columns of an array or of
+                sparse rows.
         """
         method = self._method()
         method.check_options()
@@ -234,11 +237,13 @@ class Estimator(Parameters, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._fitted_model().schema.read_columns)
+        return self._fitted_model().schema.n_read
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        if not (schema := self._fitted_model().schema).named:
+        if names := names_of(self._fitted_model()):
+            return np.array(names, object)
+        if not (schema := self._model.schema).named:
             raise AttributeError("The model has no feature_names_in_, since its input had no names.")
         return np.array(schema.read_columns, object)
 
@@ -264,6 +269,7 @@ class Estimator(Parameters, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "raise"
+        tags.input_tags.sparse = self._method_name in ("auto", *SPARSE_METHODS)
         return tags
 
     def __reduce__(self) -> tuple[Any, ...]:

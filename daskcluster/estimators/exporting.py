@@ -69,7 +69,8 @@ def sklearn_kmeans(model: CentreModel) -> Any:
             "Predict with this model, or transform those columns yourself and fit without `transforms`."
         )
     offset, scale = (np.array(schema.scaling["offset"]), schema.scale) if schema.scaling else (0.0, 1.0)
-    centres = ((fitted.cluster_centers - offset) / scale).astype(fitted.dtype)
+    centres = fitted.cluster_centers.toarray() if schema.sparse else fitted.cluster_centers
+    centres = ((centres - offset) / scale).astype(fitted.dtype)
     # Only a fit sets up the private state that scikit-learn's predict needs.
     stand_ins = np.arange(len(centres), dtype=centres.dtype)[:, None] * np.ones(centres.shape, centres.dtype)
     exported = KMeans(len(centres), init=stand_ins, n_init=1).fit(stand_ins).set_params(init=centres.copy())
@@ -86,7 +87,7 @@ def sklearn_kmeans(model: CentreModel) -> Any:
 
 
 def _with_columns(exported: Any, model: Model) -> Any:
-    exported.n_features_in_ = len(model.schema.columns)
+    exported.n_features_in_ = model.schema.sparse.width if model.schema.sparse else len(model.schema.columns)
     if model.schema.named:
         exported.feature_names_in_ = np.array(model.schema.input_columns, object)
     return exported

@@ -16,6 +16,7 @@ from daskcluster.estimators.exporting import sklearn_kmeans
 from daskcluster.io.options import ReadOptions
 from daskcluster.methods.kmeans import streaming
 from daskcluster.methods.kmeans.kmeans_methods import compiled_centroids
+from daskcluster.methods.kmeans.sparse_methods import sparse_centroids
 from daskcluster.methods.kmedoids.kmedoids_method import compiled_medoids
 from daskcluster.methods.loop import Summarize, Summarizer
 from daskcluster.methods.method import Predictor
@@ -80,9 +81,10 @@ class DistanceTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Par
 class CentreEstimator(DistanceTransformer):
     @property
     def cluster_centers_(self) -> np.ndarray:
-        """The centres, in the precision of the fitted rows."""
+        """The centres, in the precision of the fitted rows. They are dense, whatever those were."""
         fitted = self._fitted_model().fitted
-        return fitted.cluster_centers.astype(fitted.dtype, copy=False)
+        centres = fitted.cluster_centers.astype(fitted.dtype, copy=False)
+        return centres.toarray() if self._model.schema.sparse else centres
 
     @cluster_centers_.setter
     def cluster_centers_(self, centres: np.ndarray) -> None:
@@ -99,7 +101,9 @@ class CentreEstimator(DistanceTransformer):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **read_options: Any) -> float:
         """Return minus the inertia of the rows that are not dropped."""
-        return -self._inertia(compiled_centroids(self._fitted_model()), X, sample_weight, read_options)
+        model = self._fitted_model()
+        centroids = sparse_centroids(model) if model.schema.sparse else compiled_centroids(model)
+        return -self._inertia(centroids, X, sample_weight, read_options)
 
     def to_sklearn(self) -> Any:
         """Return scikit-learn's `KMeans` with these centres, after any `StandardScaler` or `Normalizer`.

@@ -146,6 +146,8 @@ class Baseline:
     @staticmethod
     def of(cells: Cells) -> Baseline:
         """Summarise a fit's sample."""
+        if cells.schema.sparse:
+            return Baseline()
         names = watched(cells.schema)
         columns = {name: cells.column(name) for name in names if name not in cells.schema.categorical}
         marginals = {name: Marginal.of(item) for name, item in columns.items() if len(item) >= LEAST_ROWS}

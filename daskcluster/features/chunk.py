@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from daskcluster.io.source import Batch
 from daskcluster.kernels.column_statistics import column_moments, column_steps
 from daskcluster.kernels.moments import Moments
 from daskcluster.model.schema import Schema
+from daskcluster.model.sparse import SparseRows, stacked
 from daskcluster.model.steps import InputRows, widened
 
 # A value is common if it fills this share of its column.
@@ -23,7 +25,7 @@ _COMMON = 0.02
 class Chunk:
     """The usable rows of some consecutive input: of positive weight, and complete unless gaps are kept."""
 
-    values: np.ndarray  #: (n, d); never empty in a pass
+    values: Any  #: (n, d) an array or `SparseRows`; never empty in a pass
     weights: np.ndarray | None  #: (n,), or None when all are one
     start: int = 0  #: the input's row number at which the chunk begins
     skipped: np.ndarray | None = None  #: for each row left out, how many usable rows precede it
@@ -37,7 +39,7 @@ class Chunk:
         skipped = [c.skipped + n for c, n in zip(chunks, befores, strict=False) if c.skipped is not None]
         weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
         return Chunk(
-            np.concatenate([chunk.values for chunk in chunks]),
+            stacked([chunk.values for chunk in chunks]),
             np.concatenate(weights) if weights else None,
             chunks[0].start,
             np.concatenate(skipped) if skipped else None,
@@ -97,10 +99,8 @@ def encode(schema: Schema, batch: Batch) -> tuple[Chunk, np.ndarray]:
     """Return the batch's usable rows, whatever they weigh, and the number of gaps in each column."""
     rows = _input_rows(batch)
     values = schema.encode(rows)
-    gaps = None if np.isfinite(values).all() else schema.gaps(values, rows)
-    if gaps is None:
-        return Chunk(values, None), np.zeros(len(schema.columns), np.int64)
-    return _usable(values, None, schema.keeps(gaps)), gaps.sum(axis=0)
+    gaps = None if not schema.sparse and np.isfinite(values).all() else schema.gaps(values, rows)
+    return _usable(values, None, None if gaps is None else schema.keeps(gaps)), _gap_counts(schema, gaps)
 
 
 def encode_for_fit(
@@ -111,9 +111,9 @@ def encode_for_fit(
     if weights is not None:
         _check_weights(schema, weights, batch.origin, weights_column)
     values = _encode_weighted(schema, rows, weights)
-    moments = column_moments(values, weights)
+    moments = _moments(values, weights)
     # Finite moments vouch for every value, which spares clean data a second scan.
-    gaps = None if np.isfinite(moments.scatter).all() else schema.gaps(values, rows)
+    gaps = None if not schema.sparse and np.isfinite(moments.scatter).all() else schema.gaps(values, rows)
     usable = kept = None if gaps is None else schema.keeps(gaps)
     if weights is not None and not (weights > 0).all():
         kept = ~np.isnan(weights) & (True if kept is None else kept)
@@ -121,9 +121,9 @@ def encode_for_fit(
     chunk = _usable(values, weights, usable)
     values, weights = chunk.values, chunk.weights
     if chunk.skipped is not None:
-        moments = column_moments(values, weights)
+        moments = _moments(values, weights)
     total = float(moments.counts[0])
-    if gaps is not None and schema.missing == "keep" and len(values):
+    if gaps is not None and schema.missing == "keep" and len(values) and not schema.sparse:
         with np.errstate(over="ignore", invalid="ignore"):
             moments = Moments.observed(values, weights, np.zeros(len(values), np.intp), 1)
     log_jacobian = 0.0
@@ -136,10 +136,23 @@ def encode_for_fit(
         n_dropped=0 if kept is None else int((~kept).sum()),
         total_weight=total,
         log_jacobian=log_jacobian,
-        gaps=np.zeros(len(schema.columns), np.int64) if gaps is None else gaps.sum(axis=0),
+        gaps=_gap_counts(schema, gaps),
         n_incomplete=0 if gaps is None else int(gaps[usable].any(axis=1).sum()),
         moments=replace(moments, counts=moments.counts * np.ones(moments.means.shape)),
     )
+
+
+def _moments(values: Any, weights: np.ndarray | None) -> Moments:
+    """Return the columns' moments. Sparse rows are only weighed, as their columns may be a million."""
+    if isinstance(values, SparseRows):
+        return Moments(
+            np.array([len(values) if weights is None else weights.sum()], float), *np.zeros((2, 1, 0))
+        )
+    return column_moments(values, weights)
+
+
+def _gap_counts(schema: Schema, gaps: np.ndarray | None) -> np.ndarray:
+    return np.zeros(len(schema.columns), np.int64) if gaps is None or schema.sparse else gaps.sum(axis=0)
 
 
 def _input_rows(batch: Batch) -> InputRows:
@@ -157,11 +170,12 @@ def _encode_weighted(schema: Schema, rows: InputRows, weights: np.ndarray | None
     return values
 
 
-def _usable(values: np.ndarray, weights: np.ndarray | None, usable: np.ndarray | None) -> Chunk:
+def _usable(values: Any, weights: np.ndarray | None, usable: np.ndarray | None) -> Chunk:
     if usable is None or usable.all():
         return Chunk(values, None if weights is None else np.ascontiguousarray(weights))
     left_out = np.flatnonzero(~usable)
-    values = np.compress(usable, values.T, axis=1).T if values.flags.f_contiguous else values[usable]
+    by_column = isinstance(values, np.ndarray) and values.flags.f_contiguous
+    values = np.compress(usable, values.T, axis=1).T if by_column else values[usable]
     return Chunk(values, None if weights is None else weights[usable], 0, left_out - np.arange(len(left_out)))
 
 

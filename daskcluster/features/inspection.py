@@ -60,7 +60,9 @@ class Inspector:
         """Gather a model's expectations."""
         schema, provenance = model.schema, model.provenance
         components = None if model.is_precomputed else model.tables.get("components")
-        names, baseline = watched(schema), Baseline.restore(provenance.baseline)
+        # The axes of a projection are no columns of the input, in which a fault could lie.
+        names = [] if schema.sparse else watched(schema)
+        baseline = Baseline.restore(provenance.baseline)
         ranges, pooled = {}, {}
         if components is not None:
             known = baseline.marginals if baseline.n_rows >= _ROWS_FOR_TAILS else {}

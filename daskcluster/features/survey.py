@@ -66,7 +66,7 @@ class Encoding:
         places, size = self.encoder.places, max(_ROWS_EACH, _ROWS // self.encoder.n_parts)
         for batch in self.part.batches():
             chunk, gaps = naming_the_file(partial(encode, self.encoder.schema), batch)
-            if places is not None:
+            if places:
                 n = len(chunk.values)
                 rows = _marks(n, size).astype(np.intp) if n > size else np.arange(n)
                 values, weights = chunk.values[rows[:, None], places], np.full(len(rows), max(n / size, 1))

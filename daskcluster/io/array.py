@@ -60,6 +60,8 @@ def read(
     if missing not in ("drop", "raise"):
         raise DaskclusterError(f"`missing` must be 'drop' or 'raise', not {missing!r}.")
     source = open_source(data, columns=columns, options=ReadOptions.of(read_options), parallelism=CPU_COUNT)
+    if source.sparse:
+        raise DaskclusterError("`read` gives dense arrays, and these rows are sparse. Fit the input itself.")
     schema = Schema(source.columns, source.named).with_na_values(source.options.na_values.of)
     policy = None if not schema.na_values and all(map(_is_complete, source.parts)) else missing
     load = dask.delayed(_load)

@@ -13,7 +13,9 @@ import pyarrow.compute as pc
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.columns import SPARK_VECTOR, Field, Kind, Selection, Vector, is_blank
 from daskcluster.io.source import Batch
+from daskcluster.io.sparse import from_spark, spark_cells
 from daskcluster.io.written_numbers import parse_column
+from daskcluster.model.sparse import stacked
 from daskcluster.model.steps import NARROW
 
 #: What messages call an input that is not a file.
@@ -65,7 +67,14 @@ def to_batch(numbers: pa.Table, kept: pa.Table, selection: Selection, origin: st
     return Batch(values, weights, origin, kept.select(selection.keep) if selection.keep else None)
 
 
-def _values(numbers: pa.Table, kept: pa.Table, selection: Selection, origin: str) -> np.ndarray:
+def _values(numbers: pa.Table, kept: pa.Table, selection: Selection, origin: str) -> Any:
+    if sparse := selection.sparse:
+        chunks = numbers[sparse.name].chunks
+        if not all(is_spark_vector(chunk.type) or is_blank(chunk) for chunk in chunks):
+            raise DaskclusterError(
+                f"Column {sparse.name!r} of {origin} holds lists among sparse vectors. Write all alike."
+            )
+        return stacked([from_spark(chunk, sparse.width, selection.dtype, origin) for chunk in chunks])
     if (vector := selection.whole_vector) and numbers.num_rows:
         # One column of vectors is already a matrix, which is neither copied nor widened.
         blocks = [
@@ -175,21 +184,10 @@ def _storage(chunk: pa.Array) -> pa.Array:
 
 
 def _spark_lists(chunk: pa.StructArray) -> pa.Array:
-    field = dict(zip(chunk.type.names, chunk.flatten(), strict=True))
-    sparse = np.asarray(pc.equal(field["type"], 0).fill_null(False))
-    stored = np.asarray(pc.list_value_length(field["values"]).fill_null(0))
-    widths = np.where(sparse, field["size"].cast(pa.int64()).fill_null(0), stored)
-    rows, offsets = np.repeat(np.arange(len(chunk)), stored), np.r_[0, widths.cumsum()]
-    places = np.arange(len(rows)) - (stored.cumsum() - stored)[rows]
-    indices = np.asarray(field["indices"].cast(pa.list_(pa.int64())).filter(sparse).flatten())
-    if (
-        len(indices) != stored[sparse].sum()
-        or ((indices < 0) | (indices >= widths[rows[sparse[rows]]])).any()
-    ):
-        raise DaskclusterError("A sparse vector's indices do not fit its size and values. Write it again.")
-    places[sparse[rows]] = indices
+    values, places, starts, sizes = spark_cells(chunk)
+    offsets = np.r_[0, sizes.cumsum()]
     flat = np.zeros(offsets[-1])
-    flat[offsets[rows] + places] = field["values"].flatten()
+    flat[np.repeat(offsets[:-1], np.diff(starts)) + places] = values
     return pa.LargeListArray.from_arrays(offsets, flat, mask=chunk.is_null())
 
 

@@ -33,6 +33,7 @@ from daskcluster.io.columns import (
     no_such_column,
 )
 from daskcluster.io.filters import parse_filters
+from daskcluster.io.sparse_selection import sparse_vector
 from daskcluster.io.unused_columns import holds_levels, reason_left_out, unused_feature_warnings
 from daskcluster.io.written_numbers import as_numbers, find_spellings
 from daskcluster.model.schema import split_element
@@ -74,6 +75,11 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
     available = _InputColumns(fields, named, origin, scan, lengths)
     weights = None if request.weights is None else available.stored(request.weights)
     keep = tuple(dict.fromkeys(map(available.stored, request.keep)))
+    if sparse := sparse_vector(fields, request, scan, named, origin):
+        dtype = np.dtype(np.float32 if available.by_name[sparse.name].kind is Kind.VECTOR32 else np.float64)
+        selection = Selection((), weights, keep, dtype, named, (), request.filters, sparse=sparse)
+        _check_input(fields, selection, origin, scan)
+        return replace(selection, order=(sparse.name,))
     matching = request.if_named and named and request.columns is not None
     excluded = set() if matching else available.excluded(request.exclude)
     # A model's names mean nothing in an input without any, where its labels are found by their types.
@@ -125,9 +131,7 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
         written=written,
         durations=tuple(f.name for f in fields if f.name in stored and f.type_name.startswith("duration")),
     )
-    check_fields(fields, selection, origin, scan)
-    for condition in parse_filters(request.filters):
-        condition.check_column([field.name for field in fields], origin)
+    _check_input(fields, selection, origin, scan)
     if unknown := [
         name for name in request.na_values.by_column if name not in available.by_name and not request.if_named
     ]:
@@ -148,6 +152,12 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
     return replace(
         selection, notes=tuple(available.notes), categorical=tuple(categorical), order=tuple(order)
     )
+
+
+def _check_input(fields: Sequence[Field], selection: Selection, origin: str, scan: Scan) -> None:
+    check_fields(fields, selection, origin, scan)
+    for condition in parse_filters(selection.filters):
+        condition.check_column([field.name for field in fields], origin)
 
 
 class _InputColumns:

@@ -47,6 +47,8 @@ class Kind(Enum):
 
 #: So many rows are read to tell whether text holds numbers.
 SAMPLED_ROWS = 1000
+#: Where it is not known, a sparse row is taken to have so many values.
+SPARSE_FILL = 32
 TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 NUMERIC = (Kind.FLOAT32, Kind.NUMBER)
 VECTORS = (Kind.VECTOR32, Kind.VECTOR)
@@ -62,7 +64,7 @@ WRITTEN = "numbers as text"
 PARTITION_KEY = "partition key"
 #: The type name of JSON's objects, and of its arrays that are no vectors.
 NESTED = "nested values"
-#: The role of Spark's struct of a dense or sparse vector, which is read only when it is named.
+#: The role of Spark's struct of a dense or sparse vector, which is read when it is named, or long and sparse.
 SPARK_VECTOR = "Spark vector"
 #: Reasons why a column is left out.
 NO_VALUES, TIMES = "no values", "dates or times"
@@ -108,6 +110,9 @@ class Request:
     decimal: str | None = None  #: the mark that the caller stated for numbers in text
     na_values: NaValues = field(default_factory=NaValues)
     spellings: Mapping[str, Spelling] = field(default_factory=dict)  #: that a model's columns had at its fit
+    #: the number of a model's sparse columns, which is 0 for a model of dense rows
+    sparse_width: int | None = None
+    feature_names: tuple[str, ...] | None = None
 
     def gap_words(self, name: str) -> list[str]:
         """Return the further words that mean a missing value in a column."""
@@ -132,6 +137,15 @@ class Vector:
 
 
 @dataclass(frozen=True)
+class SparseVector:
+    """A column whose vectors are the rows, and stay sparse."""
+
+    name: str
+    width: int
+    fill: int  #: the usual number of values in one
+
+
+@dataclass(frozen=True)
 class Selection:
     """A request resolved against an input."""
 
@@ -153,6 +167,7 @@ class Selection:
     #: They are among `keep`.
     written: Mapping[str, tuple[Spelling, list[str]]] = field(default_factory=dict)
     durations: tuple[str, ...] = ()  #: those of `columns` that have the type of a duration
+    sparse: SparseVector | None = None  #: in place of any `columns`
 
     @cached_property
     def scalars(self) -> dict[str, int]:
@@ -175,7 +190,11 @@ class Selection:
     def numeric(self) -> tuple[str, ...]:
         """The stored columns to read as numbers: the chosen ones, then the weights."""
         weights = () if self.weights is None else (self.weights,)
-        return (*self.scalars, *(vector.name for vector in self.vectors), *weights)
+        return (*self.scalars, *self.vector_names, *weights)
+
+    @property
+    def vector_names(self) -> list[str]:
+        return [self.sparse.name] if self.sparse else [vector.name for vector in self.vectors]
 
     @property
     def needed(self) -> list[str]:
@@ -185,11 +204,17 @@ class Selection:
     @property
     def n_read(self) -> int:
         """The number of values that are decoded for each row. A vector is decoded whole."""
-        return len(self.numeric) + len(self.keep) + sum(vector.width - 1 for vector in self.vectors)
+        elements = self._sparse_values + sum(vector.width - 1 for vector in self.vectors)
+        return len(self.numeric) + len(self.keep) + elements
 
     @property
     def row_bytes(self) -> int:
-        return (len(self.columns) + len(self.categorical)) * self.dtype.itemsize
+        return (len(self.columns) + len(self.categorical) + self._sparse_values) * self.dtype.itemsize
+
+    @property
+    def _sparse_values(self) -> int:
+        """The values and indices to allow for in a sparse row. The first rows may be unusually empty."""
+        return 2 * max(self.sparse.fill, SPARSE_FILL) if self.sparse else 0
 
 
 def check_width(count: int, origin: str) -> None:
@@ -228,7 +253,7 @@ def check_fields(fields: Sequence[Field], selection: Selection, origin: str, sca
             raise DaskclusterError(
                 f"{origin} has {counts[name]} columns called {name!r}. Rename all but one."
             )
-    numeric, vectors = set(selection.numeric), {vector.name for vector in selection.vectors}
+    numeric, vectors = set(selection.numeric), set(selection.vector_names)
     for column in fields:
         if column.name not in numeric:
             continue

@@ -13,9 +13,11 @@ import pyarrow as pa
 
 from daskcluster.errors import warn
 from daskcluster.io.columns import Described, Everything, Request, default_names
+from daskcluster.io.feature_names import given_names, with_names
 from daskcluster.io.file_source import open_files
 from daskcluster.io.memory.frames import as_frame, as_record, open_dask_frame, open_frame
 from daskcluster.io.memory.matrices import is_sparse, open_dask_array, open_matrix
+from daskcluster.io.memory.sparse_matrices import open_sparse, open_sparse_chunks
 from daskcluster.io.memory.streams import is_file_dataset, open_dataset, open_stream, polars_to_numpy
 from daskcluster.io.options import MARKS, NaValues, Precedent, ReadOptions
 from daskcluster.io.readers.numerals import Marks
@@ -43,7 +45,8 @@ def open_source(
 
     Args:
         data: A path, glob or URL, or a list of them; a Dask collection; a table of pandas, Polars,
-            DuckDB or Arrow; a dict of columns or a list of dicts; or anything that NumPy makes an array of.
+            DuckDB or Arrow; a dict of columns or a list of dicts; a sparse matrix; or anything that NumPy
+            makes an array of.
         columns: Names and patterns, or positions in an input without names. By default, the numeric ones.
         categorical: Names and patterns of the columns that hold levels, "auto", or `Everything`.
         if_named: Take `columns` as a model's: literally, and only when the input has names.
@@ -78,9 +81,11 @@ def open_source(
         Marks.of(options).decimal if options.decimal or options.thousands else None,
         _with_fitted(options.na_values, precedent),
         precedent.spellings if precedent else {},
+        precedent.sparse_width if precedent else None,
+        given_names(options),
     )
     source = replace(
-        _open(data, request, options, parallelism),
+        with_names(_open(data, request, options, parallelism), request.feature_names),
         weights_column=weights_column,
         picked=bool(chosen or request.exclude or weights_column),
         options=options,
@@ -107,7 +112,13 @@ def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -
         return open_files([os.fspath(item) for item in data], request, options, parallelism)
     options.check_unused((), f"a {type(data).__name__}, which is not a text file")
     if is_instance(data, "dask.array", "Array"):
+        from dask.array.utils import meta_from_array
+
+        if is_sparse(meta_from_array(data)):
+            return open_sparse_chunks(data, request)
         return open_dask_array(data, request, parallelism)
+    if is_sparse(data):
+        return open_sparse(data, request, parallelism)
     if isinstance(data, pd.Series) or is_instance(data, "dask.dataframe", "Series"):
         data = data.to_frame()
     if is_instance(data, "dask.dataframe", "DataFrame"):
@@ -116,9 +127,7 @@ def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -
         return open_frame(data, request, parallelism)
     if records := isinstance(data, list | tuple) and data and isinstance(as_record(data[0]), Mapping):
         data = list(map(as_record, data))
-    # One of SciPy's sparse formats is a dict too.
-    columns = isinstance(data, Mapping) and not is_sparse(data)
-    if records or columns or (isinstance(data, np.ndarray) and data.dtype.names):
+    if records or isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
         return open_frame(as_frame(data), request, parallelism)
     if hasattr(type(data), "to_frame") and hasattr(data, "__arrow_c_stream__"):
         # A Polars Series is a table only if it has a name.

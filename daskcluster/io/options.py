@@ -16,7 +16,15 @@ from daskcluster.model.spelling import Spelling
 StorageOptions = Mapping[str, Any] | None
 TEXT_OPTIONS = ("encoding", "separator", "decimal", "thousands", "header", "skip_rows", "comment")
 #: The options that users give, in Python, in a config and as flags.
-NAMES = ("storage_options", "exclude", "filters", "table_version", "na_values", *TEXT_OPTIONS)
+NAMES = (
+    "storage_options",
+    "exclude",
+    "filters",
+    "table_version",
+    "na_values",
+    "feature_names",
+    *TEXT_OPTIONS,
+)
 #: These also apply to numbers that any other input holds as text.
 MARKS = ("decimal", "thousands")
 #: Ignoring one of these would leave in rows that the user meant to leave out.
@@ -71,6 +79,7 @@ class Precedent:
     schema_id: int | None  #: of an Iceberg table, in place of the snapshot's own
     spellings: Mapping[str, Spelling] = field(default_factory=dict)
     na_values: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  #: of the numeric columns
+    sparse_width: int = 0  #: the number of its columns, if they are sparse
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,8 @@ class ReadOptions:
     #: Conditions (column, operator, value) that a row must all meet.
     filters: tuple[tuple[str, str, Any], ...] = ()
     na_values: NaValues = field(default_factory=NaValues, hash=False)
+    #: For an input without names: a list, a dict from names to positions, or a text file's path.
+    feature_names: Any = field(default=None, repr=False, hash=False, compare=False)
     #: Of text files. None lets the reader find the separator, and means UTF-8, "." and no thousands mark.
     encoding: str | None = None
     separator: str | None = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from daskcluster.io.options import ReadOptions
+from daskcluster.model.sparse_columns import SparseColumns
 from daskcluster.model.spelling import DURATION, Spelling
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ MIN_PART_ROWS = 32_768
 class Batch:
     """Consecutive input rows, none dropped and none checked."""
 
-    values: np.ndarray  #: (rows, columns) in the source's dtype or a narrow one, in any order; NaN in gaps
+    #: (rows, columns) in the source's dtype or a narrow one, with NaN in the gaps: an array or `SparseRows`
+    values: Any
     weights: np.ndarray | None  #: (rows,) float64; NaN where missing
     origin: str  #: where the rows came from, for messages: a file name without credentials, or "the input"
     kept: pa.Table | None = None  #: the columns that the caller asked to carry along unchanged
@@ -91,6 +93,8 @@ class Source:
     left_out: tuple[tuple[str, str], ...] = ()  #: those that were then not taken, each with the reason
     #: the numeric and the categorical columns to describe, which may go beyond those of `order`
     described: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+    sparse: SparseColumns | None = None  #: of sparse rows, which have no `columns`
+    feature_names: tuple[str, ...] | None = field(default=None, repr=False)  #: of those
 
     @staticmethod
     def of(
@@ -107,6 +111,8 @@ class Source:
         rest["spellings"] |= dict.fromkeys(selection.durations, Spelling(unit=DURATION))
         # The rows of a stored array travel as vectors, but are none to the user.
         rest["vectors"] = selection.vectors if named else ()
+        if vector := selection.sparse:
+            rest["sparse"] = SparseColumns(vector.width, vector.name if named else None)
         return Source(tuple(parts), counts, columns, named, dtype, **rest)
 
     @property

@@ -46,7 +46,7 @@ SPELT_OPTIONS = {
     "covariance_type": Names,
 }
 _METHOD_OPTIONS = options_by_method()
-_DATED_KEYS = ("data", "output", "model", "previous", "checkpoint", "filters")
+_DATED_KEYS = ("data", "output", "model", "previous", "checkpoint", "filters", "feature_names")
 # A flag changes only the names that it gives in these.
 _MERGED_KEYS = ("parameters", "storage_options", "labels")
 
@@ -205,6 +205,10 @@ class _FitKeys(Section):
     exclude: Names | None = Field(default=None, description="Columns to leave out, by name or pattern.")
     weights: str | None = Field(
         default=None, description="A column of row weights; 3 means three copies of the row."
+    )
+    feature_names: Path | list[str] | None = Field(
+        default=None,
+        description="The names of sparse columns: a text file with one on each line, or in a config a list.",
     )
     criterion: str = Field(
         default="bic",

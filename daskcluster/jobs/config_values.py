@@ -60,7 +60,7 @@ Paths = Annotated[
     list[Path],
     Field(
         min_length=1,
-        description="Parquet, CSV, JSON Lines, .npy or Zarr: a file, folder, glob or URL, or a list. "
+        description="Parquet, CSV, JSON Lines, .npy, .npz or Zarr: a file, folder, glob or URL, or a list. "
         "Or a Delta Lake or Iceberg table. "
         "{date} is the run's date, and {date-1} the day before.",
     ),

@@ -42,22 +42,34 @@ def measure(result: Model, previous: Model | None) -> dict[str, Any]:
         return figures
     figures["row_ratio"] = figures["rows"] / previous.provenance.n_rows
     figures["missing_rise"] = _missing_rise(result.provenance, previous.provenance)
-    figures |= {name: found for name, found in _failed_columns(result, previous).items() if found}
-    if set(result.schema.columns) & set(previous.schema.columns):
+    sparse = [side.schema.sparse for side in (result, previous)]
+    if all(sparse) or set(result.schema.columns) & set(previous.schema.columns):
         drift = result.tables["drift"]
         figures["vanished_weight"] = float(drift["previous_weight"][drift["status"] == "vanished"].sum())
-        shifts = _shifts_beyond_chance(drift, result, previous)
-        figures["shift"] = float(_median(shifts[:, None], drift["previous_weight"].to_numpy())[0])
-    figures |= _column_faults(result, previous)
-    ratios = _spread_ratios(result, previous)
-    if len(ratios := ratios[ratios.index.isin(_varying_columns(previous, figures["rows"]))]):
-        figures["spread_ratio"], figures["spread_column"] = float(ratios.max()), ratios.idxmax()
+    # Sparse columns are too many to watch, and a projection's are new in every fit.
+    if not any(sparse):
+        figures |= _column_figures(result, previous)
     if (now := refit["previous_score"]) is not None:
         weight = previous.provenance.total_weight
         if refit["measure"].startswith("log"):
             figures["score_drop"] = previous.scores["log_likelihood"] / weight - now
         elif now > 0 and previous.scores["inertia"] > 0:
             figures["score_drop"] = float(np.log(now * weight / previous.scores["inertia"]))
+    return figures
+
+
+def _column_figures(result: Model, previous: Model) -> dict[str, Any]:
+    figures: dict[str, Any] = {
+        name: found for name, found in _failed_columns(result, previous).items() if found
+    }
+    if set(result.schema.columns) & set(previous.schema.columns):
+        drift = result.tables["drift"]
+        shifts = _shifts_beyond_chance(drift, result, previous)
+        figures["shift"] = float(_median(shifts[:, None], drift["previous_weight"].to_numpy())[0])
+    figures |= _column_faults(result, previous)
+    ratios = _spread_ratios(result, previous)
+    if len(ratios := ratios[ratios.index.isin(_varying_columns(previous, result.provenance.n_rows))]):
+        figures["spread_ratio"], figures["spread_column"] = float(ratios.max()), ratios.idxmax()
     return figures
 
 

@@ -125,6 +125,8 @@ def check_rows(rows: Rows, grid: Grid, needs_variances: bool) -> None:
 def notes_on(rows: Rows) -> list[str]:
     """Return the remarks on the data that a fit passes on to the user."""
     notes = rows.notes + ([rows.describe_dropped()] if rows.n_dropped else [])
+    if rows.schema.sparse:
+        return notes
     if tiny := _underflowing_columns(rows):
         notes.append(
             f"The values of {abridge(tiny)} are too small to square, so they do not count. Rescale them."
@@ -159,7 +161,7 @@ def _small_sample(rows: Rows) -> np.ndarray:
 
 
 def _id_columns(rows: Rows) -> list[str]:
-    if rows.n_rows < 50 or len(rows.columns) == 1 or len(values := _small_sample(rows)) < 30:
+    if rows.n_rows < 50 or len(rows.columns) < 2 or len(values := _small_sample(rows)) < 30:
         return []
     unique = np.diff(np.sort(values[:100], axis=0), axis=0).all(axis=0)
     whole = np.flatnonzero((unique & (values == values.round()).all(axis=0))[: len(rows.schema.numeric)])

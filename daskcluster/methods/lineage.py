@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskcluster.errors import DaskclusterError
 from daskcluster.methods.context import FitContext
 from daskcluster.methods.matching import Profiles, match, shifts
 from daskcluster.methods.sweep import Candidate
@@ -47,6 +48,11 @@ def inherit_ids(
     previous: Model, schema: Schema, constants: Sequence[str], components: pd.DataFrame, least_id: int = 0
 ) -> tuple[Numbering, pd.DataFrame]:
     """Return the ids of the clusters in `components`, and the drift table. Only common columns count."""
+    if previous.schema.sparse and schema.sparse:
+        raise DaskclusterError(
+            "The clusters of two sparse fits are matched by the rows that they share, which stored models "
+            "lack. Refit with `previous`, and read the drift table."
+        )
     earlier, schemas = previous.tables["components"], (previous.schema, schema)
     transforms = [schema.named_transforms for schema in schemas]
     alike = [name for name, transform in transforms[0].items() if transforms[1].get(name) == transform]
@@ -118,7 +124,8 @@ def _retire(
     known: dict[str, pd.DataFrame], ids: np.ndarray, transforms: dict[str, Any]
 ) -> dict[str, Any] | None:
     """Return the fitted value `retired`, with the latest `known` clusters that have none of the `ids`."""
-    features = known["centre"].columns
+    if not len(features := known["centre"].columns):
+        return None
     gone = ~known["centre"].index.isin(ids) & np.isfinite(known["centre"] + known["variance"]).all(axis=1)
     tables = {
         name: table[gone].tail(min(_MOST_RETIRED, _MOST_RETIRED_VALUES // len(features)))
@@ -185,11 +192,14 @@ def compare(
     previous, weight, changed = context.grid.previous, context.rows.total_weight, changes(drift)
     assert previous is not None
     worse = False
-    if theirs is None:
+    # A projection is learnt anew by every fit, so that is nothing to remark on.
+    if theirs is None and not (
+        previous.schema.sparse and previous.method == "auto" and context.schema.embedding
+    ):
         context.notes.append(
             "The previous model has another method or other columns, so it gave only its ids."
         )
-    else:
+    elif theirs is not None:
         ours, theirs = peer.scores[objective] / weight, theirs / weight
         worse = ours > theirs * _SAME_INERTIA if objective == "inertia" else ours < theirs - _SAME_LIKELIHOOD
     return Refit(

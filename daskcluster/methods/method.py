@@ -24,11 +24,15 @@ from daskcluster.methods import lineage
 from daskcluster.methods.context import FitContext, Grid, check_rows, constant_columns, notes_on, seed_from
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.options import ARRAY, check, rules_of
+from daskcluster.methods.overlap import inherit_by_overlap
 from daskcluster.methods.parameters import PARAMETERS, Parameters
 from daskcluster.methods.sweep import Candidate, choose, sweep_note
+from daskcluster.methods.terms import TERM_ROWS, TERM_ROWS_EACH, with_terms
 from daskcluster.model.base import Fitted, Model
 from daskcluster.model.document import MODELS
 from daskcluster.model.schema import Schema, split_element
+from daskcluster.model.sparse_centres import SparseCentreModel
+from daskcluster.model.steps import InputRows
 from daskcluster.wording import abridge
 
 UNCONVERGED = "The fit did not converge"
@@ -220,6 +224,11 @@ class Method(ABC):
 
     def context(self, rows: Rows, grid: Grid) -> FitContext:
         """Check the rows, and learn what all candidates share."""
+        if self.options.standardize and rows.schema.sparse:
+            raise DaskclusterError(
+                "`standardize` does not apply to sparse rows, as it would inflate their rarest columns. "
+                "Leave it out, and weight the columns beforehand if need be, as TF-IDF does."
+            )
         check_rows(rows, grid, self.options.standardize or self.needs_variances)
         schema, previous = rows.schema, grid.previous
         if self.options.standardize:
@@ -242,10 +251,15 @@ class Method(ABC):
         best = candidates[choose(candidates, grid.criterion, self.knee_of)]
         components = components_table(best.sizes, best.noise, self.describe_clusters(best), context.schema)
         numbering, drift, refit = Numbering.fresh(len(best.sizes)), pd.DataFrame(), None
+        if context.schema.sparse:
+            sample, places = self._labelled_sparse_rows(context, best)
         if grid.previous is not None:
-            numbering, drift = lineage.inherit_ids(
-                grid.previous, context.schema, constant_columns(rows), components, grid.least_id
-            )
+            if context.schema.sparse and grid.previous.schema.sparse:
+                numbering, drift = inherit_by_overlap(context, grid.previous, sample, places, components)
+            else:
+                numbering, drift = lineage.inherit_ids(
+                    grid.previous, context.schema, constant_columns(rows), components, grid.least_id
+                )
             components = components.assign(cluster=numbering.ids).take(numbering.order).reset_index(drop=True)
             theirs = None if context.previous is None else self.previous_score(context, best)
             peer = self._peer_of(grid.previous, candidates) if context.previous else None
@@ -262,15 +276,36 @@ class Method(ABC):
             "drift": drift,
             **self.other_tables(context, best, [item for item in candidates if item is not best]),
         }
-        return MODELS[self.name](
+        model = self._bare_model(context, best, numbering)
+        model = replace(
+            model,
+            provenance=model.provenance.changed(refit=refit),
+            warnings=(*rows.source.notes, *context.notes, *filter(None, notes)),
+            tables={name: table for name, table in tables.items() if len(table.columns)},
+        )
+        if not context.schema.sparse:
+            return model
+        places = np.append(np.argsort(numbering.order), -1)[places]
+        return with_terms(model, sample, places, rows.source.feature_names)
+
+    def _labelled_sparse_rows(self, context: FitContext, best: Candidate) -> tuple[Sample, np.ndarray]:
+        """Return some sparse rows, and each one's cluster in the order in which the fit found them."""
+        k, schema = len(best.sizes), context.schema
+        sample = context.rows.sparse_sample(max(TERM_ROWS, TERM_ROWS_EACH * k), np.random.default_rng(0))
+        predictor = self.predictor(self._bare_model(context, best, Numbering.fresh(k)))
+        with one_blas_thread():
+            return sample, predictor.places(schema.encode(InputRows(sample.values, "the input")))
+
+    def _bare_model(self, context: FitContext, best: Candidate, numbering: Numbering) -> Model:
+        """Return the model of a candidate, without tables or warnings."""
+        grid = context.grid
+        return (SparseCentreModel if context.schema.stays_sparse else MODELS[self.name])(
             method=self.name,
             schema=context.schema,
             parameters=self.stored_parameters(context) | (self.winner(best.scores) if grid.is_sweep else {}),
             fitted=self.fitted(context, best, numbering),
             scores=best.scores | {"criterion": grid.criterion},
-            provenance=context.provenance().changed(refit=refit),
-            warnings=(*rows.source.notes, *context.notes, *filter(None, notes)),
-            tables={name: table for name, table in tables.items() if len(table.columns)},
+            provenance=context.provenance(),
         )
 
     def stored_parameters(self, context: FitContext) -> dict[str, Any]:

@@ -48,7 +48,13 @@ class PartitionMethod(Method):
             )
         unit_free = self.options.standardize or self.parameters["metric"] in _UNIT_FREE_METRICS
         # With few more rows than clusters, the spreads differ that much by chance.
-        if unit_free or context.schema.unit or k == 1 or context.rows.n_rows < k + 10:
+        if (
+            unit_free
+            or context.schema.unit
+            or context.schema.sparse
+            or k == 1
+            or context.rows.n_rows < k + 10
+        ):
             return notes
         # A column that is wide only because its clusters lie apart swamps nothing.
         within = np.average(np.maximum(best.model.moments.covariances, 0), 0, best.sizes)

@@ -16,9 +16,11 @@ from daskcluster.io.options import STYLE, Precedent, ReadOptions
 from daskcluster.io.source import Source
 from daskcluster.methods.method import Predictor
 from daskcluster.methods.registry import compiled_predictor
+from daskcluster.methods.terms import names_of
 from daskcluster.model.base import Model
-from daskcluster.model.requests import as_rows, vector_lengths
+from daskcluster.model.requests import DENSE_MODEL, as_rows, vector_lengths
 from daskcluster.model.schema import Schema
+from daskcluster.model.sparse_columns import SparseColumns
 from daskcluster.wording import abridge
 
 # A batch in memory is scored in NumPy, and so compiles nothing, if it has at most so many rows and they go
@@ -42,7 +44,12 @@ class MatchedInput:
         """Open `data` with these `arguments` of `open_source`. `title` is what an error calls the model."""
         scheduler, schema = Scheduler(), model.prediction_schema
         schema = replace(schema, missing=missing or schema.missing)
-        source = _open_matching(model, schema, title, data, parallelism=scheduler.parallelism, **arguments)
+        arguments["parallelism"] = scheduler.parallelism
+        if schema.sparse:
+            return MatchedInput(
+                model, _open_sparse(model, schema.sparse, title, data, **arguments), schema, scheduler
+            )
+        source = _open_matching(model, schema, title, data, **arguments)
         schema = schema.with_na_values(source.options.na_values.of).renamed(source.encoded)
         return MatchedInput(model, source, schema, scheduler)
 
@@ -77,6 +84,8 @@ def _open_matching(model: Model, schema: Schema, title: str, data: Any, **argume
     by_name: dict[str, Any] = {"columns": columns, "categorical": categorical}
     by_type: dict[str, Any] = {"categorical": "auto" if categorical else None}
     source = open_source(data, if_named=True, **(by_name if named else by_type), **arguments)
+    if source.sparse:
+        raise DaskclusterError(DENSE_MODEL)
     if named and source.named:
         _check_vector_lengths(model, source)
         return source
@@ -99,6 +108,24 @@ def _open_matching(model: Model, schema: Schema, title: str, data: Any, **argume
     return source
 
 
+def _open_sparse(model: Model, columns: SparseColumns, title: str, data: Any, **arguments: Any) -> Source:
+    """Match the rows to a sparse model's columns by position. Dense ones are made sparse as they are read."""
+    if arguments.get("described"):
+        raise DaskclusterError(
+            "A model of sparse rows has no columns to profile. Its `summary` gives their terms."
+        )
+    options = arguments.get("options", ReadOptions())
+    arguments["options"] = replace(options, precedent=_precedent(model, options))
+    source = open_source(data, columns=columns.vector, if_named=True, **arguments)
+    columns.check_width(source.sparse.width if source.sparse else len(source.columns), title)
+    if source.feature_names and (fitted := names_of(model)) and fitted != source.feature_names:
+        raise DaskclusterError(
+            "`feature_names` differs from the names that the model was fitted with. Make the rows with the "
+            "fit's vocabulary, or refit with `previous`."
+        )
+    return source
+
+
 def _precedent(model: Model, options: ReadOptions) -> Precedent:
     schema, reading = model.schema, model.provenance.reading
     return Precedent(
@@ -110,6 +137,7 @@ def _precedent(model: Model, options: ReadOptions) -> Precedent:
         (model.provenance.table or {}).get("schema_id") if options.only is not None else None,
         {schema.columns[place]: item for place, item in schema.spellings.items()},
         {schema.columns[place]: values for place, values in schema.na_values.items()},
+        schema.sparse.width if schema.sparse else 0,
     )
 
 

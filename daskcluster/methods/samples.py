@@ -6,6 +6,7 @@ import numpy as np
 
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
+from daskcluster.io.columns import SPARSE_FILL
 
 #: The most that a sample holds, unless its rows are so wide that too few would fit.
 SAMPLE_BYTES = 64 * 2**20
@@ -50,7 +51,7 @@ def central_range(numbers: np.ndarray, tail: int) -> np.ndarray:
 
 def most_rows(rows: Rows) -> int:
     """Return the most rows that a sample of these columns may hold."""
-    return max(4096, SAMPLE_BYTES // (8 * len(rows.columns)))
+    return max(4096, SAMPLE_BYTES // (8 * (len(rows.columns) or 2 * SPARSE_FILL)))
 
 
 def draw_samples(

@@ -14,9 +14,10 @@ from daskcluster.model.base import Model, Provenance
 from daskcluster.model.mixtures import EllipticalModel
 from daskcluster.model.partitions import CentreModel, MedoidModel, MiniBatchModel, TreeModel
 from daskcluster.model.schema import Schema
+from daskcluster.model.sparse_centres import SparseCentreModel
 
 #: The highest format that this release reads.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MODEL, LATEST, RUNS = "model.json", "latest.json", "runs"
 MODELS: dict[str, type[Model]] = {
     "auto": AutoModel,
@@ -33,7 +34,7 @@ _KEYS = ("method", "columns", "named", "scaling", "parameters", "fitted", "score
 def to_document(model: Model) -> dict[str, Any]:
     """Return the keys of model.json that hold the model itself. Their arrays are still NumPy's."""
     return {
-        "format_version": FORMAT_VERSION if model.schema.reinterprets_cells else 2,
+        "format_version": _least_format(model.schema),
         "method": model.method,
         **model.schema.stored(),
         "parameters": dict(model.parameters),
@@ -44,6 +45,13 @@ def to_document(model: Model) -> dict[str, Any]:
     }
 
 
+def _least_format(schema: Schema) -> int:
+    """Return the lowest format whose readers understand a model with this schema."""
+    if schema.sparse or schema.embedding:
+        return 4
+    return 3 if schema.reinterprets_cells else 2
+
+
 def from_document(document: Mapping[str, Any], tables: Mapping[str, Any]) -> Model:
     """Return the model of a document in any format that a release has written."""
     document = upgraded(document)
@@ -51,9 +59,11 @@ def from_document(document: Mapping[str, Any], tables: Mapping[str, Any]) -> Mod
         raise DaskclusterError(
             f"The model's method, {document['method']!r}, is unknown here. Upgrade daskcluster."
         )
+    schema = Schema.restore(document)
+    kind = SparseCentreModel if schema.stays_sparse else kind
     return kind(
         method=document["method"],
-        schema=Schema.restore(document),
+        schema=schema,
         parameters=document["parameters"],
         fitted=kind.fitted_type.restore(document["fitted"]),
         scores=document["scores"],

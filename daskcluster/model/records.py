@@ -8,6 +8,8 @@ from typing import Annotated, Any, Self, Union, get_args, get_origin, get_type_h
 
 import numpy as np
 
+from daskcluster.model.sparse import SparseRows
+
 Floats = Annotated[np.ndarray, np.float64]
 Integers = Annotated[np.ndarray, np.int64]
 Flags = Annotated[np.ndarray, np.bool_]
@@ -65,6 +67,8 @@ class Record:
             first = _alternatives(hint)[0]
             if get_origin(first) is Annotated:
                 converters[name] = partial(_read_only, get_args(first)[1])
+            elif first is SparseRows:
+                converters[name] = _as_sparse
             elif isinstance(first, type) and issubclass(first, Record):
                 converters[name] = partial(_as_record, first)
         return converters
@@ -79,7 +83,7 @@ def _defaults_among(declared: Mapping[str, Field], values: Mapping[str, Any]) ->
 
 
 def _stored(value: Any, item: Field) -> Any:
-    if isinstance(value, Record):
+    if isinstance(value, Record | SparseRows):
         return value.stored()
     if RowsWithGaps in _alternatives(item.type) and (gaps := np.isnan(value)).any():
         return np.where(gaps, np.array(None), value)
@@ -94,6 +98,12 @@ def _read_only(dtype: type, value: Any) -> np.ndarray:
     array: np.ndarray = np.array(value, dtype)
     array.flags.writeable = False
     return array
+
+
+def _as_sparse(value: Any) -> SparseRows:
+    if isinstance(value, Mapping):
+        return SparseRows.restore(value)
+    return value if isinstance(value, SparseRows) else SparseRows.of_dense(np.asarray(value))
 
 
 def _as_record(kind: type[Record], value: Any) -> Record:

@@ -13,11 +13,14 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.model.base import Model
 from daskcluster.model.levels import NULL_WORDS, Level, as_level
 from daskcluster.model.schema import Schema, split_element
+from daskcluster.model.sparse import SparseRows
+from daskcluster.model.sparse_columns import SparseColumns
 from daskcluster.model.spelling import Spelling
 from daskcluster.model.steps import InputRows
 from daskcluster.wording import abridge
 
 _ORIGIN = "the input"
+DENSE_MODEL = "The model was fitted to dense rows, and these are sparse. Convert them with `.toarray()`."
 
 
 def vector_lengths(model: Model) -> dict[str, int]:
@@ -54,6 +57,10 @@ def as_rows(data: Any, schema: Schema, vectors: Collection[str]) -> Any:
 
 def read_request(data: Any, schema: Schema, vectors: Mapping[str, int]) -> InputRows:
     """Return the model's columns of a request. They are matched by name where both sides have names."""
+    if schema.sparse:
+        return InputRows(_sparse_rows(data, schema.sparse), _ORIGIN)
+    if hasattr(data, "tocoo"):
+        raise DaskclusterError(DENSE_MODEL)
     if schema.named:
         data = as_rows(data, schema, vectors)
     if (table := _named_columns(data)) is None:
@@ -73,6 +80,47 @@ def read_request(data: Any, schema: Schema, vectors: Mapping[str, int]) -> Input
     columns = [_numbers(table[name], place, schema) for place, name in enumerate(schema.numeric)]
     numbers = np.array(columns, np.float64).reshape(len(columns), n_rows)
     return InputRows(numbers.T, _ORIGIN, lambda name: (list(map(_level, table[name])), np.arange(n_rows)))
+
+
+def _sparse_rows(data: Any, columns: SparseColumns) -> SparseRows:
+    """Read a SciPy matrix, an (n, d) array, or one or several rows as dicts."""
+    if hasattr(data, "tocoo") and len(data.shape) == 2:
+        cells = data.tocoo()
+        return SparseRows.of_cells(cells.row, cells.col, cells.data, cells.shape)
+    data = [data] if isinstance(data, Mapping) else data
+    try:
+        if _are_dicts(data):
+            places, values = zip(*(_sparse_cells(row, columns) for row in data), strict=True)
+            rows = np.repeat(np.arange(len(data)), list(map(len, places)))
+            shape = len(data), columns.width
+            return SparseRows.of_cells(rows, np.concatenate(places), np.concatenate(values), shape)
+        array = np.array(data, np.float64)
+        return SparseRows.of_dense(array.reshape(len(array), array.shape[1] if len(array) else columns.width))
+    except DaskclusterError:
+        raise
+    except (TypeError, ValueError, IndexError, KeyError) as error:
+        raise DaskclusterError(
+            f"The model takes sparse rows of {columns.width:,} columns. Give a SciPy matrix, a 2-D "
+            "array, or for each row a dict from positions to values, or a dict of `indices` and `values`."
+        ) from error
+
+
+def _sparse_cells(row: Any, columns: SparseColumns) -> tuple[np.ndarray, np.ndarray]:
+    if (row := row.get(columns.vector, row)) is None:
+        return np.zeros(1, np.int64), np.full(1, np.nan)
+    if "values" not in row:
+        row = {"indices": list(row), "values": list(row.values())}
+    values = np.array(row["values"], np.float64)
+    if row.get("indices") is None:
+        row = {"indices": range(len(values)), "size": len(values)}
+    columns.check_width(row.get("size") or columns.width)
+    places = np.array([int(str(place)) for place in row["indices"]], np.int64)
+    if places.shape != values.shape or ((places < 0) | (places >= columns.width)).any():
+        raise DaskclusterError(
+            f"A row's positions do not fit its values and the model's {columns.width:,} columns. Give one "
+            f"position from 0 to {columns.width - 1:,} for each value."
+        )
+    return places, values
 
 
 def _are_dicts(data: Any) -> bool:

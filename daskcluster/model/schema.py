@@ -1,7 +1,7 @@
 """The one description of a model's columns, which encodes rows for the fit, prediction and scoring alike.
 
 An encoded row holds the numeric columns, transformed, and then the code of each categorical column. A gap
-that is kept is NaN.
+that is kept is NaN. Sparse rows are either projected to numeric columns, or stay sparse and have no columns.
 """
 
 import re
@@ -13,6 +13,8 @@ import numpy as np
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.model.levels import Level, Levels
+from daskcluster.model.sparse import SparseRows
+from daskcluster.model.sparse_columns import SparseColumns
 from daskcluster.model.spelling import Spelling
 from daskcluster.model.steps import (
     BlankMissingCodes,
@@ -55,6 +57,7 @@ class Schema:
     na_values: Mapping[int, tuple[Level, ...]] = field(default_factory=dict)
     #: by a numeric column's place, how the fitted input wrote its numbers, where it had them as text
     spellings: Mapping[int, Spelling] = field(default_factory=dict)
+    sparse: SparseColumns | None = None  #: the input's columns, if it is sparse
 
     @staticmethod
     def restore(document: Mapping[str, Any]) -> "Schema":
@@ -74,11 +77,12 @@ class Schema:
             document.get("embedding", False),
             {columns.index(name): tuple(values) for name, values in document["na_values"].items()},
             {columns.index(name): Spelling(**item) for name, item in document["spellings"].items()},
+            SparseColumns.restore(document["sparse"]) if "sparse" in document else None,
         )
 
     def stored(self) -> dict[str, Any]:
         """Return the schema's keys of model.json."""
-        return {
+        stored = {
             "columns": list(self.input_columns),
             "named": self.named,
             "scaling": self.scaling,
@@ -88,7 +92,19 @@ class Schema:
             "unit": self.unit,
             "na_values": {self.columns[place]: list(values) for place, values in self.na_values.items()},
             "spellings": {self.columns[place]: vars(item) for place, item in self.spellings.items()},
-        } | ({"embedding": True} if self.embedding else {})
+        }
+        optional = {"embedding": self.embedding, "sparse": self.sparse and self.sparse.stored()}
+        return stored | {key: value for key, value in optional.items() if value}
+
+    @property
+    def stays_sparse(self) -> bool:
+        """Whether the encoded rows are sparse too."""
+        return self.sparse is not None and self.sparse.projection is None
+
+    @property
+    def n_read(self) -> int:
+        """The number of columns that an input must have."""
+        return self.sparse.width if self.sparse else len(self.read_columns)
 
     @property
     def reinterprets_cells(self) -> bool:
@@ -104,7 +120,8 @@ class Schema:
     @property
     def steps(self) -> list[Step]:
         """The steps that encode a row, in order. None standardises, as models keep the input's units."""
-        steps: list[Step] = [BlankMissingCodes(place, codes) for place, codes in self.na_values.items()]
+        steps: list[Step] = [*filter(None, [self.sparse, self.sparse and self.sparse.projection])]
+        steps += [BlankMissingCodes(place, codes) for place, codes in self.na_values.items()]
         steps += [TransformColumn(j, self.columns[j], item) for j, item in self.transforms.items()]
         for place, (name, levels) in enumerate(self.categorical.items(), len(self.numeric)):
             steps.append(
@@ -124,7 +141,12 @@ class Schema:
         return values
 
     def gaps(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
-        """Return which of the encoded `values` of `rows` are missing, and refuse those that must not be."""
+        """Return which of the encoded `values` of `rows` are missing, and refuse those that must not be.
+
+        Sparse rows have one flag each, which says that the row cannot be used.
+        """
+        if self.sparse:
+            return self._sparse_gaps(values, rows)
         if (infinite := np.isinf(values)).any():
             raise DaskclusterError(
                 f"Column {self.columns[infinite.any(axis=0).argmax()]!r} of {rows.origin} holds an infinite "
@@ -141,7 +163,7 @@ class Schema:
 
     def encode_numbers(self, numbers: np.ndarray, origin: str) -> np.ndarray:
         """Encode rows of the numeric columns alone. `origin` names them in errors."""
-        return replace(self, columns=self.numeric, levels=(), unit=False, na_values={}).encode(
+        return replace(self, columns=self.numeric, levels=(), unit=False, na_values={}, sparse=None).encode(
             InputRows(numbers, origin)
         )
 
@@ -271,6 +293,10 @@ class Schema:
     def encodes_like(self, other: "Schema") -> bool:
         """Return whether both have the same columns, kinds and transforms, in any order and any levels."""
         kinds = [(set(side.numeric), set(side.categorical), side.named_transforms) for side in (self, other)]
+        # Each fit learns a projection of its own.
+        projections = [side.sparse and (side.sparse.projection,) for side in (self, other)]
+        if projections[0] != projections[1]:
+            return False
         return kinds[0] == kinds[1] and (self.unit, self.embedding) == (other.unit, other.embedding)
 
     def places_of(self, other: "Schema") -> np.ndarray:
@@ -284,6 +310,18 @@ class Schema:
             np.array([self.categorical[name].code(label) for label in levels.labels], np.float64)
             for name, levels in other.categorical.items()
         ]
+
+    def _sparse_gaps(self, values: Any, rows: InputRows) -> np.ndarray:
+        if isinstance(values, SparseRows):
+            gaps = values.by_row(np.isnan(values.data), np.logical_or) | (self.unit & (values.counts == 0))
+        else:
+            gaps = np.isnan(values[:, 0])
+        if self.missing == "raise" and gaps.any():
+            cause = "has a missing value (NaN)" + ", or is all zeros and so has no direction" * self.unit
+            raise DaskclusterError(
+                f'A row of {rows.origin} {cause}. Filter such rows out, or drop them with missing="drop".'
+            )
+        return gaps[:, None]
 
     def _gap_error(self, gaps: np.ndarray, rows: InputRows) -> DaskclusterError:
         if not gaps.any():

@@ -9,6 +9,7 @@ import numpy as np
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.model.levels import Level, Levels, is_yes
+from daskcluster.model.sparse import SparseRows
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ LevelReader = Callable[[str], tuple[list[Level | None], np.ndarray]]
 class InputRows:
     """Some rows as the input has them."""
 
-    numbers: np.ndarray  #: (n, d) the numeric columns, with NaN in their gaps
+    numbers: Any  #: (n, d) the numeric columns, with NaN in their gaps, as an array or `SparseRows`
     origin: str  #: what an error calls the input
     read_levels: LevelReader | None = None
 
@@ -151,7 +152,7 @@ def folded(flags: np.ndarray, n_levels: int) -> np.ndarray:
 @dataclass(frozen=True)
 class ScaleToUnitLength(Step):
     def apply(self, values: np.ndarray, rows: InputRows) -> np.ndarray:
-        return unit_rows(values)
+        return values.unit() if isinstance(values, SparseRows) else unit_rows(values)
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:

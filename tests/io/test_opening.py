@@ -140,7 +140,7 @@ def test_missing_values_become_nan(data, load):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (scipy.sparse.eye(3), "sparse"),
+        (scipy.sparse.eye(3, dtype=complex), "Complex"),
         (X * 1j, "Complex"),
         (np.zeros((2, 2, 2)), "3 dimensions"),
         ([[1, 2], [3]], "same length"),

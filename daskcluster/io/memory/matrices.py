@@ -18,9 +18,11 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import IN_MEMORY
 from daskcluster.io.column_selection import select
 from daskcluster.io.columns import Field, Kind, Request, Selection, default_names
+from daskcluster.io.feature_names import dense_names
 from daskcluster.io.filters import row_mask
 from daskcluster.io.planning import batch_rows, count_parts, even_bounds, plan_bounds
 from daskcluster.io.source import Batch, Source, is_instance
+from daskcluster.model.sparse import SparseRows
 from daskcluster.model.steps import NARROW
 
 if TYPE_CHECKING:
@@ -71,14 +73,17 @@ def _columns(rows: np.ndarray, names: Sequence[str], wanted: Sequence[str]) -> p
 
 
 def is_sparse(data: Any) -> bool:
-    return is_instance(data, "scipy.sparse", "sparray", "spmatrix")
+    """Return whether this is a sparse matrix of SciPy, of the package `sparse`, or of our own."""
+    foreign = is_instance(data, "scipy.sparse", "sparray", "spmatrix") or is_instance(data, "sparse", "COO")
+    return foreign or isinstance(data, SparseRows)
 
 
 def as_numbers(data: Any, what: str) -> np.ndarray:
     """Turn anything array-like into a real NumPy array with NaN where missing, copying only if needed."""
     if is_sparse(data):
         raise DaskclusterError(
-            f"Cannot use {what}: sparse data is not supported. Convert it with `.toarray()`."
+            f"Cannot use {what}: dense numbers were expected, and these are sparse. Give a Dask array of "
+            "sparse chunks a sparse `meta`, and convert anything else with `.toarray()`."
         )
     try:
         # A list of a masked array's rows, or of its cells, holds the mask in its items.
@@ -87,7 +92,7 @@ def as_numbers(data: Any, what: str) -> np.ndarray:
         array = np.asarray(data)
     except ValueError as error:
         raise DaskclusterError(f"Cannot use {what}: give every row the same length ({error})") from error
-    _check_dtype(array.dtype, what)
+    check_dtype(array.dtype, what)
     if array.dtype == object and array.ndim > 0:
         try:
             array = np.where(pd.isna(array), np.nan, array).astype(np.float64)
@@ -106,8 +111,9 @@ def open_matrix(data: Any, request: Request, parallelism: int) -> Source:
             f"Cannot cluster a {type(data).__name__}. Give a path, an array, a DataFrame or an Arrow table."
         )
     matrix = _two_dimensional(matrix)
-    names = default_names(matrix.shape[1])
-    selection = _select(names, matrix.dtype, request, named=False)
+    given_names = _given_names(request, matrix.shape[1])
+    names = given_names or default_names(matrix.shape[1])
+    selection = _select(names, matrix.dtype, request, named=given_names is not None)
     bounds = even_bounds(len(matrix), count_parts(len(matrix), selection.row_bytes, parallelism))
     parts = [MatrixPart(matrix[a:b], names, selection) for a, b in pairwise(bounds)]
     lengths = None if request.filters else [len(part.matrix) for part in parts]
@@ -116,9 +122,10 @@ def open_matrix(data: Any, request: Request, parallelism: int) -> Source:
 
 def open_dask_array(array: da.Array, request: Request, parallelism: int) -> Source:
     """Plan the parts of a Dask array, without computing it."""
-    _check_dtype(array.dtype, IN_MEMORY)
+    check_dtype(array.dtype, IN_MEMORY)
     given_names = getattr(array, NAMES_ATTRIBUTE, None)
     array = _two_dimensional(array)
+    given_names = _given_names(request, array.shape[1]) or given_names
     names = given_names or default_names(array.shape[1])
     selection = _select(names, array.dtype, request, named=given_names is not None)
 
@@ -134,12 +141,16 @@ def open_dask_array(array: da.Array, request: Request, parallelism: int) -> Sour
     return Source.of(selection, parts, None if request.filters else lengths, lazy=True)
 
 
+def _given_names(request: Request, width: int) -> tuple[str, ...] | None:
+    return None if request.feature_names is None else dense_names(request.feature_names, width)
+
+
 def _join_chunks(names: tuple[str, ...], selection: Selection, *chunks: Any) -> MatrixPart:
     blocks = [as_numbers(chunk, IN_MEMORY) for chunk in chunks]
     return MatrixPart(blocks[0] if len(blocks) == 1 else np.hstack(blocks), names, selection)
 
 
-def _check_dtype(dtype: np.dtype, what: str) -> None:
+def check_dtype(dtype: np.dtype, what: str) -> None:
     if dtype.kind == "c":
         raise DaskclusterError(
             f"Complex data not supported in {what}. Give the real and imaginary parts as separate columns."

@@ -47,6 +47,8 @@ def _array_layout(shape: Sequence[int], dtype: np.dtype, chunk: int | None, orig
 
 def by_rows(selection: Selection, layouts: Sequence[tuple[File, Layout]]) -> Selection:
     """Make the selection take its columns from whole rows."""
+    if selection.sparse:
+        return selection
     first, layout = layouts[0]
     index = {field.name: place for place, field in enumerate(layout.fields)}
     for file, other in layouts:

@@ -20,6 +20,7 @@ from daskcluster.io.readers import delta
 from daskcluster.io.readers.arrays import NpyReader, ZarrReader
 from daskcluster.io.readers.csv import CsvReader
 from daskcluster.io.readers.jsonl import JsonLinesReader
+from daskcluster.io.readers.npz import NpzReader
 from daskcluster.io.readers.parquet import ParquetReader
 from daskcluster.io.readers.reader import Reader
 from daskcluster.io.readers.snapshot import TableReader, missing_library_error
@@ -33,6 +34,7 @@ _UNFINISHED = re.compile(r"\.(te?mp|part(ial)?|inprogress|pending|crdownload|_co
 READERS: dict[Reader, tuple[str, ...]] = {
     _PARQUET: (".parquet", ".parq", ".pq"),
     NpyReader(): (".npy",),
+    NpzReader(): (".npz",),
     ZarrReader(): (".zarr",),
     CsvReader(): endings(".csv", ".tsv"),
     JsonLinesReader(): endings(".jsonl", ".ndjson"),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from daskcluster.engine.loading import Features
+from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.centroids import Centroids
@@ -25,6 +26,7 @@ from daskcluster.methods.kmeans.centre_search import (
     search,
 )
 from daskcluster.methods.kmeans.minibatch import Learner, Schedule, learn, score_learners
+from daskcluster.methods.kmeans.sparse_methods import SPARSE_METHODS
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.method import Predictor
@@ -33,6 +35,7 @@ from daskcluster.methods.partitioning import PartitionMethod, previous_centres
 from daskcluster.methods.partitions import AUDIT_ROWS
 from daskcluster.methods.samples import draw_samples
 from daskcluster.methods.sweep import Candidate
+from daskcluster.model.base import Model
 from daskcluster.model.partitions import CentreModel, FittedCentres, FittedMiniBatch
 from daskcluster.model.schema import Schema
 
@@ -71,7 +74,12 @@ class CentreMethod(PartitionMethod):
             )
 
     def features(self, grid: Grid) -> Features:
-        return replace(super().features(grid), unit=self.options.metric == "cosine")
+        return replace(super().features(grid), unit=self.options.metric == "cosine", takes_sparse=True)
+
+    def fit(self, rows: Rows, grid: Grid) -> Model:
+        if rows.schema.sparse:
+            return SPARSE_METHODS[self.name](self.options).fit(rows, grid).amended(counted_all=True)
+        return super().fit(rows, grid)
 
     def predictor(self, model: CentreModel) -> Predictor:
         centroids = compiled_centroids(model)

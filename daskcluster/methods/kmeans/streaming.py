@@ -13,10 +13,12 @@ from daskcluster.features.roles import CONSTANT
 from daskcluster.io.columns import NO_VALUES
 from daskcluster.io.options import ReadOptions
 from daskcluster.methods.context import FitContext, seed_from
+from daskcluster.methods.kmeans import sparse_streaming
 from daskcluster.methods.kmeans.kmeans_methods import MiniBatchMethod, compiled_centroids
 from daskcluster.methods.kmeans.minibatch import Learner, Stream
+from daskcluster.methods.kmeans.sparse_methods import SparseMiniBatchMethod
 from daskcluster.methods.loop import Summarize
-from daskcluster.model.base import Provenance
+from daskcluster.model.base import Model, Provenance
 from daskcluster.model.partitions import MiniBatchModel
 from daskcluster.wording import abridge
 
@@ -50,8 +52,10 @@ def first_batch(method: MiniBatchMethod, data: Any, weights: Any, options: ReadO
     return load(data, weights=weights, options=options, features=replace(features, used=used))
 
 
-def updated(method: MiniBatchMethod, earlier: MiniBatchModel | None, rows: Rows) -> MiniBatchModel:
+def updated(method: MiniBatchMethod, earlier: MiniBatchModel | None, rows: Rows) -> Model:
     """Return the model after one more batch. Its inertia is that batch's, as in scikit-learn."""
+    if rows.schema.sparse:
+        return sparse_streaming.updated(SparseMiniBatchMethod(method.options), cast(Any, earlier), rows)
     options, n_steps = method.options, earlier.fitted.n_steps if earlier else 0
     context, stream = _resume(method, earlier, rows) if earlier else _begin(method, rows)
     generator = np.random.default_rng([context.seed, n_steps])
