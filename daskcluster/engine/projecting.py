@@ -1,8 +1,7 @@
 """Learning the projection that turns sparse rows into a few dense columns.
 
 It is latent semantic analysis (Deerwester et al., 1990, Indexing by latent semantic analysis, JASIS 41(6)) of
-a sample. The columns are weighted as in regularised spectral clustering (Qin and Rohe, 2013, NeurIPS), so
-counts and TF-IDF give nearly the same result.
+a sample. The columns are balanced first, so counts and TF-IDF give nearly the same result.
 """
 
 from dataclasses import replace
@@ -11,8 +10,8 @@ import numpy as np
 from scipy.sparse import diags_array
 
 from daskcluster.engine.sampling import Sample
-from daskcluster.estimation.directions import leading_directions
-from daskcluster.io.sparse import as_scipy, from_scipy
+from daskcluster.estimation.directions import balanced, leading_directions
+from daskcluster.io.sparse import as_scipy
 from daskcluster.model.schema import Schema
 from daskcluster.model.sparse_columns import Projection, damped
 
@@ -43,13 +42,10 @@ def _learn(sample: Sample) -> Projection:
     columns = np.sort(common[n_rows[common] >= LEAST_ROWS]).astype(np.int32)
     if not len(columns):
         return Projection(columns, np.zeros((0, 2), np.float16))
-    matrix = as_scipy(rows)[:, columns]
-    energies = weights @ matrix.power(2)
-    scale = (energies + np.median(energies)) ** -0.5
-    balanced = as_scipy(from_scipy(matrix @ diags_array(scale)).unit())
-    balanced = (diags_array(np.sqrt(weights)) @ balanced).astype(np.float32)
+    matrix, scale = balanced(as_scipy(rows)[:, columns], weights, np.median)
+    matrix = diags_array(np.sqrt(weights).astype(np.float32)) @ matrix
     # The automatic fit's clusters do not depend on its seed.
-    axes, lengths = leading_directions(balanced, _MOST_AXES + 1, _POWER_STEPS, np.random.default_rng(0))
+    axes, lengths = leading_directions(matrix, _MOST_AXES + 1, _POWER_STEPS, np.random.default_rng(0))
     # Each axis counts by the share of its energy that is above the noise, which the first unused one has.
     noise = lengths[_MOST_AXES] if len(lengths) > _MOST_AXES and lengths[-1] < 0.99 * lengths[0] else 0.0
     gains = 1 - (noise / lengths) ** 2

@@ -1,13 +1,28 @@
 """The leading singular directions of sparse rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.sparse import diags_array
+
+from daskcluster.io.sparse import as_scipy, from_scipy
 
 # The spectrum of sparse rows falls slowly, so the subspace needs spare directions and several steps.
 _SPARE = 16
 # A direction with less than this share of the first one's energy is rounding error in float32.
 _NEGLIGIBLE = 1e-14
+
+
+def balanced(matrix: Any, weights: np.ndarray, usual: Callable[..., Any]) -> tuple[Any, np.ndarray]:
+    """Return a CSR matrix with like energy in its columns and with unit rows, and the columns' factors.
+
+    Adding the `usual` energy to each column's keeps the rarest from being inflated. See Qin and Rohe (2013),
+    Regularized spectral clustering under the degree-corrected stochastic blockmodel, NeurIPS.
+    """
+    energies = weights @ matrix.power(2)
+    factors = (energies + usual(energies)) ** -0.5
+    return as_scipy(from_scipy(matrix @ diags_array(factors)).unit().astype(np.float32)), factors
 
 
 def leading_directions(

@@ -25,7 +25,7 @@ class SparsePartition:
     """The sums over each cluster's rows."""
 
     sizes: np.ndarray  #: (K,) their weight
-    sums: Any  #: (K, d) CSR, weighted
+    totals: SparseRows  #: (K, d) their weighted sums, whose columns need not ascend
     squares: np.ndarray  #: (K,) their weighted squared lengths
     inertia: float = np.nan  #: about the centres that they were assigned to
 
@@ -34,15 +34,23 @@ class SparsePartition:
         members = csr_array(
             (weights, (labels.astype(np.int32), np.arange(len(rows), dtype=np.int32))), (k, len(rows))
         )
-        return SparsePartition(members.sum(axis=1), members @ as_scipy(rows), members @ rows.squares())
+        return SparsePartition(
+            members.sum(axis=1), as_rows(members @ as_scipy(rows)), members @ rows.squares()
+        )
 
     def merge(self, other: "SparsePartition") -> "SparsePartition":
-        return SparsePartition(*(ours + getattr(other, name) for name, ours in self._fields().items()))
+        totals, inertia = as_rows(self.sums + other.sums), self.inertia + other.inertia
+        return SparsePartition(self.sizes + other.sizes, totals, self.squares + other.squares, inertia)
+
+    @property
+    def sums(self) -> Any:
+        """The totals as SciPy's array."""
+        return as_scipy(self.totals)
 
     @cached_property
     def sum_squares(self) -> np.ndarray:
         """The (K,) squared lengths of the sums."""
-        return _as_rows(self.sums).squares()
+        return self.totals.squares()
 
     def least_inertia(self, spherical: bool) -> float:
         """Return the inertia about the clusters' own means, or their mean directions."""
@@ -52,11 +60,8 @@ class SparsePartition:
 
     def pooled(self) -> "SparsePartition":
         """Return the sums of all clusters as one."""
-        sums = csr_array(np.ones((1, len(self.sizes)))) @ self.sums
+        sums = as_rows(csr_array(np.ones((1, len(self.sizes)))) @ self.sums)
         return SparsePartition(self.sizes.sum(keepdims=True), sums, self.squares.sum(keepdims=True))
-
-    def _fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("sizes", "sums", "squares", "inertia")}
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class SparseCentroids:
         if not divisors.all():
             means = means + diags_array(1.0 * (divisors == 0)) @ as_scipy(self.centres)
         rounds = means.nnz > _MOST_DOUBLES and 1e-15 < np.abs(means.data).max() < 1e15
-        return replace(self, centres=_as_rows(means).astype(np.float32 if rounds else dtype))
+        return replace(self, centres=as_rows(means).astype(np.float32 if rounds else dtype))
 
     def summarize(self, block: SparseRows, weights: np.ndarray | None) -> SparsePartition:
         """Assign the rows, and sum them up by centre."""
@@ -144,5 +149,6 @@ class SparseCentroids:
         return {"centres": self.centres, "spherical": self.spherical}
 
 
-def _as_rows(matrix: Any) -> SparseRows:
+def as_rows(matrix: Any) -> SparseRows:
+    """Return the rows of a CSR matrix, with their columns in any order."""
     return SparseRows(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1])

@@ -19,7 +19,7 @@ from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 from tests.support.documents import documents
 
-COUNTS, TOPICS = documents(400, 2000, 4, 20)
+COUNTS, TOPICS = documents(400, 2000, 4, 50, on_topic=0.8)
 NAMES = [f"word{j}" for j in range(2000)]
 
 

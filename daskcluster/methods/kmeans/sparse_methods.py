@@ -13,7 +13,7 @@ from scipy.special import xlogy
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimation.sparse_centroids import SparseCentroids, SparsePartition
+from daskcluster.estimation.sparse_centroids import SparseCentroids, SparsePartition, as_rows
 from daskcluster.io.sparse import as_scipy, from_scipy
 from daskcluster.kernels.criteria import information_criteria, silhouettes
 from daskcluster.kernels.moments import share
@@ -213,7 +213,7 @@ def absorbed(centroids: SparseCentroids, counts: np.ndarray, batch: SparsePartit
         # A mean of directions is shorter than its centre, by as much as the batch's rows show.
         lengths *= share(batch.sums.multiply(as_scipy(centroids.centres)).sum(), batch.sizes.sum()) or 1.0
     sums = diags_array(counts * np.abs(lengths)) @ as_scipy(centroids.centres)
-    return SparsePartition(counts, sums, counts * centroids.squares, 0.0).merge(batch)
+    return SparsePartition(counts, as_rows(sums), counts * centroids.squares, 0.0).merge(batch)
 
 
 def _previous_centroids(context: FitContext) -> SparseCentroids | None:

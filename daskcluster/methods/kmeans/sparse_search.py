@@ -16,7 +16,7 @@ from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimation.centroids import Centroids
-from daskcluster.estimation.directions import leading_directions
+from daskcluster.estimation.directions import balanced, leading_directions
 from daskcluster.estimation.sparse_centroids import SparseCentroids, SparsePartition
 from daskcluster.io.opening import open_source
 from daskcluster.io.sparse import as_scipy
@@ -32,6 +32,8 @@ _POWER_STEPS = 3
 _START_EFFORT = 0.3
 # A round of moves is the last if it adds less than this share to what the clusters explain.
 _LEAST_GAIN = 2e-4
+# Starts are compared after so many rounds.
+_TRIAL_ROUNDS = 2
 
 
 def distinct_rows(sample: Sample) -> Sample:
@@ -56,16 +58,22 @@ class SparseSearch:
     def centres(self, k: int, seeding: str, n_init: int, previous: SparseCentroids | None) -> SparseCentroids:
         """Return the best centres that any start leads to. `previous` ones are a further start."""
         starts = [] if previous is None or len(previous) != k else [previous.labels(self.sample.values)]
-        starts += [self._start(k, seeding, attempt) for attempt in range(n_init)]
-        best = min((self._improved(labels, k) for labels in starts), key=self._inertia)
-        return self._centroids(best)
+        for attempt in range(n_init):
+            starts += [self._start(points, k, seeding, attempt) for points in self._views(k)]
+        tried = (self._improved(labels, k, min(_TRIAL_ROUNDS, self.max_iter)) for labels in starts)
+        labels, _ = min(tried, key=lambda found: self._inertia(found[1]))
+        return self._centroids(self._improved(labels, k, self.max_iter)[1])
 
-    def _start(self, k: int, seeding: str, attempt: int) -> np.ndarray:
-        n = len(self.sample)
-        if k == 1 or k >= n:
-            return np.arange(n) % k
-        points = np.ascontiguousarray(self._points[:, : _n_directions(k)])
-        points = np.nan_to_num(unit_rows(points)) if self.spherical else points
+    def _views(self, k: int) -> list[np.ndarray | None]:
+        """Return the rows' coordinates in which to look for K clusters, or None if there is no choice."""
+        if k == 1 or k >= len(self.sample):
+            return [None]
+        plain, even = (np.ascontiguousarray(points[:, : _n_directions(k)]) for points in self._points)
+        return [np.nan_to_num(unit_rows(plain)) if self.spherical else plain, np.nan_to_num(unit_rows(even))]
+
+    def _start(self, points: np.ndarray | None, k: int, seeding: str, attempt: int) -> np.ndarray:
+        if points is None:
+            return np.arange(len(self.sample)) % k
         source, d = open_source(points, weights=self.sample.weights), points.shape[1]
         frame, effort = Centroids(np.empty((0, d)), np.ones(d)), _START_EFFORT * self.effort
         settings = KMeansSettings(frame, seeding, 1, None, self.max_iter, self.seed + attempt, None, effort)
@@ -73,22 +81,26 @@ class SparseSearch:
             return fit_kmeans(rows, [k], settings)[0].centroids.labels(points)
 
     @cached_property
-    def _points(self) -> np.ndarray:
-        """The rows' coordinates along the leading directions."""
+    def _points(self) -> list[np.ndarray]:
+        """The rows along their leading directions, as they are and with balanced columns.
+
+        The first serve the inertia best, unless the noise of a few common columns hides the clusters.
+        """
         rows, weights = self.sample.values, self.sample.weights / self.sample.weights.max()
         rows = replace(rows, data=rows.data / np.abs(rows.data).max()).astype(np.float32)
         energies = weights @ as_scipy(rows).power(2)
         strongest = np.argsort(-energies, kind="stable")[:_MOST_COLUMNS]
         matrix = as_scipy(rows)[:, np.sort(strongest[energies[strongest] > 0])]
-        weighted = diags_array(np.sqrt(weights).astype(np.float32)) @ matrix
-        generator, rank = np.random.default_rng(self.seed), _n_directions(self.most_k)
-        return matrix @ leading_directions(weighted, rank, _POWER_STEPS, generator)[0]
+        roots, rank = diags_array(np.sqrt(weights).astype(np.float32)), _n_directions(self.most_k)
+        generator = np.random.default_rng(self.seed)
+        views = matrix, balanced(matrix, weights, np.mean)[0]
+        return [view @ leading_directions(roots @ view, rank, _POWER_STEPS, generator)[0] for view in views]
 
-    def _improved(self, labels: np.ndarray, k: int) -> SparsePartition:
+    def _improved(self, labels: np.ndarray, k: int, n_rounds: int) -> tuple[np.ndarray, SparsePartition]:
         """Move all rows that would gain alone. Where together they lose, move a random half, and so on."""
         partition, generator = self._partition(labels, k), np.random.default_rng(self.seed)
         total = self._inertia(partition.pooled())
-        for _ in range(self.max_iter):
+        for _ in range(n_rounds):
             targets, gains = self._best_moves(labels, partition)
             movers, before = generator.permutation(np.flatnonzero(gains > 0)), self._inertia(partition)
             while len(movers):
@@ -102,7 +114,7 @@ class SparseSearch:
             small = gain <= _LEAST_GAIN / self.effort**2 * (total - before)
             if not gain or (small and partition.sizes.all()):
                 break
-        return partition
+        return labels, partition
 
     def _best_moves(self, labels: np.ndarray, partition: SparsePartition) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's best other cluster, and the fall in inertia if it alone went there."""
