@@ -138,10 +138,8 @@ class Reading:
                 pending, n_bytes = [], 0
             chunk, statistics = encode_for_fit(self.schema, batch, self.weights_column)
             if batch.values.dtype in NARROW and not (self.schema.changes_columns or self.schema.sparse):
-                used = (
-                    slice(None) if chunk.skipped is None else chunk.row_numbers(np.arange(len(chunk.values)))
-                )
-                chunk = replace(chunk, values=batch.values[used])
+                used = chunk.row_numbers(np.arange(len(chunk.values)))
+                chunk = replace(chunk, values=batch.values if chunk.skipped is None else batch.values[used])
             pending.append((replace(chunk, start=start), statistics))
             start, n_bytes = start + statistics.n_input, n_bytes + batch.values.nbytes
             if n_bytes > JOINED_BYTES:

@@ -68,9 +68,7 @@ class Source:
     lengths: tuple[int | None, ...]  #: rows in each part, where known without reading
     columns: tuple[str, ...]  #: x0, x1, ... when the input has no names
     named: bool  #: whether the names came with the input
-    dtype: (
-        np.dtype
-    )  #: float32 when every chosen column is float32, or an array or vector is narrow, else float64
+    dtype: np.dtype  #: float32 when all chosen columns are, or are a narrow array or vector; else float64
     lazy: bool  #: a path or a Dask collection, so results for its rows are Dask arrays
     files: tuple[FileStamp, ...] = ()
     table: dict[str, Any] | None = None  #: the `path`, `format` and `version` of the table that lists them
