@@ -120,7 +120,8 @@ def test_the_automatic_fit_finds_the_topics_of_counts_and_of_tfidf(tmp_path, wei
     rows = TfidfTransformer().fit_transform(COUNTS) if weighted else COUNTS
     model = dc.fit(rows, feature_names=NAMES)
     model.save(tmp_path, report=False)
-    assert agreement(labels := model.predict(rows)) > 0.95
+    labels = model.predict(rows)
+    assert agreement(labels) > 0.95
     assert_array_equal(scoring.load(tmp_path).predict(rows), labels)
     assert model.n_features_in_ == 2000
     assert all(map(len, dc.load(tmp_path).get_model().tables["components"]["terms"]))
