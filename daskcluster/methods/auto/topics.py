@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from daskcluster.kernels.moments import Moments
+from daskcluster.kernels.moments import Moments, share
 from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.auto.communities import (
     community_path,
@@ -39,6 +39,8 @@ _N_SPLITS = 3
 _LEAST_PIECES, _PIECE_ROWS = 256, 25
 # Of two resolutions that are offered, one has at least this many times the other's clusters.
 _RESOLUTION_RATIO = 1.8
+# The bound on the product of the two shares that show a cluster to be new. Both are near one for an old one.
+_NEW = 0.55
 
 
 @dataclass(frozen=True)
@@ -48,21 +50,26 @@ class EarlierTopics:
     values: np.ndarray  #: (n, d) those rows
     labels: np.ndarray  #: (n,)
     squares: np.ndarray  #: (n,) each row's squared distance from its nearest component
+    surplus: np.ndarray  #: (n,) the share of that component's rows that is beyond what its weight foretells
 
     @staticmethod
     def of(spheres: Spheres, values: np.ndarray) -> "EarlierTopics":
         nearest = np.concatenate([scores.log_odds.argmax(axis=1) for _, scores in spheres.scored(values)])
         squares = ((values - spheres.means.astype(values.dtype)[nearest]) ** 2).sum(axis=1)
-        return EarlierTopics(values, renumbered(spheres.positions(values)), squares)
+        surplus = 1 - spheres.weights[nearest] * len(values) / np.bincount(nearest)[nearest]
+        return EarlierTopics(values, renumbered(spheres.positions(values)), squares, np.maximum(surplus, 0))
 
     def with_newcomers(self, fresh: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the labels with those of the `fresh` clusters that are new, and which rows are in none such.
 
-        A cluster is new if its one centre lies nearer to its rows than all the model's components do.
+        A cluster is new if its one centre lies nearer to its rows than all the model's components do, and
+        either it lies much nearer or those components have many more rows than the model expected.
         """
         sizes = np.bincount(fresh)
         own = Moments.by_label(self.values, None, fresh, len(sizes)).scatter.sum(axis=1)
-        new = (own * (sizes + 1) < np.bincount(fresh, self.squares) * (sizes - 1))[fresh]
+        left = share(own * (sizes + 1), np.bincount(fresh, self.squares) * (sizes - 1))
+        expected = 1 - np.bincount(fresh, self.surplus) / sizes
+        new = ((left < 1) & (left * expected < _NEW))[fresh]
         return renumbered(np.where(new, self.labels.max() + 1 + fresh, self.labels)), ~new
 
 
@@ -93,11 +100,11 @@ class TopicSearch:
 
     def natural(self, previous: EarlierTopics | None, may_be_one_cloud: bool) -> np.ndarray:
         """Return the clusters that the points show, which may be one."""
-        labels = self._best(self._path, previous)
+        labels = self._best(self._path)
         if may_be_one_cloud and labels.any() and self._is_one_cloud(labels):
-            labels = np.zeros_like(labels)
+            return np.zeros_like(labels)
         pieces = self._pieces(labels := self._without_small(labels), least=LEAST_ROWS)
-        return renumbered(self._apart(pieces, labels)[pieces])
+        return self._following(previous, self._apart(pieces, labels)[pieces])
 
     def with_count(self, k: int, previous: EarlierTopics | None) -> np.ndarray:
         """Return the best partition into exactly `k` clusters, which must be no more than the points."""
@@ -105,9 +112,10 @@ class TopicSearch:
         finer, resolution = [*sound[sound.max(axis=1) + 1 >= k][-3:]], self._resolutions[0]
         while not finer:
             labels = louvain(self._graph, resolution := 2 * resolution)
-            finer += [labels] * bool(labels.max() + 1 >= k)
+            if labels.max() + 1 >= k:
+                finer.append(labels)
         joined = [self._nesting(labels, labels * 0).hierarchy.cut(k)[labels] for labels in finer]
-        return self._best(np.array(joined), previous, k)
+        return self._following(previous, self._best(np.array(joined)), k)
 
     def nest(self, labels: np.ndarray) -> tuple[np.ndarray, Nesting]:
         """Return each point's piece, and the best distinct resolutions, of which `labels` is the default."""
@@ -122,33 +130,35 @@ class TopicSearch:
             distinct = np.abs(np.log(counts[offered] / counts[place])).min() >= np.log(_RESOLUTION_RATIO)
             if distinct and len(offered) < MOST_RESOLUTIONS:
                 likeness = rand_indices(cuts[[place]][:, pieces], cuts[offered][:, pieces]).max()
-                offered += [place] * bool(likeness < self._constants.distinct)
+                if likeness < self._constants.distinct:
+                    offered.append(place)
         offered.sort()
         nesting = replace(alone, levels=cuts[offered], agreements=agreements[offered])
         return pieces, replace(nesting, chosen=offered.index(chosen))
 
-    def _best(
-        self, partitions: np.ndarray, previous: EarlierTopics | None, k: int | None = None
+    def _best(self, partitions: np.ndarray) -> np.ndarray:
+        return partitions[self._scores(partitions).argmax()]
+
+    def _following(
+        self, previous: EarlierTopics | None, fresh: np.ndarray, k: int | None = None
     ) -> np.ndarray:
-        """Return the partition that is best in agreement, modularity and detail together.
+        """Return an earlier model's clusters and any new ones, unless the `fresh` ones are much better."""
+        if previous is None:
+            return fresh
+        followed, known = previous.with_newcomers(fresh)
+        offers = [self._without_small(followed), previous.labels]
+        offers = [labels for labels in offers if k in (None, labels.max() + 1)]
+        if not (offers and known.any()):
+            return fresh
+        both = np.array([fresh, offers[0]])
+        likeness = rand_indices(both[:, known], previous.labels[None, known])[:, 0]
+        return both[(self._scores(both) + self._constants.loyalty * likeness).argmax()]
+
+    def _scores(self, partitions: np.ndarray) -> np.ndarray:
+        """Return the sum of each partition's agreement, modularity and a credit for detail.
 
         Agreement alone leans to the first split, which all halves find, and modularity to a few dozen.
         """
-        scores = self._scores(partitions)
-        if previous is None:
-            return partitions[scores.argmax()]
-        followed, known = previous.with_newcomers(partitions[scores.argmax()])
-        if k in (None, followed.max() + 1):
-            partitions, scores = (
-                np.r_[partitions, followed[None]],
-                np.r_[scores, self._scores(followed[None])],
-            )
-        if known.any():
-            likeness = rand_indices(partitions[:, known], previous.labels[None, known])[:, 0]
-            scores = scores + self._constants.loyalty * likeness
-        return partitions[scores.argmax()]
-
-    def _scores(self, partitions: np.ndarray) -> np.ndarray:
         chance = [((np.bincount(labels) / len(labels)) ** 2).sum() for labels in partitions]
         modularity = 1 - cut_shares(self._graph, partitions) - chance
         detail = self._constants.topic_detail * np.array([entropy(labels) for labels in partitions])
