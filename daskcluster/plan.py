@@ -8,7 +8,8 @@ from typing import Any
 
 from daskcluster.describe.census import with_figures
 from daskcluster.describe.stability import stability
-from daskcluster.describe.terms import with_terms
+from daskcluster.describe.subject import sample_to_show
+from daskcluster.describe.terms import with_leading_columns, with_words
 from daskcluster.engine.loading import Features, read
 from daskcluster.engine.progress import Listener
 from daskcluster.engine.rows import Rows
@@ -25,6 +26,7 @@ from daskcluster.methods.method import Method
 from daskcluster.methods.options import COUNT, FLAG, Rule, check, defaults_of, one_of, options_of, whole
 from daskcluster.methods.parameters import PARAMETERS
 from daskcluster.methods.registry import METHODS
+from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
 from daskcluster.store.packing import fingerprint
 
@@ -35,9 +37,16 @@ _NONE_IS_A_VALUE = ("random_state", "max_no_improvement")
 
 def fit_model(method: Method, rows: Rows, grid: Grid) -> Model:
     """Fit every candidate, and return the best model with the figures of its rows."""
-    model = with_figures(method.fit(rows, grid), rows)
+    model = method.fit(rows, grid)
+    if model.schema.stays_sparse:
+        # Such rows have no figures by column, and are only drawn on a map.
+        model = replace(model, sample=sample_to_show(rows, model.provenance.seed))
+    else:
+        model = with_figures(model, rows)
     if (column := method.options.describe_by) is not None:
-        model = with_terms(model, rows, column)
+        model = with_words(model, rows, column)
+    elif model.schema.sparse and isinstance(model, AutoModel):
+        model = with_leading_columns(model, rows)
     if rows.source.verify:
         rows.source.verify()
     return model

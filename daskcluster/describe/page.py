@@ -85,6 +85,9 @@ def _overview(subject: Subject) -> dict[str, Any]:
     scores, origin = model.scores, model.provenance
     schema = model.schema
     facts = [f"{count(origin.n_rows, 'row')} in {count(len(schema.columns), 'column')}"]
+    if schema.sparse:
+        facts = [f"{count(origin.n_rows, 'row')} in {count(schema.sparse.width, 'sparse column')}"]
+        facts += [f"projected on {len(schema.columns):,} axes"] if schema.sparse.projection else []
     if schema.levels:
         facts.append(f"{len(schema.levels):,} of them categorical")
     if schema.scaling:

@@ -47,7 +47,10 @@ KINDS = {
     "clusters": PlotKind(
         draw_clusters,
         "clusters with coordinates, in a numeric column or in several categorical ones",
-        lambda subject: subject.has_coordinates and bool(subject.schema.numeric or subject.schema.levels[1:]),
+        lambda subject: (
+            subject.is_wide
+            or (subject.has_coordinates and bool(subject.schema.numeric or subject.schema.levels[1:]))
+        ),
     ),
     "profiles": PlotKind(
         draw_profiles,

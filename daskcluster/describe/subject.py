@@ -7,20 +7,22 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from daskcluster.describe.clusters import Clusters
 from daskcluster.describe.figures import COLUMNS
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimation.hierarchy import Clustered
 from daskcluster.estimation.mixture import Mixture
+from daskcluster.io.sparse import as_scipy
 from daskcluster.kernels.moments import share
 from daskcluster.methods.mixture.mixture_methods import DensityMethod
 from daskcluster.methods.registry import METHODS, compiled_predictor, method_of
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
 from daskcluster.model.schema import Schema, split_element
+from daskcluster.model.sparse_centres import SparseCentreModel
 
 #: A row whose top probability is lower is uncertain.
 CERTAIN = 0.8
@@ -32,9 +34,13 @@ _MANY_COLUMNS = 32
 
 def sample_to_show(rows: Rows, seed: int) -> Sample:
     """Draw enough rows for a picture, and fewer where they have many columns."""
+    generator = np.random.default_rng(seed)
+    if rows.schema.stays_sparse:
+        sample = rows.sparse_sample(_MOST_MAPPED_ROWS, generator)
+        return sample.thin(max(1, len(sample) * _MOST_MAPPED_BYTES // sample.values.nbytes), generator)
     mapped = _are_coordinates(rows.schema, rows.schema.unit)
     most, n_bytes = (_MOST_MAPPED_ROWS, _MOST_MAPPED_BYTES) if mapped else (_MOST_ROWS, _MOST_BYTES)
-    return rows.sample(max(1, min(most, n_bytes // (8 * len(rows.columns)))), np.random.default_rng(seed))
+    return rows.sample(max(1, min(most, n_bytes // (8 * len(rows.columns)))), generator)
 
 
 def _are_coordinates(schema: Schema, cosine: bool) -> bool:
@@ -97,12 +103,15 @@ class Subject:
     @property
     def has_coordinates(self) -> bool:
         """Whether the clusters have centres and spreads."""
-        return "components" in self.model.tables and not self.model.is_precomputed
+        columnless = self.model.is_precomputed or self.schema.stays_sparse
+        return "components" in self.model.tables and not columnless
 
     @cached_property
     def is_wide(self) -> bool:
         """Whether the rows are described whole, by a map and by distances, and not column by column."""
         model, schema = self.model, self.schema
+        if schema.sparse:
+            return "components" in model.tables
         if not self.has_coordinates or (isinstance(model, AutoModel) and not schema.embedding):
             return False
         return _are_coordinates(schema, self._by_direction)
@@ -114,18 +123,22 @@ class Subject:
         return [[] if own is None else list(map(str, own)) for own in table.get("terms", [None] * len(table))]
 
     @cached_property
-    def points(self) -> np.ndarray:
+    def points(self) -> np.ndarray | csr_array:
         """The rows (n, d) of a wide model, in the space in which they were clustered."""
+        if self.sample is not None and self.schema.stays_sparse:
+            return as_scipy(self.sample.values)
         return self._as_clustered(self.numbers)
 
     @cached_property
-    def centres(self) -> np.ndarray:
+    def centres(self) -> np.ndarray | csr_array:
         """The centres (K, d) in the space of the `points`."""
+        if isinstance(self.model, SparseCentreModel):
+            return as_scipy(self.model.fitted.cluster_centers)
         return self._as_clustered(self.clusters.centres)
 
     @cached_property
     def radii(self) -> np.ndarray:
-        """The root mean square distance (K,) from each cluster's rows to their mean."""
+        """The root mean square distance (K,) from each cluster's rows to their mean, or zero if unknown."""
         return np.sqrt((self.clusters.variances / self._scale**2).sum(axis=1))
 
     @property
@@ -189,8 +202,7 @@ class Subject:
     @cached_property
     def certainties(self) -> np.ndarray:
         """Each row's top probability, in a mixture."""
-        assert self.mixture is not None
-        return Clustered(self.mixture, self.owners).posteriors(self.values).max(axis=1)
+        return compiled_predictor(self.model).probabilities(self.values).max(axis=1)
 
     def select(self, places: list[int]) -> Selected:
         """Return the model and its rows in some of the columns."""

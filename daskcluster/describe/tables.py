@@ -56,7 +56,7 @@ def summary(subject: Subject) -> pd.DataFrame:
         "weight": ([""], clusters.weights),
         "rows": ([""], clusters.counts),
     }
-    if subject.has_coordinates or any(subject.terms):
+    if _is_described(subject):
         groups["set_apart_by"] = [""], np.array(descriptions(subject), object)
     if "terms" in subject.table("components"):
         groups["terms"] = [""], np.fromiter(subject.terms, object)
@@ -71,6 +71,10 @@ def summary(subject: Subject) -> pd.DataFrame:
     return grouped(groups, clusters.ids)
 
 
+def _is_described(subject: Subject) -> bool:
+    return subject.has_coordinates or subject.is_wide or any(subject.terms)
+
+
 def grouped(groups: Mapping[str, tuple[list[str], np.ndarray]], ids: np.ndarray) -> pd.DataFrame:
     """Return a frame with two levels of columns, so that no input column's name can clash."""
     index = pd.Index(ids, name="cluster")
@@ -80,6 +84,8 @@ def grouped(groups: Mapping[str, tuple[list[str], np.ndarray]], ids: np.ndarray)
 
 def column_names(schema: Schema) -> list[str]:
     """Return the columns' names, with one such as "embedding (384 values)" for the elements of a vector."""
+    if sparse := schema.sparse:
+        return [f"{sparse.vector or 'sparse rows'} ({sparse.width:,} values)"]
     vectors = [element and element[0] for element in map(split_element, schema.columns)]
     sizes = Counter(filter(None, vectors))
     whole = {name: f"{name} ({size:,} values)" for name, size in sizes.items() if size > _MOST_ELEMENTS}
@@ -102,7 +108,7 @@ def cluster_table(subject: Subject, most_rows: int | None = None, most_columns: 
     notes = [f"The {len(shown)} largest of {len(clusters):,} clusters."] if len(shown) < len(clusters) else []
     if not subject.counted:
         notes.append("Rows and shares are estimates.")
-    if not (subject.has_coordinates or any(subject.terms)):
+    if not _is_described(subject):
         return HtmlTable("Clusters", " ".join(notes), headings, rows)
     headings, described = [*headings, "set apart by"], descriptions(subject)
     rows = [[*row, described[k]] for k, row in zip(shown, rows, strict=True)]

@@ -1,4 +1,4 @@
-"""Each cluster's distinctive words, from the column of text that `describe_by` names."""
+"""The terms of a model's clusters and cuts: the words of a column of text, or leading sparse columns."""
 
 from __future__ import annotations
 
@@ -23,8 +23,10 @@ from daskcluster.io.wrapped_parts import as_delayed
 from daskcluster.kernels.moments import grouping
 from daskcluster.methods.auto.auto_method import AutoMethod, groups_at
 from daskcluster.methods.registry import compiled_predictor
+from daskcluster.methods.terms import TERM_ROWS, TERM_ROWS_EACH, leading_terms
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
+from daskcluster.model.steps import InputRows
 
 # So many texts are read for each cluster, within these bounds on them all.
 _ROWS_EACH, _LEAST_TEXTS, _MOST_TEXTS = 100, 20_000, 100_000
@@ -36,7 +38,7 @@ _MOST_CHARACTERS = 2**24
 _MOST_CUT_CLUSTERS = 500
 
 
-def with_terms(model: Model, rows: Rows, column: str) -> Model:
+def with_words(model: Model, rows: Rows, column: str) -> Model:
     """Return a model that has just been fitted to `rows`, with `terms` in its components table and its cuts.
 
     It takes one pass, over the column of text alone.
@@ -55,17 +57,32 @@ def with_terms(model: Model, rows: Rows, column: str) -> Model:
     passes = {"n_passes": model.provenance.n_passes + 1}
     model = model.with_description({"columns": {"terms": terms}, "provenance": passes})
     if isinstance(model, AutoModel):
-        cuts = dict(model.fitted.cuts)
-        for k, found in zip(ks, of_cuts, strict=True):
-            known = cuts.get(str(k), {"columns": {}, "provenance": {}})
-            cuts[str(k)] = known | {"columns": known["columns"] | {"terms": found}}
-        model = model.with_fitted(cuts=cuts)
+        model = _with_cut_terms(model, dict(zip(ks, of_cuts, strict=True)))
     if any(terms):
         return model
     return model.amended(
         f"No word of {column!r} sets a cluster apart in {LEAST_ROWS} rows or more, so the clusters have no "
         "terms. Check that `describe_by` names a column of words."
     )
+
+
+def with_leading_columns(model: AutoModel, rows: Rows) -> AutoModel:
+    """Return an automatic model of sparse rows whose cuts have their leading columns as terms, as it has."""
+    ks, names = _described_cuts(model), rows.source.feature_names
+    sample = rows.sparse_sample(max(TERM_ROWS, TERM_ROWS_EACH * ks[-1]), np.random.default_rng(0))
+    with one_blas_thread():
+        places = _places_function(model, ks)(model.schema.encode(InputRows(sample.values, "the input")))
+    return _with_cut_terms(
+        model, {k: leading_terms(sample, places[:, j], k, names) for j, k in enumerate(ks, 1)}
+    )
+
+
+def _with_cut_terms(model: AutoModel, terms: dict[int, list[list[str]]]) -> AutoModel:
+    cuts = dict(model.fitted.cuts)
+    for k, found in terms.items():
+        known = cuts.get(str(k), {"columns": {}, "provenance": {}})
+        cuts[str(k)] = known | {"columns": known["columns"] | {"terms": found}}
+    return model.with_fitted(cuts=cuts)
 
 
 def _described_cuts(model: AutoModel) -> list[int]:

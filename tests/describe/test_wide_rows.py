@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 import daskcluster as dc
@@ -101,3 +102,22 @@ def test_hundreds_of_clusters_give_a_short_page_that_lists_them_all(capsys):
     assert len(page) < 800_000
     print_summary(summarize(fitted) | {"path": "here"})
     assert "These are the 100 largest of 300 clusters." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("settings", [{"k": 4, "method": "kmeans", "metric": "cosine"}, {}])
+def test_sparse_rows_get_a_map_and_their_terms_in_every_cut(settings, tmp_path):
+    columns = 25_000 * GROUPS[:, None] + np.random.default_rng(0).integers(12, size=(200, 8))
+    rows = csr_array((np.ones(1600), columns.ravel(), 8 * np.arange(201)), (200, 100_000))
+    model = dc.fit(rows, feature_names=[f"<{j // 25_000}>{j}" for j in range(100_000)], **settings)
+    for cut in [model] if settings else [model, model.cut(2)]:
+        for label, line in cut.summary()["set_apart_by"].items():
+            assert int(line[1]) in GROUPS[cut.predict(rows) == label]
+    assert len(model.plot().axes[0].collections[0].get_offsets()) == 200
+    model.save(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "200 rows in 100,000 sparse columns" in page
+    assert all(text in page for text in ("The clusters plot", "&lt;3&gt;750", "nearest to clusters"))
+    assert len(dc.load(tmp_path).plot().axes[0].texts) == 4
+    assert "sparse rows (100,000 values)" in summary_markdown(summarize(model.get_model()), "run").replace(
+        "\\", ""
+    )
