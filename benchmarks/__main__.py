@@ -29,6 +29,7 @@ NAMES = (
     "kmeans_fit",
     "embeddings",
     "maps",
+    "sparse",
     "large_k",
     "labelling",
     "scoring",

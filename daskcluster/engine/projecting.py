@@ -23,7 +23,7 @@ LEAST_ROWS = 5
 _MOST_COLUMNS, _MOST_AXES = 2**15, 200
 # The axes that hold this last share of the energy are left out.
 _TAIL = 0.01
-_POWER_STEPS = 4
+_POWER_STEPS = 8
 
 
 def projected(schema: Schema, sample: Sample) -> Schema:
@@ -46,11 +46,20 @@ def _learn(sample: Sample) -> Projection:
     matrix = diags_array(np.sqrt(weights).astype(np.float32)) @ matrix
     # The automatic fit's clusters do not depend on its seed.
     axes, lengths = leading_directions(matrix, _MOST_AXES + 1, _POWER_STEPS, np.random.default_rng(0))
-    # Each axis counts by the share of its energy that is above the noise, which the first unused one has.
-    noise = lengths[_MOST_AXES] if len(lengths) > _MOST_AXES and lengths[-1] < 0.99 * lengths[0] else 0.0
-    gains = 1 - (noise / lengths) ** 2
-    energy = np.cumsum((gains * lengths) ** 2)
-    n_axes = _MOST_AXES if not noise else 1 + energy.searchsorted((1 - _TAIL) * energy[-1])
-    loadings = (axes * gains * np.copysign(1, axes.sum(axis=0)))[:, :n_axes] * scale[:, None]
+    gains = _gains(lengths)
+    loadings = (axes * np.copysign(1, axes.sum(axis=0)))[:, : len(gains)] * gains * scale[:, None]
     loadings = np.pad(loadings, ((0, 0), (0, max(0, 2 - loadings.shape[1]))))
     return Projection(columns, (loadings / np.abs(loadings).max()).astype(np.float16))
+
+
+def _gains(lengths: np.ndarray) -> np.ndarray:
+    """Return the factor on each axis that is worth keeping, given the singular values.
+
+    An axis counts by the squared share of its energy that is above the noise, for which the last one stands.
+    """
+    shows_noise = len(lengths) > _MOST_AXES and lengths[-1] < 0.99 * lengths[1]
+    gains = (1 - (shows_noise * lengths[-1] / lengths) ** 2) ** 2
+    # The first axis is what all rows share, and must not outweigh those that part them.
+    gains[0] = gains[1] * lengths[1] / lengths[0] if len(lengths) > 1 else 1
+    energy = np.cumsum((gains * lengths) ** 2)
+    return gains[: 1 + energy.searchsorted((1 - _TAIL) * energy[-1]) if shows_noise else _MOST_AXES]

@@ -147,7 +147,8 @@ class Method(ABC):
 
     def as_input(self, model: Model, sample: Sample) -> tuple[np.ndarray, Schema]:
         """Return the encoded rows that a fit of the sample alone takes, and their schema."""
-        return sample.values, replace(model.schema, scaling=None)
+        sparse = model.schema.sparse if model.schema.stays_sparse else None
+        return sample.values, replace(model.schema, scaling=None, sparse=sparse)
 
     @property
     def parameters(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Applying a model to other data, which is matched to its columns and read as the fitted data was."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -116,6 +116,8 @@ def _open_sparse(model: Model, columns: SparseColumns, title: str, data: Any, **
         )
     options = arguments.get("options", ReadOptions())
     arguments["options"] = replace(options, precedent=_precedent(model, options))
+    if isinstance(data, Mapping) and isinstance(data.get(columns.vector), Mapping):
+        data = [data]
     source = open_source(data, columns=columns.vector, if_named=True, **arguments)
     columns.check_width(source.sparse.width if source.sparse else len(source.columns), title)
     if source.feature_names and (fitted := names_of(model)) and fitted != source.feature_names:

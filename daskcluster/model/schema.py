@@ -288,6 +288,7 @@ class Schema:
             na_values={new: self.na_values[j] for new, j in enumerate(numeric) if j in self.na_values},
             spellings={new: self.spellings[j] for new, j in enumerate(numeric) if j in self.spellings},
             order=tuple(self.columns[j] for j in places) if coded else (),
+            sparse=None,
         )
 
     def encodes_like(self, other: "Schema") -> bool:

@@ -11,8 +11,8 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.model.sparse import SparseRows, packed, unpacked
 from daskcluster.model.steps import InputRows, Step
 
-# The squares of larger values could not be summed.
-_LARGEST = 1e150
+# By the bytes of a float, the size beyond which squares could not be summed.
+_LARGEST = {4: 1e16, 8: 1e150}
 
 
 def damped(rows: SparseRows) -> SparseRows:
@@ -81,7 +81,7 @@ class SparseColumns(Step):
     def apply(self, values: Any, rows: InputRows) -> Any:
         self.check_width(values.shape[1])
         values = values if isinstance(values, SparseRows) else SparseRows.of_dense(values)
-        if (large := np.abs(values.data) > min(_LARGEST, float(np.finfo(values.dtype).max))).any():
+        if (large := np.abs(values.data) > _LARGEST[values.dtype.itemsize]).any():
             raise DaskclusterError(
                 f"Column {values.indices[large.argmax()]} of {rows.origin} holds an infinite value, or one "
                 "too large to square. Rescale it, or replace it with NaN to drop its row."
