@@ -1,4 +1,4 @@
-"""Whole fits of real wide data, beside faiss and SuperKMeans. Every inertia is recomputed from the centres.
+"""Whole fits of wide data, beside faiss and SuperKMeans. Every inertia is recomputed from the centres.
 
 It draws inertia against time into out/embeddings.png.
 """
@@ -39,6 +39,17 @@ def _inertia(rows, centres):
     return sum((offsets**2).sum(dtype=float) for offsets in nearest)
 
 
+def _topics(n=100_000, d=512, n_topics=400):
+    """Unit rows of overlapping topics, with Zipf's sizes, unequal spreads and a power law for a spectrum."""
+    generator, odds = np.random.default_rng(0), 1 / np.arange(1, n_topics + 1)
+    topics = generator.choice(n_topics, n, p=odds / odds.sum())
+    rows = generator.standard_normal((n, d), np.float32)
+    rows *= 1.2 * generator.lognormal(0, 0.3, n_topics)[topics, None]
+    rows += generator.standard_normal((n_topics, d), np.float32)[topics]
+    rows *= np.arange(1, d + 1) ** -0.7
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
 def _fits():
     """By name and effort. The peers give no labels, so neither does `MiniBatchKMeans`."""
     fits = {}
@@ -66,12 +77,13 @@ def _verdicts(found):
 
 
 def run():
-    figure, fits = Figure((10, 4), layout="constrained"), _fits()
+    figure, fits = Figure((14, 4), layout="constrained"), _fits()
     cases = {
         "Fashion-MNIST": (embedding_data.fashion()[0], 256),
         "Token embeddings": (embedding_data.tokens(), 1024),
+        "Heavy-tailed topics": (_topics(), 400),
     }
-    for axes, (title, (rows, k)) in zip(figure.subplots(1, 2), cases.items(), strict=True):
+    for axes, (title, (rows, k)) in zip(figure.subplots(1, len(cases)), cases.items(), strict=True):
         timed(dc.KMeans(k).fit, rows[: 8 * k])
         found = {}
         for key, fit in fits.items():

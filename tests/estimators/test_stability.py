@@ -120,3 +120,13 @@ def test_workers_give_the_same_table_from_a_bounded_sample(client):
     with dask.config.set(scheduler="threads"):
         pd.testing.assert_frame_equal(table, model.stability(rows, n_refits=4))
     assert table["jaccard"].min() > 0.95
+
+
+@pytest.mark.system
+def test_a_wide_table_with_gaps_and_unlike_units_has_stable_clusters():
+    generator = np.random.default_rng(0)
+    rows = generator.normal(generator.normal(0, 0.7, (3, 150))[GROUPS]) * 10 ** generator.uniform(-2, 3, 150)
+    rows[generator.random(rows.shape) < 0.05] = np.nan
+    model = dc.fit(rows)
+    assert best_jaccards(GROUPS, model.predict(rows), np.ones(len(rows)), 3).min() > 0.99
+    assert model.stability(rows, n_refits=2)["jaccard"].min() > 0.95

@@ -9,9 +9,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
+from sklearn.preprocessing import normalize
 
 import daskcluster as dc
 from daskcluster.kernels import neighbour_kernel
+from daskcluster.methods.kmeans.growing import Growth
 from tests.support.expectations import expect_warnings
 
 
@@ -68,6 +70,26 @@ def test_more_effort_gives_less_inertia_and_the_default_beats_scikit_learn():
     assert inertias[1] < min(inertias[0], KMeans(200, n_init=1, random_state=0).fit(cloud()).inertia_)
     with pytest.raises(dc.DaskclusterError, match=r"effort.*0\.1 to 10"):
         dc.KMeans(2, effort=0).fit(cloud())
+
+
+def test_steps_with_momentum_keep_the_means_and_the_inertia_exact():
+    points, weights = cloud()[:3000], np.random.default_rng(0).uniform(0.5, 1.5, 3000)
+    growth = Growth(points, weights, 1.0, map, np.random.default_rng(0))
+    growth.grow(12)
+    growth.settle(100, float(weights @ (points**2).sum(axis=1)))
+    assert growth.sizes.sum() == pytest.approx(weights.sum())
+    assert_allclose(growth.sizes @ growth.centres, weights @ points, atol=0.01)
+    explained = growth.sizes @ (growth.centres.astype(float) ** 2).sum(axis=1)
+    assert growth.inertia == pytest.approx(weights @ (points**2).sum(axis=1) - explained, rel=1e-5)
+
+
+@pytest.mark.system
+def test_mini_batches_beat_lloyd_on_heavy_tailed_topics():
+    generator, odds = np.random.default_rng(0), np.arange(1, 201) ** -0.8
+    topics = generator.normal(size=(200, 256))[generator.choice(200, 30_000, p=odds / odds.sum())]
+    rows = normalize(generator.normal(topics, 1.2) * np.arange(1, 257) ** -0.7).astype(np.float32)
+    peer = KMeans(200, init="random", n_init=1, max_iter=25, random_state=0).fit(rows)
+    assert dc.MiniBatchKMeans(200).fit(rows).inertia_ < peer.inertia_
 
 
 def test_threads_and_chunks_do_not_change_the_model():

@@ -102,8 +102,10 @@ class Borders:
         distances = np.sqrt([squares[labels == label].min(axis=0) for label in range(k)])
         nearest = np.where(labels == np.arange(k)[:, None], np.inf, distances).argmin(axis=0)
         facing = contingency_table(labels, nearest)
-        # In many columns a cluster may face dozens of others, and none with a tenth of its rows.
-        least = np.minimum(facing.sum(axis=1) / 10, facing.max(axis=1) / 2)
+        # In many columns a cluster may face dozens of others, and none with a tenth of its rows. It then
+        # borders on the first three, or it would pass for an island.
+        leading = np.sort(facing, axis=1)[:, -3:]
+        least = np.minimum(facing.sum(axis=1) / 10, np.maximum(leading[:, 0], leading[:, -1] / 2))
         pairs = np.argwhere(facing >= least[:, None])
         pairs = np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0)
         significances, levels = np.empty(len(pairs)), np.empty(len(pairs))

@@ -25,8 +25,8 @@ from daskcluster.methods.mixture.starts import group, whole
 
 # In a large search, two components that share this much of their rows are split alike.
 _ALIKE = 0.93
-# What a second component's parameter gains on pure noise. Scaled up from a thinned sample, that would win.
-_LUCK = 0.7
+#: What a second component's parameter gains on pure noise. Scaled up from a thinned sample, that would win.
+LUCK = 0.7
 #: How many of the worst-explained rows are looked at for a missing cluster.
 N_WORST = 1024
 # The steps of EM between a trade's splits and its merges.
@@ -92,7 +92,7 @@ def find_splits(
         calls[k] = Problem(own, alone, problem.max_iter, large=problem.large), component, owners[k].core
     found = dict(zip(calls, problem.sample.map(_halve, list(calls.values())), strict=True))
     problem.halves.extend(filter(None, found.values()))
-    luck, splits = _LUCK * problem.family.n_parameters(1), []
+    luck, splits = LUCK * problem.family.n_parameters(1), []
     for k, halves in (known | found).items():
         if halves:
             factor = estimate.statistics.counts[k] / halves.pair.total
@@ -119,7 +119,7 @@ def _halve(problem: Problem, component: Mixture, core: np.ndarray) -> Halves | N
         cuts = single.mixture.components.splits(sample.values, sample.weights)
         starts = (family.m_step(group(sample, family, cut.astype(np.intp), 2)) for cut in cuts)
         trials = [problem.improve(problem.evaluate(start), 1 if problem.large else 3) for start in starts]
-        to_beat = single.log_likelihood + _LUCK * family.n_parameters(1) if problem.large else -math.inf
+        to_beat = single.log_likelihood + LUCK * family.n_parameters(1) if problem.large else -math.inf
         best = problem.improve(problem.best(trials, problem.objective), 9, to_beat)
         return Halves(core, problem.objective(best) - problem.objective(single), best.statistics)
     return None

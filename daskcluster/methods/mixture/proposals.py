@@ -133,10 +133,12 @@ class Rounds:
         n_parameters: int,
         parallel: bool,
         seed: int,
+        race_steps: int,
     ) -> None:
         """`settings` are by the family's name, and `n_parameters` are those of the largest mixture."""
         self._rows, self._samples, self._settings = rows, samples, settings
         self._n_parameters, self._seed, self._n_rounds = n_parameters, seed, 0
+        self._race_steps = race_steps
         self._held = rows.share(samples) if parallel else None
         self._halves: dict[str, list[Halves]] = defaultdict(list)
 
@@ -153,7 +155,7 @@ class Rounds:
             return self._settings[key[0]], estimate, n_steps, bar
 
         calls = [
-            call(proposal.key, runner, RACE_STEPS, patient=not self._settings[proposal.key[0]].large)
+            call(proposal.key, runner, self._race_steps, patient=not self._settings[proposal.key[0]].large)
             for proposal, runners in races
             if len(runners) > 1
             for runner in runners

@@ -24,6 +24,7 @@ from daskcluster.estimation.family import Family
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.methods.mixture import proposals
 from daskcluster.methods.mixture.em import MANY, Problem
+from daskcluster.methods.mixture.moves import LUCK
 from daskcluster.methods.mixture.proposals import (
     FINISH_STEPS,
     RACE_STEPS,
@@ -54,6 +55,8 @@ _LEAST_TRADING = 10
 _SETTLED = 0.1
 # That is asked of large searches, and of those whose components have more than this many parameters.
 _WIDE_COMPONENT = 1000
+# The steps of a race in which hardly a row changes its component.
+_FROZEN_STEPS = 1
 # Below this many rows × parameters, an EM step is mostly Python, which threads only slow down.
 _WORTH_A_TASK = 300_000
 # On few rows that holds for far larger mixtures, as the splits work on one component's rows at a time.
@@ -85,13 +88,18 @@ class Search:
         self._large = self.parallel and len(self.sample) > _FEW_ROWS
         per_component = n_parameters / max(k for _, k in self._wanted)
         self._wide = per_component > _WIDE_COMPONENT and size > _WORTH_A_TASK_ON_FEW
+        # On the rows that it was fitted to, so large a component gains much by chance.
+        self._luck = LUCK * per_component if self._wide and self.validation is self.sample else 0.0
         self._bic_penalty_per_parameter = math.log(len(self.validation)) / 2
         linear = all(families[name].linear for name, _ in self._wanted)
         self._n_turns = _MOST_TURNS if linear else int(np.clip(_MOST_WORK / size, 1, _MOST_TURNS))
         if self._n_turns < _MOST_TURNS:
             max_iter = min(max_iter, 20)
         settings = {name: EmSettings(item, max_iter, self._large) for name, item in families.items()}
-        self._rounds = Rounds(rows, samples, settings, n_parameters, self.parallel, seed)
+        # A component with more parameters than there are rows keeps those that it starts with.
+        frozen = linear and self._wide and per_component > len(self.sample)
+        race_steps = _FROZEN_STEPS if frozen else RACE_STEPS
+        self._rounds = Rounds(rows, samples, settings, n_parameters, self.parallel, seed, race_steps)
         if all(map(self._trades_alone, self._wanted)):
             self._n_turns = 2
         names = list(dict.fromkeys(name for name, _ in self._wanted))
@@ -195,7 +203,7 @@ class Search:
         if not all((name, k + step) in self.best for step in (-1, 0, 1)):
             return False
         fewer, own, more = (self.best[name, k + step].objective for step in (-1, 0, 1))
-        return 0 <= more - own < _SETTLED * (own - fewer)
+        return 0 <= more - own < self._luck + _SETTLED * (own - fewer - self._luck)
 
     def penalized(self, key: CandidateKey) -> float:
         """Return the best fit's objective, less BIC's penalty."""

@@ -65,3 +65,9 @@ def test_the_pieces_of_curved_clusters_are_joined_along_the_curve():
         pieces[labels == k] += KMeans(4, random_state=0).fit_predict(points[labels == k])
     found = borders(points, pieces)
     assert adjusted_rand_score(labels, found.joined(found.unsure(3))) == 1
+
+
+def test_no_slice_of_a_cloud_in_many_columns_is_an_island():
+    points = np.random.default_rng(0).normal(size=(2000, 50))
+    found = borders(points, KMeans(45, n_init=1, random_state=0).fit_predict(points))
+    assert not found.joined(found.unsure(3)).any()
