@@ -74,14 +74,16 @@ class Plan:
         choice["categorical"] = self.features.categorical
         if (text := self.method.options.describe_by) is None:
             return open_source(data, options=options, keep=keep, **choice)
-        options = replace(options, exclude=(*options.exclude, text))
+        without = replace(options, exclude=(*options.exclude, text))
         try:
-            source = open_source(data, options=options, keep=(*keep, text), **choice)
-            check_text(source, text)
+            source = open_source(data, options=without, keep=(*keep, text), **choice)
         except DaskclusterError as error:
-            if repr(text) not in str(error) and f"{text} (excluded)" not in str(error):
-                raise
-            raise DaskclusterError(f"With describe_by={text!r}: {error}") from error
+            # A fault that has nothing to do with the text is raised here, in its own words.
+            open_source(data, options=options, keep=keep, **choice)
+            raise DaskclusterError(
+                f"describe_by={text!r} must name a column of text beside those to cluster. {error}"
+            ) from error
+        check_text(source, text)
         return source
 
     def load(self, data: Any, options: ReadOptions, listener: Listener | None, **choice: Any) -> Rows:

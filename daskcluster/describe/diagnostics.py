@@ -203,8 +203,8 @@ def draw_resolutions(subject: Subject) -> Axes:
         first, last = (bound.reduceat(own[order], starts) for bound in (np.minimum, np.maximum))
         tints = colours(np.where(first == last, first, -1))[:, :3]
         # White edges would wipe out hundreds of narrow blocks.
-        style = {"alpha": 0.85 if n == k else 0.4, "ec": "white", "lw": min(1, MOST_NAMED / n)}
-        axes.barh(line, widths, 0.8, lefts, color=tints, **style)
+        edge = min(1, MOST_NAMED / n)
+        axes.barh(line, widths, 0.8, lefts, color=tints, alpha=0.85 if n == k else 0.4, ec="white", lw=edge)
         for left, width, label in zip(lefts, widths, level[order[starts]], strict=True):
             if width >= _LEAST_NAMED * (1 + len(str(label))) / 2:
                 axes.text(left + width / 2, line, label, ha="center", va="center", size=9)

@@ -41,7 +41,7 @@ def draw_map(subject: Subject) -> Axes:
     # Rows may be sorted by cluster, and the last would then cover the others.
     order = np.random.default_rng(0).permutation(len(points))
     tints = colours(np.append(clusters.ids, -1)[places[order]])
-    axes.scatter(*points[order].T, s=areas[order], c=tints, alpha=0.75, lw=0)
+    axes.scatter(points[order, 0], points[order, 1], s=areas[order], c=tints, alpha=0.75, lw=0)
     low, high = points.min(axis=0), points.max(axis=0)
     margin = 0.02 * (high - low) + 0.02 * ((high - low).max() or 1.0)
     axes.set(xlim=(low[0] - margin[0], high[0] + margin[0]), ylim=(low[1] - margin[1], high[1] + margin[1]))
@@ -86,7 +86,8 @@ def _name_clusters(axes: Axes, subject: Subject, points: np.ndarray, places: np.
         ends = low + np.array([anchor, taken[-1]]) / size * (high - low)
         axes.plot(*ends.T, color=INK, lw=0.6, in_layout=False)
         box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": colours(clusters.ids[k]), "lw": 1.2}
-        axes.text(*ends[1], text, ha="center", va="center", size=font, bbox=box, in_layout=False, **LITERAL)
+        x, y = ends[1]
+        axes.text(x, y, text, ha="center", va="center", size=font, bbox=box, in_layout=False, **LITERAL)
         if len(taken) == _MOST_NAMED:
             break
     return len(taken)

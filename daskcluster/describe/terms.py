@@ -97,6 +97,7 @@ def _places_function(model: Model, ks: list[int]) -> Callable[[np.ndarray], np.n
         # The function travels to the rows, which the model's tables and sample need not.
         return compiled_predictor(replace(model, tables={}, sample=None)).places
     groupings = np.array([model.groups, *(groups_at(model, k) for k in ks)])
+    posteriors: Callable[[np.ndarray], np.ndarray]
     if spheres := model.spheres:
         posteriors = replace(spheres, groups=np.arange(len(model.groups))).probabilities
     else:

@@ -42,5 +42,5 @@ def check_text(source: Source, name: str) -> None:
             found = "numbers"
     if found:
         raise DaskclusterError(
-            f"Column {name!r} holds {found}, not text. Name a column of text, or leave the option out."
+            f"describe_by={name!r} names a column that holds {found}, not text. Name a column of text."
         )
