@@ -19,6 +19,7 @@ import numpy as np
 from daskcluster.engine.memory import reserve
 from daskcluster.engine.threads import current_worker
 from daskcluster.features.chunk import Chunk, ColumnStatistics, encode_for_fit
+from daskcluster.io.joined_batches import naming_the_file
 from daskcluster.io.source import JOINED_BYTES, Part
 from daskcluster.io.sparse import ScipyRows
 from daskcluster.model.schema import Schema
@@ -136,7 +137,9 @@ class Reading:
             if pending and n_bytes + batch.values.nbytes > JOINED_BYTES:
                 yield self._join(pending)
                 pending, n_bytes = [], 0
-            chunk, statistics = encode_for_fit(self.schema, batch, self.weights_column)
+            chunk, statistics = naming_the_file(
+                lambda rows: encode_for_fit(self.schema, rows, self.weights_column), batch
+            )
             if batch.values.dtype in NARROW and not (self.schema.changes_columns or self.schema.sparse):
                 used = chunk.row_numbers(np.arange(len(chunk.values)))
                 chunk = replace(chunk, values=batch.values if chunk.skipped is None else batch.values[used])

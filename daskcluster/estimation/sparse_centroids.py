@@ -84,7 +84,7 @@ class SparseCentroids:
         rounds = means.nnz > _MOST_DOUBLES and 1e-15 < np.abs(means.data).max() < 1e15
         return replace(self, centres=as_rows(means).astype(np.float32 if rounds else dtype))
 
-    def summarize(self, block: SparseRows, weights: np.ndarray | None) -> SparsePartition:
+    def summarize(self, block: Any, weights: np.ndarray | None) -> SparsePartition:
         """Assign the rows, and sum them up by centre."""
         weights = np.ones(len(block)) if weights is None else weights
         partition = SparsePartition.of(block, weights, self.labels(block), len(self))
@@ -93,7 +93,7 @@ class SparseCentroids:
         inertia = partition.squares.sum() - 2 * cross + partition.sizes @ self.squares
         return replace(partition, inertia=max(0.0, float(inertia)) / (1 + self.spherical))
 
-    def labels(self, block: SparseRows) -> np.ndarray:
+    def labels(self, block: Any) -> np.ndarray:
         """Return each row's nearest centre (n,). Ties go to the first."""
         labels = np.empty(len(block), np.int64)
         for some, products in self.products(block):
@@ -101,7 +101,7 @@ class SparseCentroids:
             labels[some] = products.argmax(axis=1)
         return labels
 
-    def distances(self, block: SparseRows) -> np.ndarray:
+    def distances(self, block: Any) -> np.ndarray:
         """Return the (n, K) distances from rows to centres."""
         squares = block.squares()[:, None] + self.squares
         for some, products in self.products(block):

@@ -69,7 +69,8 @@ def sklearn_kmeans(model: CentreModel) -> Any:
             "Predict with this model, or transform those columns yourself and fit without `transforms`."
         )
     offset, scale = (np.array(schema.scaling["offset"]), schema.scale) if schema.scaling else (0.0, 1.0)
-    centres = fitted.cluster_centers.toarray() if schema.sparse else fitted.cluster_centers
+    centres: Any = fitted.cluster_centers
+    centres = centres.toarray() if schema.sparse else centres
     centres = ((centres - offset) / scale).astype(fitted.dtype)
     # Only a fit sets up the private state that scikit-learn's predict needs.
     stand_ins = np.arange(len(centres), dtype=centres.dtype)[:, None] * np.ones(centres.shape, centres.dtype)

@@ -36,7 +36,8 @@ class SparseRows:
 
     @classmethod
     def of_dense(cls, array: np.ndarray) -> Self:
-        return cls.of_cells(*(cells := array.nonzero()), array[cells], array.shape)
+        rows, columns = array.nonzero()
+        return cls.of_cells(rows, columns, array[rows, columns], array.shape)
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:

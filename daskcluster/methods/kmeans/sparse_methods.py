@@ -119,13 +119,11 @@ class SparseCentreMethod(PartitionMethod):
         )
         labels = [item.centroids.labels(audit.values) for item in clusterings]
         step = _SILHOUETTE_STEP if len(labels) == 1 and len(audit) == AUDIT_ROWS else 1
-        widths = silhouettes(
-            audit.values,
-            audit.weights,
-            labels,
-            lambda rows, some: SparseCentroids(some, unit).distances(rows),
-            step,
-        )
+
+        def pairwise(rows: Any, others: Any) -> np.ndarray:
+            return SparseCentroids(others, unit).distances(rows)
+
+        widths = silhouettes(audit.values, audit.weights, labels, pairwise, step)
         candidates = []
         for item, own, silhouette in zip(clusterings, labels, widths, strict=True):
             scores = {"k": len(item.centroids), "inertia": item.partition.inertia, "silhouette": silhouette}
