@@ -11,6 +11,7 @@ from daskcluster.errors import DaskclusterError, warn
 from daskcluster.features.baseline import LEAST_ROWS
 from daskcluster.features.inspection import Inspector
 from daskcluster.io.columns import default_names
+from daskcluster.io.memory.matrices import is_sparse
 from daskcluster.io.opening import open_source
 from daskcluster.io.options import STYLE, Precedent, ReadOptions
 from daskcluster.io.source import Source
@@ -116,7 +117,7 @@ def _open_sparse(model: Model, columns: SparseColumns, title: str, data: Any, **
         )
     options = arguments.get("options", ReadOptions())
     arguments["options"] = replace(options, precedent=_precedent(model, options))
-    if isinstance(data, Mapping) and isinstance(data.get(columns.vector), Mapping):
+    if isinstance(data, Mapping) and not is_sparse(data) and isinstance(data.get(columns.vector), Mapping):
         data = [data]
     source = open_source(data, columns=columns.vector, if_named=True, **arguments)
     columns.check_width(source.sparse.width if source.sparse else len(source.columns), title)

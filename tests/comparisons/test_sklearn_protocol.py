@@ -10,6 +10,7 @@ def expected_failures(estimator):
     if hasattr(estimator, "predict_proba") and get_tags(estimator).input_tags.sparse:
         reason = "The check takes any estimator that has predict_proba for a classifier."
         failures |= dict.fromkeys(["check_estimator_sparse_array", "check_estimator_sparse_matrix"], reason)
+        failures["check_sample_weight_equivalence_on_sparse_data"] = "One heavy row is not five rows."
     return failures
 
 
