@@ -9,6 +9,7 @@ import pytest
 
 from daskcluster.io.opening import open_source
 from daskcluster.io.wrapped_parts import as_delayed
+from daskcluster.model.steps import widened
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +24,7 @@ def load():
         for batches, length in zip(by_part, source.lengths, strict=True):
             assert length in (None, sum(len(batch.values) for batch in batches))
         batches = [batch for batches in by_part for batch in batches]
-        assert all(batch.values.dtype == source.dtype for batch in batches)
+        assert all(widened(batch.values).dtype == source.dtype for batch in batches)
         weights = [batch.weights for batch in batches if batch.weights is not None]
         kept = [batch.kept for batch in batches if batch.kept is not None]
         return SimpleNamespace(

@@ -97,11 +97,10 @@ class SparseCentreMethod(PartitionMethod):
         options, ks, unit = self.options, context.grid.ks, context.schema.unit
         if not isinstance(options.init, str):
             return [self._given_start(context)]
-        sample = context.rows.sparse_sample(self.n_start_rows(ks[-1]), np.random.default_rng(context.seed))
+        size, generator = self.n_start_rows(ks[-1]), np.random.default_rng(context.seed)
+        sample, check = (distinct_rows(context.rows.sparse_sample(size, generator)) for _ in range(2))
         context.rows.report("searching a sample", 0, 1)
-        search = SparseSearch(
-            distinct_rows(sample), unit, ks[-1], context.seed, options.effort, options.max_iter
-        )
+        search = SparseSearch(sample, check, unit, ks[-1], context.seed, options.effort, options.max_iter)
         n_init, previous = (
             1 if isinstance(options.n_init, str) else options.n_init,
             _previous_centroids(context),

@@ -49,6 +49,8 @@ class SparseSearch:
     """The search of one sample, whose directions all values of K share."""
 
     sample: Sample
+    #: another draw, on which starts are compared, since each fits the noise of the first in its own way
+    check: Sample
     spherical: bool
     most_k: int
     seed: int
@@ -61,7 +63,7 @@ class SparseSearch:
         for attempt in range(n_init):
             starts += [self._start(points, k, seeding, attempt) for points in self._views(k)]
         tried = (self._improved(labels, k, min(_TRIAL_ROUNDS, self.max_iter)) for labels in starts)
-        labels, _ = min(tried, key=lambda found: self._inertia(found[1]))
+        labels, _ = min(tried, key=lambda found: self._checked_inertia(found[1]))
         return self._centroids(self._improved(labels, k, self.max_iter)[1])
 
     def _views(self, k: int) -> list[np.ndarray | None]:
@@ -148,6 +150,9 @@ class SparseSearch:
 
     def _inertia(self, partition: SparsePartition) -> float:
         return partition.least_inertia(self.spherical)
+
+    def _checked_inertia(self, partition: SparsePartition) -> float:
+        return self._centroids(partition).summarize(self.check.values, self.check.weights).inertia
 
     def _centroids(self, partition: SparsePartition) -> SparseCentroids:
         rows = self.sample.values
