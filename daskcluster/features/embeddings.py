@@ -18,8 +18,8 @@ BESIDE = "beside an embedding"
 # Half precision rounds a length of one by less than this.
 _UNIT_TOLERANCE = 0.01
 # Columns are on one scale if nine in ten spread at most so many times as far as the median one, and if none
-# holds more than this share of their variance.
-_SPREAD_RATIO, _LARGEST_SHARE = 5, 0.25
+# holds more than this share of their variance. A vector's values may differ by the second ratio.
+_SPREAD_RATIO, _LOOSE_RATIO, _LARGEST_SHARE = 2.5, 5, 0.25
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ def find_embedding(source: Source, values: np.ndarray, metric: str) -> Embedding
     if _have_unit_length(block):
         return EmbeddingColumns(names, True)
     wide = source.vectors or (len(names) > MANY_COLUMNS and not _has_missing_codes(block))
-    return EmbeddingColumns(names, False) if wide and _share_a_scale(block) else None
+    ratio = _LOOSE_RATIO if source.vectors else _SPREAD_RATIO
+    return EmbeddingColumns(names, False) if wide and _share_a_scale(block, ratio) else None
 
 
 def _candidates(source: Source, values: np.ndarray) -> list[int]:
@@ -67,7 +68,7 @@ def _candidates(source: Source, values: np.ndarray) -> list[int]:
     places = largest if is_most else list(range(len(source.columns)))
     # Many a pixel looks like a flag or a code, so only the columns that stand out are asked for their role.
     spreads = _deviations(values[:, places])
-    limit = _SPREAD_RATIO * np.median(spreads) if len(places) >= LEAST_WIDTH else -1
+    limit = _LOOSE_RATIO * np.median(spreads) if len(places) >= LEAST_WIDTH else -1
     odd = (j for j, spread in zip(places, spreads, strict=True) if spread > limit)
     roles = {
         j: role_of(NumericColumn(source.columns[j], values[:, j], len(values), source.named)) for j in odd
@@ -85,12 +86,16 @@ def _have_unit_length(block: np.ndarray) -> bool:
     return bool(dense and unit.mean() > 0.5 and (unit | (lengths == 0)).all())
 
 
-def _share_a_scale(block: np.ndarray) -> bool:
-    spreads = _deviations(block)
-    if len(spreads := spreads[spreads > 0]) < LEAST_WIDTH:
+def _share_a_scale(block: np.ndarray, ratio: float) -> bool:
+    """Pixels differ in their deviations and share a range, so either measure of spread will do."""
+    deviations = _deviations(block)
+    if (varies := deviations > 0).sum() < LEAST_WIDTH:
         return False
-    middle, high = np.quantile(spreads, [0.5, 0.9])
-    return bool(high <= _SPREAD_RATIO * middle and spreads.max() ** 2 <= _LARGEST_SHARE * (spreads**2).sum())
+    ranges = np.fmax.reduce(block) - np.fmin.reduce(block)
+    middle, high = np.quantile([deviations[varies], ranges[varies]], [0.5, 0.9], axis=1, method="lower")
+    return bool(
+        (high <= ratio * middle).any() and deviations.max() ** 2 <= _LARGEST_SHARE * (deviations**2).sum()
+    )
 
 
 def _has_missing_codes(block: np.ndarray) -> bool:

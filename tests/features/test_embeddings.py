@@ -23,7 +23,7 @@ def found(data, **choice):
     "rows",
     [
         NOISE[:, :60],
-        NOISE * GENERATOR.lognormal(0, 2, 150),
+        NOISE * np.geomspace(1, 30, 150),
         np.c_[NOISE > 0, GENERATOR.normal(40, 15, 300)],
         np.where(GENERATOR.random(NOISE.shape) < 0.03, 99, ANSWERS),
         np.eye(20)[GENERATOR.integers(20, size=300)],
@@ -32,6 +32,11 @@ def found(data, **choice):
 )
 def test_a_table_is_none(rows):
     assert found(rows) is None
+
+
+def test_pixels_share_a_range_though_most_are_seldom_lit():
+    lit = GENERATOR.random(NOISE.shape) < np.repeat([0.03, 0.5], [100, 50])
+    assert len(found(lit * 255).names) == 150
 
 
 def test_a_row_number_in_an_array_is_no_part_of_it():
