@@ -12,6 +12,7 @@ from daskcluster.engine.mapping import RowFunction, reduce_parts
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import encode
 from daskcluster.features.level_counts import LevelCounts, distinct
+from daskcluster.io.joined_batches import naming_the_file
 from daskcluster.io.source import Batch, Part
 from daskcluster.kernels.moments import Moments
 from daskcluster.methods.prediction import MatchedInput
@@ -112,7 +113,7 @@ class _Profiling:
     categorical: tuple[str, ...]
 
     def of_part(self, part: Part) -> Profile | None:
-        return reduce(_merge, map(self._of_batch, part.batches()), None)
+        return reduce(_merge, (naming_the_file(self._of_batch, batch) for batch in part.batches()), None)
 
     def _of_batch(self, batch: Batch) -> Profile | None:
         chunk = encode(self.schema, replace(batch, values=batch.values[:, : len(self.schema.numeric)]))[0]

@@ -67,7 +67,7 @@ def stability(model: Model, rows: Rows, n_refits: int | None = None) -> pd.DataF
 
 def _extent(model: Model, n_refits: int) -> tuple[int, int]:
     """Return the most rows of a refit, and the number of refits. Wide rows get fewer of both."""
-    width = 1 if model.is_precomputed else len(model.schema.columns)
+    width = 1 if model.is_precomputed or model.schema.stays_sparse else len(model.schema.columns)
     values = max(_ROWS * _NARROW, _VALUES_EACH * (model.scores.get("n_parameters") or 0))
     n_rows = int(np.clip(values / width, _LEAST_ROWS, _ROWS))
     affordable = max(round(n_refits * _WIDE / width), _LEAST_REFITS)

@@ -97,6 +97,8 @@ class Rows:
             by_part = scheduler.map(_statistics_of, [(part,) for part in self._parts])
             self.statistics = reduce(ColumnStatistics.merge, by_part)
             self._check()
+            #: the number of input rows in each of the source's parts
+            self.part_lengths = [statistics.n_input for statistics in by_part]
             if reused and all(isinstance(part, Delayed) for part in source.parts):
                 by_part = self._join_small(by_part)
         except BaseException:

@@ -12,7 +12,7 @@ from daskcluster.estimators.estimator import Estimator
 from daskcluster.estimators.mixtures import AutoMixture, GaussianMixture, StudentMixture
 from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.partitioners import AgglomerativeClustering, KMeans, KMedoids, MiniBatchKMeans
-from daskcluster.io.opening import Columns, open_source
+from daskcluster.io.opening import Columns
 from daskcluster.io.options import NAMES, ReadOptions, StorageOptions
 from daskcluster.model.base import Model
 from daskcluster.plan import build
@@ -120,14 +120,7 @@ def fit(
             )
         plan = plan.after(previous.get_model())
     scheduler = Scheduler()
-    source = open_source(
-        data,
-        columns=columns,
-        categorical=plan.features.categorical,
-        weights=weights,
-        options=options,
-        parallelism=scheduler.parallelism,
-    )
+    source = plan.open(data, options, columns=columns, weights=weights, parallelism=scheduler.parallelism)
     if plan.grid.previous and plan.repeats(plan.grid.previous, source):
         return cast(AnyEstimator, previous)
     plan.admit(source, scheduler)

@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -22,7 +21,6 @@ from daskcluster.describe import page, tables
 from daskcluster.describe.crosstabs import profile
 from daskcluster.describe.stability import stability
 from daskcluster.describe.subject import Subject, sample_to_show
-from daskcluster.engine.loading import load
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.threads import one_blas_thread
@@ -41,7 +39,7 @@ from daskcluster.methods.terms import names_of
 from daskcluster.migrations import from_old_pickle
 from daskcluster.model.base import Model
 from daskcluster.model.document import from_document
-from daskcluster.plan import fit_model, new_warnings
+from daskcluster.plan import Plan, fit_model, new_warnings
 from daskcluster.store.model_files import to_files, write_model
 
 if TYPE_CHECKING:
@@ -80,17 +78,8 @@ class Estimator(Parameters, BaseEstimator):
         method.check_options()
         warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
         method.check_grid(grid := replace(method.grid(), warm=self._model if warm else None))
-        options, features, admit = (
-            ReadOptions.of(read_options),
-            method.features(grid),
-            partial(method.admit, grid),
-        )
-        with (
-            notebook_progress() as listener,
-            load(
-                X, weights=sample_weight, options=options, features=features, listener=listener, admit=admit
-            ) as rows,
-        ):
+        plan, options = Plan(method, grid), ReadOptions.of(read_options)
+        with notebook_progress() as listener, plan.load(X, options, listener, weights=sample_weight) as rows:
             return self.set_model(replace(fit_model(method, rows, grid), parameters=method.parameters), rows)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **read_options: Any) -> Any:
@@ -120,7 +109,8 @@ class Estimator(Parameters, BaseEstimator):
         `size` and `weight` are the fitted ones, and `rows` counts the cluster's label. The description
         `set_apart_by` and the group `shares`, whose columns are named `column=level`, are figures of the rows
         with that label. The groups `centre` and `spread` (standard deviations) are the model's parameters,
-        transformed back where a column has a transform. K-medoids adds `medoid_index`.
+        transformed back where a column has a transform. K-medoids adds `medoid_index`. `terms` lists each
+        cluster's words under `describe_by`, or its leading columns if the rows were sparse.
         """
         return tables.summary(Subject(self._fitted_model()))
 
@@ -164,7 +154,8 @@ class Estimator(Parameters, BaseEstimator):
         """Draw the model. The figure is not pyplot's: show it as a cell's value, or call its `savefig`.
 
         A transformed column's axis is in the input's units. Rows with gaps are hollow, and lie where the
-        model expects them. "profiles" shows the shares of levels.
+        model expects them. "profiles" shows the shares of levels. For embeddings and sparse rows, "clusters"
+        is a map on which neighbours stay together.
 
         Args:
             kind: "clusters", "pairs", "profiles", "categories", "uncertainty" (a mixture), "density" (a

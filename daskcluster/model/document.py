@@ -28,21 +28,31 @@ MODELS: dict[str, type[Model]] = {
     "kmedoids": MedoidModel,
     "linkage": TreeModel,
 }
+_NEWER_OPTIONS = {"describe_by": None, "metric": "auto"}
 _KEYS = ("method", "columns", "named", "scaling", "parameters", "fitted", "scores", "provenance", "warnings")
 
 
 def to_document(model: Model) -> dict[str, Any]:
     """Return the keys of model.json that hold the model itself. Their arrays are still NumPy's."""
+    fitted, described = model.fitted.stored(), model.parameters.get("describe_by") is not None
+    if isinstance(model, AutoModel):
+        fitted["mixture"]["parameters"] = _stored_parameters(model.fitted.mixture.parameters)
     return {
-        "format_version": _least_format(model.schema),
+        "format_version": 4 if described else _least_format(model.schema),
         "method": model.method,
         **model.schema.stored(),
-        "parameters": dict(model.parameters),
-        "fitted": model.fitted.stored(),
+        "parameters": _stored_parameters(model.parameters),
+        "fitted": fitted,
         "scores": dict(model.scores),
         "provenance": model.provenance.stored(),
         "warnings": list(model.warnings),
     }
+
+
+def _stored_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the newer options that have their defaults, as the readers of formats 2 and 3 refuse them."""
+    unset = {name for name, default in _NEWER_OPTIONS.items() if parameters.get(name) == default}
+    return {name: value for name, value in parameters.items() if name not in unset}
 
 
 def _least_format(schema: Schema) -> int:

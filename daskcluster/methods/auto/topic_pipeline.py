@@ -87,7 +87,7 @@ def _search(
     if len(values) > 1:
         points = _principal_points(values, copies)
         earlier = previous and EarlierTopics.of(previous, values)
-        search = TopicSearch(points, max(ks, default=1), CONSTANTS, rows.map)
+        search = TopicSearch(points, max(ks, default=1), CONSTANTS, partial(rows.map, remember=False))
         labels = search.natural(earlier, may_be_one_cloud)
         n_found = int(labels.max()) + 1
         if (k := min(ks, key=lambda k: abs(k - n_found), default=n_found)) != n_found:
