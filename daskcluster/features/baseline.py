@@ -146,7 +146,7 @@ class Baseline:
     @staticmethod
     def of(cells: Cells) -> Baseline:
         """Summarise a fit's sample."""
-        if cells.schema.sparse:
+        if cells.schema.sparse or cells.schema.embedding:
             return Baseline()
         names = watched(cells.schema)
         columns = {name: cells.column(name) for name in names if name not in cells.schema.categorical}

@@ -54,14 +54,15 @@ class Inspector:
     baseline: Baseline
     ranges: dict[str, tuple[float, float]]
     pooled: dict[str, float]  #: the share of the level that pools the rare ones, where there is one
+    clusters: moments.Moments | None = None  #: of an embedding, whose rows are judged whole
 
     @staticmethod
     def of(model: Model) -> Inspector:
         """Gather a model's expectations."""
         schema, provenance = model.schema, model.provenance
         components = None if model.is_precomputed else model.tables.get("components")
-        # The axes of a projection are no columns of the input, in which a fault could lie.
-        names = [] if schema.sparse else watched(schema)
+        # No fault lies in one axis of an embedding or a projection.
+        names = [] if schema.sparse or schema.embedding else watched(schema)
         baseline = Baseline.restore(provenance.baseline)
         ranges, pooled = {}, {}
         if components is not None:
@@ -76,19 +77,27 @@ class Inspector:
         ranges = {name: (a - _MARGIN * (b - a), b + _MARGIN * (b - a)) for name, (a, b) in ranges.items()}
         missing = np.array([provenance.missing_shares.get(name, 0.0) for name in schema.columns])
         places = sorted(map(schema.columns.index, names))
-        return Inspector(schema, places, missing, baseline, ranges, pooled)
+        if not schema.embedding or schema.sparse or components is None:
+            return Inspector(schema, places, missing, baseline, ranges, pooled)
+        centres, variances = (np.array(components[name].tolist(), float) for name in ("centre", "variance"))
+        weights = components["weight"].to_numpy()
+        clusters = moments.Moments(weights, centres, variances * weights[:, None])
+        return Inspector(
+            schema, list(range(len(schema.columns))), missing, baseline, ranges, pooled, clusters
+        )
 
     def faults(self, survey: Survey) -> list[str]:
         """Return a clause for each column that is broken in the surveyed rows."""
         if not survey.n_rows:
             return []
         found = dict(self._gaps(survey))
-        if len(survey.values):
+        whole = list(_embedding_faults(self.clusters, survey)) if self.clusters and len(survey.values) else []
+        if len(survey.values) and not self.clusters:
             cells = Cells.of(self.schema.select(self.places), survey.values, survey.weights)
             columns = {name: cells.column(name) for name in self._unusual(cells) if name not in found}
             found |= {name: fault for name, item in columns.items() if (fault := self._fault(name, item))}
             found |= {name: fault for name, fault in self._units(columns, cells.n_rows) if name not in found}
-        return [f"column {name!r} {fault}" for name, fault in found.items()]
+        return whole + [f"column {name!r} {fault}" for name, fault in found.items()]
 
     def _unusual(self, cells: Cells) -> list[str]:
         """Return the columns that need a closer look. Most are plainly as they were, and need no sorting."""
@@ -153,6 +162,25 @@ def in_words(faults: Sequence[str]) -> str:
     """Join the first few of `Inspector.faults` into part of a sentence."""
     rest = [f"and {len(faults) - _MOST_TOLD:,} more"] if len(faults) > _MOST_TOLD else []
     return "; ".join([*faults[:_MOST_TOLD], *rest])
+
+
+def _embedding_faults(clusters: moments.Moments, survey: Survey) -> Iterator[str]:
+    """Describe rows on another scale, and another model's, which lie nearer the mean than any cluster."""
+    middle, n_rows = clusters.pooled().means[0], len(survey.values)
+    rows = np.where(np.isnan(survey.values), middle, survey.values)
+    usual = np.sqrt((clusters.means**2 + clusters.covariances).sum(axis=1))
+    lengths = np.linalg.norm(rows, axis=1)
+    odd = (lengths < usual.min() / _MAGNITUDE) | (lengths > usual.max() * _MAGNITUDE)
+    if np.average(odd, weights=survey.weights) > _most(n_rows):
+        yield f"the rows have a length of {np.median(lengths):.3g}, and had {np.median(usual):.3g} at the fit"
+    centres = clusters.means - middle
+    lost = ((rows - middle) @ centres.T < (centres**2).sum(axis=1) / 2).all(axis=1)
+    # A cluster that holds most of the rows lies at the mean itself.
+    if (
+        clusters.counts.max() < 0.5
+        and (share := np.average(lost, weights=survey.weights)) > _most(n_rows) + 0.25
+    ):
+        yield f"{share:.0%} of the embeddings are near none of the clusters, as another model's would be"
 
 
 def _change_of_scale(column: Values, marginal: Marginal) -> str | None:

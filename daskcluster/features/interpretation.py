@@ -24,11 +24,10 @@ from daskcluster.features.roles import (
     ID,
     NumericColumn,
     Role,
-    is_named_as_id,
     missing_codes,
     role_of,
 )
-from daskcluster.io.columns import NO_VALUES, TIMES
+from daskcluster.io.columns import NO_VALUES, TIMES, is_named_as_id
 from daskcluster.model.levels import Level, Levels, as_level, is_yes
 from daskcluster.model.schema import Schema, split_element
 from daskcluster.model.spelling import DURATION

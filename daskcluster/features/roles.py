@@ -11,13 +11,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from daskcluster.io.columns import NO_VALUES, TIMES
+from daskcluster.io.columns import NO_VALUES, TIMES, is_named_as_id
 from daskcluster.wording import abridge
 
 #: The reasons for leaving a column out.
 CONSTANT, ID, CALENDAR, CODE = "constant, or nearly", "an id", "a calendar column", "a code"
 
-_ID_NAME = re.compile(r"(^|[_ .])(?i:id|key|index)$|[a-z]I[dD]$")
 # Unlike the index of a price or a body's mass, these name something even where they repeat.
 _REFERENCE_NAME = re.compile(r"(^|[_ .])(?i:id)$|[a-z]I[dD]$")
 #: A name with one of these words counts or relates other things, as lines_of_code and n_orders do.
@@ -127,11 +126,6 @@ def grouped_roles(roles: Mapping[str, Role]) -> list[tuple[str, Role]]:
         groups[role].append(name)
     join = ", ".join if len(roles) <= _MOST_LISTED else abridge
     return [(join(names), role) for role, names in groups.items()]
-
-
-def is_named_as_id(name: str) -> bool:
-    """Return whether a column's name ends in id, key or index."""
-    return bool(_ID_NAME.search(name))
 
 
 def is_row_id(column: NumericColumn) -> bool:

@@ -29,6 +29,7 @@ from daskcluster.io.columns import (
     check_fields,
     check_width,
     has_no_values,
+    is_named_as_id,
     logger,
     no_such_column,
 )
@@ -262,6 +263,8 @@ class _InputColumns:
         free = [field for field in self.fields if roles[field.name] is None and field.name not in categorical]
         vectors = [field.name for field in free if field.kind in VECTORS]
         scalars = [field.name for field in free if field.kind in NUMERIC]
+        if vectors and not everything and all(map(is_named_as_id, scalars)):
+            roles, scalars = roles | dict.fromkeys(scalars, "an id"), []
         kept = {*scalars, *(vectors if everything or not scalars else ()), *categorical}
         if n_model_columns and len(kept) < n_model_columns and not vectors:
             blank = {f.name for f in free if f.name not in kept and has_no_values(f, self._scan)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import heapq
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from daskcluster.wording import abridge
 logger = logging.getLogger("daskcluster")
 
 _NAMES_COMPARED = 200
+_ID_NAME = re.compile(r"(^|[_ .])(?i:id|key|index)$|[a-z]I[dD]$")
 #: Reads the given columns from their start, in pieces, for as long as it is asked to.
 Scan = Callable[[Sequence[str]], Iterator[pa.Table]]
 
@@ -230,6 +232,11 @@ def default_names(count: int, origin: str = "the input") -> tuple[str, ...]:
     """Name the columns of an input that has no names."""
     check_width(count, origin)
     return tuple(f"x{position}" for position in range(count))
+
+
+def is_named_as_id(name: str) -> bool:
+    """Return whether a column's name ends in id, key or index."""
+    return bool(_ID_NAME.search(name))
 
 
 def has_no_values(column: Field, scan: Scan) -> bool:

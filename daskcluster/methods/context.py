@@ -127,6 +127,9 @@ def notes_on(rows: Rows) -> list[str]:
     notes = rows.notes + ([rows.describe_dropped()] if rows.n_dropped else [])
     if rows.schema.sparse:
         return notes
+    # Nobody chose an embedding's columns one by one, so there is nothing to tell of any one.
+    if rows.schema.embedding:
+        return notes
     if tiny := _underflowing_columns(rows):
         notes.append(
             f"The values of {abridge(tiny)} are too small to square, so they do not count. Rescale them."

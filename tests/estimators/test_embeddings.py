@@ -186,5 +186,24 @@ def test_a_stored_model_answers_alike_everywhere(tmp_path, model):
         assert_array_equal(other.predict(ROWS), model.predict(ROWS))
 
 
+def test_embeddings_of_another_model_are_noticed_and_one_topic_is_not():
+    rows, topics = topic_rows(600, 6, d=256)
+    model = dc.fit(rows)
+    model.predict(rows[topics == 0])
+    with expect_warnings("near none of the clusters"):
+        model.predict(topic_rows(200, 6, d=256, seed=1)[0])
+
+
+def test_rows_on_another_scale_are_noticed():
+    rows = wide()[0] + 5
+    with expect_warnings("the rows have a length of"):
+        dc.fit(rows).predict(rows / 255)
+
+
+def test_with_a_count_too_a_vector_beside_an_id_is_clustered():
+    table = pa.table({"id": np.arange(len(ROWS)), "v": vectors(ROWS)})
+    assert adjusted_rand_score(TOPICS, dc.fit(table, 6, method="kmeans").predict(table)) == 1
+
+
 def test_clear_topics_are_stable(model):
     assert model.stability(ROWS, n_refits=2)["jaccard"].min() > 0.95

@@ -10,6 +10,7 @@ from daskcluster.features.transform_choice import resolve_transforms
 from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.auto.pipeline import WIDE, AutoClustering
 from daskcluster.methods.context import FitContext
+from daskcluster.model.schema import split_element
 from daskcluster.wording import abridge, count, transformed
 
 STATED = "You stated it."
@@ -63,6 +64,12 @@ def _columns(context: FitContext, parameters: Mapping[str, Any]) -> list[_Row]:
     schema, source, statistics = context.schema, context.rows.source, context.rows.statistics
     taken = "They are all that can be clustered." if source.optional else "You stated them."
     rows = [("columns", abridge(schema.input_columns), taken)]
+    if schema.sparse:
+        reason = f"They are sparse, and are projected onto {len(schema.columns)} principal axes."
+        rows = [("columns", f"{schema.sparse.width:,}", reason)]
+    elif schema.embedding:
+        names = dict.fromkeys((split_element(name) or [name])[0] for name in schema.columns)
+        rows = [("columns", abridge(names), f"These {len(schema.columns):,} values are an embedding.")]
     roles, left_out = context.rows.roles, dict(source.left_out)
     for name, why in left_out.items():
         reason = f"{why[0].upper()}{why[1:]}."
@@ -127,6 +134,8 @@ def _embedding(context: FitContext, clustering: AutoClustering, parameters: Mapp
         else f"The {len(schema.columns):,} columns share one scale, so they are compared as they are."
     )
     reason += " With standardize=True they would be a table's."
+    if schema.sparse:
+        reason = "Sparse rows are compared by direction, so that a row's length does not count."
     carried = "Each cluster has as many centres as it needs to keep its shape, and a row joins the nearest."
     return [
         (

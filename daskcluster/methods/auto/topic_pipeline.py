@@ -86,7 +86,7 @@ def _search(
     pieces, nesting, n_found = np.zeros(len(values), np.intp), Nesting.single(), 1
     if len(values) > 1:
         points = _principal_points(values, copies)
-        earlier = previous and EarlierTopics.of(previous, values)
+        earlier = EarlierTopics.of(previous, values) if previous else None
         search = TopicSearch(points, max(ks, default=1), CONSTANTS, partial(rows.map, remember=False))
         labels = search.natural(earlier, may_be_one_cloud)
         n_found = int(labels.max()) + 1
@@ -137,7 +137,7 @@ def _principal_points(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
     else:
         variances, axes = (array[..., ::-1] for array in np.linalg.eigh(centred.T @ centred))
     noise = max(variances[most], 0) if len(variances) > most else 0
-    factors = np.sqrt(np.maximum(1 - share(np.float32(noise), np.abs(variances[:most])), 0))
+    factors = np.sqrt(np.maximum(1 - share(np.array(noise), np.abs(variances[:most])), 0))
     points = centred @ (axes[:, :most] * factors).astype(np.float32)
     # Copies of a row are scattered a little, so that they do not all have the same neighbours.
     points[copies] += (
