@@ -28,6 +28,8 @@ NAMES = (
     "lloyd_iteration",
     "kmeans_fit",
     "embeddings",
+    "topics",
+    "many_topics",
     "maps",
     "sparse",
     "large_k",

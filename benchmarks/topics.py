@@ -4,6 +4,8 @@ A peer's noise rows get the cluster of their nearest labelled row. Times are for
 once everything has been compiled.
 """
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from sklearn.cluster import HDBSCAN, KMeans
@@ -16,6 +18,8 @@ from benchmarks.harness import against, header, peer, row, timed
 NEEDS = "texts"
 # The counts among which K-means chooses by silhouette, on this many rows.
 _COUNTS, _CHOOSING_ROWS = (4, 8, 16, 32, 64, 128), 6000
+# UMAP with HDBSCAN takes over five minutes for all of Fashion-MNIST, so it sees only so many rows.
+_UMAP_ROWS = 15_000
 
 
 def ours(rows):
@@ -27,8 +31,12 @@ def evoc_labels(module, rows):
 
 
 def _umap_labels(module, rows):
-    points = module.UMAP(n_components=5, min_dist=0, metric="cosine").fit_transform(rows)
-    return HDBSCAN(min_cluster_size=max(15, len(rows) // 400), min_samples=15, copy=True).fit_predict(points)
+    """The rows beyond those that UMAP sees count as noise."""
+    some, labels = rows[:_UMAP_ROWS], np.full(len(rows), -1)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        points = module.UMAP(n_components=5, min_dist=0, metric="cosine").fit_transform(some)
+    labels[: len(some)] = HDBSCAN(max(15, len(some) // 400), min_samples=15, copy=True).fit_predict(points)
+    return labels
 
 
 def _kmeans_labels(rows):
