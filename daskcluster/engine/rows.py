@@ -184,13 +184,24 @@ class Rows:
         dtype: type | None = np.float64,
     ) -> list[Any]:
         """Apply `function` to each piece of a sample where the piece lies. With None, return the pieces."""
+        calls = [(*call, dtype, function) for call in self._sampled_parts(size, generator)]
+        return list(chain.from_iterable(self._scheduler.map(_gather, calls)))
+
+    def aggregate_sample(
+        self, size: int, generator: np.random.Generator, function: Callable[[Sample], Mergeable]
+    ) -> Any:
+        """Return the merged results of `function` on the pieces of a sample, in the rows' own precision."""
+        calls = [(*call, function) for call in self._sampled_parts(size, generator)]
+        return self._scheduler.map_reduce(_aggregate_sample, calls, _merge)[0]
+
+    def _sampled_parts(self, size: int, generator: np.random.Generator) -> list[tuple[Any, ...]]:
+        """Return each part that has rows, with its place and the marks of the sample that fall on it."""
         shares: Sequence[np.ndarray | None] = [None] * len(self._parts)
         if self.n_rows > size:
             marks = draw_marks(self.total_weight, size, generator)
             pieces = np.split(marks, np.searchsorted(marks, self._weight_edges[1:-1]))
             shares = [piece - edge for piece, edge in zip(pieces, self._weight_edges, strict=False)]
-        calls = [(self._parts[i], self._places[i], shares[i], dtype, function) for i in self._occupied]
-        return list(chain.from_iterable(self._scheduler.map(_gather, calls)))
+        return [(self._parts[i], self._places[i], shares[i]) for i in self._occupied]
 
     def share(self, value: Any) -> Held:
         """Send a value once, to be an argument of many `map` calls."""
@@ -380,6 +391,12 @@ def _aggregate(part: KeptPart, place: _PartView, aggregations: Sequence[Aggregat
 
 def _merge(*results: list[Any]) -> list[Any]:
     return [reduce(lambda left, right: left.merge(right), same) for same in zip(*results, strict=True)]
+
+
+def _aggregate_sample(
+    part: KeptPart, place: _PartView, marks: np.ndarray | None, function: Callable[[Sample], Mergeable]
+) -> list[Any]:
+    return reduce(_merge, ([function(piece)] for piece in _gather(part, place, marks, None, None)))
 
 
 def _gather(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -156,8 +156,8 @@ def _spheres(moments: Moments, groups: np.ndarray) -> Spheres:
 def _settled(rows: Rows, found: _Topics, keeps_count: bool) -> _Topics:
     """Move each sphere to the mean of its rows in a large sample, and drop those that few rows choose."""
     tally = partial(_sum_sample, found.spheres, found.reach)
-    pieces = rows.on_sample(_SETTLING_ROWS, np.random.default_rng(1), tally, np.float32)
-    moments = reduce(SphereSums.merge, pieces).e_step(found.spheres).statistics.moments
+    sums = rows.aggregate_sample(_SETTLING_ROWS, np.random.default_rng(1), tally)
+    moments = sums.e_step(found.spheres).statistics.moments
     sizes, groups = moments.counts, found.spheres.groups
     kept = (sizes >= 2 * LEAST_ROWS) | (sizes == sizes.max())
     for group in np.unique(groups):
