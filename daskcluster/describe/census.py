@@ -44,9 +44,6 @@ def with_figures(model: Model, rows: Rows) -> Model:
     if isinstance(method_of(model), DensityMethod):
         model = _with_label_counts(model, rows)
     model = replace(model, sample=sample_to_show(rows, model.provenance.seed))
-    if model.schema.stays_sparse:
-        # Its clusters are described by their terms, and its rows are never made dense.
-        return model
     with one_blas_thread():
         drawn, predictor = DescribedRows.of(model, rows), compiled_predictor(model)
         places = [predictor.places(sample.values) for sample in drawn.samples]

@@ -19,8 +19,11 @@ from sklearn.utils.validation import check_is_fitted
 import daskcluster
 from daskcluster.describe import page, tables
 from daskcluster.describe.crosstabs import profile
+from daskcluster.describe.outliers import explain, outlier_function
+from daskcluster.describe.rules import rules_table
 from daskcluster.describe.stability import stability
 from daskcluster.describe.subject import Subject, sample_to_show
+from daskcluster.describe.typical_rows import typical_rows
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.threads import one_blas_thread
@@ -40,6 +43,7 @@ from daskcluster.migrations import from_old_pickle
 from daskcluster.model.base import Model
 from daskcluster.model.document import from_document
 from daskcluster.plan import Plan, fit_model, new_warnings
+from daskcluster.sql.query import to_sql
 from daskcluster.store.model_files import to_files, write_model
 
 if TYPE_CHECKING:
@@ -204,6 +208,33 @@ class Estimator(Parameters, BaseEstimator):
         if (table := self._fitted_model().tables.get("stability")) is None:
             raise DaskclusterError("The fit did not measure its stability. Give the data: stability(data).")
         return table.set_index("cluster")
+
+    def rules(self, X: Any = None, *, sample_weight: Any = None, **read_options: Any) -> pd.DataFrame:
+        """Return a short rule for each cluster."""
+        refuse_without_data(X, read_options, sample_weight)
+        if X is None:
+            return rules_table(self._fitted_model(), None)
+        with self._rows(X, sample_weight, read_options) as rows:
+            return rules_table(self._fitted_model(), rows)
+
+    def typical_rows(self, X: Any, n: int = 5, **read_options: Any) -> pd.DataFrame:
+        """Return the most central rows of each cluster."""
+        check({"n": n}, {"n": whole(1)})
+        return typical_rows(self.get_model(), X, n, ReadOptions.of(read_options))
+
+    def outlier_score(self, X: Any, **read_options: Any) -> Any:
+        """Return the share of the fitted rows that are less odd than each row."""
+        return self._map(X, outlier_function, read_options)
+
+    def explain(self, X: Any, **read_options: Any) -> Any:
+        """Return each column's part in each row's label and outlier score."""
+        return explain(self._open(X, read_options))
+
+    def to_sql(
+        self, table: str, dialect: str = "duckdb", keep: Columns = (), *, approximate: bool = False
+    ) -> str:
+        """Return a query that labels the rows of a table."""
+        return to_sql(self.get_model(), table, dialect, keep, approximate)
 
     def get_model(self) -> Any:
         """Return the fit as immutable data, which only another estimator's `set_model` should rely on."""

@@ -71,6 +71,8 @@ class Fitted(Record):
     label_ids: Integers  #: (K,) the id of each position that `Model.positions` gives
     next_id: int  #: the first id that has never been used
     retired: dict[str, Any] | None = None  #: the clusters that have vanished, so that they can return
+    names: dict[str, str] | None = None  #: the user's name for a cluster, by its id in decimal
+    oddness: dict[str, Any] | None = None  #: what `outlier_score` compares a row with
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -115,6 +117,12 @@ class Model(ABC):
     def cluster_ids(self) -> np.ndarray:
         """The clusters' ids in ascending order, which is that of the fitted arrays."""
         return np.sort(self.fitted.label_ids)
+
+    @property
+    def cluster_names(self) -> dict[int, str]:
+        """The name of each cluster that has one, by id."""
+        names = self.fitted.names or {}
+        return {one: names[str(one)] for one in self.cluster_ids.tolist() if str(one) in names}
 
     @property
     def noise_weight(self) -> float | None:
