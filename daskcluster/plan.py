@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -25,6 +25,7 @@ from daskcluster.limits import MAX_SWEEP
 from daskcluster.methods.arguments import plain
 from daskcluster.methods.context import Grid
 from daskcluster.methods.method import Method
+from daskcluster.methods.names import ClusterNames, checked_names, named
 from daskcluster.methods.options import COUNT, FLAG, Rule, check, defaults_of, one_of, options_of, whole
 from daskcluster.methods.parameters import PARAMETERS
 from daskcluster.methods.registry import METHODS
@@ -67,6 +68,7 @@ class Plan:
     method: Method
     grid: Grid
     stability: bool = False  #: whether to measure it too
+    names: ClusterNames = field(default_factory=dict)  #: to give the clusters, beside those they inherit
 
     @property
     def features(self) -> Features:
@@ -98,7 +100,17 @@ class Plan:
 
     def admit(self, source: Source, scheduler: Scheduler) -> None:
         """Refuse a job that cannot fit in memory, before its rows are read."""
+        self.check_names()
         self.method.admit(self.grid, source, scheduler)
+
+    def check_names(self) -> None:
+        """Refuse a name for an id that the fit cannot give out, as far as that is known beforehand."""
+        grid = self.grid
+        unused = max(grid.previous.fitted.next_id, grid.least_id) if grid.previous else 0
+        if grid.ks and (cluster := max(self.names, default=0)) >= (end := unused + max(grid.ks)):
+            raise DaskclusterError(
+                f"There will be no cluster {cluster} to name, as this fit's ids are all under {end}."
+            )
 
     def identity(self, source: Source) -> str | None:
         """Return a digest that fits share if they have the same settings and input, where that is known."""
@@ -132,6 +144,7 @@ class Plan:
 
     def fit(self, rows: Rows) -> Model:
         model = fit_model(self.method, rows, self.grid).amended(identity=self.identity(rows.source))
+        model = named(model, self.names, vanished=True)
         return model.with_tables(stability=stability(model, rows)) if self.stability else model
 
 
@@ -141,6 +154,7 @@ def build(
     *,
     criterion: str = "bic",
     stability: bool = False,
+    names: Any = None,
     **parameters: Any,
 ) -> Plan:
     """Check a fit's settings without touching its data."""
@@ -177,7 +191,7 @@ def build(
     chosen = kind(PARAMETERS[method](**parameters))
     chosen.check_options()
     chosen.check_grid(grid := Grid(ks, variants, criterion))
-    return Plan(chosen, grid, bool(stability))
+    return Plan(chosen, grid, bool(stability), {} if names is None else checked_names(names))
 
 
 def _is_given(name: str, value: Any) -> bool:

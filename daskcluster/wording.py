@@ -10,11 +10,15 @@ import numpy as np
 _MOST_LEVELS, _LEVEL_WIDTH, _NAMES_SHOWN = 3, 40, 20
 
 
+def text_width(text: str) -> int:
+    """Return the places that a text takes, of which an East Asian character takes two."""
+    return len(text) + sum(unicodedata.east_asian_width(sign) in "WF" for sign in text)
+
+
 def shorten(name: str, width: int = 28) -> str:
     """Shorten a name in its middle, as generated names often differ only in their last characters."""
     name = "".join(sign if sign.isprintable() else " " for sign in name.removesuffix("\u200e"))
-    # East Asian characters take two places.
-    wide = sum(unicodedata.east_asian_width(sign) in "WF" for sign in name)
+    wide = text_width(name) - len(name)
     width = round(width / (1 + wide / max(1, len(name))))
     return name if len(name) <= width else f"{name[: width // 2]}…{name[1 - width // 2 :]}"
 
@@ -51,6 +55,11 @@ def left_to_right(name: str) -> str:
 
 def level_text(label: Any) -> str:
     return left_to_right(shorten(str(label), _LEVEL_WIDTH)) if str(label).strip() else f'"{label}"'
+
+
+def with_name(cluster: int, name: str | None, width: int = _LEVEL_WIDTH) -> str:
+    """Write a cluster's id, and any name after it in a short and printable form, such as "3 families"."""
+    return f"{cluster} {left_to_right(shorten(name, width))}" if name else str(cluster)
 
 
 def commonest(labels: Sequence[Any], shares: Sequence[float] | np.ndarray) -> str:

@@ -120,7 +120,7 @@ def _flags_of(fields: dict[str, FieldInfo]) -> Any:
     return Annotated[kind | None, Parameter(name="*")]
 
 
-_FitFlags: Any = _flags_of(JobConfig.model_fields | {"keep": LabelOptions.model_fields["keep"]})
+_FitFlags: Any = _flags_of(JobConfig.model_fields | LabelOptions.model_fields)
 _PredictFlags: Any = _flags_of(PredictConfig.model_fields)
 
 
@@ -225,15 +225,19 @@ def _fit_values(flags: Any) -> dict[str, Any]:
     if "parameters" in given:
         texts = pairs(given["parameters"], "--parameter takes NAME=VALUE, such as max_iter=200, not {!r}.")
         given["parameters"] = {name: parse_yaml(value, f"--parameter {name}") for name, value in texts}
-    if "keep" in given:
-        if given.get("labels") is False:
-            raise DaskclusterError(
-                "--keep adds columns to the labels, and --no-labels writes none. Give one."
-            )
-        given["labels"] = {"keep": given.pop("keep")}
-    elif given.get("labels"):
-        # An empty section leaves the file's as it is.
-        given["labels"] = {}
+    section = {key: given.pop(key) for key in LabelOptions.model_fields if key in given}
+    asked = [key for key, value in section.items() if value]
+    if asked and given.get("labels") is False:
+        raise DaskclusterError(
+            f"{flag_names(asked[0])[0]} adds columns to the labels, and --no-labels writes none. Give one."
+        )
+    if asked or given.get("labels"):
+        # The section is laid over the file's, so an empty one leaves that as it is.
+        given["labels"] = section
+    elif section and "labels" not in given:
+        raise DaskclusterError(
+            f"--no-{min(section).replace('_', '-')} takes a column from the labels. Give --labels with it."
+        )
     return given
 
 

@@ -31,6 +31,7 @@ from daskcluster.jobs.summary import (
     summarize,
 )
 from daskcluster.store.model_files import read_model
+from daskcluster.wording import with_name
 
 if TYPE_CHECKING:
     from daskcluster.io.options import StorageOptions
@@ -112,7 +113,7 @@ def print_summary(summary: dict[str, Any]) -> None:
     if summary["components"]:
         _print_components(console, summary)
     if summary["drift"]:
-        keys = [("cluster", [str(row["cluster"]) for row in summary["drift"]])]
+        keys = [("cluster", [_cluster(row) for row in summary["drift"]])]
         _print_drift(console, summary["drift"], "Drift since the previous model", keys)
     print_facts(facts | (refit_facts(summary["refit"]) if summary["refit"] else {}))
 
@@ -142,8 +143,8 @@ def print_comparison(comparison: dict[str, Any]) -> None:
     """Print what `jobs.refits.compare` returns."""
     rows = comparison["drift"]
     keys = [
-        (title, [_score(row[key]) for row in rows])
-        for title, key in (("in the first", "previous_cluster"), ("in the second", "cluster"))
+        (title, [_cluster(row, prefix) for row in rows])
+        for title, prefix in (("in the first", "previous_"), ("in the second", ""))
     ]
     _print_drift(_console(), rows, "Clusters, matched by centre and spread", keys)
     sides = {
@@ -152,6 +153,11 @@ def print_comparison(comparison: dict[str, Any]) -> None:
         for side in [comparison[name]]
     }
     print_facts(sides | refit_facts(comparison))
+
+
+def _cluster(row: dict[str, Any], prefix: str = "") -> str:
+    cluster = row[f"{prefix}cluster"]
+    return "-" if cluster is None else printable(with_name(cluster, row.get(f"{prefix}name")))
 
 
 def _console() -> Console:

@@ -17,7 +17,7 @@ from matplotlib.ticker import Formatter, MaxNLocator
 
 from daskcluster.describe.clusters import PALETTE
 from daskcluster.model.steps import Transform
-from daskcluster.wording import number
+from daskcluster.wording import number, text_width
 
 # These fonts have the scripts that matplotlib's own font lacks.
 _FALLBACKS = {
@@ -152,25 +152,28 @@ def _round_ticks(transform: Transform, low: float, high: float, least: int, most
     return sorted(ticks)
 
 
-def name_points(axes: Axes, points: np.ndarray, ids: np.ndarray) -> None:
-    """Write each id at its point, or on a short line beside it where another is in the way."""
+def name_points(axes: Axes, points: np.ndarray, ids: np.ndarray, captions: list[str]) -> None:
+    """Write each cluster's caption at its point, or on a short line beside it where another is in the way."""
     low, high = axes.transScale.transform(np.array([axes.get_xlim(), axes.get_ylim()]).T)
     size = 72 * 0.85 * np.array(axes.figure.bbox.size) / axes.figure.dpi
     turns = np.arange(60)
     spiral = 9 * turns[:, None] ** 0.5 * np.c_[np.sin(2.4 * turns), np.cos(2.4 * turns)]
-    taken = np.empty((0, 2))
-    for point, name, colour in zip(points, ids, colours(ids), strict=True):
+    taken, reaches = np.empty((0, 2)), np.empty((0, 2))
+    for point, name, colour in zip(points, captions, colours(ids), strict=True):
+        overhang = np.array([max(0, 2.4 * text_width(name) - 7.5), 0])
         spots = (axes.transScale.transform(point) - low) / (high - low) * size + spiral
-        free = (np.abs(spots[:, None] - taken).max(axis=2) > 15).all(axis=1)
-        choice = int((free & ((spots > 0) & (spots < size)).all(axis=1)).argmax())
-        taken = np.vstack([taken, spots[choice]])
+        free = (np.abs(spots[:, None] - taken) > 15 + overhang + reaches).any(axis=2).all(axis=1)
+        choice = int((free & ((spots > overhang) & (spots < size - overhang)).all(axis=1)).argmax())
+        taken, reaches = np.vstack([taken, spots[choice]]), np.vstack([reaches, overhang])
         x, y = axes.transScale.inverted().transform(low + spots[choice] / size * (high - low))
         if choice:
             axes.plot(
                 [point[0], x], [point[1], y], color=INK, lw=0.6, marker=".", markevery=[0], in_layout=False
             )
         box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": colour, "lw": 1.3}
-        axes.text(x, y, str(name), ha="center", va="center", size=8, bbox=box, zorder=5, in_layout=False)
+        axes.text(
+            x, y, name, ha="center", va="center", size=8, bbox=box, zorder=5, in_layout=False, **LITERAL
+        )
 
 
 def axis_limits(

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from daskcluster.describe.tables import grouped
+from daskcluster.describe.tables import grouped, name_group
 from daskcluster.engine.mapping import RowFunction, reduce_parts
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import encode
@@ -96,6 +96,7 @@ def profile(matched: MatchedInput, asked: bool) -> pd.DataFrame:
             shares.append(own)
     seen = found.moments.counts > 0
     groups = {
+        **name_group(matched.model),
         "rows": ([""], found.sizes.astype(np.int64) if (found.sizes % 1 == 0).all() else found.sizes),
         "centre": (list(numeric), np.where(seen, found.moments.means, np.nan)),
         "spread": (list(numeric), np.where(seen, np.sqrt(found.moments.covariances), np.nan)),

@@ -10,14 +10,14 @@ from matplotlib.colors import to_rgba
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.cluster.hierarchy import dendrogram
 
-from daskcluster.describe.canvas import INK, MOST_NAMED, colours, name_points, new_axes
+from daskcluster.describe.canvas import INK, LITERAL, MOST_NAMED, colours, name_points, new_axes
 from daskcluster.describe.subject import Subject
 from daskcluster.describe.tables import in_words
 from daskcluster.estimation.hierarchy import Hierarchy
 from daskcluster.methods.sweep import HIGHER_IS_BETTER
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.partitions import TreeModel
-from daskcluster.wording import count, whole_percent
+from daskcluster.wording import count, text_width, whole_percent
 
 _OBJECTIVES = {
     "log_likelihood": "log-likelihood per row",
@@ -130,7 +130,8 @@ def draw_dendrogram(subject: Subject) -> Axes:
         ends = [2 * n - 2, *children[n - k :].ravel()]
         roots = sorted((node for node in ends if node < first_cut), key=tops.__getitem__)
         spots = np.array([(tops[node][0], -0.04 * ceiling) for node in roots])
-        name_points(axes, spots, np.array([ids[node] for node in roots]))
+        named = np.array([ids[node] for node in roots])
+        name_points(axes, spots, named, subject.captions(named))
     axes.figure.legend(loc="outside lower center", frameon=False, fontsize=9)
     return axes
 
@@ -175,9 +176,8 @@ def draw_merges(subject: Subject) -> Axes:
         else "components"
     )
     named = subject.clusters.ids[subject.clusters.largest(MOST_NAMED)]
-    name_points(
-        axes, np.array([(np.flatnonzero(ids[order] == i).mean(), 1.06 * n + 0.15) for i in named]), named
-    )
+    spots = np.array([(np.flatnonzero(ids[order] == i).mean(), 1.06 * n + 0.15) for i in named])
+    name_points(axes, spots, named, subject.captions(named))
     axes.legend(loc="upper right", frameon=False, fontsize=9)
     return axes
 
@@ -206,8 +206,9 @@ def draw_resolutions(subject: Subject) -> Axes:
         edge = min(1, MOST_NAMED / n)
         axes.barh(line, widths, 0.8, lefts, color=tints, alpha=0.85 if n == k else 0.4, ec="white", lw=edge)
         for left, width, label in zip(lefts, widths, level[order[starts]], strict=True):
-            if width >= _LEAST_NAMED * (1 + len(str(label))) / 2:
-                axes.text(left + width / 2, line, label, ha="center", va="center", size=9)
+            offered = [*(subject.captions([label]) if n == k else ()), str(label)]
+            if fitting := [text for text in offered if width >= _LEAST_NAMED * (1 + text_width(text)) / 2]:
+                axes.text(left + width / 2, line, fitting[0], ha="center", va="center", size=9, **LITERAL)
     names = [
         count(n, "cluster")
         + " (this model)" * (n == k)

@@ -26,13 +26,23 @@ _BLURRED = 0.1
 _LOW_WHEN_WIDE = ", but in so many columns even distinct clusters have a low one"
 
 
+class CardRule(NamedTuple):
+    """A cluster's rule and its figures in words. All are empty where no short rule fits."""
+
+    text: str = ""
+    precision: str = ""
+    recall: str = ""
+
+
 class Card(NamedTuple):
     cluster: int
+    name: str | None
     colour: str
     size: str
     share: str
     terms: tuple[str, str]  #: the leading ones, and the others
     traits: list[str]
+    rule: CardRule | None  #: None if the model has no rules to show
     verdict: str  #: on its stability, if that was measured
     doubtful: bool
     evidence: list[str]
@@ -76,6 +86,7 @@ def findings(subject: Subject) -> list[str]:
 def cards(subject: Subject) -> list[Card]:
     """Return a card for each of the largest clusters."""
     table, shown, made = _evidence_table(subject), subject.clusters.largest(_most_cards(subject)), []
+    ruled = _shows_rules(subject)
     for k, described in zip(shown, phrases(subject, shown), strict=True):
         row, evidence = table.iloc[k].dropna(), []
         if "jaccard" in row:
@@ -87,11 +98,13 @@ def cards(subject: Subject) -> list[Card]:
         made.append(
             Card(
                 cluster=(cluster := subject.clusters.ids[k]),
+                name=subject.names.get(cluster),
                 colour=PALETTE[cluster % len(PALETTE)],
                 size=("" if subject.counted else "about ") + count(round(row["rows"]), "row"),
                 share=percent(subject.clusters.row_weights[k]),
                 terms=(listed(subject.terms[k], _LEADING_TERMS), listed(subject.terms[k][_LEADING_TERMS:])),
                 traits=described,
+                rule=_card_rule(subject.table("components").iloc[k]) if ruled else None,
                 verdict=_stability_verdict(row["jaccard"]) if "jaccard" in row else "",
                 doubtful=row.get("jaccard", 1) < _STABLE,
                 evidence=evidence,
@@ -113,6 +126,11 @@ def card_legend(subject: Subject) -> str:
         notes.append("The nearest clusters are those with the nearest centres.")
     elif subject.has_coordinates and len(table) > 1:
         notes += _notes_on_figures(subject.clusters)
+    if _shows_rules(subject):
+        notes.append(
+            "Of the rows that meet a rule, its precision is the share that is in the cluster. Its recall is "
+            "the share of the cluster's rows that meet it."
+        )
     if subject.model.provenance.total_weight != subject.model.provenance.n_rows:
         notes.append("A row counts as often as its weight says.")
     if "uncertain" in table:
@@ -129,6 +147,19 @@ def card_legend(subject: Subject) -> str:
     if "silhouette" in table:
         notes.append("A silhouette, from a sample, is near 1 far from other clusters and near 0 among them.")
     return " ".join(notes)
+
+
+def _shows_rules(subject: Subject) -> bool:
+    """Return whether the cards have rules. One cluster needs none, and nobody expects any of wide rows."""
+    table = subject.table("components")
+    return "rule" in table and len(table) > 1 and (not subject.is_wide or table["rule"].notna().any())
+
+
+def _card_rule(row: pd.Series) -> CardRule:
+    if pd.isna(row["rule"]):
+        return CardRule()
+    shares = ("–" if pd.isna(share) else whole_percent(share) for share in row[["precision", "recall"]])
+    return CardRule(row["rule"], *shares)
 
 
 def _note_on_terms(subject: Subject) -> str:

@@ -135,4 +135,6 @@ def _name_clusters(axes: Axes, subject: Subject, heights: np.ndarray) -> None:
     clusters, (low, high) = subject.clusters, axes.get_xlim()
     x = clusters.input_centres[:, 0]
     named = [k for k in clusters.largest(MOST_NAMED) if low <= x[k] <= high]
-    name_points(axes, np.c_[x[named], heights[named]], clusters.ids[named])
+    name_points(
+        axes, np.c_[x[named], heights[named]], clusters.ids[named], subject.captions(clusters.ids[named])
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-import unicodedata
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +12,7 @@ from daskcluster.describe.canvas import INK, LITERAL, colours, new_axes
 from daskcluster.describe.descriptions import listed
 from daskcluster.describe.neighbour_map import neighbour_map
 from daskcluster.describe.subject import Subject
-from daskcluster.wording import count, shorten
+from daskcluster.wording import count, shorten, text_width
 
 _WIDTH, _HEIGHT = 9.0, 7.6
 _MOST_CENTRES, _MOST_NAMED = 2000, 60
@@ -72,8 +71,10 @@ def _name_clusters(axes: Axes, subject: Subject, points: np.ndarray, places: np.
             continue
         anchor = own[np.exp(-cdist(own, own, "sqeuclidean") / 25**2).sum(axis=1).argmax()]
         terms = [shorten(term, 18) for term in subject.terms[k]]
-        text = f"{clusters.ids[k]} {listed(terms, 2 if few else 1)}".strip()
-        width = len(text) + sum(unicodedata.east_asian_width(sign) in "WF" for sign in text)
+        [text] = subject.captions([clusters.ids[k]], 30 if few else 18)
+        if clusters.ids[k] not in subject.names:
+            text = f"{text} {listed(terms, 2 if few else 1)}".strip()
+        width = text_width(text)
         reach, offered = font * np.array([0.3 * width + 0.4, 0.85]), anchor + spiral
         free = (np.abs(offered[:, None] - taken) > reach + reaches).any(axis=2).all(axis=1)
         free &= ((offered > reach) & (offered < size - reach)).all(axis=1)

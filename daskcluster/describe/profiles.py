@@ -15,7 +15,7 @@ from daskcluster.describe.canvas import LITERAL, MOST_NAMED, Picture, add_legend
 from daskcluster.describe.clusters import Clusters, highest
 from daskcluster.describe.subject import CERTAIN, Subject
 from daskcluster.errors import DaskclusterError
-from daskcluster.wording import count, level_text, number, percent, shorten, whole_percent
+from daskcluster.wording import count, level_text, number, percent, shorten, text_width, whole_percent
 
 _MOST_FEATURES, _MOST_LEVELS = 30, 12
 # Figures in more cells than these would be too small to read, and slow to draw.
@@ -38,14 +38,15 @@ def draw_profiles(subject: Subject) -> Axes:
         for label in levels.labels
     ]
     labels, sizes = [names[j] for j in features], [percent(clusters.row_weights[k]) for k in rows]
+    captions = subject.captions(clusters.ids[rows])
     if transposed:
         written = len(rows) <= _MOST_WRITTEN_CLUSTERS
         form = "{}\n({})" if len(rows) <= _MOST_WRITTEN_COLUMNS else "{} ({})" if len(rows) <= 20 else "{}"
-        across, down = list(map(form.format, clusters.ids[rows], sizes)), labels
-        slanted = len(rows) > _MOST_WRITTEN_COLUMNS
+        across, down = list(map(form.format, captions, sizes)), labels
+        slanted = len(rows) > _MOST_WRITTEN_COLUMNS or max(map(text_width, captions)) * len(rows) > 60
     else:
         written = len(features) <= _MOST_WRITTEN_COLUMNS and scores.size <= _MOST_WRITTEN_CELLS
-        across, down = labels, list(map("{} ({})".format, clusters.ids[rows], sizes))
+        across, down = labels, list(map("{} ({})".format, captions, sizes))
         slanted = max(map(len, labels)) * len(features) > 72
     height = max(3.0, 1.6 + 0.2 * len(down)) + 0.06 * max(map(len, across)) * slanted
     axes = new_axes(_profile_title(clusters, rows, features, written), height=height)
@@ -133,7 +134,7 @@ def draw_categories(subject: Subject) -> Axes:
             shares = np.c_[shares, 1 - shares.sum(axis=1)]
             names.append("others")
             tints.append(_OTHERS_COLOUR)
-        _draw_stacked_bars(axes, [*map(str, clusters.ids[shown]), "all"], shares, names, tints)
+        _draw_stacked_bars(axes, [*subject.captions(clusters.ids[shown]), "all"], shares, names, tints)
         axes.set_title(shorten(schema.columns[column], 60), loc="left", size=10, y=1.0, **LITERAL)
     return axes
 
@@ -152,7 +153,7 @@ def draw_uncertainty(subject: Subject) -> Axes:
     [axes] = _new_panels(title, 1, 0.6 + 0.24 * max(5, len(sums)))
     names = [f"{low:.0%} to {high:.0%}" for high, low in pairwise(_BANDS)]
     shares = sums / np.maximum(sums.sum(axis=1, keepdims=True), 1e-300)
-    _draw_stacked_bars(axes, [*map(str, clusters.ids[shown]), "all"], shares, names, _BAND_COLOURS)
+    _draw_stacked_bars(axes, [*subject.captions(clusters.ids[shown]), "all"], shares, names, _BAND_COLOURS)
     axes.set_xlabel("share of the cluster's rows")
     return axes
 
@@ -172,7 +173,7 @@ def _draw_stacked_bars(
     for y, j in np.argwhere(shares >= 0.07):
         x = starts[y, j] + shares[y, j] / 2
         axes.text(x, y, f"{shares[y, j]:.0%}", ha="center", va="center", size=8, in_layout=False)
-    axes.set_yticks(range(len(rows)), rows)
+    axes.set_yticks(range(len(rows)), rows, **LITERAL)
     axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), ylabel="cluster", frame_on=False)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.tick_params(labelsize=9, length=0)

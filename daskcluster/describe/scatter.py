@@ -75,7 +75,8 @@ def draw_clusters(subject: Subject) -> Axes:
     if len(named) < len(clusters):
         axes.scatter(decode(centres)[:, 0], decode(centres)[:, 1], c=colours(clusters.ids), marker="+")
         notes.append(f"The {len(named)} largest clusters are named.")
-    name_points(axes, decode(centres[named[visible[named]]]), clusters.ids[named[visible[named]]])
+    named = named[visible[named]]
+    name_points(axes, decode(centres[named]), clusters.ids[named], subject.captions(clusters.ids[named]))
     beyond = "" if visible.all() else f"\nCentres out of view: {abridge(map(str, clusters.ids[~visible]))}."
     text = textwrap.fill(" ".join(notes + plane.notes), _NOTE_WIDTH)
     axes.figure.supxlabel(text + beyond, size=9, color="dimgrey")
@@ -239,10 +240,10 @@ def draw_pairs(subject: Subject) -> Axes:
     add_legend(
         corner,
         colours(named),
-        list(map(str, named)),
+        subject.captions(named, 24 if len(named) <= 12 else 10),
         title="cluster",
         loc="upper right",
-        ncols=-(-len(named) // 6),
+        ncols=-(-len(named) // (14 if subject.names else 6)),
     )
     note = f"{count(len(order), 'row')}. A panel leaves out those with a gap in its columns."
     note = note if np.isnan(points[:, columns]).any() else count(len(order), "row") + "."

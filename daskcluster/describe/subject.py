@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,6 +24,7 @@ from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
 from daskcluster.model.schema import Schema, split_element
 from daskcluster.model.sparse_centres import SparseCentreModel
+from daskcluster.wording import with_name
 
 #: A row whose top probability is lower is uncertain.
 CERTAIN = 0.8
@@ -95,6 +97,15 @@ class Subject:
     def label(self, values: np.ndarray) -> np.ndarray:
         """Return the cluster id of each encoded row."""
         return compiled_predictor(self.model).labeller().function(values)
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """The name of each cluster that has one, by id."""
+        return self.model.cluster_names
+
+    def captions(self, ids: Iterable[int], width: int = 24) -> list[str]:
+        """Return what a picture calls these clusters: the id, and any name in at most `width` characters."""
+        return [with_name(cluster, self.names.get(cluster), width) for cluster in ids]
 
     def table(self, name: str) -> pd.DataFrame:
         """Return one of the model's tables, or an empty frame if it has no such table."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,14 @@ from daskcluster.describe.subject import Subject
 from daskcluster.features.roles import Role, listed_roles
 from daskcluster.model.base import Model
 from daskcluster.model.schema import Schema, split_element
-from daskcluster.wording import commonest, number, percent
+from daskcluster.wording import commonest, number, percent, with_name
 
 _MOST_ROWS, _COLUMNS_IN_VIEW = 100, 5
 # The row of a wide cluster is one short line.
 _MOST_WIDE_ROWS = 1000
 # A longer vector's elements are not named one by one.
 _MOST_ELEMENTS = 8
+_NAME_WIDTH = 60
 _SCORE_WORDS = {
     "aic": "AIC",
     "bic": "BIC",
@@ -46,12 +47,14 @@ class HtmlTable:
     rows: Sequence[Sequence[str | tuple[str, str]]]
     marked: int | None = None  #: the row to stress
     prose: Sequence[int] = ()  #: the columns that hold words
+    named: bool = False  #: whether the first column has names beside the clusters' ids
 
 
 def summary(subject: Subject) -> pd.DataFrame:
     """Return a frame with a row for each cluster."""
     clusters, schema = subject.clusters, subject.schema
     groups = {
+        **name_group(subject.model),
         "size": ([""], clusters.sizes),
         "weight": ([""], clusters.weights),
         "rows": ([""], clusters.counts),
@@ -69,6 +72,12 @@ def summary(subject: Subject) -> pd.DataFrame:
     if "medoid_index" in (components := subject.table("components")):
         groups["medoid_index"] = [""], components["medoid_index"].to_numpy()
     return grouped(groups, clusters.ids)
+
+
+def name_group(model: Model) -> dict[str, tuple[list[str], np.ndarray]]:
+    """Return the column `name` for `grouped`, or nothing if no cluster has a name."""
+    names = model.cluster_names
+    return {"name": ([""], np.array(list(map(names.get, model.cluster_ids)), object))} if names else {}
 
 
 def _is_described(subject: Subject) -> bool:
@@ -103,17 +112,19 @@ def cluster_table(subject: Subject, most_rows: int | None = None, most_columns: 
     shown = clusters.largest(most_rows or (_MOST_WIDE_ROWS if subject.is_wide else _MOST_ROWS))
     headings = ["cluster", "rows", "share"]
     rows: list[list[Any]] = [
-        [str(clusters.ids[k]), f"{clusters.counts[k]:,.0f}", percent(clusters.row_weights[k])] for k in shown
+        [caption, f"{clusters.counts[k]:,.0f}", percent(clusters.row_weights[k])]
+        for k, caption in zip(shown, subject.captions(clusters.ids[shown], _NAME_WIDTH), strict=True)
     ]
     notes = [f"The {len(shown)} largest of {len(clusters):,} clusters."] if len(shown) < len(clusters) else []
     if not subject.counted:
         notes.append("Rows and shares are estimates.")
+    named = bool(subject.names)
     if not _is_described(subject):
-        return HtmlTable("Clusters", " ".join(notes), headings, rows)
+        return HtmlTable("Clusters", " ".join(notes), headings, rows, named=named)
     headings, described = [*headings, "set apart by"], descriptions(subject)
     rows = [[*row, described[k]] for k, row in zip(shown, rows, strict=True)]
     if subject.is_wide or not subject.has_coordinates:
-        return HtmlTable("Clusters", " ".join(notes), headings, rows, prose=[3])
+        return HtmlTable("Clusters", " ".join(notes), headings, rows, prose=[3], named=named)
     columns, steps = highest(clusters.associations, most_columns), clusters.resolutions
 
     def cell(k: int, j: int) -> str | tuple[str, str]:
@@ -139,7 +150,7 @@ def cluster_table(subject: Subject, most_rows: int | None = None, most_columns: 
     if len(columns) > _COLUMNS_IN_VIEW:
         notes.append(f"Scroll sideways for all {len(columns)}.")
     headings += [names[j] for j in columns]
-    return HtmlTable("Clusters", " ".join(notes), headings, rows, prose=[3])
+    return HtmlTable("Clusters", " ".join(notes), headings, rows, prose=[3], named=named)
 
 
 def sweep_table(subject: Subject) -> HtmlTable:
@@ -162,7 +173,10 @@ def drift_table(subject: Subject) -> HtmlTable:
     note = "A shift is in the cluster's previous standard deviations."
     if len(shown) < len(drift):
         note += f" {len(shown)} of the {len(drift):,} clusters in drift.parquet, changed ones first."
-    return _plain_table("Drift since the previous model", note, shown.assign(**shares))
+    names = subject.model.given_names
+    captions = [with_name(cluster, names.get(cluster), _NAME_WIDTH) for cluster in shown["cluster"]]
+    table = _plain_table("Drift since the previous model", note, shown.assign(cluster=captions, **shares))
+    return replace(table, named=bool(names))
 
 
 def _plain_table(title: str, note: str, frame: pd.DataFrame, marked: int | None = None) -> HtmlTable:

@@ -14,6 +14,7 @@ from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.partitioners import AgglomerativeClustering, KMeans, KMedoids, MiniBatchKMeans
 from daskcluster.io.opening import Columns
 from daskcluster.io.options import NAMES, ReadOptions, StorageOptions
+from daskcluster.methods.names import named
 from daskcluster.model.base import Model
 from daskcluster.plan import build
 from daskcluster.store.model_files import read_model
@@ -83,12 +84,13 @@ def fit(
         columns: The columns to cluster. By default, the numeric ones, less a table's ids, codes,
             constants, times and calendar columns.
         weights: A column's name or an array. Weight 3 means three copies of the row.
-        previous: A fitted model or its path. The fit starts from it, keeps its cluster ids and fills
-            `drift_`. If it was fitted to the same files with the same settings, it is returned as it is.
+        previous: A fitted model or its path. The fit starts from it, keeps its cluster ids and their
+            names, and fills `drift_`. If it was fitted to the same files with the same settings, it is
+            returned as it is.
         **settings: Any argument of the method's estimator, such as `standardize`, `missing` or `max_iter`.
-            `covariance_type` may be a list, to sweep. `criterion` and `stability` are as in `JobConfig`, and
-            the options of `daskcluster.read` go here too. No model holds the credentials among those.
-            `feature_names` names the columns of an array or of sparse rows.
+            `covariance_type` may be a list, to sweep. `criterion`, `stability` and `names` are as in
+            `JobConfig`, and the options of `daskcluster.read` go here too. No model holds the credentials
+            among those. `feature_names` names the columns of an array or of sparse rows.
 
     Returns:
         The method's fitted estimator: an `AutoMixture`, `GaussianMixture`, `StudentMixture`, `KMeans`,
@@ -122,7 +124,8 @@ def fit(
     scheduler = Scheduler()
     source = plan.open(data, options, columns=columns, weights=weights, parallelism=scheduler.parallelism)
     if plan.grid.previous and plan.repeats(plan.grid.previous, source):
-        return cast(AnyEstimator, previous)
+        model = named(plan.grid.previous, plan.names, vanished=True)
+        return estimator_of(model) if plan.names else cast(AnyEstimator, previous)
     plan.admit(source, scheduler)
     with (
         notebook_progress() as listener,

@@ -27,6 +27,7 @@ from daskcluster.jobs.summary import (
     label_facts,
     table_rows,
 )
+from daskcluster.wording import with_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +57,7 @@ def summary_markdown(summary: dict[str, Any], run: str) -> str:
     warnings = [warning for warning in summary["warnings"] if warning != summary["held_back"]]
     # The cells of numbers need no escapes, and read better without.
     columns = [
-        [escape(name), *(map(escape, cells) if name in summary["levels"] else cells)]
+        [escape(name), *(map(escape, cells) if name in (*summary["levels"], "name") else cells)]
         for name, cells in cluster_cells(summary)
     ]
     header, *rows = map(list, zip(*columns, strict=True))
@@ -90,7 +91,11 @@ def _drift(refit: dict[str, Any], drift: list[dict[str, Any]]) -> list[str]:
     header = ["cluster", "status", "weight", "previous weight", "weight change", "shift"]
     formats = {"weight": ".4f", "previous_weight": ".4f", "weight_change": "+.4f", "shift": ".3g"}
     rows = [
-        [str(row["cluster"]), escape(row["status"]), *(_number(row[key], formats[key]) for key in formats)]
+        [
+            escape(with_name(row["cluster"], row.get("name"))),
+            escape(row["status"]),
+            *(_number(row[key], formats[key]) for key in formats),
+        ]
         for row in drift
     ]
     score, previous = (_number(refit[key], ".6g") for key in ("score", "previous_score"))

@@ -84,6 +84,8 @@ def _attempt_fit(config: JobConfig) -> dict[str, Any]:
         message = f"The input and the settings are those of {previous}, so the fit is skipped."
         logger.info("%s", message)
         return {"name": "Unchanged", "message": message, "data": previous}
+    if renamed := tasks.rename(config):
+        return {"message": "Only the names have changed, so the fit is skipped.", "data": renamed}
     # Prefect runs its cancellation and crash hooks in another process, so only `with` can close the cluster.
     with config.cluster.open() as client:
         logger.info("Running on %s.", client or "Dask's threads")

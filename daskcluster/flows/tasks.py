@@ -81,7 +81,21 @@ def write(model: Any, config: JobConfig) -> str:
             model.get_model(), config, _BASES.pop(model, None), artifacts.progress_bar()
         )
     model.set_model(judged)
-    summary, run = summarize(judged), folder.rpartition("/")[2]
+    _announce(summarize(judged), config, folder)
+    return folder
+
+
+def rename(config: JobConfig) -> str | None:
+    """Publish the latest model again if the job would only change its names, and return the run's folder."""
+    if not (renamed := stages.rename(config, artifacts.progress_bar())):
+        return None
+    # Any drift was announced when the model was first published.
+    _announce(summarize(renamed[0]) | {"refit": None, "drift": []}, config, renamed[1])
+    return renamed[1]
+
+
+def _announce(summary: dict[str, Any], config: JobConfig, folder: str) -> None:
+    run = folder.rpartition("/")[2]
     if summary["held_back"]:
         get_run_logger().warning("Wrote the run %s. %s", run, summary["held_back"])
     else:
@@ -90,7 +104,6 @@ def write(model: Any, config: JobConfig) -> str:
         get_run_logger().warning("%s", drift)
     artifacts.progress_bar().finish()
     artifacts.attach_summary(summary, run)
-    return folder
 
 
 def _fitted(rows: Rows, config: JobConfig) -> Any:

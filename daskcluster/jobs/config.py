@@ -26,6 +26,7 @@ from daskcluster.jobs.config_values import (
     Counts,
     Filters,
     Names,
+    NamesById,
     NaValuesKey,
     Path,
     Paths,
@@ -57,6 +58,17 @@ class LabelOptions(Section):
     keep: Names | None = Field(default=None, description="Columns of the input to copy, for joining.")
     probabilities: bool = Field(default=False, description="Mixtures: write each cluster's probability.")
     log_density: bool = Field(default=False, description="Mixtures: write each row's log-density.")
+    outlier_score: bool = Field(
+        default=False, description="Write the share of the fitted rows that are less odd than each row."
+    )
+    reason: bool = Field(
+        default=False, description="Write the name of the column in which each row is oddest."
+    )
+
+    def stored(self) -> dict[str, Any]:
+        """Return the options as runs and label folders record them, which is the newer ones only if set."""
+        unset = {name for name in ("outlier_score", "reason") if not getattr(self, name)}
+        return self.model_dump(mode="json", include=set(LabelOptions.model_fields) - unset)
 
 
 class GateOptions(Section):
@@ -221,8 +233,13 @@ class _FitKeys(Section):
     )
     labels: _Labels = Field(
         default=None,
-        description="Write each row's label into the run: true, or a section with keep, probabilities "
-        "and log_density. Default: false.",
+        description="Write each row's label into the run: true, or a section with keep, probabilities, "
+        "log_density, outlier_score and reason. Default: false.",
+    )
+    names: NamesById | None = Field(
+        default=None,
+        description="Names for cluster ids, as 0=families,1=students. A refit keeps its earlier names "
+        "beside these, and an id with no name (0= or null) loses its own.",
     )
     report: bool = Field(default=True, description="Write report.html, with pictures, into the run.")
     stability: bool = Field(

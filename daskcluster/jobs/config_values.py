@@ -14,7 +14,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.files.credentials import MASK, REFERENCE, mask, redact
+from daskcluster.jobs.config_file import parse_yaml
 from daskcluster.limits import MAX_K, MAX_SWEEP
+from daskcluster.methods.names import checked_names
 from daskcluster.model.steps import Transform
 
 _QUOTED = "'[^']*'|\"[^\"]*\""
@@ -166,6 +168,23 @@ def _parse_transform(name: Any, given: Any) -> Any:
     return value if isinstance(value, str) else transform.stored()
 
 
+def _parse_cluster_names(given: Any) -> Any:
+    """Read a mapping, or `0=families,1=young, single`. An id without a name loses the one that it has."""
+    if isinstance(given, str) and given.lstrip().startswith("{"):
+        given = parse_yaml(given, "The mapping")
+    elif isinstance(given, str):
+        terms = [term.partition("=") for term in re.split(r",(?=\s*-?\d+\s*=)", given)]
+        if not all(sign for _, sign, _ in terms):
+            raise ValueError("write each cluster's id with its name, as in 0=families,1=students")
+        if len(given := {key.strip(): name.strip() or None for key, _, name in terms}) < len(terms):
+            raise ValueError("a cluster is named twice; give each one name")
+    return checked_names(given)
+
+
+NamesById = Annotated[
+    dict[int, str | None],
+    BeforeValidator(_parse_cluster_names, json_schema_input_type=str | dict[str, str | None]),
+]
 Categorical = Annotated[
     Literal["auto"] | list[str | int],
     BeforeValidator(_parse_categorical, json_schema_input_type=str | list[str | int]),

@@ -18,13 +18,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskcluster._version import __version__
 from daskcluster.io.files.listing import SMALL_BYTES
 from daskcluster.io.options import TEXT_OPTIONS, ReadOptions
 from daskcluster.io.source import FileStamp, Source
 
 # Each piece of a broken group becomes a part, so one in more pieces than this is labelled again whole.
 _MOST_PIECES = 8
+# The last release to change what a stored model makes of a file. Raise it to have older labels made again.
+_LABELS_SINCE = "0.3.0"
 
 
 @dataclass
@@ -41,14 +42,11 @@ class Group:
 
 
 def recipe(made_by: dict[str, Any], wanted: dict[str, Any], options: ReadOptions) -> str:
-    """Return a digest of all that decides a file's labels, apart from the file.
-
-    It includes the version, since another release may read the file otherwise.
-    """
+    """Return a digest of all that decides a file's labels, apart from the file."""
     reading = {name: getattr(options, name) for name in ("filters", *TEXT_OPTIONS)}
     reading["na_values"] = vars(options.na_values)
     # A filter's date or NumPy scalar is cast to its column's type, just as its text would be.
-    described = json.dumps([__version__, made_by, wanted, reading], sort_keys=True, default=str)
+    described = json.dumps([_LABELS_SINCE, made_by, wanted, reading], sort_keys=True, default=str)
     return hashlib.sha256(described.encode()).hexdigest()
 
 

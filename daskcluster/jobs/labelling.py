@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from daskcluster.describe.outliers import outlier_function, reason_function, reason_names
 from daskcluster.engine.mapping import RowFunction, compute_parts
 from daskcluster.engine.progress import Listener, Progress
 from daskcluster.errors import DaskclusterError
@@ -27,18 +28,21 @@ from daskcluster.io.source import Batch, Part, Source
 from daskcluster.jobs import increments
 from daskcluster.jobs.config import LabelOptions
 from daskcluster.jobs.increments import Group
-from daskcluster.methods.method import Method
+from daskcluster.methods.method import Method, Predictor
 from daskcluster.methods.mixture.mixture_methods import DensityMethod
 from daskcluster.methods.prediction import MatchedInput
+from daskcluster.methods.registry import method_of
 from daskcluster.model.base import Model
 from daskcluster.store.labels import Labels, Staging
 from daskcluster.store.location import Location
 
 _OUTLINED = ("model", "columns", "n_rows", "n_unlabelled", "noise", "table", "created")
+# The other results are floats.
+_TYPES = {"label": pa.int64(), "name": pa.string(), "reason": pa.string()}
 
 
-def check_options(options: LabelOptions, method: Method, ids: Iterable[int]) -> None:
-    """Refuse what a model of this method cannot write for clusters with these ids."""
+def check_options(options: LabelOptions, method: Method, ids: Iterable[int], named: bool) -> None:
+    """Refuse what a model of this method cannot write for clusters with these ids, which may be `named`."""
     for name in ("probabilities", "log_density"):
         if getattr(options, name) and not isinstance(method, DensityMethod):
             raise DaskclusterError(
@@ -46,12 +50,19 @@ def check_options(options: LabelOptions, method: Method, ids: Iterable[int]) -> 
                 "Leave it out, or fit with the method 'gmm'."
             )
     # SQL engines ignore case.
-    written = set(_result_names(options, [*ids, "noise"] if method.parameters.get("noise") else ids))
+    written = set(_result_names(options, [*ids, "noise"] if method.parameters.get("noise") else ids, named))
     if clashes := [name for name in options.keep or () if name.lower() in written]:
+        content = " for the clusters' names" if clashes[0].lower() == "name" else ""
         raise DaskclusterError(
-            f"Cannot keep the column {clashes[0]!r}, as the labels have a column of that name. "
+            f"Cannot keep the column {clashes[0]!r}, as the labels have a column of that name{content}. "
             "Keep another key, or rename it in the input."
         )
+
+
+def check_model(options: LabelOptions, model: Model) -> None:
+    """Refuse what this model cannot write."""
+    check_options(options, method_of(model), model.cluster_ids, bool(model.given_names))
+    _results(options, Predictor.of(model))
 
 
 def write_labels(
@@ -68,17 +79,12 @@ def write_labels(
     `reused` are the present labels of the files that the source lists and does not read. With `gate`,
     empty or broken input is refused, and the present labels stay.
     """
-    model, source, predictor = matched.model, matched.source, matched.predictor()
-    functions = [predictor.labeller()]
-    if options.probabilities:
-        functions.append(predictor.probability_function())
-    if options.log_density:
-        functions.append(predictor.density_function())
+    model, source, results = matched.model, matched.source, _results(options, matched.predictor())
     made_by, noise = _made_by(model, origin), model.noise_weight is not None
-    label, *scores = _result_names(options, [*model.cluster_ids, "noise"] if noise else model.cluster_ids)
-    kept = kept_fields(source, options)
-    results = [(label, pa.int64()), *((name, pa.float64()) for name in scores)]
-    schema = target.stored(pa.schema([*kept, *results], metadata={"daskcluster.model": json.dumps(made_by)}))
+    ids, kept = [*model.cluster_ids, *["noise"] * noise], kept_fields(source, options)
+    names = _result_names(options, ids, bool(model.given_names))
+    fields = [(name, _TYPES.get(name, pa.float64())) for name in names]
+    schema = target.stored(pa.schema([*kept, *fields], metadata={"daskcluster.model": json.dumps(made_by)}))
 
     def report(done: int) -> None:
         if listener:
@@ -89,9 +95,7 @@ def write_labels(
         reused = [group if group.offset is None else _cut_out(group, staging, schema) for group in reused]
         inspector = Inspector.of(model) if gate else None
         encoder = Encoder(matched.schema, inspector.places if inspector else None, len(source.parts))
-        task = _LabelWriter(
-            tuple(functions), encoder, schema, staging, not any(item.parts for item in reused)
-        )
+        task = _LabelWriter(results, encoder, schema, staging, not any(item.parts for item in reused))
         written, surveys = zip(
             *compute_parts(task.label_part, source, matched.scheduler, report), strict=True
         )
@@ -155,27 +159,58 @@ def outline(target: Labels, manifest: dict[str, Any]) -> dict[str, Any]:
 
 def kept_fields(source: Source, options: LabelOptions) -> pa.Schema:
     """Return the columns that are copied beside the labels."""
-    return pa.schema([field for field in source.kept or () if field.name in (options.keep or ())])
+    return pa.schema([item for item in source.kept or () if item.name in (options.keep or ())])
 
 
 def recipe(model: Model, origin: dict[str, str], options: LabelOptions, reading: ReadOptions) -> str:
     """Return a digest that two runs share if they give a file the same labels."""
-    wanted = options.model_dump(include=set(LabelOptions.model_fields))
-    return increments.recipe(_made_by(model, origin), wanted, reading)
+    return increments.recipe(_made_by(model, origin), options.stored(), reading)
 
 
 def _made_by(model: Model, origin: dict[str, str]) -> dict[str, Any]:
     return origin | {"method": model.method, "k": int(model.scores["k"])}
 
 
-def _result_names(options: LabelOptions, ids: Iterable[int | str]) -> list[str]:
+def _result_names(options: LabelOptions, ids: Iterable[int | str], named: bool) -> list[str]:
     probabilities = [f"probability_{cluster}" for cluster in ids if options.probabilities]
-    return ["label", *probabilities, *(["log_density"] if options.log_density else [])]
+    others = [name for name in ("log_density", "outlier_score", "reason") if getattr(options, name)]
+    return ["label", *(["name"] if named else []), *probabilities, *others]
+
+
+@dataclass(frozen=True, repr=False)
+class _Result:
+    """A function of the rows, which gives columns of numbers or of the text that its numbers stand for."""
+
+    function: RowFunction
+    texts: Mapping[int, str] = field(default_factory=dict)  #: any other number is written as null
+    keeps_numbers: bool = True
+
+    def columns(self, values: np.ndarray) -> list[pa.Array]:
+        columns = list(map(pa.array, np.atleast_2d(values.T))) if self.keeps_numbers else []
+        if not self.texts:
+            return columns
+        numbers, places = np.unique(values, return_inverse=True)
+        return [*columns, pa.array(map(self.texts.get, numbers.tolist()), pa.string()).take(places)]
+
+
+def _results(options: LabelOptions, predictor: Predictor) -> tuple[_Result, ...]:
+    """Return what makes the columns, in the order of `_result_names`."""
+    results = [_Result(predictor.labeller(), predictor.model.given_names)]
+    if options.probabilities:
+        results.append(_Result(predictor.probability_function()))
+    if options.log_density:
+        results.append(_Result(predictor.density_function()))
+    if options.outlier_score:
+        results.append(_Result(outlier_function(predictor)))
+    if options.reason:
+        reasons = dict(enumerate(reason_names(predictor.model)))
+        results.append(_Result(reason_function(predictor), reasons, keeps_numbers=False))
+    return tuple(results)
 
 
 @dataclass(frozen=True, repr=False)
 class _LabelWriter:
-    functions: tuple[RowFunction, ...]  #: the labeller first
+    results: tuple[_Result, ...]  #: the labeller first
     encoder: Encoder
     schema: pa.Schema
     staging: Staging
@@ -195,7 +230,8 @@ class _LabelWriter:
         return conform(batch.kept.select(keys.names), keys, batch.origin, by_output=True).columns
 
     def _tables(self, encoding: Encoding, written: Group) -> Iterator[pa.Table]:
-        step = batch_rows(len(self.schema))
+        longest = sum(max(map(len, item.texts.values()), default=0) for item in self.results)
+        step = batch_rows(len(self.schema) + longest // 8)
         for batch, chunk in encoding:
             n_rows = len(batch.values)
             for name, length in rows_by_file(batch):
@@ -203,13 +239,13 @@ class _LabelWriter:
             keys = naming_the_file(self._keys, batch)
             for start in range(0, n_rows, step):
                 stop = min(start + step, n_rows)
-                results = [
-                    function.apply(chunk.between(start, stop), stop - start) for function in self.functions
-                ]
+                some = chunk.between(start, stop)
+                values = [item.function.apply(some, stop - start) for item in self.results]
                 written.n_rows += stop - start
-                written.n_unlabelled += int((results[0] < 0).sum())
-                numbers = [column for result in results for column in np.atleast_2d(result.T)]
-                columns = [*(key.slice(start, step) for key in keys), *map(pa.array, numbers)]
+                written.n_unlabelled += int((values[0] < 0).sum())
+                columns = [key.slice(start, step) for key in keys]
+                for item, own in zip(self.results, values, strict=True):
+                    columns += item.columns(own)
                 yield pa.Table.from_arrays(columns, self.schema.names).cast(self.schema)
 
 

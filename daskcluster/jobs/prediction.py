@@ -14,7 +14,7 @@ from daskcluster.jobs import increments
 from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.increments import Group
 from daskcluster.jobs.labelling import (
-    check_options,
+    check_model,
     kept_fields,
     outline,
     recipe,
@@ -23,7 +23,6 @@ from daskcluster.jobs.labelling import (
     write_labels,
 )
 from daskcluster.methods.prediction import MatchedInput
-from daskcluster.methods.registry import method_of
 from daskcluster.model.base import Model
 from daskcluster.store.label_table import LabelTable
 from daskcluster.store.labels import LabelFolder, Labels
@@ -101,7 +100,7 @@ def prepare(config: PredictConfig) -> Prediction:
     """Find the faults in the model, the settings and the output before a cluster starts."""
     options = from_environment(config.storage_options)
     model, origin = open_model(Location.of(config.model, options))
-    check_options(config, method_of(model), model.cluster_ids)
+    check_model(config, model)
     folder = Location.of(config.output, options)
     refuse_output_in_input(folder, config.data, options)
     _target(config)

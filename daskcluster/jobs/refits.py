@@ -185,8 +185,14 @@ def compare(first: Location, second: Location) -> dict[str, Any]:
             "cluster": own.get(row["cluster"]),
             "previous_cluster": None if row["status"] == "new" else row["cluster"],
         }
-        for row in drift_rows(drift)
+        for row in drift_rows(drift, {})
     ]
+    if any(names := (after.cluster_names, before.cluster_names)):
+        for row in rows:
+            row["name"], row["previous_name"] = (
+                names[0].get(row["cluster"]),
+                names[1].get(row["previous_cluster"]),
+            )
     found = changes(drift)
     sides = [
         {"path": source["path"]} | {name: summary[name] for name in _COMPARED_FACTS}

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from daskcluster.describe import page
-from daskcluster.describe.subject import Subject
+from daskcluster.describe.subject import Subject, sample_to_show
 from daskcluster.describe.tables import role_rows
 from daskcluster.engine import loading
 from daskcluster.errors import DaskclusterError, warn
 from daskcluster.io.source import FileStamp, Source
-from daskcluster.jobs import refits
+from daskcluster.jobs import naming, refits
 from daskcluster.jobs.config_values import from_environment
-from daskcluster.jobs.labelling import check_options, refuse_output_in_input, write_labels
+from daskcluster.jobs.labelling import check_model, check_options, refuse_output_in_input, write_labels
+from daskcluster.methods.names import named, with_names
 from daskcluster.methods.prediction import MatchedInput
 from daskcluster.model.document import RUNS, named_run
 from daskcluster.plan import Plan, build, new_warnings
@@ -43,10 +45,10 @@ def plan(config: JobConfig) -> Plan:
         config.k,
         criterion=config.criterion,
         stability=config.stability,
+        names=config.names,
         **config.method_options(),
     )
-    if config.labels:
-        check_options(config.labels, checked.method, range(max(checked.grid.ks, default=0)))
+    _check_labels(config, checked)
     return checked
 
 
@@ -57,6 +59,8 @@ def prepare(config: JobConfig) -> Plan:
     refuse_output_in_input(Location.of(config.output, options), config.data, options)
     runs.check_output(config.output, options)
     checked = _refit_plan(config, state := _read_ledger(config))
+    checked.check_names()
+    _check_labels(config, checked)
     if checked.grid.previous is None and (note := refits.new_line_note(config, state)):
         logger.warning("%s", note)
     return checked
@@ -81,20 +85,38 @@ def unchanged_run(config: JobConfig) -> str | None:
     If the job that published that run was killed in its last steps, those are finished here.
     """
     out, state = refits.output_of(config), _read_ledger(config)
-    if config.previous == "none" or not (run := state.latest) or not document_of(out / RUNS / run):
+    if not (run := state.latest) or not (latest := _followed_latest(config, state)):
         return None
-    latest = refits.earlier_model(out / RUNS / run)
-    if not refits.follows(latest, config, state):
-        return None
-    checked, provenance = plan(config), latest.provenance
-    same_labels = not config.labels or provenance.labels == config.labels.model_dump(mode="json")
-    if not (same_labels and checked.repeats(latest, _open(config, checked))):
+    provenance = latest.provenance
+    same_labels = not config.labels or provenance.labels == config.labels.stored()
+    if not same_labels or _gets_other_names(latest, config, state) or not _repeats(latest, config):
         return None
     if named_run(out) != run:
         ledger.change(out, f"name {run} in latest.json", lambda present: present)
     if checkpoint := _checkpoint(config, provenance.identity):
         checkpoint.discard()
     return runs.run_folder(config.output, run)
+
+
+def rename(config: JobConfig, listener: Listener | None = None) -> tuple[Model, str] | None:
+    """Publish the latest model again if the job would only change its names. Return it, and its folder.
+
+    Nothing is fitted or gated. The input is read only for the report's pictures and for any labels.
+    """
+    state = _read_ledger(config)
+    latest = _followed_latest(config, state)
+    if not (latest and _gets_other_names(latest, config, state) and _repeats(latest, config)):
+        return None
+    model = named(with_names(latest, {}), naming.wanted_names(latest, config, state), vanished=True)
+    # A run that was held back is the latest only because somebody accepted it.
+    if verdict := model.provenance.held_back:
+        others = tuple(note for note in model.warnings if note != verdict)
+        model = replace(model.amended(held_back=None), warnings=others)
+    with config.cluster.open() if config.report or config.labels else nullcontext():
+        if config.report and not model.is_precomputed:
+            with _open_fitted(model, config, weights=config.weights).rows() as rows:
+                model = replace(model, sample=sample_to_show(rows, model.provenance.seed))
+        return _publish(model, config, runs.Base(str(refits.output_of(config)), state, True), listener)
 
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
@@ -112,31 +134,17 @@ def fit(rows: Rows, config: JobConfig) -> tuple[Model, runs.Base]:
     if checkpoint and checkpoint.n_steps:
         logger.warning("Resuming from a checkpoint of %s steps.", checkpoint.n_steps)
     refitted = refits.names_previous(config) or checked.grid.previous is not None
-    return checked.fit(rows), runs.Base(str(refits.output_of(config)), state, refitted)
+    naming.refuse_misplaced_names(model := checked.fit(rows), config, state)
+    return model, runs.Base(str(refits.output_of(config)), state, refitted)
 
 
 def write(
     model: Model, config: JobConfig, base: runs.Base | None = None, listener: Listener | None = None
 ) -> tuple[Model, str]:
     """Publish a model as a new run, with any labels. Return it with the gate's verdict, and its folder."""
-    options = from_environment(config.storage_options)
-    model = model.amended(labels=config.labels and config.labels.model_dump(mode="json"))
     if choice := refits.column_choice(config):
         model = model.amended(column_choice=choice)
-    model = refits.apply_gate(model, config, _read_ledger(config))
-
-    def complete(run: Location) -> None:
-        if config.report:
-            page.write_report(Subject(model), run)
-        if config.labels:
-            _label_input(config, config.labels, listener, run)
-
-    folder = runs.publish(model, config.output, options, complete, base)
-    if checkpoint := _checkpoint(config, model.provenance.identity):
-        checkpoint.discard()
-    if config.keep_runs:
-        prune(refits.output_of(config), config.keep_runs)
-    return model, folder
+    return _publish(refits.apply_gate(model, config, _read_ledger(config)), config, base, listener)
 
 
 @refits.opening_models_once()
@@ -146,12 +154,62 @@ def run_job(config: JobConfig, listener: Listener | None = None) -> str:
     if folder := unchanged_run(config):
         logger.warning("The input and the settings are unchanged, so the latest run stands.")
         return folder
+    if renamed := rename(config, listener):
+        logger.warning("Only the names have changed, so the latest model is published again with them.")
+        return renamed[1]
     with config.cluster.open():
         with load(config, listener) as rows:
             model, base = fit(rows, config)
         for note in new_warnings(model, rows):
             warn(note)
         return write(model, config, base, listener)[1]
+
+
+def _publish(
+    model: Model, config: JobConfig, base: runs.Base | None, listener: Listener | None
+) -> tuple[Model, str]:
+    if config.labels:
+        check_model(config.labels, model)
+    model = model.amended(labels=config.labels and config.labels.stored())
+
+    def complete(run: Location) -> None:
+        if config.report:
+            page.write_report(Subject(model), run)
+        if config.labels:
+            _label_input(config, config.labels, listener, run)
+
+    folder = runs.publish(model, config.output, from_environment(config.storage_options), complete, base)
+    if checkpoint := _checkpoint(config, model.provenance.identity):
+        checkpoint.discard()
+    if config.keep_runs:
+        prune(refits.output_of(config), config.keep_runs)
+    return model, folder
+
+
+def _check_labels(config: JobConfig, checked: Plan) -> None:
+    if config.labels:
+        grid = checked.grid
+        names = {**(grid.previous.given_names if grid.previous else {}), **checked.names}
+        check_options(config.labels, checked.method, range(max(grid.ks, default=0)), any(names.values()))
+
+
+def _followed_latest(config: JobConfig, state: Ledger) -> Model | None:
+    """Return the output's latest model, if it is the job's previous one or a refit of that."""
+    if config.previous == "none" or not state.latest:
+        return None
+    if not document_of(folder := refits.output_of(config) / RUNS / state.latest):
+        return None
+    latest = refits.earlier_model(folder)
+    return latest if refits.follows(latest, config, state) else None
+
+
+def _gets_other_names(latest: Model, config: JobConfig, state: Ledger) -> bool:
+    return naming.wanted_names(latest, config, state) != latest.given_names
+
+
+def _repeats(latest: Model, config: JobConfig) -> bool:
+    checked = plan(config)
+    return checked.repeats(latest, _open(config, checked))
 
 
 def _read_ledger(config: JobConfig) -> Ledger:
@@ -180,6 +238,12 @@ def _checkpoint(config: JobConfig, identity: str | None, rows: Rows | None = Non
 
 def _label_input(config: JobConfig, labels: LabelOptions, listener: Listener | None, run: Location) -> None:
     model, origin = open_model(run)
+    matched = _open_fitted(model, config, keep=labels.keep or ())
+    write_labels(matched, origin, labels, LabelFolder(run / "labels"), listener)
+
+
+def _open_fitted(model: Model, config: JobConfig, **choice: Any) -> MatchedInput:
+    """Open the files that the model was fitted to once more, with this `choice` of `open_source`."""
     fitted = tuple(FileStamp(**stamp) for stamp in model.provenance.files)
     options = replace(
         config.read_options(),
@@ -187,10 +251,10 @@ def _label_input(config: JobConfig, labels: LabelOptions, listener: Listener | N
         only=frozenset(stamp.path for stamp in fitted),
         table_version=(model.provenance.table or {}).get("version"),
     )
-    matched = MatchedInput.open(model, config.data, keep=labels.keep or (), options=options)
+    matched = MatchedInput.open(model, config.data, options=options, **choice)
     if changed := set(fitted) - set(matched.source.files):
         raise DaskclusterError(
             f"{min(stamp.path for stamp in changed)} was changed or removed between the fit and its labels. "
             "Run again once nothing is writing to the input."
         )
-    write_labels(matched, origin, labels, LabelFolder(run / "labels"), listener)
+    return matched

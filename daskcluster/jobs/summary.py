@@ -13,13 +13,14 @@ from daskcluster.describe.subject import Subject
 from daskcluster.describe.tables import column_names
 from daskcluster.methods.arguments import plain
 from daskcluster.store.model_files import json_safe
-from daskcluster.wording import abridge, commonest, count, number, row_counts, transformed
+from daskcluster.wording import abridge, commonest, count, number, row_counts, shorten, transformed
 
 if TYPE_CHECKING:
     from daskcluster.model.base import Model
 
 # Wide rows may have hundreds of clusters, of which the terminal and an artifact show the largest.
 _MOST_WIDE_CLUSTERS = 100
+_NAME_WIDTH = 60
 
 
 def summarize(model: Model) -> dict[str, Any]:
@@ -28,6 +29,7 @@ def summarize(model: Model) -> dict[str, Any]:
     return {
         "method": model.method,
         "k": model.scores["k"],
+        "names": {str(cluster): name for cluster, name in model.cluster_names.items()},
         "columns": list(model.schema.columns),
         "wide_columns": abridge(column_names(model.schema)) if subject.is_wide else None,
         "left_out": dict(model.left_out or {}),
@@ -48,7 +50,7 @@ def summarize(model: Model) -> dict[str, Any]:
         "choices": table_rows(pd.DataFrame(model.choices)),
         "stability": table_rows(model.tables.get("stability", pd.DataFrame())),
         "refit": model.provenance.refit,
-        "drift": drift_rows(model.tables["drift"]) if "drift" in model.tables else [],
+        "drift": drift_rows(model.tables["drift"], model.given_names) if "drift" in model.tables else [],
         "gate": model.provenance.gate,
         "table": model.provenance.table,
         "held_back": model.provenance.held_back,
@@ -99,7 +101,10 @@ def _table_facts(table: dict[str, Any] | None) -> dict[str, str]:
 def cluster_cells(summary: dict[str, Any]) -> list[tuple[str, list[str]]]:
     """Return the columns of the clusters' table, whose cells are fitted centres or the commonest levels."""
     rows, levels = shown_clusters(summary), summary["levels"]
-    ids = {row["cluster"] for row in rows}
+    ids, names = (
+        {row["cluster"] for row in rows},
+        [shorten(row.get("name") or "", _NAME_WIDTH) for row in rows],
+    )
     jaccards = [
         number(math.nan if row["jaccard"] is None else row["jaccard"], 0.1)
         for row in summary.get("stability", ())
@@ -113,6 +118,7 @@ def cluster_cells(summary: dict[str, Any]) -> list[tuple[str, list[str]]]:
 
     return [
         ("cluster", [str(row["cluster"]) for row in rows]),
+        *([("name", names)] if any(names) else []),
         ("weight", [f"{row['weight']:.4f}" for row in rows]),
         ("size", [f"{row['size']:,.0f}" for row in rows]),
         *([("jaccard", jaccards)] if jaccards else []),
@@ -126,7 +132,13 @@ def cluster_cells(summary: dict[str, Any]) -> list[tuple[str, list[str]]]:
 def descriptions(summary: dict[str, Any]) -> list[str]:
     """Return a line for each cluster, with the terms and the figures of its rows that set it apart."""
     rows = [row for row in shown_clusters(summary) if len(summary["components"]) > 1 or row.get("terms")]
-    return [f"Cluster {row['cluster']}: {row['set_apart_by']}" for row in rows if row.get("set_apart_by")]
+    return [f"Cluster {_titled(row)}: {row['set_apart_by']}" for row in rows if row.get("set_apart_by")]
+
+
+def _titled(row: dict[str, Any]) -> str:
+    return (
+        f"{row['cluster']} ({shorten(row['name'], _NAME_WIDTH)})" if row.get("name") else str(row["cluster"])
+    )
 
 
 def label_facts(written: dict[str, Any]) -> dict[str, str]:
@@ -154,18 +166,21 @@ def _components(subject: Subject) -> list[dict[str, Any]]:
     for k, (row, line) in enumerate(zip(rows, described.descriptions(subject), strict=True)):
         shares = map(float, clusters.shares[k])
         row["rows"], row["set_apart_by"] = float(clusters.counts[k]), line
+        row |= {"name": subject.names.get(row["cluster"])} if subject.names else {}
         row |= {"terms": subject.terms[k]} if "terms" in table else {}
         row["centre"] = [float(value) for value in table["centre"].iloc[k]]
         row["shares"] = {name: list(islice(shares, len(levels))) for name, levels in categorical.items()}
     return rows
 
 
-def drift_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+def drift_rows(table: pd.DataFrame, names: dict[int, str]) -> list[dict[str, Any]]:
+    """Return the rows of a drift table, each with a `name` if there are any `names`."""
     changes = [
         None if change is None else [float(value) if math.isfinite(value) else None for value in change]
         for change in table["centre_change"]
     ]
-    return table_rows(table.assign(centre_change=changes))
+    rows = table_rows(table.assign(centre_change=changes))
+    return [row | {"name": names.get(row["cluster"])} for row in rows] if names else rows
 
 
 def refit_facts(refit: dict[str, Any]) -> dict[str, str]:

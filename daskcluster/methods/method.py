@@ -23,6 +23,7 @@ from daskcluster.io.source import Source
 from daskcluster.methods import lineage
 from daskcluster.methods.context import FitContext, Grid, check_rows, constant_columns, notes_on, seed_from
 from daskcluster.methods.lineage import Numbering
+from daskcluster.methods.names import with_names
 from daskcluster.methods.options import ARRAY, check, rules_of
 from daskcluster.methods.overlap import inherit_by_overlap
 from daskcluster.methods.parameters import PARAMETERS, Parameters
@@ -278,6 +279,8 @@ class Method(ABC):
             **self.other_tables(context, best, [item for item in candidates if item is not best]),
         }
         model = self._bare_model(context, best, numbering)
+        if grid.previous is not None:
+            model = with_names(model, grid.previous.given_names)
         model = replace(
             model,
             provenance=model.provenance.changed(refit=refit),

@@ -121,8 +121,13 @@ class Model(ABC):
     @property
     def cluster_names(self) -> dict[int, str]:
         """The name of each cluster that has one, by id."""
-        names = self.fitted.names or {}
-        return {one: names[str(one)] for one in self.cluster_ids.tolist() if str(one) in names}
+        names = self.given_names
+        return {one: names[one] for one in self.cluster_ids.tolist() if one in names}
+
+    @property
+    def given_names(self) -> dict[int, str]:
+        """The names by id, with those of the clusters that have vanished and may return."""
+        return {int(one): name for one, name in (self.fitted.names or {}).items()}
 
     @property
     def noise_weight(self) -> float | None:

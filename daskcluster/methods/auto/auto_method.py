@@ -260,7 +260,7 @@ def groups_at(model: AutoModel, k: int) -> np.ndarray:
 
 
 def cut(model: AutoModel, k: int) -> AutoModel:
-    """Return the model whose hierarchy is cut into `k` clusters."""
+    """Return the model whose hierarchy is cut into `k` clusters, which are numbered anew and unnamed."""
     fitted = model.fitted
     if k > (most := len(fitted.component_clusters)):
         raise DaskclusterError(
@@ -281,7 +281,7 @@ def cut(model: AutoModel, k: int) -> AutoModel:
     model = replace(
         model.amended(identity=None, refit=None, figures={}, separation=None, counted_all=False),
         parameters={**model.parameters, "n_clusters": k},
-        fitted=replace(fitted, **Numbering.fresh(k).fields(), **clusters, choices=chosen),
+        fitted=replace(fitted, **Numbering.fresh(k).fields(), **clusters, choices=chosen, names=None),
         scores={**model.scores, "k": k},
         warnings=tuple(note for note in model.warnings if note not in (NO_CLUSTERS, SLICES)),
         tables=tables,

@@ -196,6 +196,8 @@ class Stream:
     sizes: np.ndarray  #: (K,)
     moments: Moments  #: with a count for each cluster and column
     error: float = math.inf  #: the smoothed `error_per_row`
+    #: (K,) once clusters have been regrouped, the place at which each one was before, or −1 for a new one
+    origins: np.ndarray | None = None
 
     @staticmethod
     def of(learner: Learner, variances: np.ndarray) -> "Stream":
@@ -234,7 +236,7 @@ class Stream:
         counts = np.broadcast_to(batch.observed, batch.moments.means.shape)
         moments = self.moments.merge(replace(batch.moments, counts=counts))
         error = smoothed(self.error, error_per_row(batch))
-        return Stream(self.centroids, self.sizes + batch.sizes, moments, error)._centred()
+        return replace(self, sizes=self.sizes + batch.sizes, moments=moments, error=error)._centred()
 
     def _centred(self) -> "Stream":
         """Move each centre to its rows' means, in the columns in which they have values."""
@@ -269,4 +271,11 @@ class Stream:
         offsets = old.means - centroids.centres[labels]
         first, second = members @ (old.counts * offsets), members @ (old.scatter + old.counts * offsets**2)
         moments = Moments.about(centroids.centres, members @ old.counts, first, second)
-        return Stream(centroids, members @ self.sizes, moments, self.error)
+        # Where clusters merge, the largest lives on.
+        origins, before = (
+            np.full(len(labels), -1),
+            np.arange(len(labels)) if self.origins is None else self.origins,
+        )
+        for place in np.argsort(self.sizes, kind="stable")[(self.sizes == 0).sum() :]:
+            origins[labels[place]] = before[place]
+        return Stream(centroids, members @ self.sizes, moments, self.error, origins)

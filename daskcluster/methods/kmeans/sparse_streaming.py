@@ -14,6 +14,7 @@ from daskcluster.methods.kmeans.sparse_methods import (
     sparse_centroids,
 )
 from daskcluster.methods.loop import Summarize
+from daskcluster.methods.names import with_names
 from daskcluster.methods.terms import names_of
 from daskcluster.model.base import Model
 from daskcluster.model.sparse_centres import SparseCentreModel
@@ -58,5 +59,5 @@ def _continuing(earlier: SparseCentreModel, model: SparseCentreModel) -> SparseC
         total_weight=float(components["size"].sum()),
         files=before.files + now.files,
     )
-    model = model.with_fitted(**kept, n_steps=earlier.fitted.n_steps + 1)
+    model = with_names(model.with_fitted(**kept, n_steps=earlier.fitted.n_steps + 1), earlier.given_names)
     return model.with_tables(components=components.assign(cluster=earlier.cluster_ids))

@@ -18,6 +18,7 @@ from daskcluster.methods.kmeans.kmeans_methods import MiniBatchMethod, compiled_
 from daskcluster.methods.kmeans.minibatch import Learner, Stream
 from daskcluster.methods.kmeans.sparse_methods import SparseMiniBatchMethod
 from daskcluster.methods.loop import Summarize
+from daskcluster.methods.names import with_names
 from daskcluster.model.base import Model, Provenance
 from daskcluster.model.partitions import MiniBatchModel
 from daskcluster.wording import abridge
@@ -84,7 +85,23 @@ def updated(method: MiniBatchMethod, earlier: MiniBatchModel | None, rows: Rows)
         n_iter=method.n_epochs(model.fitted.n_steps, provenance.n_rows),
     )
     components = model.tables["components"].assign(cluster=earlier.cluster_ids)
-    return replace(model, fitted=fitted, provenance=provenance).with_tables(components=components)
+    model = replace(model, fitted=fitted, provenance=provenance).with_tables(components=components)
+    return _with_earlier_names(model, earlier, stream)
+
+
+def _with_earlier_names(model: Model, earlier: Model, stream: Stream) -> Model:
+    """Keep each name with its rows, also where a batch has won their centre for another region."""
+    names, ids = earlier.given_names, earlier.cluster_ids.tolist()
+    if not names or stream.origins is None:
+        return with_names(model, names)
+    now = {one: names.get(ids[at]) if at >= 0 else None for one, at in zip(ids, stream.origins, strict=True)}
+    model = with_names(model, {**names, **now})
+    if not (left := [repr(names[one]) for one in ids if one in names and now[one] != names[one]]):
+        return model
+    return model.amended(
+        f"This batch has regrouped the clusters, so the rows of {abridge(left)} now have another id. A name "
+        "stays with its rows, unless they joined a larger cluster. Look at cluster_names_."
+    )
 
 
 def _begin(method: MiniBatchMethod, rows: Rows) -> tuple[FitContext, Stream]:
