@@ -6,6 +6,7 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
@@ -123,7 +124,9 @@ def test_incremental_labels_follow_the_names(out, form):
     for name in (None, "a", "b", None):
         out.run(night, names={0: name})
         assert [run_prediction(job)["n_reused"] for _ in range(2)] == [0, 1]
-        labels = DeltaTable(folder).to_pandas() if form == "delta" else pd.read_parquet(folder)
+        labels = (
+            pa.table(DeltaTable(folder).scan()).to_pandas() if form == "delta" else pd.read_parquet(folder)
+        )
         assert list(labels) == (["label", "name"] if name else ["label"])
         assert not name or (labels["name"] == name).equals(labels["label"] == 0)
 
@@ -133,7 +136,7 @@ def test_a_kept_column_called_name_suits_only_a_model_without_names(out):
     run = out.run(night, labels={"keep": "name"})
     assert set(pd.read_parquet(f"{out.path}/runs/{run}/labels")["name"]) == {"Ann"}
     out.run(night, names={0: "a"})
-    with pytest.raises(dc.DaskclusterError, match="Cannot keep the column 'name'.*clusters' names"):
+    with pytest.raises(dc.DaskclusterError, match=r"Cannot keep the column 'name'.*clusters' names"):
         stages.prepare(out.config(night, labels={"keep": "name"}))
     data = out.config(night).data[0]
     assert "clusters' names" in out.command(
@@ -144,3 +147,23 @@ def test_a_kept_column_called_name_suits_only_a_model_without_names(out):
 def test_options_that_are_off_leave_the_record_of_earlier_labels_as_it_is():
     recorded = PredictConfig(model="model", data="in", output="out").stored()
     assert recorded == {"keep": None, "probabilities": False, "log_density": False}
+
+
+@pytest.mark.parametrize("command", ["fit", "predict"])
+def test_the_outlier_score_and_its_reason_are_written_beside_the_label(out, command):
+    def spoil(frame):
+        frame.loc[5, "y"], frame.loc[6, "x"], frame.loc[7] = 45.0, -30.0, np.nan
+        return frame
+
+    data, flags = out.config(out.write(change=spoil)).data[0], ["--outlier-score", "--reason"]
+    fit = ["fit", data, "-k", 3, "-o", out.path, "--no-report", "--names", "0=a", "--json"]
+    folder = json.loads(out.command(*fit, *(flags if command == "fit" else [])))["path"] + "/labels"
+    if command == "predict":
+        out.command("predict", out.path, data, "-o", folder := out.folder / "labels", *flags)
+    labels = pd.read_parquet(folder)
+    assert list(labels) == ["label", "name", "outlier_score", "reason"]
+    np.testing.assert_allclose(
+        labels["outlier_score"], dc.load(out.path).outlier_score(pd.read_parquet(data))
+    )
+    assert labels["reason"][[5, 6]].tolist() == ["y", "x"]
+    assert labels.drop(columns="label").loc[7].isna().all()
