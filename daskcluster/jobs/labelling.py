@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -182,12 +182,12 @@ class _Result:
     """A function of the rows, which gives columns of numbers or of the text that its numbers stand for."""
 
     function: RowFunction
-    texts: Mapping[int, str] = field(default_factory=dict)  #: any other number is written as null
+    texts: Mapping[int, str] | None = None  #: any other number is written as null
     keeps_numbers: bool = True
 
     def columns(self, values: np.ndarray) -> list[pa.Array]:
         columns = list(map(pa.array, np.atleast_2d(values.T))) if self.keeps_numbers else []
-        if not self.texts:
+        if self.texts is None:
             return columns
         numbers, places = np.unique(values, return_inverse=True)
         return [*columns, pa.array(map(self.texts.get, numbers.tolist()), pa.string()).take(places)]
@@ -195,7 +195,7 @@ class _Result:
 
 def _results(options: LabelOptions, predictor: Predictor) -> tuple[_Result, ...]:
     """Return what makes the columns, in the order of `_result_names`."""
-    results = [_Result(predictor.labeller(), predictor.model.given_names)]
+    results = [_Result(predictor.labeller(), predictor.model.given_names or None)]
     if options.probabilities:
         results.append(_Result(predictor.probability_function()))
     if options.log_density:
@@ -230,7 +230,7 @@ class _LabelWriter:
         return conform(batch.kept.select(keys.names), keys, batch.origin, by_output=True).columns
 
     def _tables(self, encoding: Encoding, written: Group) -> Iterator[pa.Table]:
-        longest = sum(max(map(len, item.texts.values()), default=0) for item in self.results)
+        longest = sum(max(map(len, item.texts.values())) for item in self.results if item.texts)
         step = batch_rows(len(self.schema) + longest // 8)
         for batch, chunk in encoding:
             n_rows = len(batch.values)

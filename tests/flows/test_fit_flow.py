@@ -182,6 +182,15 @@ def test_an_unchanged_job_ends_in_a_state_of_its_own_with_the_same_folder(settin
     assert fit_flow(settings) == first
 
 
+def test_new_names_are_published_without_a_fit(settings):
+    with expect_warnings("Dropped 2 of 344"):
+        first = fit_flow(settings := settings | {"k": 3})
+    state = fit_flow(settings | {"names": {0: "Adelie"}}, return_state=True)
+    assert "the fit is skipped" in state.message
+    assert state.result() != first
+    assert "| 0 | Adelie |" in artifacts_of(state)["daskcluster-model"]
+
+
 def test_a_model_that_the_gate_stops_is_held_back_and_shows_its_drift(settings):
     settings |= {"k": 3, "previous": "latest", "gate": True}
     with expect_warnings("Dropped 2 of 344"):

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
+from scipy.sparse import csr_array, save_npz
 
 import daskcluster as dc
 from daskcluster.flows.artifacts import escape, summary_markdown
@@ -142,6 +143,12 @@ def test_a_kept_column_called_name_suits_only_a_model_without_names(out):
     assert "clusters' names" in out.command(
         "predict", out.path, data, "-o", out.folder / "labels", "--keep", "name", status=1
     )
+
+
+def test_sparse_rows_have_no_reason(out):
+    save_npz(data := out.folder / "rows.npz", csr_array(np.eye(3).repeat(20, axis=0)))
+    run = out.run(0, data=data, method="kmeans", labels={"reason": True})
+    assert pd.read_parquet(f"{out.path}/runs/{run}/labels")["reason"].isna().tolist() == [True] * 60
 
 
 def test_options_that_are_off_leave_the_record_of_earlier_labels_as_it_is():
