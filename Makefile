@@ -65,7 +65,7 @@ emulator-test: .venvs/highest/.installed $(AZURITE)
 # The README's job, flows, and the tests that lean most on each dependency.
 lowest-test: .venvs/lowest-direct/.installed $(AZURITE)
 	$(call pytest_in,.venvs/lowest-direct) --numprocesses 2 --dist loadfile --disable-warnings -m "not system" \
-		'tests/test_manual.py::test_the_examples_run[README.md]' tests/flows tests/io tests/emulators \
+		'tests/test_manual.py::test_the_examples_run[README.md]' tests/flows tests/io tests/emulators tests/sql \
 		tests/release/test_stored.py tests/jobs/test_config.py tests/jobs/test_cluster_classes.py
 
 lint: $(INSTALLED)

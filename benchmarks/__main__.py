@@ -35,6 +35,7 @@ NAMES = (
     "large_k",
     "labelling",
     "scoring",
+    "sql",
     "reading",
     "small_files",
     "out_of_core",

@@ -65,6 +65,20 @@ def prefect_server():
         yield PREFECT_API_URL.value()
 
 
+@pytest.fixture(scope="session", params=["duckdb", "postgres"])
+def database(request):
+    """Real DuckDB, and then a real PostgreSQL server of the tests' own."""
+    from tests.support import databases
+
+    if request.param == "duckdb":
+        yield databases.DuckDB()
+        return
+    if not databases.postgres_programs():
+        pytest.skip("PostgreSQL is not installed. Debian's package is postgresql.")
+    with databases.postgres() as server:
+        yield server
+
+
 @pytest.fixture(autouse=True)
 def failed_reports(request):
     """The program goes on without a report or one of its pictures, but a test must not.

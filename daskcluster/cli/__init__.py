@@ -101,7 +101,40 @@ def pin(
     print(f"The run {run} is {'no longer ' if remove else ''}pinned.")
 
 
-@app.command(name="compile", sort_key=9)
+@app.command(sort_key=9)
+def sql(
+    model: _Model,
+    table: Annotated[str, Parameter(help="The table or view to label, such as shop.customers.")],
+    /,
+    *,
+    dialect: Annotated[
+        str, Parameter(help="duckdb (the default), postgres, bigquery, snowflake or spark.")
+    ] = "duckdb",
+    keep: Annotated[
+        list[str] | None,
+        Parameter(json_list=False, help="A column to give beside the label. May be repeated."),
+    ] = None,
+    approximate: Annotated[
+        bool, Parameter(help="Allow a stated approximation where exact SQL is too large.")
+    ] = False,
+    storage_option: StorageOptions = None,
+) -> None:
+    """Print a query that labels the rows of a table as the model does.
+
+    Example: daskcluster sql out/customers shop.customers --dialect postgres --keep id
+    """
+    from daskcluster.sql.statement import statement
+    from daskcluster.store.model_files import open_model
+
+    query, caveat = statement(
+        open_model(_location(model, storage_option))[0], table, dialect, keep, approximate
+    )
+    if caveat:
+        tell("warning", caveat)
+    print(query)
+
+
+@app.command(name="compile", sort_key=10)
 def compile_kernels() -> None:
     """Compile all kernels for this processor now, so that no job has to."""
     from daskcluster.kernels.compiling import compile_all

@@ -105,7 +105,9 @@ class EllipticalModel(MixtureModel):
     @property
     def size(self) -> int:
         loadings = self.fitted.loadings
-        return self._covariances.size + len(self.fitted.weights) + (0 if loadings is None else loadings.size)
+        return (
+            self.full_covariances.size + len(self.fitted.weights) + (0 if loadings is None else loadings.size)
+        )
 
     def component_log_densities(self, rows: np.ndarray) -> np.ndarray:
         d = len(self._free_numeric)
@@ -139,7 +141,7 @@ class EllipticalModel(MixtureModel):
         return self.free_places[self.free_places < len(self.schema.numeric)]
 
     @cached_property
-    def _covariances(self) -> np.ndarray:
+    def full_covariances(self) -> np.ndarray:
         """The (K, d, d) matrices, or the (K, d) variances of a diagonal or low-rank family."""
         (k, d), values = self.fitted.means.shape, self.fitted.covariances
         if values is None:
@@ -159,7 +161,7 @@ class EllipticalModel(MixtureModel):
 
     def _marginal(self, columns: np.ndarray) -> "_Ellipsoids":
         """Return the components' distributions over some of the numeric columns."""
-        fitted, covariances = self.fitted, self._covariances
+        fitted, covariances = self.fitted, self.full_covariances
         means, degrees = fitted.means[:, columns], fitted.degrees_of_freedom
         if covariances.ndim == 3 and len(columns):
             return _Ellipsoids.of_matrices(means, covariances[:, columns[:, None], columns], degrees)

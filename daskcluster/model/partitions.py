@@ -136,10 +136,10 @@ class TreeModel(Model):
 
     @property
     def size(self) -> int:
-        return self._guides[0].size
+        return self.guides[0].size
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
-        (guides, labels), leaf = self._guides, self._leaves.find(rows)
+        (guides, labels), leaf = self.guides, self._leaves.find(rows)
         nearest = labels[self.fitted.metric.pairwise(rows, guides).argmin(axis=1)]
         return np.where(leaf < 0, nearest, self._labels[leaf])
 
@@ -152,7 +152,7 @@ class TreeModel(Model):
         return self._leaves.labels(self.tree, self.fitted.n_clusters)
 
     @cached_property
-    def _guides(self) -> tuple[np.ndarray, np.ndarray]:
+    def guides(self) -> tuple[np.ndarray, np.ndarray]:
         """The points to whose nearest a new row goes, and their labels."""
         leaves, labels = self._leaves, self._labels
         if not self.fitted.by_mean:

@@ -1,0 +1,231 @@
+"""The log-densities of a mixture's components in the numeric columns that a row has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskcluster.model.mixtures import EllipticalModel
+from daskcluster.sql.stages import Stages, check_terms
+from daskcluster.sql.terms import (
+    Term,
+    any_of,
+    call,
+    case,
+    dot,
+    double,
+    is_null,
+    minus,
+    over,
+    square,
+    times,
+    total,
+    when,
+)
+
+# In units of the deviations, anything smaller is rounding, and its products could underflow.
+_NEGLIGIBLE = 1e-20
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """K components in d columns. Each has `variances` and perhaps `loadings`, or else a whole matrix."""
+
+    means: np.ndarray  #: (K, d)
+    variances: np.ndarray  #: (K, d)
+    correlations: np.ndarray | None  #: (K, d, d)
+    loadings: np.ndarray | None  #: (K, d, rank) in units of the deviations
+    degrees: np.ndarray | None  #: (K,) of Student's t
+
+    @staticmethod
+    def of(model: EllipticalModel, columns: np.ndarray) -> Shapes:
+        fitted, covariances = model.fitted, model.full_covariances
+        correlations = loadings = None
+        if covariances.ndim == 2:
+            variances = covariances[:, columns]
+        else:
+            variances = covariances[:, columns, columns]
+            roots = np.sqrt(variances)
+            correlations = covariances[:, columns[:, None], columns] / roots[:, :, None] / roots[:, None]
+            if (np.abs(np.triu(correlations, 1)) < _NEGLIGIBLE).all():
+                correlations = None
+        if fitted.loadings is not None and fitted.loadings.size:
+            loadings = _flushed(fitted.loadings[:, columns] / np.sqrt(variances)[:, :, None])
+        means = np.where(
+            np.abs(fitted.means[:, columns]) < _NEGLIGIBLE * np.sqrt(variances), 0, fitted.means[:, columns]
+        )
+        return Shapes(means, variances, correlations, loadings, fitted.degrees_of_freedom)
+
+    @property
+    def are_tied(self) -> bool:
+        """Whether all components have one covariance."""
+        arrays = (self.variances, self.correlations, self.loadings)
+        return all((array == array[0]).all() for array in arrays if array is not None)
+
+
+def log_densities(stages: Stages, shapes: Shapes, row: Sequence[str], gaps: Sequence[int]) -> list[Any]:
+    """Return each component's log-density. It is NULL for a row with a gap outside the places `gaps`."""
+    n_components, d = shapes.means.shape
+    if not d:
+        return [0.0] * n_components
+    if shapes.correlations is not None:
+        squares, log_sizes = _full(stages, shapes, row, gaps)
+    else:
+        squares, log_sizes = _factored(stages, shapes, row, bool(gaps))
+    n_seen = stages.define(total(when(is_null(x), 0, 1) for x in row)) if gaps else d
+    densities = []
+    for k, (distance, log_size) in enumerate(zip(squares, log_sizes, strict=True)):
+        if shapes.degrees is None:
+            twice = total([distance, log_size, times(math.log(2 * math.pi), n_seen)])
+            densities.append(times(-0.5, twice))
+            continue
+        nu = float(shapes.degrees[k])
+        peaks = {
+            n: math.lgamma((nu + n) / 2) - math.lgamma(nu / 2) - n / 2 * math.log(math.pi * nu)
+            for n in range(d - len(gaps), d + 1)
+        }
+        tail = times(total([nu, n_seen]), call("LN", total([1.0, over(distance, nu)])))
+        peak = double(case(peaks.items(), of=n_seen)) if gaps else peaks[d]
+        densities.append(minus(peak, times(0.5, total([tail, log_size]))))
+    return densities
+
+
+def _factored(stages: Stages, shapes: Shapes, row: Sequence[str], gaps: bool) -> tuple[list[Any], list[Any]]:
+    """Return the squared distances and log-determinants under Ψ + W Wᵀ, by Woodbury's identity."""
+    rank = 0 if shapes.loadings is None else shapes.loadings.shape[2]
+    check_terms(shapes.means.size * (1 + rank + gaps * rank * (rank + 1) // 2))
+    seen = [stages.define(double(when(is_null(x), 0, 1)), "s") for x in row] if gaps and rank else []
+    squares, log_sizes = [], []
+    for k, (means, variances) in enumerate(zip(shapes.means, shapes.variances, strict=True)):
+        scales, logs = variances**-0.5, np.log(variances)
+
+        def offsets(means: np.ndarray = means) -> list[Any]:
+            differences = (minus(x, mean) for x, mean in zip(row, means, strict=True))
+            return [call("COALESCE", item, 0) if gaps else item for item in differences]
+
+        distance = total(square(times(item, scale)) for item, scale in zip(offsets(), scales, strict=True))
+        if not gaps:
+            log_size = logs.sum()
+        elif k and shapes.are_tied and not rank:
+            log_size = log_sizes[0]
+        else:
+            log_size = stages.define(
+                total(when(is_null(x), 0, double(v)) for x, v in zip(row, logs, strict=True))
+            )
+        if shapes.loadings is not None and gaps:
+            loadings = shapes.loadings[k]
+            inner = [
+                [
+                    stages.define(double(dot(loadings[:, a] * loadings[:, b], seen, float(a == b))))
+                    for b in range(a + 1)
+                ]
+                for a in range(rank)
+            ]
+            along = [stages.define(dot(axis * scales, offsets())) for axis in loadings.T]
+            explained, log_inner = _eliminate(stages, inner, along)
+            distance, log_size = minus(distance, explained), total([log_size, log_inner])
+        elif shapes.loadings is not None:
+            root = np.linalg.cholesky(np.eye(rank) + shapes.loadings[k].T @ shapes.loadings[k])
+            axes = _flushed(np.linalg.solve(root, shapes.loadings[k].T))
+            distance = minus(distance, total(square(dot(axis * scales, offsets())) for axis in axes))
+            log_size += 2 * np.log(root.diagonal()).sum()
+        squares.append(distance)
+        log_sizes.append(log_size)
+    return squares, log_sizes
+
+
+def _full(
+    stages: Stages, shapes: Shapes, row: Sequence[str], gaps: Sequence[int]
+) -> tuple[list[Any], list[Any]]:
+    """Return the squared distances and log-determinants under whole matrices.
+
+    The columns that may have gaps come last, so that the others' part of the Cholesky factor is constant.
+    Only a row with gaps takes the detour in which the rest of that factor is worked out.
+    """
+    assert shapes.correlations is not None
+    (n_components, d), tied, n = shapes.means.shape, shapes.are_tied, len(row) - len(gaps)
+    check_terms((1 if tied else n_components) * (d * (d + 1) // 2 + len(gaps) * d) + n_components * d)
+    order = np.r_[np.setdiff1d(np.arange(d), gaps), gaps].astype(np.intp)
+    # About a common centre and in common units, a large offset costs no digits.
+    centre, unit = shapes.means.mean(axis=0)[order], np.sqrt(shapes.variances.mean(axis=0))[order]
+    z = [stages.define(over(minus(row[j], c), u), "z") for j, c, u in zip(order, centre, unit, strict=True)]
+    means = _flushed((shapes.means[:, order] - centre) / unit)
+    roots = np.sqrt(shapes.variances[:, order])[:, :, None] / unit[:, None]
+    factors = roots * np.linalg.cholesky(shapes.correlations[:, order[:, None], order])
+    whitening = _flushed(np.tril(np.linalg.inv(factors)))
+    shifts = _flushed(np.einsum("kij,kj->ki", whitening, means))
+    logs = 2 * np.log(factors.diagonal(axis1=1, axis2=2) * unit)
+    shared = [stages.define(dot(axis, z), "w") for axis in whitening[0]] if tied else []
+
+    def distance(k: int, axes: range) -> Any:
+        if tied:
+            return total(square(minus(shared[a], shifts[k, a])) for a in axes)
+        return total(square(dot(whitening[k, a], z, -shifts[k, a])) for a in axes)
+
+    if not gaps:
+        return [distance(k, range(d)) for k in range(n_components)], list(logs.sum(axis=1))
+    detour = stages.detour(z, any_of(map(is_null, z[n:])), n_components)
+    # These are the distributions of the last columns, given the first ones.
+    slopes = _flushed(factors[:, n:, :n] @ whitening[:, :n, :n])
+    intercepts = _flushed(means[:, n:] - np.einsum("kij,kj->ki", slopes, means[:, :n]))
+    matrices = factors[:, n:, n:] @ factors[:, n:, n:].swapaxes(1, 2)
+    # An entry of zero would take on ever smaller products, until one underflowed.
+    matrices[np.abs(matrices) < _NEGLIGIBLE] = _NEGLIGIBLE
+    offsets = []
+    for a, value in enumerate(detour.values[n:]):
+        expected = [dot(slope, detour.values[:n]) for slope in slopes[: 1 if tied else None, a]]
+        fit = case(enumerate(expected[1:] if n else [], 1), expected[0], of=detour.component)
+        offsets.append(
+            detour.stages.define(minus(minus(value, detour.constant(list(intercepts[:, a]))), fit))
+        )
+    matrix = [[detour.constant(list(matrices[:, a, b])) for b in range(a + 1)] for a in range(d - n)]
+    rest, log_rest = _eliminate(detour.stages, matrix, offsets)
+    units = (when(is_null(x), 0, double(2 * np.log(u))) for x, u in zip(offsets, unit[n:], strict=True))
+    rests = stages.from_detour(rest)
+    log_rests = stages.from_detour(detour.stages.define(total([log_rest, *units])))
+    return (
+        [
+            total([distance(k, range(n)), call("COALESCE", rests[k], distance(k, range(n, d)))])
+            for k in range(n_components)
+        ],
+        [
+            total([logs[k, :n].sum(), call("COALESCE", log_rests[k], logs[k, n:].sum())])
+            for k in range(n_components)
+        ],
+    )
+
+
+def _eliminate(stages: Stages, matrix: list[list[Term]], vector: Sequence[Term]) -> tuple[str, str]:
+    """Return vᵀ M⁻¹ v and ln det M, over the places at which v is not NULL. M is given by its lower triangle.
+
+    It is Gaussian elimination that passes over those places, so one formula of d³/6 products serves all 2ᵈ
+    patterns of gaps.
+    """
+    define = stages.define
+    distance: Term = 0.0
+    log_size: Term = 0.0
+    while vector:
+        (pivot,), head, column = matrix[0], vector[0], [line[0] for line in matrix[1:]]
+        distance = define(total([distance, call("COALESCE", over(times(head, head), pivot), 0)]))
+        log_size = define(total([log_size, when(is_null(head), 0, call("LN", pivot))]))
+        ratios = [define(when(is_null(head), 0, over(entry, pivot))) for entry in column]
+        matrix = [
+            [
+                define(minus(entry, times(ratio, other)))
+                for entry, other in zip(line[1:], column, strict=False)
+            ]
+            for line, ratio in zip(matrix[1:], ratios, strict=True)
+        ]
+        vector = [
+            define(minus(entry, times(ratio, call("COALESCE", head, 0))))
+            for entry, ratio in zip(vector[1:], ratios, strict=True)
+        ]
+    return distance, log_size
+
+
+def _flushed(values: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(values) < _NEGLIGIBLE, 0.0, values)
