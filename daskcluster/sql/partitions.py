@@ -74,8 +74,8 @@ def tree_choice(stages: Stages, model: TreeModel, row: Row, approximate: bool) -
         if not approximate:
             raise DaskclusterError(
                 f"Exact SQL for this linkage would hold {n_rows:,} of its rows, and the limit is {most:,}. "
-                f"Fit it with sample_size={most}, or pass approximate=True (--approximate) for a smaller query "
-                f"and its measured agreement. {EXACT_REMEDY}"
+                f"Fit it with sample_size={most}, or pass approximate=True (--approximate) for a smaller "
+                f"query and its measured agreement. {EXACT_REMEDY}"
             )
         if fitted.by_mean:
             agreement = 1 - leaves.weights[strays].sum() / leaves.weights.sum()
