@@ -187,7 +187,8 @@ def compare(first: Location, second: Location) -> dict[str, Any]:
         }
         for row in drift_rows(drift, {})
     ]
-    if any(names := (after.cluster_names, before.cluster_names)):
+    names: list[dict[Any, str]] = [after.cluster_names, before.cluster_names]
+    if any(names):
         for row in rows:
             row["name"], row["previous_name"] = (
                 names[0].get(row["cluster"]),
