@@ -14,6 +14,7 @@ NAMES = (
     "ablation",
     "large_tables",
     "profile",
+    "rules",
     "em_iteration",
     "em_peers",
     "mixture_quality",

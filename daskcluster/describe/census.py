@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from daskcluster.describe.figures import Census
+from daskcluster.describe.rules import COLUMNS, MOST_STORED, RuleMaker, rule_makers
 from daskcluster.describe.subject import CERTAIN, sample_to_show
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -35,12 +36,14 @@ _SAMPLED_ROWS, _SAMPLED_VALUES, _LEAST_SAMPLE = 2**16, 2**20, 1024
 _MOST_COUNTED = 2**19
 # All cuts of an automatic model are described in at most this many figures, from this many values.
 _MOST_CUT_FIGURES, _MOST_CUT_VALUES = 2**14, 2**25
+# Beyond its resolutions, a model stores the rules of cuts until they have so many distinct clusters.
+_MOST_CUT_RULES = 24
 # With fewer sampled values than this, a cluster's fitted centre says more than their mean.
 _LEAST_SAMPLED = 20
 
 
 def with_figures(model: Model, rows: Rows) -> Model:
-    """Return a model that has just been fitted to `rows`, with their figures, baseline and a sample."""
+    """Return a model that was just fitted to `rows`, with their figures, rules, baseline and a sample."""
     if isinstance(method_of(model), DensityMethod):
         model = _with_label_counts(model, rows)
     model = replace(model, sample=sample_to_show(rows, model.provenance.seed))
@@ -48,8 +51,13 @@ def with_figures(model: Model, rows: Rows) -> Model:
         drawn, predictor = DescribedRows.of(model, rows), compiled_predictor(model)
         places = [predictor.places(sample.values) for sample in drawn.samples]
         model = model.with_description(drawn.describe(places, model.cluster_ids))
+        if rules := rule_makers(model, rows):
+            columns = rules(drawn.census.sample, places[0] + 1).columns(
+                places[0], range(len(model.cluster_ids))
+            )
+            model = model.with_description({"columns": columns, "provenance": {}})
         if isinstance(model, AutoModel):
-            model = model.with_fitted(cuts=_describe_cuts(model, drawn))
+            model = model.with_fitted(cuts=_describe_cuts(model, drawn, rules))
         if model.is_precomputed:
             return model
         baseline = Baseline.of(Cells.of(model.schema, model.sample.values, model.sample.weights))
@@ -118,7 +126,9 @@ class DescribedRows:
         return {"columns": columns, "provenance": origin}
 
 
-def _describe_cuts(model: AutoModel, drawn: DescribedRows) -> dict[str, Any]:
+def _describe_cuts(
+    model: AutoModel, drawn: DescribedRows, rules: Callable[[Sample, np.ndarray], RuleMaker] | None
+) -> dict[str, Any]:
     """Describe the resolutions and the nearest other cuts by their k, since `cut` has no rows."""
     mixture, offered, own = (
         AutoMethod.of_model(model).mixture(model),
@@ -130,10 +140,20 @@ def _describe_cuts(model: AutoModel, drawn: DescribedRows) -> dict[str, Any]:
     ks = ks[(ks + 1).cumsum() * width <= _MOST_CUT_FIGURES]
     drawn = drawn.thinned(_MOST_CUT_VALUES // (max(1, len(ks)) * (width + len(mixture))))
     posteriors, cuts = [mixture.posteriors(sample.values) for sample in drawn.samples], {}
-    for k in sorted(ks.tolist()):
-        clustered = Clustered(mixture, groups_at(model, k))
-        cuts[str(k)] = drawn.describe(list(map(clustered.likeliest, posteriors)), np.arange(k))
-    return cuts
+    # A cluster is the same group of components in many cuts, so its rule is sought once.
+    maker, sought = rules and rules(drawn.census.sample, posteriors[0].argmax(axis=1)), set[bytes]()
+    for k in ks.tolist():
+        groups = groups_at(model, k)
+        places = list(map(Clustered(mixture, groups).likeliest, posteriors))
+        cuts[k] = drawn.describe(places, np.arange(k))
+        keys = [(groups == place).tobytes() for place in range(k)]
+        if k == own and np.array_equal(groups, model.groups) and rules:
+            table = model.tables["components"][list(COLUMNS)].astype(object)
+            cuts[k]["columns"] |= table.where(table.notna(), None).to_dict("list")
+        elif maker and len(sought.union(keys)) <= (MOST_STORED if k in offered else _MOST_CUT_RULES):
+            sought.update(keys)
+            cuts[k]["columns"] |= maker.columns(places[0], keys)
+    return {str(k): cuts[k] for k in sorted(cuts)}
 
 
 def _with_label_counts(model: Model, rows: Rows) -> Model:
