@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -21,6 +22,8 @@ _MOST_FEATURES, _MOST_LEVELS = 30, 12
 # Figures in more cells than these would be too small to read, and slow to draw.
 _MOST_WRITTEN_COLUMNS, _MOST_WRITTEN_CELLS, _MOST_WRITTEN_CLUSTERS = 8, 72, 12
 _MOST_PANELS, _MOST_BAR_LEVELS, _MOST_BARS = 4, 7, 60
+# So many characters fit beneath the heat map, side by side.
+_LINE_WIDTH = 64
 _BANDS = (1, 0.95, CERTAIN, 0.5, 0)
 # These differ from the clusters' colours, so that no band is taken for a cluster.
 _BAND_COLOURS = ("#cfe3d4", "#eef0c2", "#f3ab6b", "#c4452f")
@@ -42,8 +45,11 @@ def draw_profiles(subject: Subject) -> Axes:
     if transposed:
         written = len(rows) <= _MOST_WRITTEN_CLUSTERS
         form = "{}\n({})" if len(rows) <= _MOST_WRITTEN_COLUMNS else "{} ({})" if len(rows) <= 20 else "{}"
+        slanted = len(rows) > _MOST_WRITTEN_COLUMNS
+        if not slanted:
+            room = _LINE_WIDTH // len(rows)
+            captions = [textwrap.fill(text, room * len(text) // text_width(text)) for text in captions]
         across, down = list(map(form.format, captions, sizes)), labels
-        slanted = len(rows) > _MOST_WRITTEN_COLUMNS or max(map(text_width, captions)) * len(rows) > 60
     else:
         written = len(features) <= _MOST_WRITTEN_COLUMNS and scores.size <= _MOST_WRITTEN_CELLS
         across, down = labels, list(map("{} ({})".format, captions, sizes))
@@ -56,7 +62,7 @@ def draw_profiles(subject: Subject) -> Axes:
     image = axes.pcolormesh(cells, cmap="RdBu_r", vmin=-reach, vmax=reach, edgecolors="white", lw=0.5)
     clipped = "both" if np.abs(scores).max() > reach else "neither"
     bar = axes.figure.colorbar(image, extend=clipped, aspect=30, pad=0.02, ticks=range(-3, 4))
-    suffix = ", after transforms" if schema.transforms else ""
+    suffix = ",\nafter transforms" if schema.transforms else ""
     bar.set_label(f"standard deviations from the mean{suffix}", size=9)
     slant: dict[str, Any] = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     slant = {"rotation": 90, "size": 7} if transposed and len(rows) > 20 else slant

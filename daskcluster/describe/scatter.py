@@ -240,7 +240,7 @@ def draw_pairs(subject: Subject) -> Axes:
     add_legend(
         corner,
         colours(named),
-        subject.captions(named, 24 if len(named) <= 12 else 10),
+        subject.captions(named, 32 if len(named) <= 12 else 10),
         title="cluster",
         loc="upper right",
         ncols=-(-len(named) // (14 if subject.names else 6)),

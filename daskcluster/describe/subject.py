@@ -103,7 +103,7 @@ class Subject:
         """The name of each cluster that has one, by id."""
         return self.model.cluster_names
 
-    def captions(self, ids: Iterable[int], width: int = 24) -> list[str]:
+    def captions(self, ids: Iterable[int], width: int = 32) -> list[str]:
         """Return what a picture calls these clusters: the id, and any name in at most `width` characters."""
         return [with_name(cluster, self.names.get(cluster), width) for cluster in ids]
 
