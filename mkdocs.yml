@@ -17,6 +17,11 @@ nav:
   - How to:
       - Segment a customer table: real-tables.md
       - Say what a column means: columns.md
+      - Name the segments and hand them over: segments.md
+      - State the clusters as rules: rules.md
+      - Find and explain odd rows: outliers.md
+      - Find topics in embeddings: embeddings.md
+      - Cluster sparse rows: sparse.md
       - Choose the number of clusters and the method: choosing.md
       - Fit other shapes: shapes.md
       - Describe and draw the clusters: pictures.md
@@ -26,6 +31,7 @@ nav:
       - Use Delta Lake and Iceberg tables: tables.md
       - Label new data: prediction.md
       - Serve a model: serving.md
+      - Label rows in SQL: sql.md
       - Run on a cluster: clusters.md
       - Fit more rows than memory holds: scale.md
       - Refit and keep the cluster ids: refits.md

@@ -1,7 +1,6 @@
 """The automatic fit of embeddings."""
 
 import pickle
-from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -164,7 +163,7 @@ def test_resolutions_nest_and_cuts_give_them(model):
 
 
 def test_the_sample_grows_with_the_clusters(monkeypatch):
-    monkeypatch.setattr(topic_pipeline, "CONSTANTS", replace(topic_pipeline.CONSTANTS, topic_rows=700))
+    monkeypatch.setattr(topic_pipeline, "FIRST_ROWS", 700)
     rows, topics = topic_rows(4000, 60, noise=0.5)
     model = dc.fit(rows)
     assert "2,800 rows" in model.choices_["reason"][0]

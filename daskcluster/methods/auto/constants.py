@@ -37,10 +37,3 @@ class Constants:
     worst_share: float = 0.05
     #: The agreement that a refit gives up to match the previous model's labels in full.
     loyalty: float = 1.0
-    #: The rows of the first sample of embeddings, and the principal axes on which their neighbours are found.
-    topic_rows: int = 10_000
-    topic_axes: int = 128
-    #: The agreement that a nat of entropy is worth among the clusters of embeddings.
-    topic_detail: float = 0.04
-    #: Embeddings that lie this many standard deviations from the rest of their cluster are a cluster too.
-    apart: float = 6.5

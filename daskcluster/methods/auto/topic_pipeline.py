@@ -28,6 +28,10 @@ from daskcluster.model.spheres import Spheres
 
 #: The components that carry the clusters of embeddings.
 SPHERES = Shape("spherical", prior=False, student=False)
+#: The rows of the first sample.
+FIRST_ROWS = 10_000
+# The principal axes on which neighbours are found.
+_AXES = 128
 # The sample grows by this factor, within these bytes, unless nine clusters in ten have so many rows in it.
 _GROWTH, _MOST_BYTES, _CLUSTER_ROWS = 4, 2**28, 50
 # The rows on which the spheres' centres are settled.
@@ -41,7 +45,7 @@ _MOST_EXACT = 1024
 def fit_topics(rows: Rows, family: Family, ks: Sequence[int], previous: Spheres | None) -> AutoClustering:
     """Select clusters on a sample, settle their spheres on a larger one, and measure them on all rows."""
     rows.report("clustering a sample", 0, 1)
-    size = CONSTANTS.topic_rows
+    size = FIRST_ROWS
     most = max(size, min(_GROWTH * size, _MOST_BYTES // (4 * len(rows.columns))))
     size = most if rows.n_rows <= 1.5 * size or _CLUSTER_ROWS * max(ks, default=1) > size else size
     found = _search(rows, size, ks, previous, may_be_one_cloud=True)
@@ -126,7 +130,7 @@ def _principal_points(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
 
     The first axis that is left out measures the noise, as in probabilistic principal components.
     """
-    centred, most = values - values.mean(axis=0, dtype=np.float64).astype(np.float32), CONSTANTS.topic_axes
+    centred, most = values - values.mean(axis=0, dtype=np.float64).astype(np.float32), _AXES
     centred /= np.abs(centred).max() or 1
     if centred.shape[1] > _MOST_EXACT:
         # scikit-learn takes a second to import, and only the widest rows need it.

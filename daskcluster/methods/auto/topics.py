@@ -35,6 +35,10 @@ from daskcluster.model.spheres import Spheres
 
 # The times that the points are dealt into two halves.
 _N_SPLITS = 3
+# The agreement that a nat of entropy is worth.
+_DETAIL = 0.04
+# Points that lie this many standard deviations from the rest of their cluster are a cluster too.
+_APART = 6.5
 # The points are cut into twice as many pieces as clusters and at least so many, if each has so many rows.
 _LEAST_PIECES, _PIECE_ROWS = 256, 25
 # Of two resolutions that are offered, one has at least this many times the other's clusters.
@@ -161,7 +165,7 @@ class TopicSearch:
         """
         chance = [((np.bincount(labels) / len(labels)) ** 2).sum() for labels in partitions]
         modularity = 1 - cut_shares(self._graph, partitions) - chance
-        detail = self._constants.topic_detail * np.array([entropy(labels) for labels in partitions])
+        detail = _DETAIL * np.array([entropy(labels) for labels in partitions])
         return self.agreement(partitions) + modularity + detail
 
     def _is_one_cloud(self, labels: np.ndarray) -> bool:
@@ -221,7 +225,7 @@ class TopicSearch:
         chance = np.bincount(pieces, (residuals**2).sum(axis=1)) / np.maximum(sizes * (sizes - 1), 1)
         squares = squared_distances(centres)
         surplus = np.maximum(squares - np.add.outer(chance, chance), 0)
-        touching = surplus * squares <= self._constants.apart**2 * variances
+        touching = surplus * squares <= _APART**2 * variances
         return connected_components(touching & (owners[:, None] == owners), directed=False)[1]
 
     def _nesting(self, pieces: np.ndarray, labels: np.ndarray) -> Nesting:
