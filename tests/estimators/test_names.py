@@ -119,6 +119,7 @@ def test_pictures_show_names_as_text(kind):
     assert any(f"1 {AWKWARD}" in text.get_text() for text in figure.findobj(Text))
 
 
+@pytest.mark.system
 def test_pages_show_names_as_text(model, tmp_path):
     awkward = model.named({1: AWKWARD})
     awkward.save(tmp_path)

@@ -61,6 +61,7 @@ def test_bad_names_are_refused_before_the_input_is_opened(out, names, message):
     assert message in out.command("fit", "absent", "-k", 3, "-o", out.path, "--names", names, status=1)
 
 
+@pytest.mark.system
 def test_new_names_are_published_without_a_fit(out, monkeypatch):
     first = out.run(night := out.write(), labels=True)
     monkeypatch.setattr(Plan, "fit", None)
