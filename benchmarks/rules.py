@@ -1,7 +1,7 @@
 """Rules against scikit-learn's trees, by the mean F1 against the model's labels on held-out rows.
 
 Each model is fitted to half of a table's rows. The search was tuned on every other table by name, from the
-first, and the others show how well it generalises.
+first. The others decided only how small a cluster may be and still have a rule.
 """
 
 import time

@@ -22,6 +22,9 @@ from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.model.schema import Schema
 from daskcluster.model.steps import is_code
 
+#: A cluster's figures never tell of a single row of it.
+LEAST_JUDGED = 2
+HELD_OUT_ONE_IN = 4
 # However many clusters share a sample, each may have this many rows to learn from.
 _LEAST_LEARNT = 24
 # A pass keeps about so many rows and values, and at least so many rows of each cluster.
@@ -39,8 +42,8 @@ class Portion:
 def split(groups: np.ndarray, weights: np.ndarray, n_learnt: int, n_judged: int) -> tuple[Portion, Portion]:
     """Draw rows to learn from and others to judge on, about so many of each.
 
-    A third of each group is held out, and half of a very small one. Half of the places go to the groups in
-    equal parts, and half by their weights.
+    A quarter of each group is held out, or more of a large one. Half of the places go to the groups in equal
+    parts, and half by their weights.
     """
     generator, totals = np.random.default_rng(0), np.bincount(groups, weights)
     shares = (1 / np.count_nonzero(totals) + totals / totals.sum()) / 2
@@ -57,8 +60,12 @@ def split(groups: np.ndarray, weights: np.ndarray, n_learnt: int, n_judged: int)
     rows, stand_for = rows[order], stand_for[order]
     own = groups[rows]
     ranks = _ranks(own)
-    held = np.where(ranks < 2 * LEAST_ROWS, ranks % 2 == 1, (ranks % 3 == 2) & (ranks >= 3 * LEAST_ROWS))
-    held |= ranks >= 1.5 * quotas[own]
+    # The first rows are learnt from, and the next few are held out ahead of their turn.
+    turns = (ranks % HELD_OUT_ONE_IN == HELD_OUT_ONE_IN - 1) & (ranks >= HELD_OUT_ONE_IN * LEAST_JUDGED)
+    held = turns | ((ranks >= LEAST_ROWS) & (ranks < LEAST_ROWS + LEAST_JUDGED))
+    # A group that is too small for a rule must still be on both sides, where other rules may select it.
+    held = np.where(np.bincount(own)[own] < LEAST_ROWS + LEAST_JUDGED, ranks % 2 == 0, held)
+    held |= ranks >= quotas[own] / (1 - 1 / HELD_OUT_ONE_IN)
 
     def portion(chosen: np.ndarray) -> Portion:
         sums = np.bincount(own[chosen], stand_for[chosen], len(totals))

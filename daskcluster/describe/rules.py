@@ -13,7 +13,7 @@ import pandas as pd
 from dask.delayed import Delayed
 
 from daskcluster.describe.conditions import Cells, Conjunction, all_hold
-from daskcluster.describe.rule_rows import decoded_cells, draw_reservoir, split
+from daskcluster.describe.rule_rows import HELD_OUT_ONE_IN, LEAST_JUDGED, decoded_cells, draw_reservoir, split
 from daskcluster.describe.rule_search import MOST_CONDITIONS, Effort, RuleSearch
 from daskcluster.describe.rule_text import RuleWriter, Written, written_levels
 from daskcluster.describe.subject import Subject
@@ -35,7 +35,7 @@ from daskcluster.model.schema import Schema
 COLUMNS = ("rule", "precision", "recall")
 #: A fit with more clusters than this stores no rules.
 MOST_STORED = 500
-#: A rule with a lower F1 score misleads more than it tells.
+#: A rule with no higher F1 score misleads more than it tells. It must also beat taking every row.
 LEAST_F1 = 0.5
 #: The effort of a fit's search, by the most clusters that it is spent on.
 _IN_A_FIT = {
@@ -81,19 +81,31 @@ class RuleMaker:
         for place, key in enumerate(keys):
             if key not in self._rules:
                 self._rules[key] = self._search.rule_for(learnt == place)
-            found.append(self._judge(self._rules[key], judged == place) or (None, None, None))
+            found.append(
+                self._judge(self._rules[key], learnt == place, judged == place) or (None, None, None)
+            )
         return {name: list(cells) for name, cells in zip(COLUMNS, zip(*found, strict=True), strict=True)}
 
-    def _judge(self, rule: Conjunction, own: np.ndarray) -> tuple[str, float, float] | None:
-        if not rule or np.count_nonzero(own) < LEAST_ROWS:
+    def _judge(
+        self, rule: Conjunction, learnt: np.ndarray, own: np.ndarray
+    ) -> tuple[str, float, float] | None:
+        """Return a rule's text and held-out figures if it fits, given the cluster's rows in both portions."""
+        if not rule or (n_judged := np.count_nonzero(own)) < LEAST_JUDGED:
             return None
-        weights, chosen = self._judged.weights, all_hold(rule, self._judged_cells)
-        hits, taken, size = (float(weights[rows].sum()) for rows in (chosen & own, chosen, own))
-        # A rule must also do better than taking every row.
-        if 2 * hits / (taken + size) < LEAST_F1 or hits / (taken + size) <= size / (weights.sum() + size):
+        held_out = _tally(all_hold(rule, self._judged_cells), own, self._judged.weights)
+        known = _tally(all_hold(rule, self._search.cells), learnt, self._learnt.weights)
+        # A few held-out rows would refuse a good rule by chance, so all rows decide whether it fits.
+        hits, taken, size, total = n_judged * held_out + np.count_nonzero(learnt) * known
+        if 2 * hits / (taken + size) <= max(LEAST_F1, 2 * size / (total + size)) or not held_out[0]:
             return None
+        hits, taken, size, _ = held_out.tolist()
         taken *= 1 + (self._dropped.ratio(rule) if self._dropped else 0)
         return self._writer.text(rule), hits / taken, hits / size
+
+
+def _tally(chosen: np.ndarray, own: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the weights of the cluster's chosen rows, of all chosen rows, of the cluster and of all rows."""
+    return np.array([*(weights[rows].sum() for rows in (chosen & own, chosen, own)), weights.sum()])
 
 
 @dataclass(frozen=True)
@@ -188,16 +200,19 @@ def rules_table(model: Model, matched: MatchedInput | None) -> pd.DataFrame:
     )
     if names := model.cluster_names:
         table.insert(0, "name", [names.get(one) for one in ids.tolist()])
-    if (lacking := table["rule"].isna()).any():
-        table["note"] = np.where(lacking, [_note(size, len(ids)) for size in sizes], "")
-    return table
+    notes = [_note(rule, size, len(ids)) for rule, size in zip(table["rule"], sizes, strict=True)]
+    return table.assign(note=notes) if any(notes) else table
 
 
-def _note(size: float, k: int) -> str:
+def _note(rule: str | None, size: float, k: int) -> str:
+    if rule is not None:
+        return (
+            f"Its recall is that of under {LEAST_ROWS} rows." if size < HELD_OUT_ONE_IN * LEAST_ROWS else ""
+        )
     if k == 1:
         return "No short rule fits, as there is no other cluster."
-    if size < 2 * LEAST_ROWS:
-        return f"No short rule fits, as one needs {2 * LEAST_ROWS} rows."
+    if size < LEAST_ROWS + LEAST_JUDGED:
+        return f"No short rule fits, as one needs {LEAST_ROWS + LEAST_JUDGED} rows."
     return f"No short rule fits, of up to {MOST_CONDITIONS} conditions."
 
 

@@ -221,7 +221,7 @@ def test_no_condition_rests_on_a_few_rows(seed, exponent, k):
     with allow_warnings("swamps"):
         model = dc.KMeans(k, random_state=0).fit(frame)
     table, sizes = model.rules(), np.bincount(model.predict(frame))
-    assert table["rule"][sizes < 10].isna().all()
+    assert table["rule"][sizes < 7].isna().all()
     for rule in table["rule"].dropna():
         parts = rule.split(" and ")
         for part in parts:
@@ -231,6 +231,14 @@ def test_no_condition_rests_on_a_few_rows(seed, exponent, k):
             assert len(number.replace(".", "").strip("0")) <= 3
 
 
+def test_a_small_cluster_has_a_rule_and_a_caution():
+    frame = pd.DataFrame({"a": np.r_[NOISE, 666_666 + np.arange(8.0)]})
+    model = dc.KMeans(2, random_state=0).fit(frame)
+    row = model.rules().loc[model.predict(frame)[-1]]
+    assert row["rule"] == "a >= 400000"
+    assert "under 5 rows" in row["note"]
+
+
 def test_it_says_where_no_short_rule_fits():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, 30))).add_prefix("c")
     frame.iloc[:3] += 100
@@ -238,7 +246,7 @@ def test_it_says_where_no_short_rule_fits():
     table = model.rules()
     assert table[list(rules.COLUMNS)].isna().all(axis=None)
     assert table["note"].str.startswith("No short rule fits").all()
-    assert "10 rows" in table.loc[model.predict(frame)[0], "note"]
+    assert "7 rows" in table.loc[model.predict(frame)[0], "note"]
 
 
 def test_models_that_store_no_rules_say_why(monkeypatch):
