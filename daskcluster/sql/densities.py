@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from daskcluster.model.mixtures import EllipticalModel
+from daskcluster.model.spheres import Spheres
 from daskcluster.sql.stages import Stages, check_terms
 from daskcluster.sql.terms import (
     Term,
@@ -65,6 +66,17 @@ class Shapes:
         """Whether all components have one covariance."""
         arrays = (self.variances, self.correlations, self.loadings)
         return all((array == array[0]).all() for array in arrays if array is not None)
+
+
+def sphere_odds(stages: Stages, spheres: Spheres, row: Sequence[str], gaps: bool) -> list[Any]:
+    """Return each component's log-density, less a term that they share, which leaves it linear in the row."""
+    centred = spheres.means - spheres.origin
+    slopes, costs = centred / spheres.variance, -(centred**2) / (2 * spheres.variance)
+    offsets = [stages.define(minus(x, centre), "z") for x, centre in zip(row, spheres.origin, strict=True)]
+    if gaps:
+        slopes = np.hstack([slopes, -costs])
+        offsets += [stages.define(when(is_null(x), double(1)), "s") for x in row]
+    return [total(pair) for pair in zip(stages.products(slopes, offsets), costs.sum(axis=1), strict=True)]
 
 
 def log_densities(stages: Stages, shapes: Shapes, row: Sequence[str], gaps: Sequence[int]) -> list[Any]:

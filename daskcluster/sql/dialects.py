@@ -32,6 +32,8 @@ class Dialect:
     element: str  #: of an array, by a position that is written into it
     first_element: int = 0
     length: str
+    #: of an array and the text of another, where one term for each element would take long to plan
+    dot_product: str | None = None
     forbidden: str = r"\x00"  #: the pattern of what no name can hold
     most_columns: int = 10_000
     most_characters: int | None = None
@@ -104,6 +106,7 @@ _DUCKDB = Dialect(
     element="arg0[{}]",
     first_element=1,
     length="LEN(arg0)",
+    dot_product="LIST_DOT_PRODUCT(arg0, CAST(arg1 AS DOUBLE[]))",
     numbers_rows=True,
 )
 # A cast that a type lacks is an error even in a branch that is not taken, so every cell goes through text.

@@ -12,7 +12,7 @@ from daskcluster.model.automatic import AutoModel
 from daskcluster.model.mixtures import EllipticalModel
 from daskcluster.model.redundancy import Redundancy
 from daskcluster.sql.choice import Choice, best_of
-from daskcluster.sql.densities import Shapes, log_densities
+from daskcluster.sql.densities import Shapes, log_densities, sphere_odds
 from daskcluster.sql.encoding import Row
 from daskcluster.sql.stages import EXACT_REMEDY, Stages
 from daskcluster.sql.terms import (
@@ -77,7 +77,11 @@ def mixture_choice(stages: Stages, model: AutoModel | EllipticalModel, row: Row,
             )
 
     joints, tables = [], [np.log(np.maximum(table, _TINY)) for table in mixture.level_probabilities]
-    for k, density in enumerate(log_densities(stages, shapes, numbers, gaps)):
+    if isinstance(model, AutoModel) and model.spheres:
+        densities = sphere_odds(stages, model.spheres, row.numbers, row.keeps_gaps)
+    else:
+        densities = log_densities(stages, shapes, numbers, gaps)
+    for k, density in enumerate(densities):
         levels = [
             double(case(enumerate(table[k]), 0, of=code))
             for table, code in zip(tables, row.codes, strict=True)

@@ -46,6 +46,13 @@ _Measure = Callable[[np.ndarray], Any]
 
 
 def centre_choice(stages: Stages, model: CentreModel, row: Row) -> Choice:
+    if model.schema.unit:
+        # All rows have one length, so the rest of the squared distance is linear in them.
+        centres = model.fitted.cluster_centers.astype(np.float64)
+        parts = zip(stages.products(-2 * centres, row.numbers), (centres**2).sum(axis=1), strict=True)
+        excesses = [stages.define(total(pair), "d") for pair in parts]
+        return Choice(best_of(stages, "LEAST", excesses, model.fitted.label_ids.tolist()))
+
     def measure(centre: np.ndarray) -> Any:
         squares = map(square, _differences(row.numbers, centre, model.schema.scale))
         return total(call("COALESCE", item, 0) if row.keeps_gaps else item for item in squares)

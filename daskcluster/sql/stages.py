@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+import numpy as np
 from sqlglot import exp
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.sql.dialects import Dialect
-from daskcluster.sql.terms import Term, all_of, call, case, double, equals, node
+from daskcluster.sql.terms import Term, all_of, call, case, dot, double, equals, node, text
 
 #: The query may hold about this many of a model's numbers. Engines take many seconds to plan a larger one.
-MOST_TERMS = 150_000
+MOST_TERMS = 250_000
 EXACT_REMEDY = (
     "For exact labels, run `daskcluster predict MODEL INPUT --keep ID -o LABELS` and load its Parquet files, "
     "or call daskcluster.scoring.load in a Python function of the warehouse."
@@ -58,6 +59,16 @@ class Stages:
         inputs = self._inputs([formula])
         stage = 1 + max((self._values[name].stage for name in inputs), default=-1)
         return self._add(f"{letter}{next(self._serials)}", _Value(formula, stage, inputs))
+
+    def products(self, matrix: np.ndarray, values: Sequence[str]) -> list[Any]:
+        """Return the product of each row of a matrix with the values, in which NULL counts as zero."""
+        check_terms(matrix.size)
+        filled = [call("COALESCE", name, 0) for name in values]
+        if template := self.dialect.dot_product:
+            array = self.define(exp.Array(expressions=filled), "a")
+            return [self.dialect.fill(template, array, text(str(line))) for line in matrix.tolist()]
+        names = [self.define(item, "x") for item in filled]
+        return [dot(line, names) for line in matrix]
 
     def given(self, name: str) -> str:
         """Take over a column of the source under its own name."""

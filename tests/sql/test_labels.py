@@ -116,6 +116,21 @@ def test_vectors_are_read_by_their_elements(options, database):
     np.testing.assert_array_equal(database.labels(model, frame), [*predicted(model, frame[:-1]), np.nan])
 
 
+@pytest.mark.system
+@pytest.mark.parametrize("unit", [False, True])
+def test_embeddings_are_labelled_with_their_gaps(unit, database):
+    generator = np.random.default_rng(0)
+    points = generator.normal(size=(5, 128))[generator.integers(5, size=400)] + generator.normal(
+        size=(400, 128)
+    )
+    points /= np.linalg.norm(points, axis=1, keepdims=True) if unit else 1
+    model = fit(pd.DataFrame({"vector": list(points)}), metric="cosine" if unit else "euclidean")
+    assert model.get_model().spheres
+    points[:200][generator.random((200, 128)) < 0.9] = np.nan
+    frame = pd.DataFrame({"vector": list(points)})
+    np.testing.assert_array_equal(database.labels(model, frame), predicted(model, frame))
+
+
 @cache
 def wide(n_with_gaps):
     generator = np.random.default_rng(0)
