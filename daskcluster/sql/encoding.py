@@ -10,7 +10,6 @@ from sqlglot import exp
 
 from daskcluster.model.base import Model
 from daskcluster.model.levels import NULL_WORDS, Level, Levels
-from daskcluster.model.requests import vector_lengths
 from daskcluster.model.schema import split_element
 from daskcluster.model.spelling import DURATION, DURATION_PATTERN, NEGATIVE_PATTERN, SECONDS_IN, Spelling
 from daskcluster.model.steps import Transform
@@ -66,8 +65,7 @@ def encode(stages: Stages, model: Model) -> Row:
 class _Encoder:
     def __init__(self, stages: Stages, model: Model) -> None:
         self.stages, self.dialect, self.schema = stages, stages.dialect, model.prediction_schema
-        # Only where the fit recorded its vectors can a name such as v[0] be told to be a column's own.
-        self.vectors: dict[str, int] = model.provenance.reading.get("vector_lengths", vector_lengths(model))
+        self.vectors: dict[str, int] = model.provenance.reading.get("vector_lengths", {})
         self.faults: list[Term] = []
 
     def row(self) -> Row:

@@ -40,7 +40,9 @@ def level_code(stages: Stages, cell: Any, levels: Levels) -> str:
     def code(value: Level | None) -> int:
         return GAP if math.isnan(found := levels.code(value)) else int(found)
 
-    dialect, stated = stages.dialect, (*levels.values, *levels.gaps)
+    dialect, stated = stages.dialect, [*levels.values, *levels.gaps]
+    if levels.are_answers:
+        stated += [0, 1]
     unseen = len(levels.values) if levels.pooled else GAP
     word = stages.define(trimmed(cell), "t")
     exact = {spelling: code(spelling) for spelling in (*_spellings(stated), *NULL_WORDS)}
@@ -50,7 +52,6 @@ def level_code(stages: Stages, cell: Any, levels: Levels) -> str:
     choices: list[Term] = [found]
 
     guesses = [guessed_number(value) if isinstance(value, str) else value for value in stated]
-    guesses += [0, 1] if levels.are_answers else []
     if numbers := [value + 0 for value in guesses if not isinstance(value, str) and abs(value) < 2**53]:
         # A number and the text that spells it can be different levels, such as 7 and "007".
         typed = {float(value): code(value) for value in numbers}
