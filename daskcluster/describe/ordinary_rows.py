@@ -9,47 +9,44 @@ import math
 
 import numpy as np
 
-from daskcluster.model.yardstick import Groups, Margins, Yardstick, drawn_in, standardised
+from daskcluster.describe.margins import FEWEST, learn_margins
+from daskcluster.model.yardstick import Groups, Yardstick, beyond_usual, drawn_in
 
-#: No stored figure rests on fewer rows than this.
-FEWEST = 5
-# A tail begins where this share of the rows lies beyond, and its length is measured from the second share.
-_FENCE, _SHOULDER = 0.05, 0.25
-# No tail is shorter than this many spreads, however sharply the bulk ends.
-_SHORTEST_TAIL = 0.25
 _MOST_GROUPS, _MOST_RANK = 8, 16
 # A group has on average at least this many rows, and this many for each of its factors.
-_GROUP_ROWS, _FACTOR_ROWS = 60, 5
+_GROUP_ROWS, _FACTOR_ROWS = 60, 10
 # A group that falls below this share of the rows is given up, so that odd rows never have their own.
 _LEAST_SHARE = 0.04
 # The share of the rows that is set aside as odd while the groups are learnt.
-_TRIMMED = 0.05
+_TRIMMED = 0.08
 # These are added to a group's variances, in squared spreads, and to the eigenvalues of its correlations.
 _FLOOR, _RIDGE = 0.01, 0.02
 # A group's variances and shares of levels lean to those of all groups by the weight of this many rows.
-_PRIOR_ROWS = 10
+_PRIOR_ROWS = 20
 _LLOYD_STEPS, _POWER_STEPS = 3, 4
 _WIDTH = 1.0
-_ROUNDS = 1
+_ROUNDS = 0
+_STEP=1/12
 
 
 def learn_yardstick(rows: np.ndarray, weights: np.ndarray, n_levels: tuple[int, ...]) -> Yardstick:
     """Return the yardstick of encoded rows, with no `usual` surprises yet."""
     d, weights = rows.shape[1] - len(n_levels), weights / weights.mean()
-    margins = _margins(rows[:, :d], weights)
+    margins, steps = learn_margins(rows[:, :d], weights)
+    floors = _FLOOR + steps**2 * _STEP
     values, codes = margins.standardised(rows[:, :d]), rows[:, d:]
     points = drawn_in(values)
     far = margins.surprises(values).sum(axis=1)
     kept = _ordinary(far, weights)
     labels = _bisected(_coordinates(points, codes, n_levels), weights * kept)
     for _ in range(_ROUNDS):
-        labels, surprises = _groups(points, codes, n_levels, labels, weights * kept).surprises(points, codes)
+        labels, surprises = _groups(points, codes, n_levels, labels, weights * kept, floors).surprises(points, codes)
         kept = (
             _ordinary(surprises.sum(axis=1) + far, weights)
             if not np.isnan(rows).any()
             else _ordinary(_excess(surprises, ~np.isnan(rows)) + far, weights)
         )
-    groups = _groups(points, codes, n_levels, labels, weights * kept)
+    groups = _groups(points, codes, n_levels, labels, weights * kept, floors)
     return Yardstick(margins=margins, groups=groups, usual=np.zeros(rows.shape[1]))
 
 
@@ -57,44 +54,15 @@ def _excess(surprises, seen):
     return ((surprises - surprises.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)) * seen).sum(axis=1)
 
 
-def quantiles(values: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Return the (m, d) weighted quantiles of each column's values, or zeros for a column with none.
-
-    Each is the mean of a few neighbours in the order, and never takes in either end, so it shows no row.
-    """
-    columns, counts = np.ascontiguousarray(values.T), (~np.isnan(values)).sum(axis=0)[:, None]
-    if (weights == weights[0]).all():
-        ordered, places = np.sort(columns, axis=1), (counts * shares).astype(np.intp)
-    else:
-        order = columns.argsort(axis=1)
-        ordered = np.take_along_axis(columns, order, axis=1)
-        sums = (weights[order] * ~np.isnan(ordered)).cumsum(axis=1)
-        places = (sums[:, None] <= (sums[:, -1:] * shares)[:, :, None]).sum(axis=2)
-    half = FEWEST // 2
-    margin = np.minimum(2 * half, (counts - 1) // 2)
-    near = np.clip(places, margin, counts - 1 - margin)[:, :, None] + np.arange(-half, half + 1)
-    near = np.clip(near, 0, np.maximum(counts - 1, 0)[:, :, None])
-    found = np.nan_to_num(ordered[np.arange(len(ordered))[:, None, None], near])
-    # Summing offsets keeps a value that all the neighbours share exact.
-    return (found[:, :, half] + (found - found[:, :, half, None]).mean(axis=2)).T
-
-
-def _margins(numbers: np.ndarray, weights: np.ndarray) -> Margins:
-    shares = np.array([0.5, _FENCE, 1 - _FENCE, _SHOULDER, 1 - _SHOULDER])
-    centres, *others = marks = quantiles(numbers, weights, shares)
-    # A Gaussian's fences are 3.29 deviations apart.
-    spreads = (others[1] - others[0]) / 3.29
-    # Where most rows share a value, the spread is that of the others.
-    crowded = np.flatnonzero(others[2] == others[3])
-    offsets = np.abs(numbers[:, crowded] - centres[crowded])
-    offsets[offsets == 0] = np.nan
-    enough = (~np.isnan(offsets)).sum(axis=0) >= FEWEST
-    spreads[crowded] = quantiles(offsets, weights, np.array([0.5]))[0] * enough
-    marks = standardised(marks, centres, spreads)
-    tails = np.abs(marks[1:3] - marks[3:]) / math.log(_SHOULDER / _FENCE)
-    return Margins(
-        centres=centres, spreads=spreads, fences=marks[1:3], tails=np.maximum(tails, _SHORTEST_TAIL)
-    )
+_MID=.1
+def usual_surprises(surprises, seen, weights):
+    usual = weights @ surprises / np.maximum(weights @ seen, 1e-300)
+    for _ in range(2):
+        oddness = beyond_usual(surprises, usual, seen).sum(axis=1)
+        low, high = np.quantile(oddness, [_MID, 1-_MID], weights=weights, method="inverted_cdf")
+        own = weights * (oddness >= low) * (oddness <= high)
+        usual = own @ surprises / np.maximum(own @ seen, 1e-300)
+    return usual
 
 
 def _ordinary(oddness: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -150,7 +118,7 @@ def _means(points: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.nd
 
 
 def _groups(
-    points: np.ndarray, codes: np.ndarray, n_levels: tuple[int, ...], labels: np.ndarray, weights: np.ndarray
+    points: np.ndarray, codes: np.ndarray, n_levels: tuple[int, ...], labels: np.ndarray, weights: np.ndarray, floors
 ) -> Groups:
     """Return the distributions of those groups that are large enough."""
     members = (labels == np.arange(labels.max() + 1)[:, None]) * weights
@@ -162,7 +130,7 @@ def _groups(
     means = members @ filled / np.maximum(known, 1e-300) * ((members > 0) @ seen.astype(float) >= FEWEST)
     scatter = np.maximum(members @ filled**2 - 2 * means * (members @ filled) + known * means**2, 0)
     pooled = scatter.sum(axis=0) / np.maximum(known.sum(axis=0), 1e-300)
-    deviations = np.sqrt((scatter + _PRIOR_ROWS * pooled) / (known + _PRIOR_ROWS) + _FLOOR)
+    deviations = np.sqrt((scatter + _PRIOR_ROWS * pooled) / (known + _PRIOR_ROWS) + floors)
     rank = max(0, min(d - 1, _MOST_RANK))
     loadings, volumes = np.zeros((len(sizes), rank, d)), np.zeros(len(sizes))
     for g, own in enumerate(members):

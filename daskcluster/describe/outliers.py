@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.describe.ordinary_rows import FEWEST, learn_yardstick
+from daskcluster.describe.ordinary_rows import FEWEST, learn_yardstick, usual_surprises
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -67,7 +67,7 @@ def _by_columns(model: Model, n_rows: int) -> FittedOddness:
     taught = learnt.sum() / max(n_rows, len(ranked))
     weights = ranked.weights * np.where(learnt, taught / learnt.sum(), (1 - taught) / max(1, (~learnt).sum()))
     surprises, seen = yardstick.surprises(ranked.values), ~np.isnan(ranked.values)
-    usual = weights @ surprises / np.maximum(weights @ seen, 1e-300)
+    usual = usual_surprises(surprises, seen, weights)
     oddness = beyond_usual(surprises, usual, seen).sum(axis=1)
     return FittedOddness(ranks=_ranks(oddness, weights), yardstick=yardstick.changed(usual=usual))
 

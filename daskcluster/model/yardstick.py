@@ -14,7 +14,7 @@ REACH = 3.0
 #: The degrees of freedom of a group's Student-t distribution.
 DEGREES = 8.0
 # A cell beyond a fence costs this many nats for each length of the tail, up to about so many lengths.
-_TAIL_PRICE, _TAIL_REACH = 2.0, 10.0
+_TAIL_PRICE, _TAIL_REACH = 6.0, 10.0
 # In a column that had one value, any other counts as this many spreads away.
 _NOVEL = 10.0
 _LARGEST = 1e150
@@ -92,7 +92,10 @@ class Groups(Record):
         costs = (DEGREES + n_seen) / 2 * np.log1p(distances / DEGREES)
         best = (costs + self.costs @ seen.T + level_costs.sum(axis=2)).argmin(axis=0)
         own = best, np.arange(len(best))
-        numbers = squares[own] * (costs[own] / distances[own])[:, None] + self.costs[best] * seen
+        # The cost of an average distance is taken off, as it does not grow in step with the number of values.
+        average = (DEGREES + n_seen) / 2 * np.log1p(n_seen / DEGREES) / np.maximum(n_seen, 1)
+        numbers = squares[own] * (costs[own] / distances[own])[:, None]
+        numbers += (self.costs[best] - average[:, None]) * seen
         return best, np.hstack([numbers, level_costs[own]])
 
     def _factors(self, offsets: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -141,4 +144,5 @@ class Yardstick(Record):
 
 def beyond_usual(surprises: np.ndarray, usual: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Return the surprises less the usual ones, so scaled that their sum varies alike whatever the gaps."""
-    return (surprises - usual) * seen / np.sqrt(seen.mean(axis=1, keepdims=True))
+    return (surprises - usual) * seen / seen.mean(axis=1, keepdims=True) ** _GP
+_GP=.5

@@ -1,0 +1,57 @@
+"""Real tables with a few rows that are known to be odd, and scikit-learn's scores of them."""
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import IsolationForest
+from sklearn.neighbors import LocalOutlierFactor
+
+MOST_ROWS, ODD_SHARE = 3000, 0.01
+#: Each kind of error hits `ODD_SHARE` of the rows.
+ERRORS = ("decimal point", "shared code", "swapped columns", "mixed rows")
+
+
+def thinned(frame, classes, generator):
+    """Return the table with its rarest class thinned to `ODD_SHARE`, and which rows have that class."""
+    rare = (classes == classes.value_counts().sort_index().idxmin()).to_numpy()
+    usual = generator.permutation(np.flatnonzero(~rare))[:MOST_ROWS]
+    few = generator.permutation(np.flatnonzero(rare))[: max(1, round(ODD_SHARE * len(usual)))]
+    rows = np.sort(np.r_[usual, few])
+    return frame.iloc[rows].reset_index(drop=True), rare[rows]
+
+
+def spoilt(frame, generator):
+    """Return the table with errors in it, and the kind of each row's error, or an empty text for none."""
+    clean = frame.iloc[np.sort(generator.permutation(len(frame))[:MOST_ROWS])].reset_index(drop=True)
+    numeric = [name for name in clean.select_dtypes("number") if clean[name].nunique() > 2]
+    clean = clean.astype(dict.fromkeys(numeric, float))
+    table, kinds, n = clean.copy(), np.full(len(clean), "", object), max(1, round(ODD_SHARE * len(clean)))
+    for kind, rows in zip(ERRORS, generator.permutation(len(clean))[: 4 * n].reshape(4, n), strict=True):
+        shared = generator.choice(numeric) if numeric else None
+        for row in rows:
+            if kind == "mixed rows":
+                for name in clean.columns[generator.random(clean.shape[1]) < 0.5]:
+                    table.loc[row, name] = clean.loc[generator.integers(len(clean)), name]
+            elif len(numeric) < 2:
+                continue
+            elif kind == "decimal point":
+                table.loc[row, generator.choice(numeric)] *= generator.choice([0.1, 10])
+            elif kind == "shared code":
+                table.loc[row, shared] = clean[shared].max() + np.ptp(clean[shared].dropna())
+            else:
+                pair = list(generator.choice(numeric, 2, replace=False))
+                table.loc[row, pair] = clean.loc[row, pair[::-1]].to_numpy()
+            kinds[row] = "" if table.loc[row].equals(clean.loc[row]) else kind
+    return table, kinds
+
+
+def peer_scores(frame):
+    """Return the oddness by IsolationForest and LocalOutlierFactor, on standardised numbers and dummies."""
+    numbers = frame.select_dtypes("number").astype(float)
+    points = ((numbers - numbers.mean()) / numbers.std()).fillna(0)
+    if len(others := frame.columns.difference(numbers.columns)):
+        points = points.join(pd.get_dummies(frame[others].astype("category"), dtype=float))
+    matrix = points.to_numpy()
+    return {
+        "IsolationForest": -IsolationForest(random_state=0).fit(matrix).score_samples(matrix),
+        "LocalOutlierFactor": -LocalOutlierFactor().fit(matrix).negative_outlier_factor_,
+    }
