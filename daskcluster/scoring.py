@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from daskcluster.errors import DaskclusterError
 from daskcluster.model import document
 from daskcluster.model.base import Model
+from daskcluster.model.oddness import Oddness
 from daskcluster.model.requests import read_request, vector_lengths
 
 __all__ = ["Scorer", "load"]
@@ -80,6 +82,14 @@ class Scorer:
             return self._model.log_densities(values) + self._schema.log_jacobian(values)
 
         return self._apply(log_densities, rows, np.array(np.nan))
+
+    def outlier_score(self, rows: Any) -> np.ndarray:
+        """Return the share of the fitted rows that are less odd than each row, or NaN for a dropped row."""
+        return self._apply(self._oddness.scores, rows, np.array(np.nan))
+
+    @cached_property
+    def _oddness(self) -> Oddness:
+        return Oddness.of(self._model)
 
     def _apply(
         self, function: Callable[[np.ndarray], np.ndarray], data: Any, blank: np.ndarray

@@ -14,11 +14,10 @@ FEWEST = 5
 _DEPTHS = np.array([0.5, 0.25, 0.1, 0.04, 0.016])
 # It ends where it would grow longer by more than this factor, since what lies further out stands apart.
 _LEAP = 4.0
-# No tail is shorter than this many spreads, however sharply the bulk ends, or than this many steps.
-_SHORTEST_TAIL, _TAIL_STEPS = 0.25, 1.0
+# No tail is shorter than this many spreads, however sharply the bulk ends, or than a step between values.
+_SHORTEST_TAIL = 0.25
 # The outer tenths of a Gaussian are this many deviations apart.
 _TENTHS_APART = 2.563
-_BACK = 2
 
 
 @dataclass(frozen=True)
@@ -76,11 +75,12 @@ def learn_margins(numbers: np.ndarray, weights: np.ndarray) -> tuple[Margins, np
         others = _Sorted.of(np.where(offsets > 0, offsets, np.nan), weights)
         spreads[crowded] = steps[crowded] = others.quantiles(_DEPTHS[:1])[0]
     steps = np.divide(steps, spreads, out=np.ones(len(steps)), where=spreads > 0)
-    marks, shortest = standardised(marks, centres, spreads), np.maximum(_SHORTEST_TAIL, _TAIL_STEPS * steps)
+    marks, shortest = standardised(marks, centres, spreads), np.maximum(_SHORTEST_TAIL, steps)
     (low, below), (high, above) = (
         _tail(np.abs(side), shortest, columns.counts[:, 0]) for side in np.split(marks, 2)
     )
-    return Margins(centres=centres, spreads=spreads, fences=[-low, high], tails=[below, above]), steps
+    fences, tails = np.array([-low, high]), np.array([below, above])
+    return Margins(centres=centres, spreads=spreads, fences=fences, tails=tails), steps
 
 
 def _tail(marks: np.ndarray, shortest: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -89,5 +89,5 @@ def _tail(marks: np.ndarray, shortest: np.ndarray, counts: np.ndarray) -> tuple[
     lengths = np.maximum(np.diff(marks, axis=0) / np.diff(nats)[:, None], shortest)
     goes_on = (lengths[2:] <= _LEAP * lengths[1:-1]) & (counts * _DEPTHS[3:, None] >= FEWEST)
     last = 2 + np.logical_and.accumulate(goes_on).sum(axis=0)
-    length = (marks[last, each] - marks[last - _BACK, each]) / (nats[last] - nats[last - _BACK])
+    length = (marks[last, each] - marks[last - 2, each]) / (nats[last] - nats[last - 2])
     return marks[last, each], np.maximum(length, shortest)

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from daskcluster.describe.margins import FEWEST, learn_margins
+from daskcluster.model.sparse import packed
 from daskcluster.model.yardstick import Groups, Yardstick, beyond_usual, drawn_in
 
 _MOST_GROUPS, _MOST_RANK = 8, 16
@@ -17,63 +18,55 @@ _MOST_GROUPS, _MOST_RANK = 8, 16
 _GROUP_ROWS, _FACTOR_ROWS = 60, 10
 # A group that falls below this share of the rows is given up, so that odd rows never have their own.
 _LEAST_SHARE = 0.04
-# The share of the rows that is set aside as odd while the groups are learnt.
+# At most this share of the rows, which lie furthest out in their columns, has no say in the groups.
 _TRIMMED = 0.08
 # These are added to a group's variances, in squared spreads, and to the eigenvalues of its correlations.
-_FLOOR, _RIDGE = 0.01, 0.02
-# A group's variances and shares of levels lean to those of all groups by the weight of this many rows.
+_FLOOR, _RIDGE = 0.02, 0.02
+# A group's variances, correlations and shares of levels are shrunk by the weight of this many rows.
 _PRIOR_ROWS = 20
 _LLOYD_STEPS, _POWER_STEPS = 3, 4
-_WIDTH = 1.0
-_ROUNDS = 0
-_STEP=1/12
+# The usual surprises are those of the rows that remain when this share is cut from either end.
+_ENDS = 0.1
+# A split is kept if it gains more nats per row than this. Cutting a Gaussian in two loses 0.19.
+_LEAST_GAIN = 0.0
 
 
 def learn_yardstick(rows: np.ndarray, weights: np.ndarray, n_levels: tuple[int, ...]) -> Yardstick:
     """Return the yardstick of encoded rows, with no `usual` surprises yet."""
+    # No few rows may be so heavy that a mean shows them.
+    weights = np.minimum(weights, np.sort(weights)[-min(FEWEST, len(weights))])
     d, weights = rows.shape[1] - len(n_levels), weights / weights.mean()
     margins, steps = learn_margins(rows[:, :d], weights)
-    floors = _FLOOR + steps**2 * _STEP
     values, codes = margins.standardised(rows[:, :d]), rows[:, d:]
-    points = drawn_in(values)
-    far = margins.surprises(values).sum(axis=1)
-    kept = _ordinary(far, weights)
-    labels = _bisected(_coordinates(points, codes, n_levels), weights * kept)
-    for _ in range(_ROUNDS):
-        labels, surprises = _groups(points, codes, n_levels, labels, weights * kept, floors).surprises(points, codes)
-        kept = (
-            _ordinary(surprises.sum(axis=1) + far, weights)
-            if not np.isnan(rows).any()
-            else _ordinary(_excess(surprises, ~np.isnan(rows)) + far, weights)
-        )
-    groups = _groups(points, codes, n_levels, labels, weights * kept, floors)
+    points, far = drawn_in(values), margins.surprises(values).sum(axis=1)
+    weights = weights * _between(far, weights, 0, 1 - _TRIMMED)
+    labels = _bisected(_coordinates(points, codes, n_levels), weights)
+    # Rounding to a step adds a twelfth of its square to a variance (Sheppard, 1898).
+    groups = _groups(points, codes, n_levels, _large_groups(labels, weights), _FLOOR + steps**2 / 12)
     return Yardstick(margins=margins, groups=groups, usual=np.zeros(rows.shape[1]))
 
 
-def _excess(surprises, seen):
-    return ((surprises - surprises.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)) * seen).sum(axis=1)
+def usual_surprises(surprises: np.ndarray, seen: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return each column's mean surprise in the rows of middling oddness."""
+    known = weights @ seen
+    usual = np.divide(weights @ surprises, known, out=np.zeros(len(known)), where=known > 0)
+    own = weights * _between(beyond_usual(surprises, usual, seen).sum(axis=1), weights, _ENDS, 1 - _ENDS)
+    known = own @ seen
+    return np.divide(own @ surprises, known, out=usual, where=known > 0)
 
 
-_MID=.1
-def usual_surprises(surprises, seen, weights):
-    usual = weights @ surprises / np.maximum(weights @ seen, 1e-300)
-    for _ in range(2):
-        oddness = beyond_usual(surprises, usual, seen).sum(axis=1)
-        low, high = np.quantile(oddness, [_MID, 1-_MID], weights=weights, method="inverted_cdf")
-        own = weights * (oddness >= low) * (oddness <= high)
-        usual = own @ surprises / np.maximum(own @ seen, 1e-300)
-    return usual
-
-
-def _ordinary(oddness: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return which rows are not among the oddest."""
-    limit = np.quantile(oddness, 1 - _TRIMMED, weights=weights, method="inverted_cdf")
-    return oddness <= limit + 1e-9 * (1 + abs(limit))
+def _between(values: np.ndarray, weights: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Return which values lie between two quantiles. Rounding errors part no equal ones."""
+    values = values.round(6)
+    order = values.argsort()
+    sums = weights[order].cumsum()
+    least, most = values[order[np.searchsorted(sums, np.array([low, high]) * sums[-1])]]
+    return (values >= least) & (values <= most)
 
 
 def _coordinates(points: np.ndarray, codes: np.ndarray, n_levels: tuple[int, ...]) -> np.ndarray:
     """Return the rows as complete points, with a column for each level that a whole group could have."""
-    columns = [np.nan_to_num(points)]
+    columns = [np.where(np.isnan(points), 0, points)]
     for column, n in zip(codes.T, n_levels, strict=True):
         counts = np.bincount(column[~np.isnan(column)].astype(np.intp), minlength=n)
         common = np.flatnonzero(counts >= _LEAST_SHARE * len(column))
@@ -88,28 +81,48 @@ def _coordinates(points: np.ndarray, codes: np.ndarray, n_levels: tuple[int, ...
 def _bisected(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return labels from splitting the most scattered group across its principal axis, again and again.
 
-    This is Boley's (1998) principal direction divisive partitioning, finished by steps of K-means.
+    This is Boley's (1998) principal direction divisive partitioning. Splits that only cut a bell in two are
+    then undone, and steps of K-means finish it.
     """
     labels, n_groups = np.zeros(len(points), np.intp), min(_MOST_GROUPS, len(points) // _GROUP_ROWS)
-    squares, means = np.einsum("ij,ij->i", points, points), _means(points, labels, weights)
+    squares, splits = np.einsum("ij,ij->i", points, points) * weights, []
     for new in range(1, n_groups):
-        scatter = np.bincount(labels, weights * squares) - np.bincount(labels, weights) * (means**2).sum(
-            axis=1
-        )
-        if scatter.max() < 1e-6:
+        means = _means(points, labels, weights)
+        scatter = np.bincount(labels, squares) - np.bincount(labels, weights) * (means**2).sum(axis=1)
+        if scatter.max() < 1e-9 * len(points):
             break
-        members = np.flatnonzero(labels == (old := scatter.round(6).argmax()))
-        offsets, own = points[members] - means[old], weights[members]
-        axis = offsets[(np.einsum("ij,ij->i", offsets, offsets) * (own > 0)).round(6).argmax()]
-        for _ in range(_POWER_STEPS):
-            axis = (offsets @ axis * own) @ offsets
-            axis /= np.sqrt(axis @ axis)
-        labels[members[offsets @ axis > 1e-9]] = new
+        members = np.flatnonzero(labels == (old := int(scatter.round(6).argmax())))
+        along = _along_axis(points[members] - means[old], weights[members])
+        labels[members[along > 1e-9]] = new
+        splits.append((old, new, _split_gain(along, weights[members])))
+    divided: set[int] = set()
+    for old, new, gain in reversed(splits):
+        if gain > _LEAST_GAIN or {old, new} & divided:
+            divided.add(old)
+        else:
+            labels[labels == new] = old
+    labels = (np.bincount(labels) > 0).cumsum()[labels] - 1
+    for _ in range(_LLOYD_STEPS if divided else 0):
         means = _means(points, labels, weights)
-    for _ in range(_LLOYD_STEPS if len(means) > 1 else 0):
         labels = ((means**2).sum(axis=1) - 2 * points @ means.T).round(9).argmin(axis=1)
-        means = _means(points, labels, weights)
     return labels
+
+
+def _along_axis(offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the rows' places on their principal axis, by power iteration from the farthest row."""
+    axis = offsets[(np.einsum("ij,ij->i", offsets, offsets) * (weights > 0)).round(6).argmax()]
+    for _ in range(_POWER_STEPS):
+        axis = (offsets @ axis * weights) @ offsets
+        axis /= math.sqrt(axis @ axis) or 1.0
+    return offsets @ axis
+
+
+def _split_gain(along: np.ndarray, weights: np.ndarray) -> float:
+    """Return the nats per row by which a Gaussian on each side of zero beats one for both sides."""
+    sides, weights = (along > 1e-9).astype(np.intp), weights / weights.sum()
+    shares, sums, squares = (np.bincount(sides, weights * along**power, 2) + 1e-12 for power in range(3))
+    variances = np.maximum(squares / shares - (sums / shares) ** 2, 1e-12)
+    return float(math.log(squares.sum()) / 2 + shares @ (np.log(shares) - np.log(variances) / 2))
 
 
 def _means(points: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -117,41 +130,42 @@ def _means(points: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.nd
     return members @ points / np.maximum(members.sum(axis=1, keepdims=True), 1e-300)
 
 
-def _groups(
-    points: np.ndarray, codes: np.ndarray, n_levels: tuple[int, ...], labels: np.ndarray, weights: np.ndarray, floors
-) -> Groups:
-    """Return the distributions of those groups that are large enough."""
+def _large_groups(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the (G, n) weight of each row in each group that is large enough."""
     members = (labels == np.arange(labels.max() + 1)[:, None]) * weights
     sizes, counts = members.sum(axis=1), (members > 0).sum(axis=1)
     large = (sizes >= _LEAST_SHARE * sizes.sum()) & (counts >= 2 * FEWEST)
-    members = members[large] if large.any() else weights[None]
-    sizes, seen, filled, d = members.sum(axis=1), ~np.isnan(points), np.nan_to_num(points), points.shape[1]
-    known = members @ seen
-    means = members @ filled / np.maximum(known, 1e-300) * ((members > 0) @ seen.astype(float) >= FEWEST)
-    scatter = np.maximum(members @ filled**2 - 2 * means * (members @ filled) + known * means**2, 0)
+    return members[large] if large.any() else weights[None]
+
+
+def _groups(
+    points: np.ndarray, codes: np.ndarray, n_levels: tuple[int, ...], members: np.ndarray, floors: np.ndarray
+) -> Groups:
+    """Return the distributions of the groups, whose variances are raised by the (d,) `floors`."""
+    seen, filled, d = 1.0 - np.isnan(points), np.where(np.isnan(points), 0, points), points.shape[1]
+    sizes, known, sums = members.sum(axis=1), members @ seen, members @ filled
+    means = sums / np.maximum(known, 1e-300) * ((members > 0) @ seen >= FEWEST)
+    scatter = np.maximum(members @ filled**2 - 2 * means * sums + known * means**2, 0)
     pooled = scatter.sum(axis=0) / np.maximum(known.sum(axis=0), 1e-300)
     deviations = np.sqrt((scatter + _PRIOR_ROWS * pooled) / (known + _PRIOR_ROWS) + floors)
-    rank = max(0, min(d - 1, _MOST_RANK))
-    loadings, volumes = np.zeros((len(sizes), rank, d)), np.zeros(len(sizes))
-    for g, own in enumerate(members):
-        rows = np.flatnonzero(own)
-        if (r := min(rank, len(rows) // _FACTOR_ROWS)) > 0:
-            offsets = (filled[rows] - means[g]) / deviations[g] * seen[rows]
-            offsets *= np.sqrt(own[rows, None] / (sizes[g] + _PRIOR_ROWS))
-            loadings[g, :r], noise = _factor_model(offsets, r)
-            deviations[g] *= math.sqrt(noise)
-            volumes[g] = np.log1p((loadings[g] ** 2).sum(axis=1)).sum() / 2
+    ranks = np.clip((members > 0).sum(axis=1) // _FACTOR_ROWS, 0, max(0, min(d - 1, _MOST_RANK)))
+    loadings = np.zeros((len(sizes), ranks.max(), d))
+    for g in np.flatnonzero(ranks):
+        rows = np.flatnonzero(members[g])
+        offsets = (filled[rows] - means[g]) / deviations[g] * seen[rows]
+        offsets *= np.sqrt(members[g, rows, None] / (sizes[g] + _PRIOR_ROWS))
+        loadings[g, : ranks[g]], noise = _factor_model(offsets, ranks[g])
+        deviations[g] *= math.sqrt(noise)
+    # What a group's rarity and its factors cost a row is shared evenly by the columns.
     rarities = -np.log(sizes / sizes.sum())[:, None] / (d + len(n_levels))
-    costs = _WIDTH * (np.log(deviations) + volumes[:, None] / max(d, 1)) + rarities
-    tables = [
-        _level_costs(column, n, members) + rarities for column, n in zip(codes.T, n_levels, strict=True)
-    ]
+    volumes = np.log1p((loadings**2).sum(axis=2)).sum(axis=1, keepdims=True) / (2 * max(d, 1))
+    tables = [_level_costs(column, n, members) for column, n in zip(codes.T, n_levels, strict=True)]
     return Groups(
         means=means,
         deviations=deviations,
-        loadings=loadings,
-        costs=costs,
-        level_costs=np.hstack([np.empty((len(sizes), 0)), *tables]),
+        loadings=packed(loadings.astype(np.float32)),
+        costs=np.log(deviations) + volumes + rarities,
+        level_costs=np.hstack([np.empty((len(sizes), 0)), *tables]) + rarities,
         n_levels=np.array(n_levels),
     )
 

@@ -19,6 +19,7 @@ from daskcluster.features.chunk import encode
 from daskcluster.features.level_counts import distinct
 from daskcluster.io.arrow import IN_MEMORY
 from daskcluster.io.filters import row_mask
+from daskcluster.io.memory.frames import filtered_positions
 from daskcluster.io.memory.matrices import as_numbers
 from daskcluster.io.source import Batch, Part, Source
 from daskcluster.model.levels import Levels, as_level
@@ -117,9 +118,8 @@ def _names(labels: Any, source: Source) -> list[str]:
 
 def _into_frame(frame: pd.DataFrame, filled: pd.DataFrame, source: Source, schema: Schema) -> pd.DataFrame:
     names = _names(frame.columns, source)
-    if filters := source.options.filters:
-        cells = {name: frame.iloc[:, names.index(name)] for name, _, _ in filters}
-        frame = frame[row_mask(pa.table(cells), filters, IN_MEMORY)]
+    if source.options.filters:
+        frame = frame.iloc[filtered_positions(frame, source)]
     if not set(filled) <= set(names):
         # Elements of vectors have no columns of their own to go back to.
         return filled.set_axis(frame.index)

@@ -113,6 +113,19 @@ class DensityEstimator(DensityMixin, Estimator):
         """Return the log-density under which this share of the rows lie, to compare `score_samples` with.
 
         The rows are drawn from the mixture, or else from `X`: about four million values in either case.
+
+        A density alone misses errors that have won a component of their own, so to screen rows, flag those
+        with a high `outlier_score` too.
+
+        Examples:
+            >>> import numpy as np
+            >>> import daskcluster as dc
+            >>> rows = np.r_[np.random.default_rng(0).normal(50, 5, 2000), [666, 667, 668]]
+            >>> model = dc.GaussianMixture(2).fit(rows)
+            >>> thin = model.score_samples(rows) < model.outlier_threshold(0.01)
+            >>> unusual = thin | (model.outlier_score(rows) > 0.99)
+            >>> unusual[-3:]
+            array([ True,  True,  True])
         """
         check({"fraction": fraction}, {"fraction": _FRACTION})
         refuse_without_data(X, read_options)

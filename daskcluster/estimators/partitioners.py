@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
+from daskcluster.describe.outliers import with_streamed_oddness
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimators.estimator import Estimator, fitted_value
@@ -218,7 +219,7 @@ class MiniBatchKMeans(MiniBatchParameters, CentreEstimator):
         else:
             rows = streaming.first_batch(method, X, sample_weight, ReadOptions.of(read_options))
         with rows:
-            model = streaming.updated(method, earlier, rows)
+            model = with_streamed_oddness(streaming.updated(method, earlier, rows), earlier, rows)
             return self.set_params(missing=model.schema.missing).set_model(model, rows)
 
 

@@ -76,6 +76,9 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
     available = _InputColumns(fields, named, origin, scan, lengths)
     weights = None if request.weights is None else available.stored(request.weights)
     keep = tuple(dict.fromkeys(map(available.stored, request.keep)))
+    if request.keep_all:
+        unwanted = available.excluded(request.exclude)
+        keep = tuple(field.name for field in fields if field.name not in unwanted)
     if sparse := sparse_vector(fields, request, scan, named, origin):
         dtype = np.dtype(np.float32 if available.by_name[sparse.name].kind is Kind.VECTOR32 else np.float64)
         selection = Selection((), weights, keep, dtype, named, (), request.filters, sparse=sparse)

@@ -115,6 +115,7 @@ class Request:
     #: the number of a model's sparse columns, which is 0 for a model of dense rows
     sparse_width: int | None = None
     feature_names: tuple[str, ...] | None = None
+    keep_all: bool = False  #: whether every column is kept, less those of `exclude`
 
     def gap_words(self, name: str) -> list[str]:
         """Return the further words that mean a missing value in a column."""

@@ -37,6 +37,7 @@ def open_source(
     if_named: bool = False,
     weights: Any = None,
     keep: Columns = (),
+    keep_all: bool = False,
     described: Described | None = None,
     options: ReadOptions = _DEFAULT_OPTIONS,
     parallelism: int = 1,
@@ -53,6 +54,7 @@ def open_source(
         weights: A column name, or an array with a value per input row. An array costs a pass over
             inputs whose length is not recorded.
         keep: Columns to carry unchanged in `Batch.kept`.
+        keep_all: Carry every column there that `options` does not exclude. A sparse matrix has none.
         described: Further columns to read, for a profile.
         options: How to read files, and which columns and rows to leave out.
         parallelism: The number of threads that will work on the parts.
@@ -83,6 +85,7 @@ def open_source(
         precedent.spellings if precedent else {},
         precedent.sparse_width if precedent else None,
         given_names(options),
+        keep_all,
     )
     source = replace(
         with_names(_open(data, request, options, parallelism), request.feature_names),

@@ -1,7 +1,7 @@
 """Applying a model to other data, which is matched to its columns and read as the fitted data was."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskcluster.engine.mapping import RowFunction, map_rows
@@ -37,6 +37,7 @@ class MatchedInput:
     source: Source
     schema: Schema
     scheduler: Scheduler
+    data: Any = field(default=None, repr=False, compare=False)  #: as it was given to `open`
 
     @staticmethod
     def open(
@@ -47,12 +48,11 @@ class MatchedInput:
         schema = replace(schema, missing=missing or schema.missing)
         arguments["parallelism"] = scheduler.parallelism
         if schema.sparse:
-            return MatchedInput(
-                model, _open_sparse(model, schema.sparse, title, data, **arguments), schema, scheduler
-            )
-        source = _open_matching(model, schema, title, data, **arguments)
-        schema = schema.with_na_values(source.options.na_values.of).renamed(source.encoded)
-        return MatchedInput(model, source, schema, scheduler)
+            source = _open_sparse(model, schema.sparse, title, data, **arguments)
+        else:
+            source = _open_matching(model, schema, title, data, **arguments)
+            schema = schema.with_na_values(source.options.na_values.of).renamed(source.encoded)
+        return MatchedInput(model, source, schema, scheduler, data)
 
     def rows(self) -> Rows:
         """Read the rows for a few passes. Use the result in a `with` block."""

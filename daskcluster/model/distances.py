@@ -40,6 +40,38 @@ class Distance(Record):
                 differences = differences @ self.whitening
             return _minkowski(np.abs(differences), *self.exponents)
 
+    def paired(self, rows: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (n,) distances of rows to their `others`, and the (n, d) terms whose sum gives each.
+
+        A distance is that sum or a power of it. A column that either row lacks has the term zero.
+        """
+        x, y = np.asarray(rows, np.float64), np.asarray(others, np.float64)
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            match self.name:
+                case "gower":
+                    terms = self._gower_terms(np.abs(x - y))
+                    n_shared = (~np.isnan(terms)).sum(axis=1)
+                    terms = np.nan_to_num(terms / n_shared[:, None])
+                    return np.where(n_shared > 0, terms.sum(axis=1), 1.0), terms
+                case "cosine":
+                    terms = (_directions(self._scaled(x)) - _directions(self._scaled(y))) ** 2 / 2
+                    return terms.sum(axis=1), terms[:, :-1]
+                case "canberra":
+                    x, y = self._scaled(x), self._scaled(y)
+                    terms = np.nan_to_num(np.abs(x - y) / (np.abs(x) + np.abs(y)))
+                    return terms.sum(axis=1), terms
+            (a, b), differences = self.exponents, (x - y) * (1 / np.asarray(self.scale))
+            if self.whitening is not None:
+                whitened = differences @ self.whitening
+                return _minkowski(np.abs(whitened)[:, None], a, b)[:, 0], differences * (
+                    whitened @ self.whitening.T
+                )
+            distances = _minkowski((sizes := np.abs(differences))[:, None], a, b)[:, 0]
+            if a < math.inf:
+                return distances, sizes**a
+            largest = sizes == distances[:, None]
+            return distances, sizes * largest / largest.sum(axis=1, keepdims=True)
+
     @property
     def exponents(self) -> tuple[float, float]:
         """The `a` and `b` of a distance of Minkowski's form, which are 2 unless its name says otherwise."""
@@ -51,11 +83,14 @@ class Distance(Record):
 
     def _gower(self, differences: np.ndarray) -> np.ndarray:
         """Return the mean difference in the columns that both rows have, or 1 where they share none."""
-        ranges = np.asarray(self.ranges)
-        numbers = differences[..., : len(ranges)] * np.where(ranges > 0, 1 / ranges, 0.0)
-        terms = np.concatenate([numbers, np.minimum(differences[..., len(ranges) :], 1)], axis=2)
+        terms = self._gower_terms(differences)
         n_shared = (~np.isnan(terms)).sum(axis=2)
         return np.where(n_shared > 0, np.nansum(terms, axis=2) / n_shared, 1.0)
+
+    def _gower_terms(self, differences: np.ndarray) -> np.ndarray:
+        ranges = np.asarray(self.ranges)
+        numbers = differences[..., : len(ranges)] * np.where(ranges > 0, 1 / ranges, 0.0)
+        return np.concatenate([numbers, np.minimum(differences[..., len(ranges) :], 1)], axis=-1)
 
 
 def _minkowski(differences: np.ndarray, a: float, b: float) -> np.ndarray:

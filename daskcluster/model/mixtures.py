@@ -57,19 +57,19 @@ class MixtureModel(Model):
         return np.arange(width) if redundancy is None else redundancy.free(width)
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
-        likeliest = self._log_joint(rows).argmax(axis=1)
+        likeliest = self.log_joint(rows).argmax(axis=1)
         return np.where(likeliest == len(self.fitted.weights), -1, likeliest)
 
     def probabilities(self, rows: np.ndarray) -> np.ndarray:
-        joint = self._log_joint(rows)
+        joint = self.log_joint(rows)
         shares = np.exp(joint - joint.max(axis=1, keepdims=True))
         shares /= shares.sum(axis=1, keepdims=True)
         return np.where(shares < 2 * math.exp(LOG_FLOOR), 0.0, shares)
 
     def log_densities(self, rows: np.ndarray) -> np.ndarray:
-        return np.logaddexp.reduce(self._log_joint(rows), axis=1)
+        return np.logaddexp.reduce(self.log_joint(rows), axis=1)
 
-    def _log_joint(self, rows: np.ndarray) -> np.ndarray:
+    def log_joint(self, rows: np.ndarray) -> np.ndarray:
         """Return ln(weight × density) for each row and component, and for any noise in a last column."""
         fitted, rows = self.fitted, np.asarray(rows, np.float64)
         if fitted.redundancy is not None:

@@ -6,8 +6,9 @@ each model stores a `Yardstick` that only the bulk of its rows has shaped, and t
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from daskcluster.model.base import Model
 from daskcluster.model.records import Floats, Integers, Record
 from daskcluster.model.yardstick import Yardstick
 
-# Rows are judged in slices whose arrays hold about this many values, which fit a processor's cache.
-_SLICE_VALUES = 2**16
+# Rows are judged in slices of about this many values, which bounds the memory.
+_SLICE_VALUES = 2**18
 # Beyond the last level, the share of odder rows falls with this power of the excess. An exponential would
 # soon round to zero, and far rows would tie.
 _TAIL_POWER = 2
@@ -41,11 +42,11 @@ class Ranks(Record):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FittedOddness(Record):
-    """What `fitted.oddness` holds. Rows whose columns mean nothing one by one have no yardstick."""
+    """What `fitted.oddness` holds. A model that `goes_by_centres` has `usual` in place of a yardstick."""
 
     ranks: Ranks
     yardstick: Yardstick | None = None
-    usual: Integers | None = None  #: the positions of the centres that such rows are measured from
+    usual: Integers | None = None  #: the positions of the centres that have rows enough to be measured from
 
 
 @dataclass(frozen=True)
@@ -54,56 +55,67 @@ class Oddness:
 
     model: Model
     fitted: FittedOddness
+    distances: Callable[[Any], np.ndarray]  #: what `centre_distances` takes
 
     @staticmethod
-    def of(model: Model) -> Oddness:
+    def of(model: Model, distances: Callable[[Any], np.ndarray] | None = None) -> Oddness:
+        """Return the functions of a model. `distances` may be a compiled form of the model's own."""
         if model.fitted.oddness is None:
             raise DaskclusterError(
                 "This model has no record of how odd its rows were: it is from an earlier release, or it was "
                 "made by `marginal` or `mixture_`. Use the model that the fit returned, or fit again."
             )
-        return Oddness(model, FittedOddness.restore(model.fitted.oddness))
+        return Oddness(model, FittedOddness.restore(model.fitted.oddness), distances or model.distances)
 
     def scores(self, rows: Any) -> np.ndarray:
         """Return the share of the fitted rows that are less odd than each row."""
-        if self.fitted.yardstick is None:
-            return self.fitted.ranks.of(remoteness(self.model, rows, self.fitted.usual))
-        return self.fitted.ranks.of(np.concatenate([part.sum(axis=1) for part in self._slices(rows)]))
+        if has_columns(self.model) or self.fitted.yardstick:
+            oddness = _by_slice(lambda some: self.parts(some).sum(axis=1), rows)
+        else:
+            oddness = centre_distances(self.model, self.distances, rows)[:, self.fitted.usual].min(axis=1)
+        return self.fitted.ranks.of(oddness)
 
     def parts(self, rows: np.ndarray) -> np.ndarray:
         """Return the (n, d) parts of the encoded columns, which add up to each row's oddness."""
-        return np.concatenate(list(self._slices(rows)))
+        if self.fitted.yardstick:
+            return self.fitted.yardstick.parts(rows)
+        usual, spheres = np.asarray(self.fitted.usual), cast(AutoModel, self.model).spheres
+        assert spheres is not None
+        nearest = usual[centre_distances(self.model, self.distances, rows)[:, usual].argmin(axis=1)]
+        return (rows - spheres.means[nearest]) ** 2 / spheres.variance
 
     def reasons(self, rows: Any) -> np.ndarray:
         """Return the place of each row's oddest column among the encoded ones, or −1 if there is none."""
-        if self.fitted.yardstick is None:
+        if not has_columns(self.model):
             return np.full(len(rows), -1)
-        return np.where(np.isnan(rows), -np.inf, self.parts(rows)).argmax(axis=1)
-
-    def _slices(self, rows: np.ndarray) -> Any:
-        assert self.fitted.yardstick is not None
-        step = max(256, _SLICE_VALUES // rows.shape[1])
-        return (self.fitted.yardstick.parts(rows[at : at + step]) for at in range(0, len(rows), step))
+        return _by_slice(
+            lambda some: np.where(np.isnan(some), -np.inf, self.parts(some)).argmax(axis=1), rows
+        )
 
 
 def has_columns(model: Model) -> bool:
-    """Return whether a model's columns mean something one by one, so that each can be a reason."""
-    return not (model.schema.sparse or model.schema.embedding or model.is_precomputed)
+    """Return whether the model's encoded columns are the input's, so that each can be a reason."""
+    return not (model.schema.sparse or model.is_precomputed)
 
 
-def centre_distances(model: Model, rows: Any) -> np.ndarray:
-    """Return the (n, M) distances to the centres of a model whose columns mean nothing one by one."""
-    if not (isinstance(model, AutoModel) and model.spheres):
-        return model.distances(rows)
-    spheres, found = model.spheres, []
-    for _, scores in spheres.scored(rows):
-        n_seen = rows.shape[1] if scores.seen is None else scores.seen.sum(axis=1, keepdims=True)
-        lengths = np.square(scores.offsets, dtype=np.float64).sum(axis=1, keepdims=True)
-        odds = scores.log_odds - np.log(np.maximum(spheres.weights, 1e-300))
-        found.append(np.maximum(lengths - 2 * spheres.variance * odds, 0) * (rows.shape[1] / n_seen))
-    return np.sqrt(np.concatenate(found))
+def goes_by_centres(model: Model) -> bool:
+    """Return whether a row is as odd as it is far from the model's centres, for want of a table's cells."""
+    directions = isinstance(model, AutoModel) and model.schema.embedding and model.schema.unit
+    return directions or model.schema.stays_sparse or model.is_precomputed
 
 
-def remoteness(model: Model, rows: Any, usual: np.ndarray | None) -> np.ndarray:
-    """Return each row's distance to the nearest of the `usual` centres."""
-    return centre_distances(model, rows)[:, usual].min(axis=1)
+def centre_distances(model: Model, distances: Callable[[Any], np.ndarray], rows: Any) -> np.ndarray:
+    """Return the (n, M) distances to the centres of a model that `goes_by_centres`.
+
+    Those of an automatic model are squared, and in units of its components' variance.
+    """
+    if not (isinstance(model, AutoModel) and (spheres := model.spheres)):
+        return distances(rows)
+    rows, means = np.asarray(rows, np.float64), spheres.means
+    squares = np.einsum("ij,ij->i", rows, rows)[:, None] - 2 * rows @ means.T + (means**2).sum(axis=1)
+    return squares / spheres.variance
+
+
+def _by_slice(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    step = max(64, _SLICE_VALUES // rows.shape[1])
+    return np.concatenate([function(rows[at : at + step]) for at in range(0, max(1, len(rows)), step)])

@@ -143,6 +143,11 @@ class TreeModel(Model):
         nearest = labels[self.fitted.metric.pairwise(rows, guides).argmin(axis=1)]
         return np.where(leaf < 0, nearest, self._labels[leaf])
 
+    @property
+    def leaf_positions(self) -> np.ndarray:
+        """The position of the cluster of each of the `sample_rows`."""
+        return self._labels[self._leaves.find(self.fitted.sample_rows)]
+
     @cached_property
     def _leaves(self) -> "Leaves":
         return Leaves.of(self.fitted.sample_rows, self.fitted.sample_weights)

@@ -4,20 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from daskcluster.model.records import Floats, Integers, Record
+from daskcluster.model.sparse import unpacked
 
-#: Standardised values are drawn in beyond about this size, so that one cell cannot make its others look odd.
-REACH = 3.0
-#: The degrees of freedom of a group's Student-t distribution.
-DEGREES = 8.0
-# A cell beyond a fence costs this many nats for each length of the tail, up to about so many lengths.
-_TAIL_PRICE, _TAIL_REACH = 6.0, 10.0
+# Standardised values are drawn in beyond about this size, so that one cell cannot make its others look odd.
+_REACH = 3.0
+# The degrees of freedom of a group's Student-t distribution.
+_DEGREES = 8.0
+# A cell that lies t lengths of the tail beyond its fence costs price × ln(1 + (t / bend)²) nats. That is
+# little for a cell that the tail could have given, and outweighs a whole row for a gross error.
+_TAIL_PRICE, _TAIL_BEND = 60.0, 10.0
+# The sum of independent parts varies with the root of their number, and that of equal ones with the number.
+_GAP_POWER = 0.75
 # In a column that had one value, any other counts as this many spreads away.
 _NOVEL = 10.0
-_LARGEST = 1e150
+# Standardised values are cut off here, so that their squares are finite.
+_LARGEST = 1e140
+# Rows are judged in slices whose arrays hold about this many values, which fit a processor's cache.
+_SLICE_VALUES = 2**16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,10 +44,7 @@ class Margins(Record):
         """Return the (n, d) cost of standardised values for lying beyond their column's fences."""
         below, above = (self.fences[0] - values) / self.tails[0], (values - self.fences[1]) / self.tails[1]
         excess = np.fmax(np.maximum(below, above), 0)
-        return _TAIL_PRICE * _TAIL_REACH * np.log1p((excess / _TAIL_REACH * _SHARP) ** _POWER)
-
-
-_SHARP, _POWER = 1.0, 2
+        return _TAIL_PRICE * np.log1p((excess / _TAIL_BEND) ** 2)
 
 
 def standardised(numbers: np.ndarray, centres: np.ndarray, spreads: np.ndarray) -> np.ndarray:
@@ -50,11 +55,12 @@ def standardised(numbers: np.ndarray, centres: np.ndarray, spreads: np.ndarray) 
         # A constant may come back in single precision.
         same = np.isclose(numbers[:, constant], centres[constant], rtol=1e-6, atol=0)
         values[:, constant] = np.where(same, 0, _NOVEL * np.sign(values[:, constant]))
-    return np.clip(values, -_LARGEST / 1e10, _LARGEST / 1e10, out=values)
+    return np.clip(values, -_LARGEST, _LARGEST, out=values)
 
 
 def drawn_in(values: np.ndarray) -> np.ndarray:
-    return REACH * np.arcsinh(values / REACH)
+    """Return standardised values with the far ones brought nearer, in the same order."""
+    return _REACH * np.arcsinh(values / _REACH)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,52 +72,59 @@ class Groups(Record):
 
     means: Floats  #: (G, d)
     deviations: Floats  #: (G, d)
-    loadings: Floats  #: (G, rank, d)
+    loadings: dict[str, Any]  #: (G, rank, d) `packed`
     costs: Floats  #: (G, d) what any number costs in a group, for the group's size and width
     level_costs: Floats  #: (G, levels) of all categorical columns side by side
     n_levels: Integers  #: of each categorical column
 
-    def surprises(self, points: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's cheapest group (n,), and the (n, columns) cost of its cells there.
+    def surprises(self, points: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """Return the (n, columns) cost of each row's cells in the group that suits the row best.
 
         A number's part in the squared Mahalanobis distance is its Shapley value (Mayrhofer and Filzmoser,
         2023, Multivariate outlier explanations using Shapley values and Mahalanobis distances).
         """
-        seen = ~np.isnan(points)
-        gapped, n_seen = np.flatnonzero(~seen.all(axis=1)), seen.sum(axis=1)
-        cells = np.where(np.isnan(codes), -1, codes + self.n_levels.cumsum() - self.n_levels).astype(np.intp)
-        level_costs = np.pad(self.level_costs, ((0, 0), (0, 1)))[:, cells]
-        offsets = (points - self.means[:, None]) / self.deviations[:, None]
-        if len(gapped):
-            offsets[:, ~seen] = 0
+        gaps = np.isnan(points)
+        seen, n_seen = 1.0 - gaps, points.shape[1] - gaps.sum(axis=1)
+        offsets = np.where(gaps, 0, points) - self.means[:, None]
+        offsets *= 1 / self.deviations[:, None]
+        if gaps.any():
+            offsets *= seen
         factors = offsets @ self._readers
-        if len(gapped) and factors.shape[2]:
-            factors[:, gapped] = self._factors(offsets[:, gapped], seen[gapped])
-        squares = offsets * (offsets - factors @ self._loadings)
-        distances = np.maximum(squares @ np.ones(points.shape[1]), 1e-300)
-        costs = (DEGREES + n_seen) / 2 * np.log1p(distances / DEGREES)
-        best = (costs + self.costs @ seen.T + level_costs.sum(axis=2)).argmin(axis=0)
-        own = best, np.arange(len(best))
-        # The cost of an average distance is taken off, as it does not grow in step with the number of values.
-        average = (DEGREES + n_seen) / 2 * np.log1p(n_seen / DEGREES) / np.maximum(n_seen, 1)
-        numbers = squares[own] * (costs[own] / distances[own])[:, None]
-        numbers += (self.costs[best] - average[:, None]) * seen
-        return best, np.hstack([numbers, level_costs[own]])
+        self._allow_for_gaps(factors, gaps)
+        residuals = np.subtract(offsets, explained := factors @ self._loadings, out=explained)
+        squares = np.maximum(np.einsum("gnd,gnd->gn", offsets, residuals), 1e-300)
+        costs = (_DEGREES + n_seen) / 2 * np.log1p(squares / _DEGREES)
 
-    def _factors(self, offsets: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        """Return the (G, n, rank) expected factors of rows with gaps, given the values that they have."""
-        factors, rank = offsets @ self._loadings.swapaxes(1, 2), self._loadings.shape[1]
-        for own, loadings in zip(factors, self._loadings, strict=True):
-            products = (loadings[:, None] * loadings).reshape(rank**2, -1)
-            matrices = (seen @ products.T).reshape(-1, rank, rank) + np.eye(rank)
-            own[:] = np.linalg.solve(matrices, own[:, :, None])[:, :, 0]
-        return factors
+        cells = np.where(np.isnan(codes), -1, codes + self.n_levels.cumsum() - self.n_levels).astype(np.intp)
+        level_costs = np.hstack([self.level_costs, np.zeros((len(self.means), 1))])[:, cells]
+        totals = costs + self.costs @ seen.T + level_costs.sum(axis=2)
+        own = (best := totals.argmin(axis=0)), np.arange(len(points))
+        # The cost of an average distance is taken off, as it does not grow in step with the number of values.
+        average = (_DEGREES + n_seen) / 2 * np.log1p(n_seen / _DEGREES) / np.maximum(n_seen, 1)
+        numbers = offsets[own] * residuals[own] * (costs[own] / squares[own])[:, None]
+        numbers += (self.costs[best] - average[:, None]) * seen
+        # The other groups add to the row's density too, which all its values share evenly.
+        support, known = np.log(np.exp(totals[own] - totals).sum(axis=0)), np.hstack([seen, cells >= 0])
+        return np.hstack([numbers, level_costs[own]]) - known * (support / known.sum(axis=1))[:, None]
+
+    def _allow_for_gaps(self, factors: np.ndarray, gaps: np.ndarray) -> None:
+        """Turn the (G, n, rank) factors of rows with zeros in their gaps into those given their values."""
+        counts, rank = gaps.sum(axis=1), factors.shape[2]
+        for m in np.unique(counts[counts > 0]) if rank else ():
+            rows = np.flatnonzero(counts == m)
+            places = gaps[rows].nonzero()[1].reshape(-1, m)
+            readers, loadings = self._readers[:, places], self._loadings.swapaxes(1, 2)[:, places]
+            start, back = factors[:, rows, :, None], readers.swapaxes(2, 3)
+            # By Woodbury's identity, the smaller of two systems will do.
+            if m < rank:
+                found = start + back @ np.linalg.solve(np.eye(m) - loadings @ back, loadings @ start)
+            else:
+                found = np.linalg.solve(np.eye(rank) - back @ loadings, start)
+            factors[:, rows] = found[..., 0]
 
     @cached_property
     def _loadings(self) -> np.ndarray:
-        """The loadings in their shape, which JSON forgets where there are none."""
-        g, d = self.means.shape
-        return self.loadings.reshape(g, self.loadings.size // max(1, g * d), d)
+        return unpacked(self.loadings).astype(np.float64)
 
     @cached_property
     def _readers(self) -> np.ndarray:
@@ -131,10 +144,13 @@ class Yardstick(Record):
 
     def surprises(self, rows: np.ndarray) -> np.ndarray:
         """Return the (n, columns) surprise of each cell in nats, which is zero for a gap."""
-        d = len(self.margins.centres)
-        values = self.margins.standardised(rows[:, :d])
-        surprises = self.groups.surprises(drawn_in(values), rows[:, d:])[1]
-        surprises[:, :d] += self.margins.surprises(values)
+        d, surprises = len(self.margins.centres), np.empty(rows.shape)
+        step = max(64, _SLICE_VALUES // (rows.shape[1] * len(self.groups.means)))
+        for start in range(0, len(rows), step):
+            some = slice(start, start + step)
+            values = self.margins.standardised(np.ascontiguousarray(rows[some, :d]))
+            surprises[some] = self.groups.surprises(drawn_in(values), rows[some, d:])
+            surprises[some, :d] += self.margins.surprises(values)
         return surprises
 
     def parts(self, rows: np.ndarray) -> np.ndarray:
@@ -144,5 +160,4 @@ class Yardstick(Record):
 
 def beyond_usual(surprises: np.ndarray, usual: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Return the surprises less the usual ones, so scaled that their sum varies alike whatever the gaps."""
-    return (surprises - usual) * seen / seen.mean(axis=1, keepdims=True) ** _GP
-_GP=.5
+    return (surprises - usual) * seen / seen.mean(axis=1, keepdims=True) ** _GAP_POWER

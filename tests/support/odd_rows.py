@@ -1,4 +1,4 @@
-"""Real tables with a few rows that are known to be odd, and scikit-learn's scores of them."""
+"""Tables with a few rows that are known to be odd, and scikit-learn's scores of them."""
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,18 @@ from sklearn.neighbors import LocalOutlierFactor
 MOST_ROWS, ODD_SHARE = 3000, 0.01
 #: Each kind of error hits `ODD_SHARE` of the rows.
 ERRORS = ("decimal point", "shared code", "swapped columns", "mixed rows")
+
+
+def segments(n=600, seed=0, gaps=0.0):
+    """Return three clusters in three numbers of unlike scales and a category."""
+    generator = np.random.default_rng(seed)
+    group = generator.integers(3, size=n)
+    mixing = np.array([[1, 0.5, 0], [0, 1, 0.3], [0, 0, 1]])
+    x, y, z = (generator.normal(size=(n, 3)) @ mixing + 6 * np.eye(3)[group]).T
+    levels = np.where(generator.random(n) < 0.8, group, generator.integers(3, size=n))
+    plan = np.array(["basic", "plus", "pro"])[levels]
+    frame = pd.DataFrame({"age": 40 + 3 * x, "plan": plan, "income": 5e4 + 4e3 * y, "spend": np.exp(z / 4)})
+    return frame.mask(generator.random(frame.shape) < gaps)
 
 
 def thinned(frame, classes, generator):

@@ -77,6 +77,16 @@ def open_frame(frame: pd.DataFrame, request: Request, parallelism: int) -> Sourc
     return cut_table(table, selection, parallelism)
 
 
+def filtered_positions(frame: pd.DataFrame, source: Source) -> np.ndarray:
+    """Return the positions in a frame of the rows that its `source` gives, which met the filters."""
+    if not (filters := source.options.filters):
+        return np.arange(len(frame))
+    names = [str(label) if source.named else f"x{label}" for label in frame.columns]
+    wanted = list(dict.fromkeys(name for name, _, _ in filters))
+    table = _to_table(frame.iloc[:, [names.index(name) for name in wanted]], wanted)
+    return np.flatnonzero(row_mask(table, filters, IN_MEMORY))
+
+
 def open_dask_frame(frame: dd.DataFrame, request: Request) -> Source:
     """Make a part of each partition. Only the first cells of text, objects and vectors are computed."""
     from dask.dataframe.utils import make_meta

@@ -173,7 +173,7 @@ class GaussianMethod(MixtureMethod):
             schema=schema,
             parameters={**model.parameters, **shape, "means_init": None, "precisions_init": None}
             | column_options(schema),
-            fitted=replace(model.fitted, **fields).changed(lower_bound=None),
+            fitted=replace(model.fitted, oddness=None, **fields).changed(lower_bound=None),
             scores={key: model.scores[key] for key in ("k", "converged", "criterion")}
             | {"covariance_type": name},
             tables=tables,
