@@ -9,6 +9,7 @@ from pathlib import Path
 NAMES = (
     "real_tables",
     "same_answer",
+    "outliers",
     "cluster_counts",
     "hard_tables",
     "ablation",

@@ -27,6 +27,8 @@ _PRIOR_ROWS = 20
 _LLOYD_STEPS, _POWER_STEPS = 3, 4
 # The usual surprises are those of the rows that remain when this share is cut from either end.
 _ENDS = 0.1
+# The effect of gaps is measured on rows of this many values. In wider rows than this it averages out.
+_BLANKED_VALUES, _MOST_BLANKED_COLUMNS = 640, 16
 # A split is kept if it gains more nats per row than this. Cutting a Gaussian in two loses 0.19.
 _LEAST_GAIN = 0.0
 
@@ -46,7 +48,32 @@ def learn_yardstick(rows: np.ndarray, weights: np.ndarray, n_levels: tuple[int, 
     return Yardstick(margins=margins, groups=groups, usual=np.zeros(rows.shape[1]))
 
 
-def usual_surprises(surprises: np.ndarray, seen: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def calibrated(yardstick: Yardstick, rows: np.ndarray, weights: np.ndarray) -> tuple[Yardstick, np.ndarray]:
+    """Return the yardstick by which gaps make these rows neither more nor less odd, and their oddness."""
+    surprises, seen = yardstick.surprises(rows), ~np.isnan(rows)
+    yardstick = yardstick.changed(usual=_usual_surprises(surprises, seen, weights))
+    if 1 < (d := rows.shape[1]) <= _MOST_BLANKED_COLUMNS:
+        oddness = yardstick.parts_of(surprises, seen).sum(axis=1)
+        order, size = oddness.round(6).argsort(kind="stable"), min(len(rows), _BLANKED_VALUES // d)
+        even = order[np.searchsorted(weights[order].cumsum(), (np.arange(size) + 0.5) / size * weights.sum())]
+        yardstick = yardstick.changed(gap_shifts=_gap_shifts(yardstick, rows[even], oddness[even]))
+    return yardstick, yardstick.parts_of(surprises, seen).sum(axis=1)
+
+
+def _gap_shifts(yardstick: Yardstick, rows: np.ndarray, oddness: np.ndarray) -> np.ndarray:
+    """Return by how much the oddness of middling rows falls without each column, and without all others."""
+    d, alone = rows.shape[1], np.eye(rows.shape[1], dtype=bool)
+    blanked = np.where(np.vstack([alone, ~alone])[:, None], np.nan, rows)
+    usable = np.tile(~np.isnan(rows.T), (2, 1)) & ~np.isnan(blanked).all(axis=2)
+    after, shifts = np.zeros(usable.shape), np.zeros(2 * d)
+    after[usable] = yardstick.parts(blanked[usable]).sum(axis=1)
+    for case in np.flatnonzero(usable.sum(axis=1) >= 2 * FEWEST):
+        falls = np.sort(oddness[usable[case]]) - np.sort(after[case, usable[case]])
+        shifts[case] = falls[len(falls) // 4 : -(len(falls) // 4)].mean()
+    return shifts.reshape(2, d)
+
+
+def _usual_surprises(surprises: np.ndarray, seen: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return each column's mean surprise in the rows of middling oddness."""
     known = weights @ seen
     usual = np.divide(weights @ surprises, known, out=np.zeros(len(known)), where=known > 0)

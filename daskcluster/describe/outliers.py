@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from daskcluster.describe.margins import FEWEST
-from daskcluster.describe.ordinary_rows import learn_yardstick, usual_surprises
+from daskcluster.describe.ordinary_rows import calibrated, learn_yardstick
 from daskcluster.describe.reasons import explain as explain
 from daskcluster.describe.subject import sample_to_show
 from daskcluster.engine.mapping import RowFunction
@@ -20,7 +20,6 @@ from daskcluster.methods.method import Predictor
 from daskcluster.methods.registry import compiled_predictor
 from daskcluster.model.base import Model
 from daskcluster.model.oddness import FittedOddness, Oddness, Ranks, centre_distances, goes_by_centres
-from daskcluster.model.yardstick import beyond_usual
 
 # A yardstick is learnt from at most this many rows and values, and never from fewer rows than the third.
 _LEARNT_ROWS, _LEARNT_VALUES, _LEAST_LEARNT = 2500, 2**16, 256
@@ -107,10 +106,8 @@ def _by_columns(model: Model, n_rows: int) -> FittedOddness:
     # The rows that taught the yardstick suit it best, so they count only for their share of all rows.
     taught = learnt.sum() / max(n_rows, len(ranked))
     weights = ranked.weights * np.where(learnt, taught / learnt.sum(), (1 - taught) / max(1, (~learnt).sum()))
-    surprises, seen = yardstick.surprises(ranked.values), ~np.isnan(ranked.values)
-    usual = usual_surprises(surprises, seen, weights)
-    oddness = beyond_usual(surprises, usual, seen).sum(axis=1)
-    return FittedOddness(ranks=_ranks(oddness, weights), yardstick=yardstick.changed(usual=usual))
+    yardstick, oddness = calibrated(yardstick, ranked.values, weights)
+    return FittedOddness(ranks=_ranks(oddness, weights), yardstick=yardstick)
 
 
 def _by_centres(model: Model) -> FittedOddness:

@@ -141,6 +141,8 @@ class Yardstick(Record):
     margins: Margins
     groups: Groups
     usual: Floats  #: (columns,) the surprise of an ordinary cell
+    #: (2, columns) what gives rows the usual oddness if they lack only that column, and if they have only it
+    gap_shifts: Floats | None = None
 
     def surprises(self, rows: np.ndarray) -> np.ndarray:
         """Return the (n, columns) surprise of each cell in nats, which is zero for a gap."""
@@ -155,7 +157,18 @@ class Yardstick(Record):
 
     def parts(self, rows: np.ndarray) -> np.ndarray:
         """Return the (n, columns) parts of the rows' oddness."""
-        return beyond_usual(self.surprises(rows), self.usual, ~np.isnan(rows))
+        return self.parts_of(self.surprises(rows), ~np.isnan(rows))
+
+    def parts_of(self, surprises: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """Return the parts of rows that have these surprises, in the cells that are `seen`."""
+        parts = beyond_usual(surprises, self.usual, seen)
+        if self.gap_shifts is None or seen.all():
+            return parts
+        # From one gap to one value, the shift passes to the second kind as the inverse of the values grows.
+        d, n_seen = seen.shape[1], seen.sum(axis=1)
+        blend = np.maximum(d - n_seen - 1, 0) / (max(1, d - 2) * n_seen)
+        shifts = (1 - blend) * (~seen @ self.gap_shifts[0]) + blend * (seen @ self.gap_shifts[1]) / n_seen
+        return parts + seen * (shifts / n_seen)[:, None]
 
 
 def beyond_usual(surprises: np.ndarray, usual: np.ndarray, seen: np.ndarray) -> np.ndarray:

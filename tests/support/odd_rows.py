@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import IsolationForest
+from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import LocalOutlierFactor
 
 MOST_ROWS, ODD_SHARE = 3000, 0.01
@@ -67,3 +68,30 @@ def peer_scores(frame):
         "IsolationForest": -IsolationForest(random_state=0).fit(matrix).score_samples(matrix),
         "LocalOutlierFactor": -LocalOutlierFactor().fit(matrix).negative_outlier_factor_,
     }
+
+
+def areas(frame, classes, fit):
+    """Return the area under the ROC curve, by kind of odd row, for the model of `fit` and for the peers."""
+    generator, found = np.random.default_rng(0), {}
+    few, rare = thinned(frame, classes, generator)
+    for table, kinds in ((few, np.where(rare, "rare class", "")), spoilt(frame, generator)):
+        # A row that a model drops gets the middle score.
+        scores = {"daskcluster": np.nan_to_num(fit(table).outlier_score(table), nan=0.5)} | peer_scores(table)
+        for kind in ("rare class", *ERRORS):
+            if kind in kinds:
+                rows = (kinds == kind) | (kinds == "")
+                found[kind] = {
+                    name: roc_auc_score(kinds[rows] == kind, own[rows]) for name, own in scores.items()
+                }
+    return pd.DataFrame(found).T
+
+
+def known_errors(folder):
+    """Yield each business file, the columns at fault by the number of the row, and the least score due."""
+    path = folder / "business" / "customers_marketing.csv"
+    frame = pd.read_csv(path, sep=";")
+    faults = pd.DataFrame({"Income": frame["Income"] == 666_666, "Year_Birth": frame["Year_Birth"] <= 1900})
+    yield path, faults[faults.any(axis=1)].idxmax(axis=1).map(lambda name: [name]), 0.99
+    frame = pd.read_csv(path := folder / "business" / "taxi_trips.csv")
+    refunds = frame[frame["fare_amount"] < 0].select_dtypes("number")
+    yield path, refunds.apply(lambda cells: list(cells.index[cells < 0]), axis=1), 0.98
