@@ -43,7 +43,7 @@ _IN_A_FIT = {
     MOST_STORED: Effort(n_rows=3000, n_counted=200, n_columns=48, n_sweeps=1, n_starts=1),
 }
 _ON_REQUEST = Effort(n_rows=20_000, n_counted=4000, n_columns=128, n_sweeps=3, n_starts=3)
-_JUDGED_PER_LEARNT = 4
+_JUDGED_PER_LEARNT, _ENOUGH_JUDGED = 4, 20
 _GIVE_DATA = "Give the data: rules(data)."
 
 
@@ -94,8 +94,8 @@ class RuleMaker:
             return None
         held_out = _tally(all_hold(rule, self._judged_cells), own, self._judged.weights)
         known = _tally(all_hold(rule, self._search.cells), learnt, self._learnt.weights)
-        # A few held-out rows would refuse a good rule by chance, so all rows decide whether it fits.
-        hits, taken, size, total = n_judged * held_out + np.count_nonzero(learnt) * known
+        # A few held-out rows would refuse a good rule by chance, so the others then have a say.
+        hits, taken, size, total = n_judged * held_out + max(0, _ENOUGH_JUDGED - n_judged) * known
         if 2 * hits / (taken + size) <= max(LEAST_F1, 2 * size / (total + size)) or not held_out[0]:
             return None
         hits, taken, size, _ = held_out.tolist()
