@@ -217,25 +217,29 @@ def _eliminate(stages: Stages, matrix: list[list[Term]], vector: Sequence[Term])
     It is Gaussian elimination that passes over those places, so one formula of d³/6 products serves all 2ᵈ
     patterns of gaps.
     """
-    define = stages.define
+    define, given = stages.define, vector
+
+    def weight(place: int, pivot: Term) -> str:
+        return define(when(is_null(given[place]), 0, over(1.0, pivot)), "w")
+
     distance: Term = 0.0
     log_size: Term = 0.0
-    while vector:
+    w, vector = weight(0, matrix[0][0]), [define(call("COALESCE", entry, 0)) for entry in given]
+    for place in range(len(given)):
         (pivot,), head, column = matrix[0], vector[0], [line[0] for line in matrix[1:]]
-        distance = define(total([distance, call("COALESCE", over(times(head, head), pivot), 0)]))
-        log_size = define(total([log_size, when(is_null(head), 0, call("LN", pivot))]))
-        ratios = [define(when(is_null(head), 0, over(entry, pivot))) for entry in column]
-        matrix = [
-            [
-                define(minus(entry, times(ratio, other)))
-                for entry, other in zip(line[1:], column, strict=False)
-            ]
-            for line, ratio in zip(matrix[1:], ratios, strict=True)
-        ]
+        distance = define(total([distance, times(w, head, head)]))
+        log_size = define(total([log_size, when(is_null(given[place]), 0, call("LN", pivot))]))
         vector = [
-            define(minus(entry, times(ratio, call("COALESCE", head, 0))))
-            for entry, ratio in zip(vector[1:], ratios, strict=True)
+            define(minus(entry, times(w, a, head))) for entry, a in zip(vector[1:], column, strict=True)
         ]
+        rest = [
+            [minus(entry, times(w, a, b)) for entry, b in zip(line[1:], column, strict=False)]
+            for line, a in zip(matrix[1:], column, strict=True)
+        ]
+        if rest:
+            # With the next weight beside its pivot, a column takes one SELECT. Spark can analyse about 100.
+            w = weight(place + 1, rest[0][0].copy())
+        matrix = [list(map(define, line)) for line in rest]
     return distance, log_size
 
 
