@@ -111,7 +111,8 @@ def _factored(stages: Stages, shapes: Shapes, row: Sequence[str], gaps: bool) ->
     rank = 0 if shapes.loadings is None else shapes.loadings.shape[2]
     check_terms(shapes.means.size * (1 + rank + gaps * rank * (rank + 1) // 2))
     seen = [stages.define(double(when(is_null(x), 0, 1)), "s") for x in row] if gaps and rank else []
-    squares, log_sizes = [], []
+    squares: list[Term] = []
+    log_sizes: list[Term] = []
     for k, (means, variances) in enumerate(zip(shapes.means, shapes.variances, strict=True)):
         scales, logs = variances**-0.5, np.log(variances)
 

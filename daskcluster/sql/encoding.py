@@ -119,7 +119,9 @@ class _Encoder:
         if spelling := self.schema.spellings.get(place):
             return self._written(cell, spelling, blanks)
         word = call("TRIM", as_text(cell.copy()))
-        others = [(equals(word.copy(), text(truth)), value) for value, truth in enumerate(["false", "true"])]
+        others: list[tuple[Term, Term]] = [
+            (equals(word.copy(), text(truth)), value) for value, truth in enumerate(["false", "true"])
+        ]
         others.append((negated(among(word, map(text, blanks))), NO_VALUE))
         return call("COALESCE", dialect.fill(dialect.number, cell), case(others))
 
