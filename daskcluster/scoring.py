@@ -51,6 +51,7 @@ class Scorer:
         method: The name of the method that fitted the model.
         columns: The names of the model's columns. Sparse ones have only positions.
         cluster_ids: The labels, in the order of the columns of `predict_proba`.
+        cluster_names: The name of each cluster that has one, by label.
 
     Examples:
         >>> import daskcluster as dc
@@ -63,7 +64,7 @@ class Scorer:
     def __init__(self, model: Model) -> None:
         self._model, self._schema, self._vectors = model, model.prediction_schema, vector_lengths(model)
         self.method, self.columns = model.method, () if model.schema.sparse else model.schema.read_columns
-        self.cluster_ids = model.cluster_ids
+        self.cluster_ids, self.cluster_names = model.cluster_ids, model.cluster_names
 
     def predict(self, rows: Any) -> np.ndarray:
         """Return each row's cluster, or -1 for noise and for a row that the model's `missing` drops."""

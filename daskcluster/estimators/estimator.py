@@ -34,6 +34,7 @@ from daskcluster.io.opening import Columns
 from daskcluster.io.options import ReadOptions, StorageOptions
 from daskcluster.methods.kmeans.sparse_methods import SPARSE_METHODS
 from daskcluster.methods.method import UNCONVERGED, Method, Predictor
+from daskcluster.methods.names import ClusterNames, checked_names, named
 from daskcluster.methods.options import GENERATOR, NONE, check, documented_arguments, options_of, whole
 from daskcluster.methods.parameters import PARAMETERS, Parameters
 from daskcluster.methods.prediction import MatchedInput
@@ -107,6 +108,32 @@ class Estimator(Parameters, BaseEstimator):
         if report:
             page.write_report(Subject(model), folder)
 
+    def named(self, names: ClusterNames) -> Self:
+        """Return a copy of the model with names for its clusters, which `cluster_names_` then holds.
+
+        Summaries, pictures, the report, SQL and label folders show the names. They are saved with the model,
+        and a refit with `previous` carries them with the ids. `fit` and `cut` number the clusters anew, so
+        their results have none. `predict` still gives ids.
+
+        Args:
+            names: Any text for some of the ids in `cluster_ids_`. The other clusters keep the names that they
+                have, and None takes a name away.
+
+        Raises:
+            DaskclusterError: An id is not one of the model's, or a name is blank or is not text.
+
+        Examples:
+            >>> import daskcluster as dc
+            >>> model = dc.KMeans(2, init=[[20], [50]]).fit({"age": [19, 21, 48, 52]})
+            >>> model.named({0: "students", 1: "families"}).cluster_names_
+            {0: 'students', 1: 'families'}
+        """
+        model = named(self._fitted_model(), checked_names(names))
+        # `copy.copy` would pickle the model, and so lose the rows that its pictures show.
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin.set_model(model)
+
     def summary(self) -> pd.DataFrame:
         """Return a table with a row for each cluster, by id and in the input's units.
 
@@ -114,7 +141,8 @@ class Estimator(Parameters, BaseEstimator):
         `set_apart_by` and the group `shares`, whose columns are named `column=level`, are figures of the rows
         with that label. The groups `centre` and `spread` (standard deviations) are the model's parameters,
         transformed back where a column has a transform. K-medoids adds `medoid_index`. `terms` lists each
-        cluster's words under `describe_by`, or its leading columns if the rows were sparse.
+        cluster's words under `describe_by`, or its leading columns if the rows were sparse. A model
+        with names begins with the column `name`.
         """
         return tables.summary(Subject(self._fitted_model()))
 
@@ -251,6 +279,11 @@ class Estimator(Parameters, BaseEstimator):
     def cluster_ids_(self) -> np.ndarray:
         """Each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps in 0..K−1."""
         return self._fitted_model().cluster_ids
+
+    @property
+    def cluster_names_(self) -> dict[int, str]:
+        """The name of each cluster that `named` has given one, by id."""
+        return self._fitted_model().cluster_names
 
     @property
     def transforms_(self) -> dict[str, Any]:

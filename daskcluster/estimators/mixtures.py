@@ -248,6 +248,7 @@ class GaussianMixture(GaussianParameters, EllipticalEstimator):
         lower_bound_: The mean log-likelihood of all rows under the fitted parameters.
         history_: The log-likelihood, entropy and Q on all rows, at the start and after each iteration.
         cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps.
+        cluster_names_: The name of each cluster that `named` has given one, by id.
         category_probabilities_: For each categorical column, a frame of components by levels.
         transforms_: The transform of each column that has one.
         sweep_: A table with a row of scores for each candidate.
@@ -319,6 +320,7 @@ class StudentMixture(StudentParameters, EllipticalEstimator):
         lower_bound_: The mean log-likelihood of all rows under the fitted parameters.
         history_: The log-likelihood, entropy and Q on all rows, at the start and after each iteration.
         cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays.
+        cluster_names_: The name of each cluster that `named` has given one, by id.
         category_probabilities_: For each categorical column, a frame of components by levels.
         transforms_: The transform of each column that has one.
         sweep_: A table with a row of scores for each candidate.
@@ -369,6 +371,7 @@ class AutoMixture(AutoParameters, DensityEstimator):
         n_iter_: The number of its steps of EM.
         history_: The log-likelihood, entropy and Q on all rows, at the start and after each iteration.
         cluster_ids_: Each cluster's label, in the order of the fitted arrays.
+        cluster_names_: The name of each cluster that `named` has given one, by id.
         transforms_: The transform of each column that has one.
         sweep_: A table with one row, of the model's scores.
         drift_: A table of how each cluster has changed since the previous model. Only a refit fills it.

@@ -128,6 +128,7 @@ class KMeans(KMeansParameters, CentreEstimator):
         n_iter_: The number of iterations on all rows.
         history_: The inertia of all rows, at the start and after each iteration.
         cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps.
+        cluster_names_: The name of each cluster that `named` has given one, by id.
         transforms_: The transform of each column that has one.
         sweep_: A table with a row of scores for each candidate.
         drift_: A table of how each cluster has changed since the previous model. Only a refit fills it.
@@ -172,6 +173,7 @@ class MiniBatchKMeans(MiniBatchParameters, CentreEstimator):
         n_iter_: The rows that were drawn, in multiples of the input's, rounded up.
         history_: The smoothed squared distance per row after each batch.
         cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps.
+        cluster_names_: The name of each cluster that `named` has given one, by id.
         transforms_: The transform of each column that has one.
         sweep_: A table with a row of scores for each candidate.
         drift_: A table of how each cluster has changed since the previous model. Only a refit fills it.
@@ -238,6 +240,7 @@ class KMedoids(MedoidsParameters, DistanceTransformer):
         n_iter_: The rounds of refinement. A search of the whole data counts as one.
         history_: The inertia of all rows, after the search and after each round.
         cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps.
+        cluster_names_: The name of each cluster that `named` has given one, by id.
         transforms_: The transform of each column that has one.
         sweep_: A table with a row of scores for each candidate.
         drift_: A table of how each cluster has changed since the previous model. Only a refit fills it.
@@ -308,6 +311,7 @@ class AgglomerativeClustering(LinkageParameters, Partitioner):
             each column is first divided by its range.
         history_: An empty table, as the fit does not iterate.
         cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps.
+        cluster_names_: The name of each cluster that `named` has given one, by id.
         transforms_: The transform of each column that has one.
         sweep_: A table with a row of scores for each candidate.
         drift_: A table of how each cluster has changed since the previous model. Only a refit fills it.
