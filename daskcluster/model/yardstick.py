@@ -19,7 +19,7 @@ _DEGREES = 8.0
 # little for a cell that the tail could have given, and outweighs a whole row for a gross error.
 _TAIL_PRICE, _TAIL_BEND = 60.0, 10.0
 # The sum of independent parts varies with the root of their number, and that of equal ones with the number.
-_GAP_POWER = 0.75
+_GAP_POWER = 0.6
 # In a column that had one value, any other counts as this many spreads away.
 _NOVEL = 10.0
 # Standardised values are cut off here, so that their squares are finite.
@@ -164,10 +164,10 @@ class Yardstick(Record):
         parts = beyond_usual(surprises, self.usual, seen)
         if self.gap_shifts is None or seen.all():
             return parts
-        # From one gap to one value, the shift passes to the second kind as the inverse of the values grows.
-        d, n_seen = seen.shape[1], seen.sum(axis=1)
-        blend = np.maximum(d - n_seen - 1, 0) / (max(1, d - 2) * n_seen)
-        shifts = (1 - blend) * (~seen @ self.gap_shifts[0]) + blend * (seen @ self.gap_shifts[1]) / n_seen
+        # Single gaps add up. What a lone value needs beyond that comes in with the pairs of gaps.
+        (lacking, alone), d, n_seen = self.gap_shifts, seen.shape[1], seen.sum(axis=1)
+        pairs = (d - n_seen) * (d - n_seen - 1) / max(1, (d - 1) * (d - 2))
+        shifts = ~seen @ lacking + pairs * (seen @ (alone - lacking.sum() + lacking)) / n_seen**2
         return parts + seen * (shifts / n_seen)[:, None]
 
 
