@@ -12,14 +12,16 @@ from tests.support.odd_rows import ERRORS, areas, known_errors
 from tests.support.tables import labelled_tables
 
 NEEDS = "."
-METHODS = ("auto", "gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage")
+# Of the metrics, only Gower's keeps the rows that have gaps.
+METHODS = {name: {} for name in ("auto", "gmm", "student", "kmeans", "minibatch")}
+METHODS |= {"kmedoids": {"metric": "gower"}, "linkage": {"metric": "gower", "linkage": "average"}}
 
 
 def real_errors(folder):
     header("Real errors", "File", "Method", "Errors", "Lowest score", "Right reasons", "Target")
     for path, reasons, least in known_errors(folder):
-        for method in METHODS:
-            model = timed(dc.fit, path, None if method == "auto" else 4, method=method)[1]
+        for method, options in METHODS.items():
+            model = timed(dc.fit, path, None if method == "auto" else 4, method=method, **options)[1]
             lowest = float(model.outlier_score(path).compute()[reasons.index].min())
             found = model.explain(path)["oddness"].compute().iloc[reasons.index].idxmax(axis=1)
             right = sum(name in names for name, names in zip(found, reasons, strict=True))

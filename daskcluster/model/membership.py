@@ -75,8 +75,8 @@ def component_parts(
             # The diagonal of a matrix's logarithm adds up to that of its determinant, in any order.
             widths[cells] = np.log(2 * math.pi * deviations**2) + axes**2 @ np.log(variances)
     for place, table in enumerate(mixture.level_probabilities, d):
-        some = np.flatnonzero(seen[:, place] & ~noise)
-        misfits[some, place] = -2 * np.log(table[components[some], values[some, place].astype(np.intp)])
+        known = seen[:, place] & ~noise
+        misfits[known, place] = -2 * np.log(table[components[known], values[known, place].astype(np.intp)])
     if fitted.noise_bounds is not None:
         ranges = np.r_[fitted.noise_bounds[1] - fitted.noise_bounds[0], mixture.schema.n_levels]
         widths[np.ix_(noise, free)] = 2 * np.log(ranges[free]) * seen[np.ix_(noise, free)]
