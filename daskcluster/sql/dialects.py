@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -36,6 +37,9 @@ class Dialect:
     dot_product: str | None = None
     forbidden: str = r"\x00"  #: the pattern of what no name can hold
     most_columns: int = 10_000
+    ignores_case: bool = True  #: in quoted names too
+    #: The table's name for each column that the engine has renamed. See `reading`.
+    renamed: Mapping[str, str] = field(default_factory=dict)
     most_characters: int | None = None
     #: The LIMIT of every step, where the planner would otherwise merge the steps. See `_POSTGRES`.
     fence: str | None = None
@@ -58,6 +62,23 @@ class Dialect:
 
     def replaced(self, term: Term, pattern: str, by: str = "") -> Any:
         return self.fill(self.replace, term, text(pattern), text(by.replace("\\", self.group_mark)))
+
+    def reading(self, columns: Sequence[str], left_out: Iterable[str]) -> Dialect:
+        """Return the dialect for a table of these columns, some of whose names may differ only in case.
+
+        DuckDB numbers the later ones as it loads them, and would read the first one for all of them.
+        """
+        others, seen, renamed = {name.lower() for name in left_out if name not in columns}, Counter[str](), {}
+        for name in columns if self.ignores_case else ():
+            if (key := name.lower()) in others or (seen[key] and self.name != "duckdb"):
+                raise DaskclusterError(
+                    f"{name!r} differs from another of the fitted table's columns only in case, which "
+                    f"{self.name} ignores. Rename one of them, and fit again."
+                )
+            if seen[key]:
+                renamed[name] = f"{name}_{seen[key]}"
+            seen[key] += 1
+        return replace(self, renamed=renamed)
 
     def identifier(self, name: str) -> Any:
         if not name or re.search(self.forbidden, name):
@@ -128,6 +149,7 @@ _POSTGRES = Dialect(
     first_element=1,
     length="CARDINALITY(arg0)",
     most_columns=1664,
+    ignores_case=False,
     fence="(SELECT CAST(NULL AS BIGINT))",
     lateral=True,
 )
@@ -150,6 +172,7 @@ _SNOWFLAKE = Dialect(
     matches="(REGEXP_INSTR(arg0, arg1) > 0)",
     element="arg0[{}]",
     length="ARRAY_SIZE(arg0)",
+    ignores_case=False,
     most_characters=1_000_000,
 )
 _SPARK = Dialect(

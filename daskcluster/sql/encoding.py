@@ -54,7 +54,10 @@ class Row:
 
 
 def source_column(stages: Stages, name: str) -> Any:
-    return exp.Column(this=stages.dialect.identifier(name), table=exp.to_identifier(SOURCE))
+    return exp.Column(
+        this=stages.dialect.identifier(stages.dialect.renamed.get(name, name)),
+        table=exp.to_identifier(SOURCE),
+    )
 
 
 def encode(stages: Stages, model: Model) -> Row:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlglot import exp
@@ -20,6 +20,7 @@ from daskcluster.sql.mixtures import mixture_choice
 from daskcluster.sql.partitions import centre_choice, medoid_choice, tree_choice
 from daskcluster.sql.stages import EXACT_REMEDY, Stages, check_terms
 from daskcluster.sql.terms import as_text, call, case, node, text
+from daskcluster.wording import abridge
 
 _NULL_NOTE = (
     "The label is NULL for a row that predict would refuse, or whose cells SQL cannot read as it does."
@@ -37,6 +38,7 @@ def statement(
         kind = "sparse rows" if model.schema.sparse else "precomputed distances"
         raise DaskclusterError(f"A model of {kind} has no table's columns to write SQL for. {EXACT_REMEDY}")
     check_terms(len(model.schema.columns) * len(model.cluster_ids))
+    target = target.reading(model.schema.read_columns, model.left_out or ())
     # No step may hide the table.
     stages = Stages(target, "part_" if source.name.lower().startswith("step_") else "step_")
     outputs = {name: node(stages.define(source_column(stages, name), "kept")) for name in kept}
@@ -60,14 +62,15 @@ def statement(
         alias.replace(exp.column(alias.name, last.name))
     for alias in order:
         select.order_by(exp.column(alias.name, last.name), copy=False)
-    notes = "".join(f"/* {_harmless(note)} */\n" for note in (_NULL_NOTE, choice.caveat) if note)
+    caveat = " ".join(filter(None, [choice.caveat, _renaming_note(target.renamed)])) or None
+    notes = "".join(f"/* {_harmless(note)} */\n" for note in (_NULL_NOTE, caveat) if note)
     query = f"WITH\n{notes}" + ",\n".join(tables) + f"\n{stages.sql(select)}"
     if target.most_characters and len(query) > target.most_characters:
         raise DaskclusterError(
             f"The query has {len(query):,} characters, and {target.name} takes {target.most_characters:,}. "
             f"Fit fewer clusters or columns, or a simpler covariance_type. {EXACT_REMEDY}"
         )
-    return query, choice.caveat
+    return query, caveat
 
 
 def _choice(stages: Stages, model: Model, row: Row, approximate: bool) -> Choice:
@@ -102,6 +105,16 @@ def _kept(keep: Any, own: list[str]) -> list[str]:
             "it in a view of the table."
         )
     return names
+
+
+def _renaming_note(renamed: Mapping[str, str]) -> str | None:
+    if not renamed:
+        return None
+    return (
+        "Some columns' names differ only in case, so the query reads "
+        f"{abridge(map(repr, renamed.values()))}, as DuckDB calls the later ones. The table must have them "
+        "in the order of the fit."
+    )
 
 
 def _harmless(note: str) -> str:

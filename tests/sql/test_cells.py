@@ -24,7 +24,7 @@ from daskcluster.sql.level_codes import GAP, UNSURE, level_code
 from daskcluster.sql.stages import Stages
 from daskcluster.sql.terms import node
 from tests.support.databases import quoted
-from tests.support.expectations import allow_warnings
+from tests.support.expectations import allow_warnings, expect_warnings
 
 AWKWARD = ["it's", 'say "x"', "back\\", "a.b", "x'); DROP TABLE t; --", "*/ /*", "${x} %s ?", "two\nlines"]
 LEVELS = [
@@ -158,6 +158,15 @@ def test_names_stay_text_in_the_other_dialects(dialect):
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(dc.DaskclusterError, match=message):
         two_centres().to_sql(*arguments)
+
+
+def test_columns_whose_names_differ_only_in_case_stay_apart(database):
+    frame = pd.DataFrame({"size": [1.0, 2, 1, 2], "Size": [1.0, 2, 5, 6]})
+    model = dc.KMeans(2).fit(frame)
+    with expect_warnings("reads 'Size_1'", when=database.dialect == "duckdb"):
+        np.testing.assert_array_equal(database.labels(model, frame), model.predict(frame))
+    with pytest.raises(dc.DaskclusterError, match="only in case, which bigquery ignores"):
+        model.to_sql("t", "bigquery")
 
 
 def test_sparse_rows_are_refused_with_the_remedy():

@@ -22,5 +22,5 @@ def cases(folder, name):
 def test_the_query_agrees_with_predict(name, data_folder, database):
     frame, models = cases(data_folder, name)
     for method, model, expected in models:
-        with allow_warnings("gets the label NULL"):
+        with allow_warnings("gets the label NULL", "differ only in case"):
             assert np.mean(database.labels(model, frame) == expected) >= 0.999, method
