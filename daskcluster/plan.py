@@ -8,7 +8,6 @@ from typing import Any
 
 from daskcluster.describe.census import with_figures
 from daskcluster.describe.outliers import with_oddness
-from daskcluster.describe.rules import with_rules
 from daskcluster.describe.stability import stability
 from daskcluster.describe.subject import sample_to_show
 from daskcluster.describe.terms import with_leading_columns, with_words
@@ -50,7 +49,7 @@ def fit_model(method: Method, rows: Rows, grid: Grid) -> Model:
         model = with_words(model, rows, column)
     elif model.schema.sparse and isinstance(model, AutoModel):
         model = with_leading_columns(model, rows)
-    model = with_rules(with_oddness(model, rows), rows)
+    model = with_oddness(model, rows)
     if rows.source.verify:
         rows.source.verify()
     return model

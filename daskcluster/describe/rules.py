@@ -27,7 +27,6 @@ from daskcluster.io.source import Part, Source
 from daskcluster.io.wrapped_parts import FirstBatch
 from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.prediction import MatchedInput
-from daskcluster.methods.registry import compiled_predictor
 from daskcluster.model.base import Model
 from daskcluster.model.schema import Schema
 
@@ -146,10 +145,6 @@ def rule_makers(model: Model, rows: Rows) -> Callable[[Sample, np.ndarray], Rule
     return maker
 
 
-def with_rules(model: Model, rows: Rows) -> Model:
-    return model
-
-
 def _first_written(schema: Schema, source: Source) -> Mapping[str, Written]:
     """Return how the input's first batch writes its levels, which the encoded rows no longer show."""
     if not schema.levels:
@@ -231,7 +226,7 @@ def _learnt(model: Model, matched: MatchedInput) -> tuple[dict[str, list[Any]], 
     if why := _why_there_are_none(model):
         raise DaskclusterError(why)
     source, schema, ids = matched.source, matched.schema, model.cluster_ids
-    drawn = draw_reservoir(source, Scheduler(), schema, compiled_predictor(model).labeller(), ids)
+    drawn = draw_reservoir(source, matched.scheduler, schema, matched.predictor().labeller(), ids)
     if drawn is None or not drawn.groups.any():
         raise DaskclusterError("No row of the input is in a cluster. Check any filters, weights and gaps.")
     writer = partial(RuleWriter, schema, source, drawn.written)

@@ -238,12 +238,29 @@ class Estimator(Parameters, BaseEstimator):
         return table.set_index("cluster")
 
     def rules(self, X: Any = None, *, sample_weight: Any = None, **read_options: Any) -> pd.DataFrame:
-        """Return a short rule for each cluster."""
+        """State each cluster as at most four conditions, on round thresholds in the input's units and levels.
+
+        Args:
+            X: Data to learn and judge the rules on, in one pass. Without it, those that the fit stored.
+            sample_weight: The weights of `X`.
+            **read_options: How to read `X`.
+
+        Returns:
+            A row for each cluster, by id. `rule` is a condition that `DataFrame.query` takes, or None where
+            no short one fits. `precision` is the share of the rows that it selects which are in the cluster,
+            and `recall` the share of the cluster that it selects, both on rows that it was not learnt from.
+            `name` and `note` are there if any cluster has one. A note says why there is no rule.
+
+        Examples:
+            >>> import daskcluster as dc
+            >>> import pandas as pd
+            >>> people = pd.DataFrame({"age": [*range(18, 43), *range(58, 83)]})
+            >>> sorted(dc.KMeans(2, random_state=0).fit(people).rules()["rule"])
+            ['age < 50', 'age >= 50']
+        """
         refuse_without_data(X, read_options, sample_weight)
-        if X is None:
-            return rules_table(self._fitted_model(), None)
-        with self._rows(X, sample_weight, read_options) as rows:
-            return rules_table(self._fitted_model(), rows)
+        matched = None if X is None else self._open(X, read_options, weights=sample_weight)
+        return rules_table(self._fitted_model(), matched)
 
     def typical_rows(self, X: Any, n: int = 5, **read_options: Any) -> pd.DataFrame:
         """Return the most central rows of each cluster."""
