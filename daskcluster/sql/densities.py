@@ -61,6 +61,11 @@ class Shapes:
         )
         return Shapes(means, variances, correlations, loadings, fitted.degrees_of_freedom)
 
+    def factored_terms(self, n_gaps: int) -> int:
+        """Return the size of a query without whole matrices, in which so many columns may have gaps."""
+        rank = 0 if self.loadings is None else self.loadings.shape[2]
+        return self.means.size * (1 + rank) + len(self.means) * n_gaps * rank * (rank + 1) // 2
+
     @property
     def are_tied(self) -> bool:
         """Whether all components have one covariance."""
@@ -87,7 +92,7 @@ def log_densities(stages: Stages, shapes: Shapes, row: Sequence[str], gaps: Sequ
     if shapes.correlations is not None:
         squares, log_sizes = _full(stages, shapes, row, gaps)
     else:
-        squares, log_sizes = _factored(stages, shapes, row, bool(gaps))
+        squares, log_sizes = _factored(stages, shapes, row, gaps)
     n_seen = stages.define(total(when(is_null(x), 0, 1) for x in row)) if gaps else d
     densities = []
     for k, (distance, log_size) in enumerate(zip(squares, log_sizes, strict=True)):
@@ -106,46 +111,59 @@ def log_densities(stages: Stages, shapes: Shapes, row: Sequence[str], gaps: Sequ
     return densities
 
 
-def _factored(stages: Stages, shapes: Shapes, row: Sequence[str], gaps: bool) -> tuple[list[Any], list[Any]]:
+def _factored(
+    stages: Stages, shapes: Shapes, row: Sequence[str], gaps: Sequence[int]
+) -> tuple[list[Any], list[Any]]:
     """Return the squared distances and log-determinants under Ψ + W Wᵀ, by Woodbury's identity."""
-    rank = 0 if shapes.loadings is None else shapes.loadings.shape[2]
-    check_terms(shapes.means.size * (1 + rank + gaps * rank * (rank + 1) // 2))
-    seen = [stages.define(double(when(is_null(x), 0, 1)), "s") for x in row] if gaps and rank else []
+    check_terms(shapes.factored_terms(len(gaps)))
+    gaps, sure = list(gaps), np.setdiff1d(np.arange(len(row)), gaps)
+    open_places, low_rank = set(gaps), shapes.loadings is not None
+    seen = [stages.define(double(when(is_null(row[j]), 0, 1)), "s") for j in gaps] if low_rank else []
+    centre, scales = shapes.means.mean(axis=0)[sure], shapes.variances**-0.5
+
+    def offset(k: int, j: int) -> Any:
+        difference = minus(row[j], shapes.means[k, j])
+        return call("COALESCE", difference, 0) if j in open_places else difference
+
+    if shapes.loadings is not None:
+        axes = shapes.loadings.swapaxes(1, 2) * scales[:, None]
+        shifts = np.einsum("kaj,kj->ka", axes[:, :, sure], centre - shapes.means[:, sure])
+        centred = [stages.define(minus(row[j], c), "z") for j, c in zip(sure, centre, strict=True)]
+        products = iter(stages.products(np.vstack(list(axes[:, :, sure])), centred) if centred else ())
     squares: list[Term] = []
     log_sizes: list[Term] = []
-    for k, (means, variances) in enumerate(zip(shapes.means, shapes.variances, strict=True)):
-        scales, logs = variances**-0.5, np.log(variances)
-
-        def offsets(means: np.ndarray = means) -> list[Any]:
-            differences = (minus(x, mean) for x, mean in zip(row, means, strict=True))
-            return [call("COALESCE", item, 0) if gaps else item for item in differences]
-
-        distance = total(square(times(item, scale)) for item, scale in zip(offsets(), scales, strict=True))
-        if not gaps:
-            log_size = logs.sum()
-        elif k and shapes.are_tied and not rank:
+    for k, logs in enumerate(np.log(shapes.variances)):
+        distance = total(square(times(offset(k, j), scale)) for j, scale in enumerate(scales[k]))
+        log_size = logs[sure].sum()
+        if gaps and k and shapes.are_tied and not low_rank:
             log_size = log_sizes[0]
-        else:
+        elif gaps:
             log_size = stages.define(
-                total(when(is_null(x), 0, double(v)) for x, v in zip(row, logs, strict=True))
+                total([log_size, *(when(is_null(row[j]), 0, double(logs[j])) for j in gaps)])
             )
-        if shapes.loadings is not None and gaps:
-            loadings = shapes.loadings[k]
-            inner = [
-                [
-                    stages.define(double(dot(loadings[:, a] * loadings[:, b], seen, float(a == b))))
-                    for b in range(a + 1)
-                ]
-                for a in range(rank)
+        if shapes.loadings is not None:
+            fixed, rest = shapes.loadings[k, sure], shapes.loadings[k, gaps]
+            known = np.eye(rest.shape[1]) + fixed.T @ fixed
+            along = [
+                stages.define(
+                    total([next(products, 0.0), dot(axis[gaps], (offset(k, j) for j in gaps), shift)])
+                )
+                for axis, shift in zip(axes[k], shifts[k], strict=True)
             ]
-            along = [stages.define(dot(axis * scales, offsets())) for axis in loadings.T]
-            explained, log_inner = _eliminate(stages, inner, along)
+            if gaps:
+                inner = [
+                    [
+                        stages.define(double(dot(rest[:, a] * rest[:, b], seen, known[a, b])))
+                        for b in range(a + 1)
+                    ]
+                    for a in range(len(known))
+                ]
+                explained, log_inner = _eliminate(stages, inner, along)
+            else:
+                whitening = _flushed(np.tril(np.linalg.inv(np.linalg.cholesky(known))))
+                explained = total(square(dot(line, along)) for line in whitening)
+                log_inner = np.linalg.slogdet(known)[1]
             distance, log_size = minus(distance, explained), total([log_size, log_inner])
-        elif shapes.loadings is not None:
-            root = np.linalg.cholesky(np.eye(rank) + shapes.loadings[k].T @ shapes.loadings[k])
-            axes = _flushed(np.linalg.solve(root, shapes.loadings[k].T))
-            distance = minus(distance, total(square(dot(axis * scales, offsets())) for axis in axes))
-            log_size += 2 * np.log(root.diagonal()).sum()
         squares.append(distance)
         log_sizes.append(log_size)
     return squares, log_sizes

@@ -14,7 +14,7 @@ from daskcluster.model.redundancy import Redundancy
 from daskcluster.sql.choice import Choice, best_of
 from daskcluster.sql.densities import Shapes, log_densities, sphere_odds
 from daskcluster.sql.encoding import Row
-from daskcluster.sql.stages import EXACT_REMEDY, Stages
+from daskcluster.sql.stages import EXACT_REMEDY, MOST_TERMS, Stages
 from daskcluster.sql.terms import (
     any_of,
     call,
@@ -36,6 +36,8 @@ MOST_GAP_COLUMNS = 32
 _LEAST_EXPONENT = -600.0
 _TINY = float(np.finfo(np.float64).tiny)
 _TRIAL_ROWS = 500
+# An engine plans a query of so many numbers in a few seconds.
+_CHEAP_TERMS = 20_000
 
 
 def mixture_choice(stages: Stages, model: AutoModel | EllipticalModel, row: Row, approximate: bool) -> Choice:
@@ -47,8 +49,13 @@ def mixture_choice(stages: Stages, model: AutoModel | EllipticalModel, row: Row,
     numbers, shapes = [numbers[j] for j in free], Shapes.of(mixture, free)
 
     gaps, unlabelled, caveat = list(range(len(free))) if row.keeps_gaps else [], None, None
-    if shapes.correlations is not None and len(gaps) > MOST_GAP_COLUMNS:
-        shares = np.array([model.provenance.missing_shares.get(schema.columns[j], 0) for j in free])
+    shares = np.array([model.provenance.missing_shares.get(schema.columns[j], 0) for j in free])
+    costly = shapes.correlations is not None
+    if shapes.loadings is not None:
+        # Every pattern of gaps is provided for while that is cheap, or is needed and possible.
+        needed = np.count_nonzero(shares) > MOST_GAP_COLUMNS
+        costly = shapes.factored_terms(len(gaps)) > (MOST_TERMS if needed else _CHEAP_TERMS)
+    if costly and len(gaps) > MOST_GAP_COLUMNS:
         gaps = sorted(int(j) for j in np.argsort(-shares, kind="stable")[:MOST_GAP_COLUMNS] if shares[j])
         others = np.setdiff1d(np.arange(len(free)), gaps)
         names = abridge(repr(schema.columns[j]) for j in free[others])
@@ -63,16 +70,16 @@ def mixture_choice(stages: Stages, model: AutoModel | EllipticalModel, row: Row,
             )
         elif shares[others].any():
             raise DaskclusterError(
-                f"The model has a full covariance, and its rows had gaps in {np.count_nonzero(shares)} "
+                f"The model has wide covariances, and its rows had gaps in {np.count_nonzero(shares)} "
                 f"columns. Exact SQL can have them in {MOST_GAP_COLUMNS}. Fit with covariance_type='diag' or "
-                "a `rank`, or with missing='drop', or pass approximate=True (--approximate) to fill the "
+                "with missing='drop', or pass approximate=True (--approximate) to fill the "
                 f"other gaps with means. {EXACT_REMEDY}"
             )
         else:
             unlabelled = stages.define(any_of(is_null(numbers[j]) for j in others))
             caveat = (
                 f"A row with a gap in {names} gets the label NULL. The fitted rows had none there, and a "
-                f"full covariance of over {MOST_GAP_COLUMNS} columns is too wide for every pattern of gaps. "
+                f"covariance of over {MOST_GAP_COLUMNS} columns is too wide for every pattern of gaps. "
                 f"Pass approximate=True (--approximate) to fill them with means. {EXACT_REMEDY}"
             )
 
@@ -139,12 +146,16 @@ def _agreement_of_means(
 
     The rows are drawn from the components, with gaps as common as in the fit and at least one of that kind.
     """
-    assert shapes.correlations is not None
     generator, weights = np.random.default_rng(0), mixture.fitted.weights / mixture.fitted.weights.sum()
     drawn = generator.choice(len(weights), _TRIAL_ROWS, p=weights)
     numbers = generator.standard_normal((_TRIAL_ROWS, len(free)))
-    for k, factor in enumerate(np.linalg.cholesky(shapes.correlations)):
-        numbers[drawn == k] = shapes.means[k] + numbers[drawn == k] @ factor.T * np.sqrt(shapes.variances[k])
+    if shapes.correlations is not None:
+        for k, factor in enumerate(np.linalg.cholesky(shapes.correlations)):
+            numbers[drawn == k] @= factor.T
+    elif shapes.loadings is not None:
+        factors = generator.standard_normal((_TRIAL_ROWS, shapes.loadings.shape[2]))
+        numbers += np.einsum("nja,na->nj", shapes.loadings[drawn], factors)
+    numbers = shapes.means[drawn] + numbers * np.sqrt(shapes.variances)[drawn]
     numbers[generator.random(numbers.shape) < shares] = np.nan
     numbers[np.arange(_TRIAL_ROWS), generator.choice(others, _TRIAL_ROWS)] = np.nan
     rows = np.full((_TRIAL_ROWS, len(model.schema.columns)), np.nan)
