@@ -48,6 +48,8 @@ def decoded(monkeypatch):
             yield batch
 
     monkeypatch.setattr(pq.ParquetFile, "iter_batches", counting)
+    # These files stand for large ones, which are streamed one by one.
+    monkeypatch.setattr("daskcluster.io.files.listing.SMALL_BYTES", 0)
     return counts
 
 

@@ -31,6 +31,8 @@ def test_parquet_is_decoded_once_however_many_passes_follow(tmp_path, monkeypatc
             yield batch
 
     monkeypatch.setattr(pq.ParquetFile, "iter_batches", counting)
+    # These files stand for large ones, which are streamed one by one.
+    monkeypatch.setattr("daskcluster.io.files.listing.SMALL_BYTES", 0)
     with pytest.warns(dc.DaskclusterWarning, match="max_iter"):
         model = dc.fit(tmp_path, [1, 2, 3], tol=0, max_iter=6)
     assert model.n_passes_ > 6
