@@ -276,9 +276,38 @@ class Estimator(Parameters, BaseEstimator):
         return explain(self._open(X, read_options))
 
     def to_sql(
-        self, table: str, dialect: str = "duckdb", keep: Columns = (), *, approximate: bool = False
+        self,
+        table: str | list[str],
+        dialect: str = "duckdb",
+        keep: Columns = (),
+        *,
+        approximate: bool = False,
     ) -> str:
-        """Return a query that labels the rows of a table."""
+        """Return one SQL `SELECT` that gives each row of a table the label that `predict` would.
+
+        Its columns are those of `keep`, then `label`, and then `name` if any cluster has one. The label is
+        NULL for a row that `predict` would refuse, or that the query cannot label as the model would.
+
+        Args:
+            table: The name of a table or a view, such as "shop.customers", or a list of its parts. It must
+                have the model's columns. All names are quoted, so their case counts.
+            dialect: "duckdb", "postgres", "bigquery", "snowflake" or "spark".
+            keep: The columns to give beside the label, such as a key.
+            approximate: Whether to allow an approximation where exact SQL would be too large. A warning then
+                states it, with its measured agreement.
+
+        Raises:
+            DaskclusterError: Exact SQL would be too large, or the model is of sparse rows or of precomputed
+                distances. The message gives the remedy.
+
+        Examples:
+            >>> import duckdb
+            >>> import daskcluster as dc
+            >>> model = dc.KMeans(2, init=[[0], [90]]).fit({"income": [0, 6, 100, 106]})
+            >>> database = duckdb.connect().execute("CREATE TABLE people AS SELECT 7 AS id, 97 AS income")
+            >>> database.execute(model.to_sql("people", keep=["id"])).fetchall()
+            [(7, 1)]
+        """
         return to_sql(self.get_model(), table, dialect, keep, approximate)
 
     def get_model(self) -> Any:
