@@ -1,5 +1,7 @@
 """Tables with a few rows that are known to be odd, and scikit-learn's scores of them."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import IsolationForest
@@ -64,9 +66,12 @@ def peer_scores(frame):
     if len(others := frame.columns.difference(numbers.columns)):
         points = points.join(pd.get_dummies(frame[others].astype("category"), dtype=float))
     matrix = points.to_numpy()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Duplicate values")
+        local = LocalOutlierFactor().fit(matrix)
     return {
         "IsolationForest": -IsolationForest(random_state=0).fit(matrix).score_samples(matrix),
-        "LocalOutlierFactor": -LocalOutlierFactor().fit(matrix).negative_outlier_factor_,
+        "LocalOutlierFactor": -local.negative_outlier_factor_,
     }
 
 
