@@ -10,7 +10,6 @@ import numpy as np
 
 from daskcluster.describe.margins import FEWEST
 from daskcluster.describe.ordinary_rows import calibrated, learn_yardstick
-from daskcluster.describe.reasons import explain as explain
 from daskcluster.describe.subject import sample_to_show
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows

@@ -58,7 +58,7 @@ class RuleSearch:
         Where there are too many columns or levels, those are kept that best tell the rows' `groups` apart.
         """
         self.cells, self.weights, self.effort = cells, weights, effort
-        self.total_weight, self.least_weight = weights.sum(), (LEAST_ROWS - 0.5) * weights.min()
+        self.total_weight, self.least_weight = weights.sum(), (LEAST_ROWS - 0.5) * weights.min(initial=np.inf)
         numeric = [j for j, codes in usable.items() if codes is None]
         self.numeric = _telling_columns(cells, numeric, groups, effort.n_columns)
         levels = {j: _telling_levels(cells[j], codes, groups) for j, codes in usable.items() if codes}

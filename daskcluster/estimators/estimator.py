@@ -19,7 +19,8 @@ from sklearn.utils.validation import check_is_fitted
 import daskcluster
 from daskcluster.describe import page, tables
 from daskcluster.describe.crosstabs import profile
-from daskcluster.describe.outliers import explain, outlier_function
+from daskcluster.describe.outliers import outlier_function
+from daskcluster.describe.reasons import explain
 from daskcluster.describe.rules import rules_table
 from daskcluster.describe.stability import stability
 from daskcluster.describe.subject import Subject, sample_to_show
@@ -263,16 +264,66 @@ class Estimator(Parameters, BaseEstimator):
         return rules_table(self._fitted_model(), matched)
 
     def typical_rows(self, X: Any, n: int = 5, **read_options: Any) -> pd.DataFrame:
-        """Return the most central rows of each cluster."""
+        """Return the most central rows of each cluster, with all their columns. It takes one pass.
+
+        Args:
+            X: Data with the model's columns, and any others.
+            n: The most rows to give for a cluster.
+            **read_options: How to read `X`. `exclude` leaves columns out of the result.
+
+        Returns:
+            The rows by `label`, the most central first. A pandas frame keeps its index, and otherwise the
+            index holds the rows' numbers in `X`. A gap never makes a row more central.
+
+        Examples:
+            >>> import daskcluster as dc
+            >>> table = {"name": list("abcdef"), "income": [10, 12, 17, 90, 96, 99]}
+            >>> dc.KMeans(2, init=[[0], [90]]).fit({"income": table["income"]}).typical_rows(table, 1)
+              name  income  label
+            1    b      12      0
+            4    e      96      1
+        """
         check({"n": n}, {"n": whole(1)})
         return typical_rows(self.get_model(), X, n, ReadOptions.of(read_options))
 
     def outlier_score(self, X: Any, **read_options: Any) -> Any:
-        """Return the share of the fitted rows that are less odd than each row."""
+        """Return the share of the fitted rows that are less odd than each row, from 0 to 1.
+
+        It means the same for every method. An error scores high even if the fit gave it a cluster, and a gap
+        makes a row neither more nor less odd. A row that `missing` drops gets NaN. A path or a Dask
+        collection gives a lazy Dask array.
+
+        Examples:
+            >>> import numpy as np
+            >>> import daskcluster as dc
+            >>> ages = np.r_[np.random.default_rng(0).normal(40, 10, 1000), [400, 410]]
+            >>> dc.KMeans(2).fit(ages).outlier_score([[40], [400]]).round(1)
+            array([0., 1.])
+        """
         return self._map(X, outlier_function, read_options)
 
     def explain(self, X: Any, **read_options: Any) -> Any:
-        """Return each column's part in each row's label and outlier score."""
+        """Return each column's part in each row's label and outlier score.
+
+        Args:
+            X: Data with the model's columns.
+            **read_options: How to read `X`.
+
+        Returns:
+            A row for each row of `X`, with its `label` and `runner_up`. The group `membership` adds up to
+            the label's lead over the runner-up: the log-odds for a mixture, and otherwise the difference of
+            the distances, which K-means squares. The group `oddness` adds up to the quantity that
+            `outlier_score` ranks. A frame keeps its index, and a path or a Dask collection gives a lazy Dask
+            DataFrame.
+
+        Examples:
+            >>> import daskcluster as dc
+            >>> columns = ["age", "income", "orders", "basket"]
+            >>> model = dc.fit("examples/customers.csv", 1, columns=columns)
+            >>> why = model.explain([{"age": 41, "income": 5_800_000, "orders": 30, "basket": 85}])
+            >>> why["oddness"].idxmax(axis=1).item()
+            'income'
+        """
         return explain(self._open(X, read_options))
 
     def to_sql(

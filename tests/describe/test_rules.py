@@ -294,3 +294,12 @@ def test_rules_are_as_faithful_as_trees():
         scores.append(faithfulness(model.rules(), frame, model.predict(frame), train))
     ours, *trees = np.mean(scores, axis=0)
     assert ours >= max(trees[:3])
+
+
+@pytest.mark.parametrize("n", [1, 2, 6])
+def test_a_fit_of_very_few_rows_has_no_rules_and_says_so(n):
+    frame = pd.DataFrame({"a": np.arange(n) ** 2.0, "b": np.arange(n) * 0.5})
+    model = dc.KMeans(min(n, 2)).fit(frame)
+    for table in (model.rules(), model.rules(frame)):
+        assert table["rule"].isna().all()
+        assert table["note"].str.startswith("No short rule fits").all()
