@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
-from dask.delayed import Delayed
 
 from daskcluster.describe.conditions import Cells, Conjunction, all_hold
 from daskcluster.describe.rule_rows import HELD_OUT_ONE_IN, LEAST_JUDGED, decoded_cells, draw_reservoir, split
@@ -24,7 +22,7 @@ from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.source import Part, Source
-from daskcluster.io.wrapped_parts import FirstBatch
+from daskcluster.io.wrapped_parts import start_of
 from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.prediction import MatchedInput
 from daskcluster.model.base import Model
@@ -149,10 +147,7 @@ def _first_written(schema: Schema, source: Source) -> Mapping[str, Written]:
     """Return how the input's first batch writes its levels, which the encoded rows no longer show."""
     if not schema.levels:
         return {}
-    part = next(part for part, n in zip(source.parts, source.lengths, strict=True) if n != 0)
-    start = dask.delayed(FirstBatch)(part) if isinstance(part, Delayed) else FirstBatch(part)
-    first = replace(source, parts=(start,), lengths=(None,))
-    return reduce_parts(partial(_written_in, schema), first, Scheduler(), dict)
+    return reduce_parts(partial(_written_in, schema), start_of(source, 1), Scheduler(), dict)
 
 
 def _written_in(schema: Schema, part: Part) -> dict[str, Written]:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
-import dask
 import numpy as np
-from dask.delayed import Delayed
 
+from daskcluster.engine.embedded_rows import embedding_of, read_embedding
 from daskcluster.engine.mapping import reduce_parts
 from daskcluster.engine.progress import Listener, Progress
 from daskcluster.engine.projecting import PROJECTION_ROWS, projected
@@ -18,7 +17,6 @@ from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
-from daskcluster.features.embeddings import BESIDE, LEAST_WIDTH, EmbeddingColumns, find_embedding
 from daskcluster.features.interpretation import ONE_HOT, Interpretation, Latitude, role_of_unused
 from daskcluster.features.level_counts import (
     DOUBTFUL_WORDS,
@@ -36,16 +34,13 @@ from daskcluster.io.columns import NO_VALUES, Everything, logger
 from daskcluster.io.opening import Columns, open_source
 from daskcluster.io.options import ReadOptions
 from daskcluster.io.source import Part, Source
-from daskcluster.io.wrapped_parts import FirstBatch, narrowed
+from daskcluster.io.wrapped_parts import narrowed, start_of
 from daskcluster.model.levels import NULL_WORDS, Level, Levels
 from daskcluster.model.schema import Schema, split_element
 from daskcluster.wording import abridge
 
 # The rows from which columns and transforms are chosen.
 _SAMPLE_ROWS = 2000
-_PREVIEWED_PARTS = 4
-# An embedding is recognised from about so many values of each previewed part, and at least so many rows.
-_PREVIEWED_VALUES, _LEAST_PREVIEWED = 2**18, 100
 
 
 @dataclass(frozen=True)
@@ -92,8 +87,8 @@ def read(source: Source, scheduler: Scheduler, features: Features, listener: Lis
     """Learn the schema, and encode the rows with it."""
     if source.sparse:
         return _read_sparse(source, scheduler, features, listener)
-    if found := _embedding_of(source, scheduler, features):
-        return _read_embedding(source, scheduler, found, features.missing, listener)
+    if found := embedding_of(source, scheduler, features.embedding_metric):
+        return read_embedding(source, scheduler, found, features.missing, listener)
     places = {name: place for place, name in enumerate(source.columns)}
     spellings = {places[name]: spelling for name, spelling in source.spellings.items()}
     schema = Schema(source.columns, source.named, features.missing, unit=features.unit, spellings=spellings)
@@ -137,62 +132,8 @@ def preview(source: Source, features: Features) -> tuple[dict[str, Role], int]:
     """Return the roles of the columns, as the first rows of a few parts show them, and their number."""
     if source.sparse:
         return {}, 0
-    with read(_start_of(source), Scheduler(), replace(features, transforms=None), None) as rows:
+    with read(start_of(source), Scheduler(), replace(features, transforms=None), None) as rows:
         return rows.roles, rows.statistics.n_input
-
-
-def _start_of(source: Source) -> Source:
-    """Return the source of the first rows of a few parts."""
-    parts = source.parts[:: -(-len(source.parts) // _PREVIEWED_PARTS)]
-    starts = tuple(dask.delayed(FirstBatch)(p) if isinstance(p, Delayed) else FirstBatch(p) for p in parts)
-    return replace(source, parts=starts, lengths=(None,) * len(parts))
-
-
-def _embedding_of(source: Source, scheduler: Scheduler, features: Features) -> EmbeddingColumns | None:
-    """Look for an embedding in the first rows of a few parts, which spares a pass over wide rows."""
-    metric = features.embedding_metric
-    if metric is None or (metric == "auto" and len(source.columns) < LEAST_WIDTH):
-        return None
-    n_rows = max(_LEAST_PREVIEWED, _PREVIEWED_VALUES // max(1, len(source.columns)))
-    values = reduce_parts(
-        partial(_some_numbers, n_rows), _start_of(source), scheduler, _stacked, lambda _: None
-    )
-    found = find_embedding(source, values.reshape(len(values), len(source.columns)), metric)
-    if found and (stated := [name for name in source.categorical if name not in source.optional]):
-        raise DaskclusterError(
-            f"metric={metric!r} compares numbers, and cannot take the categories in {abridge(stated)}. "
-            "Leave those columns out, or leave `metric` out."
-        )
-    if found and not found.names:
-        raise DaskclusterError(f"metric={metric!r} needs numeric columns or vectors. Leave `metric` out.")
-    return found
-
-
-def _some_numbers(n_rows: int, part: Part) -> np.ndarray:
-    blocks = [batch.values[:: 1 + len(batch.values) // n_rows] for batch in part.batches()]
-    return _stacked(*blocks)
-
-
-def _stacked(*blocks: np.ndarray) -> np.ndarray:
-    filled = [block for block in blocks if len(block)] or blocks or [np.empty((0, 0))]
-    return np.concatenate(filled, dtype=np.float64)
-
-
-def _read_embedding(
-    source: Source, scheduler: Scheduler, found: EmbeddingColumns, missing: str, listener: Listener | None
-) -> Rows:
-    """Read the embedding's columns as they are, and no others."""
-    names = set(found.names)
-    source = narrowed(source, {name: BESIDE for name in source.order if name not in names})
-    spellings = {
-        j: source.spellings[name] for j, name in enumerate(source.columns) if name in source.spellings
-    }
-    schema = Schema(
-        source.columns, source.named, missing, unit=found.unit, embedding=True, spellings=spellings
-    )
-    rows = Rows(source, scheduler, schema.with_na_values(source.options.na_values.of), listener)
-    rows.roles = {name: role_of_unused(why) for name, why in source.left_out}
-    return rows
 
 
 @dataclass

@@ -16,6 +16,7 @@ from dask.delayed import Delayed
 from dask.utils import parse_bytes
 
 from daskcluster.engine.mapping import on_parts
+from daskcluster.engine.memory import SMALL_BYTES
 from daskcluster.engine.parts import KeptPart, Reading
 from daskcluster.engine.progress import Listener, Progress
 from daskcluster.engine.sampling import Sample, draw_marks, gather
@@ -259,19 +260,31 @@ class Rows:
         self.close()
 
     def _read(self, reused: bool) -> list[Held]:
-        budget = dask.config.get("daskcluster.memory", None)
         reading = Reading(
             fit=uuid.uuid4().hex,
             schema=self.schema,
             weights_column=self.source.weights_column,
             lazy=self.source.lazy,
             reused=reused,
-            budget=None if budget is None else parse_bytes(budget),
+            budget=self._budget(),
             folder=None if self._scheduler.client else dask.config.get("temporary-directory", None),
         )
         recipes = on_parts(partial(KeptPart, reading), self.source)
         self.report("reading", 0, len(recipes))
         return self._scheduler.hold(recipes, lambda done: self.report("reading", done, len(recipes)))
+
+    def _budget(self) -> int | None:
+        """Return the bytes of rows that a process may hold, or None if that follows its memory.
+
+        Of files that exceed all memory, too little could be held to speed a pass, so none is.
+        """
+        if (stated := dask.config.get("daskcluster.memory", None)) is not None:
+            return parse_bytes(stated)
+        source, scheduler = self.source, self._scheduler
+        n_bytes = (source.length or 0) * len(source.columns) * source.dtype.itemsize if source.files else 0
+        return (
+            0 if n_bytes > SMALL_BYTES and n_bytes > scheduler.task_memory() * scheduler.parallelism else None
+        )
 
     def _join_small(self, by_part: list[ColumnStatistics]) -> list[ColumnStatistics]:
         """Join small Dask partitions, whose sizes only reading shows. Each would cost every pass a task."""

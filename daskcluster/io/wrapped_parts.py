@@ -129,6 +129,16 @@ class FirstBatch:
         return islice(self.part.batches(), 1)
 
 
+def start_of(source: Source, most: int = 4) -> Source:
+    """Return the source of the first rows of at `most` so many parts, which are spread over the input."""
+    parts = [part for part, n in zip(source.parts, source.lengths, strict=True) if n != 0] or [
+        source.parts[0]
+    ]
+    chosen = parts[:: -(-len(parts) // most)]
+    starts = tuple(dask.delayed(FirstBatch)(p) if isinstance(p, Delayed) else FirstBatch(p) for p in chosen)
+    return replace(source, parts=starts, lengths=(None,) * len(starts))
+
+
 def narrowed(source: Source, left_out: Mapping[str, str], coded: Collection[str] = ()) -> Source:
     """Return a source without the columns that are `left_out`, and with the `coded` numbers as levels."""
     codes = {name: place for place, name in enumerate(source.columns) if name in coded}

@@ -97,6 +97,15 @@ def test_the_cache_has_no_name_and_goes_with_the_rows(folder, scratch):
     assert open_caches(scratch) == []
 
 
+@pytest.mark.parametrize(("memory", "held"), [(10**9, True), (1000, False)])
+def test_files_that_exceed_all_memory_are_cached_whole(folder, monkeypatch, memory, held):
+    monkeypatch.setattr("daskcluster.engine.rows.SMALL_BYTES", 0)
+    monkeypatch.setattr("daskcluster.engine.scheduling.process_limit", lambda: memory)
+    with load(folder) as rows:
+        assert (sys.getsizeof(rows._parts[0].value) > 1000) == held
+        assert len(rows.sample(2000, np.random.default_rng(0))) == len(FRAME.dropna())
+
+
 def test_a_full_disk_falls_back_to_reading_again(folder, scratch, decoded, monkeypatch, caplog):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     assert_allclose(fit(folder), fit(FRAME), rtol=1e-9)
