@@ -206,3 +206,11 @@ def test_with_a_count_too_a_vector_beside_an_id_is_clustered():
 
 def test_clear_topics_are_stable(model):
     assert model.stability(ROWS, n_refits=2)["jaccard"].min() > 0.95
+
+
+@pytest.mark.parametrize("n_distinct", [2, 3, 4])
+def test_copies_of_a_few_rows_are_fitted(n_distinct):
+    for seed in range(4):
+        rows = np.random.default_rng(seed).normal(size=(n_distinct, 32)).repeat(20, axis=0)
+        with allow_warnings("one cluster"):
+            assert dc.fit(rows, metric="cosine").predict(rows).min() == 0

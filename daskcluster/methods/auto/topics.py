@@ -235,6 +235,7 @@ class TopicSearch:
         np.fill_diagonal(links, 0)
         # Where no link decides, the nearer centres join first. That counts for about one link.
         squares = squared_distances(means_by_label(self._points, pieces)).astype(float)
+        np.fill_diagonal(squares, 0)
         closeness = links + (1 - squares / (squares.max() or 1)) / sizes.mean() ** 2
         return Nesting(_owners(pieces, labels)[None], np.ones(1), 0, 1 - closeness / closeness.max(), sizes)
 
