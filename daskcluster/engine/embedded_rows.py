@@ -20,8 +20,12 @@ from daskcluster.wording import abridge
 _PREVIEWED_VALUES, _LEAST_PREVIEWED = 2**18, 100
 
 
-def embedding_of(source: Source, scheduler: Scheduler, metric: str | None) -> EmbeddingColumns | None:
+def embedding_of(
+    source: Source, scheduler: Scheduler, metric: str | None, previous: Schema | None
+) -> EmbeddingColumns | None:
     """Look for an embedding in the first rows of a few parts, which spares a pass over wide rows."""
+    if metric == "auto" and previous and _has_embedding_of(previous, source):
+        metric = "cosine" if previous.unit else "euclidean"
     if metric is None or (metric == "auto" and len(source.columns) < LEAST_WIDTH):
         return None
     n_rows = max(_LEAST_PREVIEWED, _PREVIEWED_VALUES // max(1, len(source.columns)))
@@ -37,6 +41,12 @@ def embedding_of(source: Source, scheduler: Scheduler, metric: str | None) -> Em
     if found and not found.names:
         raise DaskclusterError(f"metric={metric!r} needs numeric columns or vectors. Leave `metric` out.")
     return found
+
+
+def _has_embedding_of(previous: Schema, source: Source) -> bool:
+    """Return whether an earlier model's embedding is still among the columns, if in another width."""
+    shared = set(previous.columns).intersection(source.columns)
+    return previous.embedding and len(shared) >= min(LEAST_WIDTH, len(previous.columns))
 
 
 def _some_numbers(n_rows: int, part: Part) -> np.ndarray:

@@ -87,7 +87,7 @@ def read(source: Source, scheduler: Scheduler, features: Features, listener: Lis
     """Learn the schema, and encode the rows with it."""
     if source.sparse:
         return _read_sparse(source, scheduler, features, listener)
-    if found := embedding_of(source, scheduler, features.embedding_metric):
+    if found := embedding_of(source, scheduler, features.embedding_metric, features.previous):
         return read_embedding(source, scheduler, found, features.missing, listener)
     places = {name: place for place, name in enumerate(source.columns)}
     spellings = {places[name]: spelling for name, spelling in source.spellings.items()}

@@ -214,3 +214,12 @@ def test_copies_of_a_few_rows_are_fitted(n_distinct):
         rows = np.random.default_rng(seed).normal(size=(n_distinct, 32)).repeat(20, axis=0)
         with allow_warnings("one cluster"):
             assert dc.fit(rows, metric="cosine").predict(rows).min() == 0
+
+
+def test_a_refit_inherits_the_metric_only_with_the_embedding(model):
+    assert choice(dc.fit(ROWS * (1 + TOPICS[:, None]), previous=model), "metric") == ["cosine"]
+    noise = np.random.default_rng(0).normal(size=(2, 200))
+    groups = np.arange(200) % 2
+    table = pd.DataFrame({"age": 20 * groups + noise[0], "income": 1e4 * noise[1]})
+    with allow_warnings("gave only its ids"):
+        assert adjusted_rand_score(groups, dc.fit(table, previous=model).predict(table)) == 1

@@ -94,21 +94,13 @@ class AutoMethod(DensityMethod):
             features,
             categorical=Everything(stated),
             previous=earlier.schema if earlier else None,
-            embedding_metric=self._embedding_metric(earlier),
+            embedding_metric=None if self._stated_table_options() else self.options.metric,
         )
 
     def _stated_table_options(self) -> list[str]:
         """Return the options that are given though only the fit of a table has a use for them."""
         defaults, given = defaults_of(AutoParameters), self.parameters
         return [name for name in _TABLE_OPTIONS if plain(given[name]) not in (defaults[name], None, {}, [])]
-
-    def _embedding_metric(self, earlier: AutoModel | None) -> str | None:
-        """Return the metric of an embedding that is stated or inherited, or "auto" to look for one."""
-        if self._stated_table_options():
-            return None
-        if self.options.metric == "auto" and earlier and earlier.schema.embedding:
-            return "cosine" if earlier.schema.unit else "euclidean"
-        return self.options.metric
 
     def starts_from(self, previous: Model) -> bool:
         alike = (self.parameters[name] == previous.parameters[name] for name in _SHAPE_OPTIONS)
