@@ -108,6 +108,11 @@ def _read_sparse(source: Source, scheduler: Scheduler, features: Features, liste
             'This method cannot take sparse rows. Use method="kmeans" or "minibatch", or the automatic fit '
             '(no k, or method="auto"). Or make a few columns dense with `.toarray()` or TruncatedSVD.'
         )
+    if features.embedding_metric == "euclidean":
+        raise DaskclusterError(
+            'The automatic fit compares sparse rows by direction, and cannot take metric="euclidean". '
+            'Leave `metric` out, or use method="kmeans".'
+        )
     stated = {
         "categorical": features.categorical.categorical if projects else features.categorical,
         "transforms": features.transforms if not projects or features.transforms != "auto" else None,

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from scipy.special import logsumexp
 from scipy.stats import norm
 from sklearn.metrics import adjusted_rand_score
@@ -223,3 +224,8 @@ def test_a_refit_inherits_the_metric_only_with_the_embedding(model):
     table = pd.DataFrame({"age": 20 * groups + noise[0], "income": 1e4 * noise[1]})
     with allow_warnings("gave only its ids"):
         assert adjusted_rand_score(groups, dc.fit(table, previous=model).predict(table)) == 1
+
+
+def test_sparse_rows_refuse_the_euclidean_distance():
+    with pytest.raises(dc.DaskclusterError, match="by direction"):
+        dc.fit(csr_array(ROWS), metric="euclidean")
