@@ -229,3 +229,8 @@ def test_a_refit_inherits_the_metric_only_with_the_embedding(model):
 def test_sparse_rows_refuse_the_euclidean_distance():
     with pytest.raises(dc.DaskclusterError, match="by direction"):
         dc.fit(csr_array(ROWS), metric="euclidean")
+
+
+def test_a_weight_near_zero_changes_nothing():
+    model = dc.fit(ROWS, weights=np.r_[1e-305, np.ones(len(ROWS) - 1)])
+    assert adjusted_rand_score(TOPICS, model.predict(ROWS)) == 1

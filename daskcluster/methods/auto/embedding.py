@@ -112,7 +112,7 @@ def equally_weighted(rows: Sample, most: int, least: int = 1) -> tuple[Sample, n
     the number of distinct ones, or each would be a cluster.
     """
     rows = rows.collapse()
-    weights = (rows.weights / rows.weights.min()).round(9)
+    weights = (rows.weights / max(rows.weights.min(), 1e-100 * rows.weights.max())).round(9)
     size = min(most, weights.sum(), max(1.5 * len(rows), _LEAST_EXPANDED))
     marks = draw_marks(weights.sum(), max(round(size), least), np.random.default_rng(0))
     places, counts = locate(marks, weights, len(rows))
