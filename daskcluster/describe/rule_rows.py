@@ -29,11 +29,13 @@ HELD_OUT_ONE_IN = 4
 _LEAST_LEARNT = 24
 # A pass keeps about so many rows and values, and at least so many rows of each cluster.
 _KEPT_ROWS, _KEPT_VALUES, _LEAST_KEPT = 2**18, 2**22, 100
+# No row counts for less than this share of the heaviest, so that products of weights stay above zero.
+_LIGHTEST = 1e-50
 
 
 @dataclass(frozen=True)
 class Portion:
-    """Some rows of a sample in random order, weighted so that they stand for all of it."""
+    """Some rows of a sample in random order, weighted in proportion to what they stand for."""
 
     rows: np.ndarray
     weights: np.ndarray
@@ -45,6 +47,7 @@ def split(groups: np.ndarray, weights: np.ndarray, n_learnt: int, n_judged: int)
     A quarter of each group is held out, or more of a large one. Half of the places go to the groups in equal
     parts, and half by their weights.
     """
+    weights = np.maximum(weights / weights.max(), _LIGHTEST)
     generator, totals = np.random.default_rng(0), np.bincount(groups, weights)
     shares = (1 / np.count_nonzero(totals) + totals / totals.sum()) / 2
     quotas = np.maximum(n_learnt * shares, _LEAST_LEARNT)

@@ -190,6 +190,12 @@ def test_weights_count_in_the_figures():
         assert_figures_are_pandas(table, frame, model.predict(frame), weights)
 
 
+@pytest.mark.parametrize("weights", [np.full(N, 1e-200), np.r_[1e-320, np.ones(N - 1)]])
+def test_minute_weights_give_the_same_rules(weights):
+    frame, model = pd.DataFrame({"a": NOISE + 20 * SIDE}), dc.KMeans(2, init=[[0], [20]])
+    assert model.fit(frame, sample_weight=weights).rules()["rule"].tolist() == ["a < 10", "a >= 10"]
+
+
 def test_rows_that_are_dropped_count_against_precision():
     frame = pd.DataFrame({"a": NOISE + 20 * SIDE, "b": np.where(SOME, np.nan, NOISE[::-1])})
     with allow_warnings("Dropped"):
