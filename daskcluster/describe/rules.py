@@ -95,8 +95,8 @@ class RuleMaker:
         hits, taken, size, total = n_judged * held_out + max(0, _ENOUGH_JUDGED - n_judged) * known
         if 2 * hits / (taken + size) <= max(LEAST_F1, 2 * size / (total + size)) or not held_out[0]:
             return None
-        hits, taken, size, _ = held_out.tolist()
-        taken *= 1 + (self._dropped.ratio(rule) if self._dropped else 0)
+        hits, taken, size, total = held_out.tolist()
+        taken += self._dropped.meeting(rule, taken, total) if self._dropped else 0
         return self._writer.text(rule), hits / taken, hits / size
 
 
@@ -120,10 +120,15 @@ class _Dropped:
         shares = np.minimum(rows.statistics.gaps / rows.n_dropped, 1)
         return _Dropped(rows.n_dropped / rows.n_rows, np.repeat(shares, widths))
 
-    def ratio(self, rule: Conjunction) -> float:
-        """Estimate the dropped rows that meet a rule for each fitted one that does, if gaps are random."""
+    def meeting(self, rule: Conjunction, taken: float, total: float) -> float:
+        """Estimate the weight of the dropped rows that meet a rule, if gaps are random.
+
+        The rule has `taken` this much of the fitted rows' `total` weight.
+        """
+        if all(condition.takes_gaps and self.gap_shares[condition.column] == 1 for condition in rule):
+            return self.per_row * total
         needed = list({condition.column for condition in rule if not condition.takes_gaps})
-        return self.per_row * float(np.prod(1 - self.gap_shares[needed]))
+        return self.per_row * taken * float(np.prod(1 - self.gap_shares[needed]))
 
 
 def rule_makers(model: Model, rows: Rows) -> Callable[[Sample, np.ndarray], RuleMaker] | None:

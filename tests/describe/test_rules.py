@@ -204,6 +204,18 @@ def test_rows_that_are_dropped_count_against_precision():
     assert model.rules()["precision"].tolist() == pytest.approx([1 - SOME.mean()] * 2)
 
 
+def test_empty_rows_all_count_against_a_rule_that_takes_gaps():
+    frame = pd.DataFrame({"a": np.where(SIDE & SOME, np.nan, NOISE + 20 * SIDE), "b": NOISE[::-1]})
+    frame = frame.reindex(range(2 * N))
+    with allow_warnings("Dropped"):
+        model = dc.GaussianMixture(2, missing="keep", random_state=0).fit(frame)
+    table, labels = model.rules(), model.predict(frame)
+    assert table["rule"].str.contains("isna").any()
+    for cluster, row in table.iterrows():
+        chosen = labels[selects(frame, row["rule"])] == cluster
+        assert row["precision"] == pytest.approx(chosen.mean(), abs=0.04)
+
+
 def test_a_rare_cluster_has_a_rule_however_the_rows_are_sampled(monkeypatch):
     rows = np.random.default_rng(0).normal(size=(60_000, 2))
     rows[::2000] += 500
