@@ -43,7 +43,7 @@ class Spheres:
     @cached_property
     def origin(self) -> np.ndarray:
         """The point about which products are taken, so that a large offset costs no digits."""
-        return (self.weights @ self.means).astype(np.float32).astype(np.float64)
+        return self.weights @ self.means
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
         """Return each row's likeliest cluster."""

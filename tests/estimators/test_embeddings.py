@@ -91,6 +91,13 @@ def test_columns_on_one_scale_are_not_standardised_and_an_id_is_left_out():
     assert adjusted_rand_score(labels, model.predict(frame)) == 1
 
 
+@pytest.mark.parametrize(("factor", "offset"), [(1, 1e9), (1e-50, 0), (1e30, 0)])
+def test_double_precision_rows_may_have_any_unit_and_origin(factor, offset):
+    rows, labels = wide()
+    rows = rows * factor + offset
+    assert adjusted_rand_score(labels, dc.fit(rows).predict(rows)) == 1
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.int8])
 def test_narrow_vectors_give_the_same_topics(dtype):
     table = pa.table({"v": vectors((ROWS * (127 if dtype is np.int8 else 1)).astype(dtype))})

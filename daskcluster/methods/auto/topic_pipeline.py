@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -18,7 +19,7 @@ from daskcluster.kernels.moments import Moments, share
 from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
 from daskcluster.methods.auto.carrier import Shape
 from daskcluster.methods.auto.embedding import equally_weighted
-from daskcluster.methods.auto.ensemble import renumbered, squared_distances
+from daskcluster.methods.auto.ensemble import renumbered
 from daskcluster.methods.auto.pipeline import CONSTANTS, AutoClustering, Evidence
 from daskcluster.methods.auto.selection import Nesting
 from daskcluster.methods.auto.topics import EarlierTopics, TopicSearch
@@ -46,7 +47,7 @@ def fit_topics(rows: Rows, family: Family, ks: Sequence[int], previous: Spheres 
     """Select clusters on a sample, settle their spheres on a larger one, and measure them on all rows."""
     rows.report("clustering a sample", 0, 1)
     size = FIRST_ROWS
-    most = max(size, min(_GROWTH * size, _MOST_BYTES // (4 * len(rows.columns))))
+    most = max(size, min(_GROWTH * size, _MOST_BYTES // (rows.source.dtype.itemsize * len(rows.columns))))
     size = most if rows.n_rows <= 1.5 * size or _CLUSTER_ROWS * max(ks, default=1) > size else size
     found = _search(rows, size, ks, previous, may_be_one_cloud=True)
     if size < min(most, rows.n_rows) and not ks and np.quantile(found.cluster_sizes, 0.1) < _CLUSTER_ROWS:
@@ -85,7 +86,7 @@ class _Topics:
 def _search(
     rows: Rows, size: int, ks: Sequence[int], previous: Spheres | None, may_be_one_cloud: bool
 ) -> _Topics:
-    drawn = rows.sample(size, np.random.default_rng(0), np.float32)
+    drawn = rows.sample(size, np.random.default_rng(0), None)
     values, copies, reach = _usual_rows(drawn, size, max(ks, default=1))
     pieces, nesting, n_found = np.zeros(len(values), np.intp), Nesting.single(), 1
     if len(values) > 1:
@@ -120,7 +121,9 @@ def _usual_rows(drawn: Sample, size: int, least: int) -> tuple[np.ndarray, np.nd
     reach = float(_OUTLYING**2 * np.quantile(squares, 0.99, method="lower") or np.inf)
     usual = squares <= reach
     # Far rows that lie together are a cluster, and no errors.
-    usual[~usual] = (squared_distances(offsets[~usual].astype(np.float64)) <= reach).sum(axis=1) >= LEAST_ROWS
+    usual[~usual] = (cdist(offsets[~usual], offsets[~usual], "sqeuclidean") <= reach).sum(
+        axis=1
+    ) >= LEAST_ROWS
     usual |= usual.sum() < least
     return values[usual], copies[usual], reach
 
@@ -130,8 +133,8 @@ def _principal_points(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
 
     The first axis that is left out measures the noise, as in probabilistic principal components.
     """
-    centred, most = values - values.mean(axis=0, dtype=np.float64).astype(np.float32), _AXES
-    centred /= np.abs(centred).max() or 1
+    centred, most = values - values.mean(axis=0, dtype=np.float64).astype(values.dtype), _AXES
+    centred = (centred / (np.abs(centred).max() or 1)).astype(np.float32, copy=False)
     if centred.shape[1] > _MOST_EXACT:
         # scikit-learn takes a second to import, and only the widest rows need it.
         from sklearn.utils.extmath import randomized_svd
