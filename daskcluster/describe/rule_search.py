@@ -61,7 +61,11 @@ class RuleSearch:
         self.total_weight, self.least_weight = weights.sum(), (LEAST_ROWS - 0.5) * weights.min(initial=np.inf)
         numeric = [j for j, codes in usable.items() if codes is None]
         self.numeric = _telling_columns(cells, numeric, groups, effort.n_columns)
-        levels = {j: _telling_levels(cells[j], codes, groups) for j, codes in usable.items() if codes}
+        levels = {
+            j: _telling_levels(cells[j], codes, groups)
+            for j, codes in usable.items()
+            if codes and len(weights)
+        }
         ranked = sorted((j for j in levels if len(levels[j][0])), key=lambda j: -levels[j][1])
         self.levels = {j: levels[j][0] for j in sorted(ranked[: effort.n_columns])}
         self.edges = [_edges(cells[j]) for j in self.numeric]

@@ -317,7 +317,8 @@ def test_rules_are_as_faithful_as_trees():
 @pytest.mark.parametrize("n", [1, 2, 6])
 def test_a_fit_of_very_few_rows_has_no_rules_and_says_so(n):
     frame = pd.DataFrame({"a": np.arange(n) ** 2.0, "b": np.arange(n) * 0.5})
-    model = dc.KMeans(min(n, 2)).fit(frame)
-    for table in (model.rules(), model.rules(frame)):
+    model, coded = dc.KMeans(min(n, 2)).fit(frame), frame.assign(c=np.array(["x", "y"] * 3)[:n])
+    medoids = dc.KMedoids(min(n, 2), metric="gower", categorical=["c"]).fit(coded)
+    for table in (model.rules(), model.rules(frame), medoids.rules(), medoids.rules(coded)):
         assert table["rule"].isna().all()
         assert table["note"].str.startswith("No short rule fits").all()

@@ -13,12 +13,12 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import psutil
-import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
 from daskcluster.engine.loading import load
+from daskcluster.io.readers.parquet import ParquetReader
 from daskcluster.methods.registry import METHODS
 from daskcluster.plan import build
 from tests.support.expectations import expect_warnings
@@ -40,14 +40,14 @@ def folder(tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    counts, iter_batches = [], pq.ParquetFile.iter_batches
+    counts, read = [], ParquetReader.read
 
     def counting(*arguments, **keywords):
-        for batch in iter_batches(*arguments, **keywords):
-            counts.append(batch.num_rows)
-            yield batch
+        for numbers, kept in read(*arguments, **keywords):
+            counts.append(numbers.num_rows)
+            yield numbers, kept
 
-    monkeypatch.setattr(pq.ParquetFile, "iter_batches", counting)
+    monkeypatch.setattr(ParquetReader, "read", counting)
     # These files stand for large ones, which are streamed one by one.
     monkeypatch.setattr("daskcluster.io.files.listing.SMALL_BYTES", 0)
     return counts

@@ -6,7 +6,6 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 
@@ -14,6 +13,7 @@ import daskcluster as dc
 from daskcluster.engine.loading import load
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
+from daskcluster.io.readers.parquet import ParquetReader
 
 
 def two_clusters(n):
@@ -23,14 +23,14 @@ def two_clusters(n):
 def test_parquet_is_decoded_once_however_many_passes_follow(tmp_path, monkeypatch):
     for index, piece in enumerate(np.split(two_clusters(3000), 3)):
         pd.DataFrame(piece, columns=["a", "b"]).to_parquet(tmp_path / f"part-{index}.parquet")
-    decoded, iter_batches = [], pq.ParquetFile.iter_batches
+    decoded, read = [], ParquetReader.read
 
     def counting(*arguments, **keywords):
-        for batch in iter_batches(*arguments, **keywords):
-            decoded.append(batch.num_rows)
-            yield batch
+        for numbers, kept in read(*arguments, **keywords):
+            decoded.append(numbers.num_rows)
+            yield numbers, kept
 
-    monkeypatch.setattr(pq.ParquetFile, "iter_batches", counting)
+    monkeypatch.setattr(ParquetReader, "read", counting)
     # These files stand for large ones, which are streamed one by one.
     monkeypatch.setattr("daskcluster.io.files.listing.SMALL_BYTES", 0)
     with pytest.warns(dc.DaskclusterWarning, match="max_iter"):

@@ -1,7 +1,5 @@
 """Tables with a few rows that are known to be odd, and scikit-learn's scores of them."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import IsolationForest
@@ -66,9 +64,7 @@ def peer_scores(frame):
     if len(others := frame.columns.difference(numbers.columns)):
         points = points.join(pd.get_dummies(frame[others].astype("category"), dtype=float))
     matrix = points.to_numpy()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Duplicate values")
-        local = LocalOutlierFactor().fit(matrix)
+    local = LocalOutlierFactor().fit(matrix)
     return {
         "IsolationForest": -IsolationForest(random_state=0).fit(matrix).score_samples(matrix),
         "LocalOutlierFactor": -local.negative_outlier_factor_,
