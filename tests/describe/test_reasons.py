@@ -69,6 +69,7 @@ def test_the_parts_of_k_means_are_differences_of_squares():
     assert_allclose(frame["membership"].sum(axis=1), lead(-(model.transform(PROBE) ** 2), frame))
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "metric", ["euclidean", "manhattan", "chebyshev", "cosine", "canberra", "mahalanobis", "gower"]
 )

@@ -108,6 +108,7 @@ NUMBERS = {
 }
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", NUMBERS)
 def test_numbers_are_tested_as_the_table_has_them(kind):
     cells, options = NUMBERS[kind]
@@ -136,6 +137,7 @@ LEVELS = {
 }
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", LEVELS)
 def test_levels_are_named_as_the_table_has_them(kind):
     # The number tells the clusters apart, and no query can refer to it.
@@ -162,12 +164,14 @@ def test_a_text_file_has_the_types_that_pandas_gives_it(tmp_path):
             assert_figures_are_pandas(table, frame, np.asarray(model.predict(path, header=True)))
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("name", ["a b", "class", "it's", "@x", "größe (€)", "2nd", "a.b", "index", "list"])
 def test_odd_column_names_are_quoted(name):
     frame = pd.DataFrame({name: NOISE + 20 * SIDE})
     check_both(dc.KMeans(2, random_state=0).fit(frame), frame, 1)
 
 
+@pytest.mark.system
 @settings(max_examples=10, derandomize=True, deadline=None)
 @given(st.text("a `\"'\\#\nµ😀$=", min_size=1, max_size=4))
 def test_a_rule_never_has_a_name_that_pandas_refuses(name):
@@ -231,6 +235,7 @@ def test_a_rare_cluster_has_a_rule_however_the_rows_are_sampled(monkeypatch):
             assert row["recall"] == pytest.approx(chosen.sum() / (labels == cluster).sum(), abs=0.04)
 
 
+@pytest.mark.system
 @settings(max_examples=10, derandomize=True, deadline=None)
 @given(st.integers(0, 999), st.integers(-6, 9), st.integers(2, 6))
 def test_no_condition_rests_on_a_few_rows(seed, exponent, k):

@@ -31,6 +31,7 @@ def assert_own_words(model):
     assert model.summary()["terms"][labels].tolist() == WORDS[:, None].tolist()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("method", ["gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage"])
 def test_every_method_has_them_and_predicts_without_the_text(method):
     assert_own_words(dc.fit(table(), 4, method=method, describe_by="text"))
@@ -50,6 +51,7 @@ def test_an_estimator_stores_them_and_does_not_cluster_the_text(tmp_path):
         assert_own_words(restored)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl", "dask", "arrow"])
 def test_texts_stay_with_their_rows_through_filters_weights_and_dropped_rows(kind, tmp_path):
     frame, row = table(1200), np.arange(1200)

@@ -104,6 +104,7 @@ def test_hundreds_of_clusters_give_a_short_page_that_lists_them_all(capsys):
     assert "These are the 100 largest of 300 clusters." in capsys.readouterr().out
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("settings", [{"k": 4, "method": "kmeans", "metric": "cosine"}, {}])
 def test_sparse_rows_get_a_map_and_their_terms_in_every_cut(settings, tmp_path):
     columns = 25_000 * GROUPS[:, None] + np.random.default_rng(0).integers(12, size=(200, 8))

@@ -79,6 +79,7 @@ def test_one_cluster_has_its_commonest_words_and_an_empty_one_has_none():
     assert distinctive([""] * 9, ["1 2"] * 9) == [[], []]
 
 
+@pytest.mark.system
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(
     st.lists(

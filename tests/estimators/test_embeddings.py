@@ -119,6 +119,7 @@ def test_a_metric_refuses_the_options_of_a_table(settings):
         dc.fit(ROWS, metric="cosine", **settings)
 
 
+@pytest.mark.system
 def test_neither_order_nor_chunks_nor_copies_change_the_clusters(model):
     labels = model.predict(ROWS)
     for other in (ROWS[::-1], da.from_array(ROWS, (70, -1)), np.tile(ROWS, (3, 1))):
@@ -136,6 +137,7 @@ def test_gaps_and_a_gross_error_leave_the_clusters_and_are_not_stored():
     assert np.abs(model.means_).max() < 10
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("spectrum", [0, 0.5, 1])
 def test_one_cloud_is_one_cluster(spectrum):
     rows = np.random.default_rng(0).normal(size=(800, 64)) / np.arange(1, 65) ** spectrum + 1
@@ -143,6 +145,7 @@ def test_one_cloud_is_one_cluster(spectrum):
         assert dc.fit(rows, metric="cosine").n_clusters_ == 1
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("k", [1, 2, 6, 15, 200])
 def test_a_stated_count_is_met(k):
     labels = dc.fit(ROWS, k, method="auto").predict(ROWS)

@@ -144,6 +144,7 @@ CELLS = [
 ]
 
 
+@pytest.mark.system
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(
     st.sampled_from(["a,b\n", "0,1\n", "a,2020\n", ",b\n", "a\n", "#a,b\n", ""]),
