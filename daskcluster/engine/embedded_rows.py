@@ -9,8 +9,9 @@ from daskcluster.engine.progress import Listener
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
-from daskcluster.features.embeddings import BESIDE, LEAST_WIDTH, EmbeddingColumns, find_embedding
+from daskcluster.features.embeddings import BESIDE, EmbeddingColumns, find_embedding
 from daskcluster.features.interpretation import role_of_unused
+from daskcluster.io.columns import LEAST_WIDTH
 from daskcluster.io.source import Part, Source
 from daskcluster.io.wrapped_parts import narrowed, start_of
 from daskcluster.model.schema import Schema

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskcluster.features.roles import CONSTANT, NumericColumn, missing_codes, role_of
+from daskcluster.io.columns import LEAST_WIDTH
 from daskcluster.io.source import Source
 
-#: A vector column, or rows of unit length, are taken for embeddings from this width on.
-LEAST_WIDTH = 16
-#: Other columns are if there are more than this many.
+#: Plain columns on one scale are taken for an embedding if there are more than this many.
 MANY_COLUMNS = 100
 #: The reason for leaving out the columns that stand beside an embedding.
 BESIDE = "beside an embedding"

@@ -15,6 +15,7 @@ import numpy as np
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import IN_MEMORY, first_width
 from daskcluster.io.columns import (
+    LEAST_WIDTH,
     NUMERIC,
     PARTITION_KEY,
     SPARK_VECTOR,
@@ -266,7 +267,12 @@ class _InputColumns:
         free = [field for field in self.fields if roles[field.name] is None and field.name not in categorical]
         vectors = [field.name for field in free if field.kind in VECTORS]
         scalars = [field.name for field in free if field.kind in NUMERIC]
-        if vectors and not everything and all(map(is_named_as_id, scalars)):
+        if (
+            scalars
+            and not everything
+            and all(map(is_named_as_id, scalars))
+            and any(map(self._is_long, vectors))
+        ):
             roles, scalars = roles | dict.fromkeys(scalars, "an id"), []
         kept = {*scalars, *(vectors if everything or not scalars else ()), *categorical}
         if n_model_columns and len(kept) < n_model_columns and not vectors:
@@ -356,6 +362,10 @@ class _InputColumns:
             f"The pattern {pattern!r} matches no numeric column of {self.origin}, only {abridge(found)}. "
             "Change it, give booleans and partition keys by their full names, or put text in `categorical`."
         )
+
+    def _is_long(self, name: str) -> bool:
+        chunks = (chunk for table in self._scan([name]) for chunk in table[name].chunks)
+        return (first_width(chunks) or 0) >= LEAST_WIDTH
 
     def _width(self, name: str) -> int:
         if name not in self._widths:

@@ -47,6 +47,8 @@ class Kind(Enum):
     EMPTY = auto()  #: no value was seen, so the type is unknown
 
 
+#: A vector, or rows of unit length, may be an embedding from this width on.
+LEAST_WIDTH = 16
 #: So many rows are read to tell whether text holds numbers.
 SAMPLED_ROWS = 1000
 #: Where it is not known, a sparse row is taken to have so many values.

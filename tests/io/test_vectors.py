@@ -48,12 +48,11 @@ def test_ragged_vectors_are_refused(as_input, load):
         load(data, columns=["e"])
 
 
-def test_vectors_are_a_default_only_without_other_numbers_than_ids():
-    table = pa.table({"id": [1], "n": [1], "e": [[1.0, 2.0]], "words": [["a"]]})
-    with pytest.warns(DaskclusterWarning, match="vectors: e. The columns used are id, n"):
-        assert open_source(table).columns == ("id", "n")
-    assert open_source(table.drop_columns("n")).columns == ("e[0]", "e[1]")
-    assert open_source(table, options=ReadOptions(exclude=("id", "n", "e[0]"))).columns == ("e[1]",)
+def test_vectors_are_a_default_only_without_other_numbers():
+    table = pa.table({"id": [1], "e": [[1.0, 2.0]], "words": [["a"]]})
+    with pytest.warns(DaskclusterWarning, match="vectors: e. The columns used are id"):
+        assert open_source(table).columns == ("id",)
+    assert open_source(table, options=ReadOptions(exclude=("id", "e[0]"))).columns == ("e[1]",)
 
 
 def test_a_file_with_numbers_in_place_of_vectors_is_named(tmp_path):
@@ -109,9 +108,9 @@ def test_sparks_vectors_are_read_when_named(as_input, load):
 )
 def test_what_looks_like_a_feature_is_not_left_out_quietly(as_input, cell):
     data = as_input(
-        pa.table({"n": range(5), "e": [cell] * 5, "name": list("abcde"), "day": ["2024-01-31"] * 5})
+        pa.table({"id": range(5), "e": [cell] * 5, "name": list("abcde"), "day": ["2024-01-31"] * 5})
     )
-    with pytest.warns(DaskclusterWarning, match=": e. The columns used are n.*`exclude`") as caught:
+    with pytest.warns(DaskclusterWarning, match=": e. The columns used are id.*`exclude`") as caught:
         source = open_source(data)
-    assert (source.columns, source.notes) == (("n",), (str(caught[0].message),))
+    assert (source.columns, source.notes) == (("id",), (str(caught[0].message),))
     assert not open_source(data, options=ReadOptions(exclude=("e",))).notes
