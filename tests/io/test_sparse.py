@@ -17,7 +17,7 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.io.opening import open_source
 from daskcluster.model.sparse import SparseRows
 
-MATRIX = sp.random_array((40, 3000), density=0.002, format="csr", rng=0)
+MATRIX = sp.random_array((40, 3000), density=0.002, format="csr", random_state=0)
 
 
 def rows_of(data, **arguments):
