@@ -47,6 +47,7 @@ def test_a_partitions_scores_match_their_definitions(method, standardize):
     assert scores["bic"] == pytest.approx(-2 * likelihood + (3 + 4 * 5 + 1) * np.log(400), rel=1e-10)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("method", ["kmeans", "minibatch", "kmedoids", "linkage"])
 @pytest.mark.parametrize("criterion", ["bic", "silhouette", "calinski_harabasz", "davies_bouldin", "knee"])
 def test_any_score_can_choose_k(method, criterion):

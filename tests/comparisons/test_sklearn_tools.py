@@ -19,6 +19,7 @@ GROUPS = np.arange(300) % 3
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(12 * np.eye(3)[GROUPS]) * [1, 2, 4], columns=list("abc"))
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", ESTIMATORS.values())
 def test_a_grid_search_over_a_pipeline_finds_k(kind):
     k_name = "n_clusters" if "n_clusters" in kind().get_params() else "n_components"

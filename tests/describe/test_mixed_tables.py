@@ -91,6 +91,7 @@ def test_a_level_that_a_cluster_lacks_sets_it_apart():
     ]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("method", "columns", "k", "kinds"),
     [

@@ -67,6 +67,7 @@ def test_the_likelihood_never_falls(seed, d, k):
     assert (np.diff(history["log_likelihood"]) >= -1e-7).all()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("n", "d"), [(2000, 0), (2000, 2), (120_000, 2)])
 def test_a_sweep_finds_the_classes(n, d):
     frame, labels = mixed_table(n, d, 12, 3, 0.1, seed=1)

@@ -27,6 +27,7 @@ def named(model, status):
     return model.drift_.query("status == @status")["cluster"].tolist()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("method", METHODS)
 def test_ids_hold_and_drift_names_the_right_clusters(method, tmp_path):
     def refit(previous, places, seed):

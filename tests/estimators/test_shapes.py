@@ -38,6 +38,7 @@ def table(n=400, seed=4):
     return frame.assign(kind=np.where(generator.random(n) < 0.2 + 0.6 * labels, "x", "y")), labels
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("family", "method", "noise", "prior"), CASES)
 def test_a_stored_model_has_scipys_densities_and_its_constraint(family, method, noise, prior, tmp_path):
     frame, labels = table()

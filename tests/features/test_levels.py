@@ -75,6 +75,7 @@ def found(data, name, **settings):
     return list(shares(dc.fit(data, 1, **{"categorical": name, "missing": "keep"} | settings))[name])
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("numbers", [["x"], []])
 @pytest.mark.parametrize("kind", INPUTS)
 def test_every_input_gives_one_model_which_reads_the_others(kind, numbers, tmp_path):

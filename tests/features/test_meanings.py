@@ -84,6 +84,7 @@ def requests(frame):
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("attribute", ATTRIBUTES)
 def test_an_unrelated_attribute_cuts_no_cluster(attribute, saved, tmp_path):
     frame = NUMBERS.assign(**ATTRIBUTES[attribute])
@@ -93,6 +94,7 @@ def test_an_unrelated_attribute_cuts_no_cluster(attribute, saved, tmp_path):
     assert_array_equal(scorer_of(model, tmp_path).predict(requests(frame)), labels(model, data))
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("attribute", ATTRIBUTES)
 def test_one_attribute_makes_no_clusters_of_one_cloud(attribute):
     with pytest.warns(dc.DaskclusterWarning, match="one cluster"):
@@ -397,6 +399,7 @@ def base_labels():
     return dc.fit(BASE).predict(BASE)
 
 
+@pytest.mark.system
 @settings(max_examples=12)
 @given(st.lists(st.sampled_from(list(RESPELLINGS)), min_size=1, max_size=5, unique=True))
 def test_respelling_columns_or_copying_an_attribute_leaves_the_clusters(changes):

@@ -18,6 +18,7 @@ def out(tmp_path, capsys):
     return Output(tmp_path, capsys)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("method", ["gmm", "kmeans", "auto"])
 def test_suspect_nights_are_held_back_with_the_reason_and_change_no_later_id(out, method):
     good = out.run(out.write(each=200), method=method)

@@ -15,6 +15,7 @@ def four_clusters(n, seed):
     return np.random.default_rng(seed).normal(9 * np.eye(4)[labels]), labels
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("family", ["full", "diag"])
 @pytest.mark.parametrize(
     ("n", "seed"), [(400, 0), (400, 1), (20_000, 2), (20_000, 3), (150_000, 5), (150_000, 7)]
