@@ -8,6 +8,7 @@ import os
 import numpy as np
 
 from benchmarks.harness import against, header, row, timed
+from daskcluster import DaskclusterError
 from tests.support import databases
 from tests.support.warehouse_tables import BUSINESS, at_most, fitted_models, read_table
 
@@ -28,6 +29,11 @@ def run(folder):
             for engine in engines:
                 engine.load("rows", frame.assign(place=np.arange(len(frame))))
             for method, model in fitted_models(at_most(table, 3000, seed=0)):
+                try:
+                    timed(model.to_sql, "rows")
+                except DaskclusterError as error:
+                    row(name, f"{len(frame):,}", method, f"refused: {str(error).partition('. ')[0]}")
+                    continue
                 expected, cells = np.asarray(timed(model.predict, frame)[1]), []
                 for engine in engines:
                     writing, query = timed(model.to_sql, "rows", engine.dialect, "place")
