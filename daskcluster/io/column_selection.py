@@ -363,14 +363,15 @@ class _InputColumns:
             "Change it, give booleans and partition keys by their full names, or put text in `categorical`."
         )
 
+    def _first_width(self, name: str) -> int | None:
+        return first_width(chunk for table in self._scan([name]) for chunk in table[name].chunks)
+
     def _is_long(self, name: str) -> bool:
-        chunks = (chunk for table in self._scan([name]) for chunk in table[name].chunks)
-        return (first_width(chunks) or 0) >= LEAST_WIDTH
+        return (self._first_width(name) or 0) >= LEAST_WIDTH
 
     def _width(self, name: str) -> int:
         if name not in self._widths:
-            chunks = (chunk for table in self._scan([name]) for chunk in table[name].chunks)
-            width = first_width(chunks)
+            width = self._first_width(name)
             if not (width := self._model_lengths.get(name) if width is None else width):
                 found = "holds no vector" if width is None else "starts with an empty vector"
                 raise DaskclusterError(

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from daskcluster.kernels.partition_kernel import move_nodes
 from daskcluster.methods.auto.ensemble import renumbered
-from daskcluster.methods.auto.views import Mapper, louvain
+from daskcluster.methods.auto.views import Mapper, louvain, members
 
 # The points whose neighbours one task finds, and those whose distances are held at once.
 _TASK_ROWS, _BAND_ROWS = 2500, 128
@@ -49,11 +49,6 @@ def graph_among(neighbours: np.ndarray, k: int, kept: np.ndarray | None = None) 
     starts, targets = np.r_[0, linked.sum(axis=1).cumsum()], (kept.cumsum() - 1)[near[linked]]
     links = csr_array((np.ones(len(targets)), targets, starts), (len(near),) * 2)
     return csr_array(links + links.T)
-
-
-def members(labels: np.ndarray) -> csr_array:
-    """Return the (n, K) indicators of the labels."""
-    return csr_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)))
 
 
 def resolutions_up_to(highest: float) -> list[float]:

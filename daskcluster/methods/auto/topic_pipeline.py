@@ -55,7 +55,7 @@ def fit_topics(rows: Rows, family: Family, ks: Sequence[int], previous: Spheres 
         found = _search(rows, most, ks, previous, may_be_one_cloud=False)
     rows.report("fitting all rows", 0, 1)
     found = _settled(rows, found, keeps_count=bool(ks))
-    passes = [partial(_sum_chunk, item, found.reach) for item in (found.spheres, previous) if item]
+    passes = [partial(_sum_rows, item, found.reach) for item in (found.spheres, previous) if item]
     sums, *earlier = rows.aggregate(passes)
     step = sums.e_step(found.spheres)
     candidate = replace(
@@ -162,7 +162,7 @@ def _spheres(moments: Moments, groups: np.ndarray) -> Spheres:
 
 def _settled(rows: Rows, found: _Topics, keeps_count: bool) -> _Topics:
     """Move each sphere to the mean of its rows in a large sample, and drop those that few rows choose."""
-    tally = partial(_sum_sample, found.spheres, found.reach)
+    tally = partial(_sum_rows, found.spheres, found.reach)
     sums = rows.aggregate_sample(_SETTLING_ROWS, np.random.default_rng(1), tally)
     moments = sums.e_step(found.spheres).statistics.moments
     sizes, groups = moments.counts, found.spheres.groups
@@ -175,12 +175,8 @@ def _settled(rows: Rows, found: _Topics, keeps_count: bool) -> _Topics:
     return replace(found, spheres=_spheres(moments, renumbered(groups[places])), nesting=nesting)
 
 
-def _sum_sample(spheres: Spheres, reach: float, sample: Sample) -> SphereSums:
-    return SphereSums.of(spheres, reach, sample.values, sample.weights)
-
-
-def _sum_chunk(spheres: Spheres, reach: float, chunk: Chunk) -> SphereSums:
-    return SphereSums.of(spheres, reach, chunk.values, chunk.weights)
+def _sum_rows(spheres: Spheres, reach: float, rows: Sample | Chunk) -> SphereSums:
+    return SphereSums.of(spheres, reach, rows.values, rows.weights)
 
 
 def _candidate(family: Family, spheres: Spheres, step: EStep) -> Candidate:

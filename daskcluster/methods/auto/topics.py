@@ -16,7 +16,6 @@ from daskcluster.methods.auto.communities import (
     community_path,
     cut_shares,
     graph_among,
-    members,
     nearest_neighbours,
     resolutions_up_to,
 )
@@ -29,7 +28,7 @@ from daskcluster.methods.auto.ensemble import (
     squared_distances,
 )
 from daskcluster.methods.auto.selection import MOST_RESOLUTIONS, Nesting
-from daskcluster.methods.auto.views import Mapper, louvain
+from daskcluster.methods.auto.views import Mapper, louvain, members
 from daskcluster.methods.loop import perform
 from daskcluster.model.spheres import Spheres
 

@@ -217,6 +217,11 @@ def neighbour_graph(points: np.ndarray, neighbours: int) -> csr_array:
     return graph
 
 
+def members(labels: np.ndarray) -> csr_array:
+    """Return the (n, K) indicators of the labels."""
+    return csr_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)))
+
+
 def louvain(graph: csr_array, resolution: float) -> np.ndarray:
     """Return communities of high modularity. A higher `resolution` gives more of them."""
     n, degrees = graph.shape[0], graph.sum(axis=1)
@@ -225,8 +230,8 @@ def louvain(graph: csr_array, resolution: float) -> np.ndarray:
     move_nodes(degrees[:, None], order, *edges, resolution / degrees.sum(), labels)
     if (labels := renumbered(labels)).max() + 1 == n:
         return labels
-    members = csr_array((np.ones(n), labels, np.arange(n + 1)))
-    labels = louvain(csr_array(members.T @ graph @ members), resolution)[labels]
+    indicators = members(labels)
+    labels = louvain(csr_array(indicators.T @ graph @ indicators), resolution)[labels]
     move_nodes(degrees[:, None], order, *edges, resolution / degrees.sum(), labels)
     return renumbered(labels)
 
