@@ -130,7 +130,7 @@ spec:
               type: RuntimeDefault
           containers:
             - name: daskcluster
-              image: registry.example.com/daskcluster:0.4.0
+              image: registry.example.com/daskcluster:0.5.0
               command: [sh, /etc/daskcluster/start.sh]
               workingDir: /data
               env:

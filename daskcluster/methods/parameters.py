@@ -91,8 +91,30 @@ class Parameters:
 
 
 @dataclass(eq=False, repr=False)
-class _ComponentParameters(Parameters):
+class UpdateParameters(Parameters):
+    """The options of the methods whose models can take in more rows."""
+
     _: KW_ONLY
+    forget: float = option(
+        1.0,
+        Rule(
+            "a number above 0 and at most 1",
+            lambda value: AMOUNT.accepts(value) and not FLAG.accepts(value) and 0 < value <= 1,
+        ),
+        "The factor on the weight of all earlier rows at each `partial_fit` or update. With 1, every row "
+        "counts the same however old it is.",
+    )
+
+
+@dataclass(eq=False, repr=False)
+class _ComponentParameters(UpdateParameters):
+    _: KW_ONLY
+    known: str | None = option(
+        None,
+        Rule("a column's name", lambda value: isinstance(value, str)) | NONE,
+        "A column with the class of some rows, and gaps for the rest. Each class gets a cluster with its "
+        "name, and other clusters may be found beside them.",
+    )
     rank: int | None = option(
         None,
         whole(1) | NONE,
@@ -213,7 +235,7 @@ class StudentParameters(GaussianParameters):
 
 
 @dataclass(eq=False, repr=False)
-class CentreParameters(Parameters):
+class CentreParameters(UpdateParameters):
     """The options that both kinds of K-means have."""
 
     n_clusters: int = option(8, COUNT, "The number of clusters, K.")

@@ -17,7 +17,7 @@ from daskcluster.model.schema import Schema
 from daskcluster.model.sparse_centres import SparseCentreModel
 
 #: The highest format that this release reads.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MODEL, LATEST, RUNS = "model.json", "latest.json", "runs"
 MODELS: dict[str, type[Model]] = {
     "auto": AutoModel,
@@ -28,17 +28,17 @@ MODELS: dict[str, type[Model]] = {
     "kmedoids": MedoidModel,
     "linkage": TreeModel,
 }
-_NEWER_OPTIONS = {"describe_by": None, "metric": "auto"}
+_NEWER_OPTIONS = {"describe_by": None, "metric": "auto", "forget": 1, "known": None}
 _KEYS = ("method", "columns", "named", "scaling", "parameters", "fitted", "scores", "provenance", "warnings")
 
 
 def to_document(model: Model) -> dict[str, Any]:
     """Return the keys of model.json that hold the model itself. Their arrays are still NumPy's."""
-    fitted, described = model.fitted.stored(), model.parameters.get("describe_by") is not None
+    fitted = model.fitted.stored()
     if isinstance(model, AutoModel):
         fitted["mixture"]["parameters"] = _stored_parameters(model.fitted.mixture.parameters)
     return {
-        "format_version": 4 if described else _least_format(model.schema),
+        "format_version": _least_format(model),
         "method": model.method,
         **model.schema.stored(),
         "parameters": _stored_parameters(model.parameters),
@@ -50,14 +50,17 @@ def to_document(model: Model) -> dict[str, Any]:
 
 
 def _stored_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out the newer options that have their defaults, as the readers of formats 2 and 3 refuse them."""
+    """Leave out the newer options that have their defaults, as the readers of earlier formats refuse them."""
     unset = {name for name, default in _NEWER_OPTIONS.items() if parameters.get(name) == default}
     return {name: value for name, value in parameters.items() if name not in unset}
 
 
-def _least_format(schema: Schema) -> int:
-    """Return the lowest format whose readers understand a model with this schema."""
-    if schema.sparse or schema.embedding:
+def _least_format(model: Model) -> int:
+    """Return the lowest format whose readers understand the model."""
+    schema, stated = model.schema, _stored_parameters(model.parameters)
+    if "forget" in stated or "known" in stated:
+        return 5
+    if schema.sparse or schema.embedding or "describe_by" in stated:
         return 4
     return 3 if schema.reinterprets_cells else 2
 

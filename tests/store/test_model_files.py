@@ -100,7 +100,7 @@ def test_a_save_that_stops_at_any_step_leaves_one_whole_model(make_record, tmp_p
         (lambda text: text[:100], "cut short"),
         (lambda text: "", "cut short"),
         (lambda text: "[]", "not a daskcluster model"),
-        (lambda text: text.replace('"format_version": 2', '"format_version": 5'), "Upgrade daskcluster"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 6'), "Upgrade daskcluster"),
         (lambda text: text.replace('"fitted"', '"other"'), "lacks fitted"),
         (lambda text: text.replace("1.5", "2.5"), "changed after it was saved"),
     ],
