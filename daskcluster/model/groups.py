@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskcluster.model.base import Model, Provenance
-
-#: The text of a group's value in each of the columns that it is grouped by.
-Key = tuple[str, ...]
+from daskcluster.model.keys import Key
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
