@@ -7,10 +7,11 @@ import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from itertools import accumulate, groupby, pairwise
 from pathlib import PurePath
+from typing import Any
 
 import pyarrow as pa
 
@@ -52,15 +53,45 @@ _MEASURED_ROWS = 64
 _Run = tuple[Segment, Layout]
 
 
-def open_files(locations: Sequence[str], request: Request, options: ReadOptions, parallelism: int) -> Source:
-    """List the files, read their footers or headers, and plan the parts."""
+@dataclass(frozen=True, repr=False)
+class Listing:
+    """The files of an input that its filters leave, none of which is open yet. It is an input itself."""
+
+    reader: Reader
+    files: Sequence[File]
+    origin: str  #: for messages
+    key_types: Mapping[str, pa.DataType]  #: of the keys in the folders' names
+    table: dict[str, Any] | None  #: the `path`, `format` and `version` of the table that lists them
+    places: Mapping[str, str]  #: by the name of a file that is in no table, the location that led to it
+
+    def may_have_rows(self, options: ReadOptions) -> bool:
+        """Return whether any file's footer or header leaves room for a row."""
+        return any(_may_have_rows((file, _inspect(self.reader, options, file))) for file in self.files)
+
+
+def list_input(locations: Sequence[str], options: ReadOptions, optional: Sequence[str] = ()) -> Listing:
+    """List the files of a table, or those at `locations` and any that are at the `optional` ones."""
     origin = redact(locations[0]) + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
     conditions = parse_filters(options.filters)
-    table = open_snapshot(locations[0], options, conditions) if len(locations) == 1 and locations[0] else None
-    reader, files = (table.reader, table.files) if table else _plain_files(locations, options, origin)
+    if len(locations) == 1 and locations[0] and (table := open_snapshot(locations[0], options, conditions)):
+        return Listing(table.reader, table.files, origin, {}, table.facts, {})
+    by_place = [(place, list_files(place, options)) for place in optional]
+    by_place += [(place, _list_or_refuse(place, options)) for place in locations]
+    reader, files = _plain_files(by_place, options, origin)
+    key_types, places = _partition_key_types(files), {f.name: at for at, found in by_place for f in found}
+    return Listing(
+        reader, prune_partitions(files, conditions, key_types, origin), origin, key_types, None, places
+    )
+
+
+def open_files(
+    given: Sequence[str] | Listing, request: Request, options: ReadOptions, parallelism: int
+) -> Source:
+    """List the files unless that is done, read their footers or headers, and plan the parts."""
+    listing = given if isinstance(given, Listing) else list_input(given, options)
+    reader, files, origin, folder_types = listing.reader, listing.files, listing.origin, listing.key_types
     options.check_unused(reader.options, f"{reader.name} files, such as {files[0].name}")
-    folder_types = _partition_key_types(files)
-    files = prune_partitions(files, conditions, folder_types, origin)
+    conditions = parse_filters(options.filters)
     stamps = tuple(file.stamp for file in files)
     chosen = set(options.choose(stamps) if options.choose else stamps)
     inspected = _layouts(reader, options, files, chosen)
@@ -102,7 +133,7 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
         None if row_filter.conditions else [_length(segments) for segments in plan],
         lazy=True,
         files=stamps,
-        table=table.facts if table else None,
+        table=listing.table,
         identity=_identity(stamps, selection, options),
         kept=kept,
         widened=widened_files(kept, [file.name for file in files], offered),
@@ -111,16 +142,17 @@ def open_files(locations: Sequence[str], request: Request, options: ReadOptions,
     )
 
 
-def _plain_files(locations: Sequence[str], options: ReadOptions, origin: str) -> tuple[Reader, list[File]]:
-    by_place = [_list_or_refuse(place, options) for place in locations]
-    listed = [file for files in by_place for file in files]
+def _plain_files(
+    by_place: Sequence[tuple[str, list[File]]], options: ReadOptions, origin: str
+) -> tuple[Reader, list[File]]:
+    listed = [file for _, files in by_place for file in files]
     if options.only is not None:
         # If none of them is left, the caller finds them missing from the result.
         listed = [file for file in listed if file.name in options.only] or listed
     refuse_tables(listed)
     named = {
         files[0].name
-        for place, files in zip(locations, by_place, strict=True)
+        for place, files in by_place
         if len(files) == 1 and PurePath(place).name == PurePath(files[0].name).name
     }
     return choose_reader(listed, origin, named)
