@@ -18,6 +18,10 @@ class DaskclusterError(ValueError):
     """
 
 
+class NoRowsError(DaskclusterError):
+    """The input is empty, or none of its rows can be used."""
+
+
 class DaskclusterWarning(UserWarning):
     """A fact about the data or the fit that changes how the result should be read.
 

@@ -21,7 +21,7 @@ from daskcluster.engine.parts import KeptPart, Reading
 from daskcluster.engine.progress import Listener, Progress
 from daskcluster.engine.sampling import Sample, draw_marks, gather
 from daskcluster.engine.scheduling import Held, Scheduler
-from daskcluster.errors import DaskclusterError
+from daskcluster.errors import DaskclusterError, NoRowsError
 from daskcluster.features.chunk import Chunk, ColumnStatistics
 from daskcluster.features.roles import Role
 from daskcluster.io.columns import SPARSE_FILL
@@ -300,18 +300,18 @@ class Rows:
     def _check(self) -> None:
         statistics = self.statistics
         if statistics.n_input == 0:
-            raise DaskclusterError("The input has no rows (0 samples). Check the path and any filters.")
+            raise NoRowsError("The input has no rows (0 samples). Check the path and any filters.")
         if statistics.n_dropped == statistics.n_input and self.schema.unit:
-            raise DaskclusterError(f"No rows are left. {self.describe_dropped()} Give rows with a direction.")
+            raise NoRowsError(f"No rows are left. {self.describe_dropped()} Give rows with a direction.")
         if statistics.n_dropped == statistics.n_input and self.schema.sparse:
-            raise DaskclusterError(f"No rows are left. {self.describe_dropped()} Replace NaN with zero.")
+            raise NoRowsError(f"No rows are left. {self.describe_dropped()} Replace NaN with zero.")
         if statistics.n_dropped == statistics.n_input:
-            raise DaskclusterError(
+            raise NoRowsError(
                 f"No rows are left: all {statistics.n_input:,} have a missing value{self._worst_gaps()}. "
                 'Leave out or fill those columns, or use what each row has with missing="keep".'
             )
         if statistics.n_rows == 0:
-            raise DaskclusterError("No rows are left: all weights are zero. Give some row a positive weight.")
+            raise NoRowsError("No rows are left: all weights are zero. Give some row a positive weight.")
         if not (finite := np.isfinite(statistics.moments.scatter[0])).all():
             raise DaskclusterError(
                 f"Column {self.columns[finite.argmin()]!r} has values too large to square (about 1e150 or "

@@ -80,6 +80,7 @@ class FitContext:
                 rows.columns[j]: float(gaps[j] / rows.statistics.n_input) for j in np.flatnonzero(gaps)
             },
             total_weight=rows.total_weight,
+            weight_scale=rows.weight_scale,
             n_passes=rows.n_passes,
             seed=self.seed,
             files=[asdict(stamp) for stamp in source.files],

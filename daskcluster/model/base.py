@@ -31,6 +31,16 @@ class Refit(TypedDict):
     worse: bool
 
 
+class Updates(TypedDict):
+    """What a model records of the batches that it has taken in since its fit."""
+
+    count: int
+    last_rows: int  #: of the latest batch
+    given_weight: float  #: of all rows, as the inputs gave it and with none forgotten
+    undescribed: float  #: the share of the weight that has come since rules were last sought
+    n_notes: int  #: how many of the first `warnings` are about the latest batch alone
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Provenance(Record):
     """What a model records of its rows, its fit and its job. docs/model-format.md describes each field."""
@@ -40,6 +50,7 @@ class Provenance(Record):
     n_incomplete: int | None = None
     missing_shares: dict[str, float] = field(default_factory=dict)
     total_weight: float
+    weight_scale: float = 1.0  #: the factor that brought relative weights to a mean of one
     constant_columns: list[str] = field(default_factory=list)
     n_passes: int
     seed: int
@@ -50,6 +61,7 @@ class Provenance(Record):
     created: str
     k: list[int] | None = None
     refit: Refit | None = None
+    updates: Updates | None = None
     left_out: dict[str, str] | None = None  #: None where the columns were not screened
     roles: dict[str, dict[str, str]] = field(default_factory=dict)  #: each column's `role` and its `reason`
     counted_all: bool = False
