@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 import daskcluster
 from daskcluster import flows
-from daskcluster.estimators.api import ESTIMATORS
+from daskcluster.estimators.registry import ESTIMATORS
 
 
 class AttributeTypes(griffe.Extension):

@@ -5,38 +5,19 @@ from collections.abc import Iterable
 from typing import Any, Literal, cast, overload
 
 from daskcluster.engine.loading import read
-from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.estimator import Estimator
 from daskcluster.estimators.mixtures import AutoMixture, GaussianMixture, StudentMixture
 from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.partitioners import AgglomerativeClustering, KMeans, KMedoids, MiniBatchKMeans
+from daskcluster.estimators.registry import AnyEstimator, estimator_of
 from daskcluster.io.opening import Columns
 from daskcluster.io.options import NAMES, ReadOptions, StorageOptions
 from daskcluster.methods.names import named
-from daskcluster.model.base import Model
 from daskcluster.plan import build
 from daskcluster.store.model_files import read_model
 
-ESTIMATORS: dict[str, type[Estimator]] = {
-    "auto": AutoMixture,
-    "gmm": GaussianMixture,
-    "student": StudentMixture,
-    "kmeans": KMeans,
-    "minibatch": MiniBatchKMeans,
-    "kmedoids": KMedoids,
-    "linkage": AgglomerativeClustering,
-}
-AnyEstimator = (
-    AutoMixture
-    | GaussianMixture
-    | StudentMixture
-    | KMeans
-    | MiniBatchKMeans
-    | KMedoids
-    | AgglomerativeClustering
-)
 _K = int | Iterable[int] | None
 
 
@@ -155,8 +136,3 @@ def load(path: str | os.PathLike[str], *, storage_options: StorageOptions = None
         KMeans(n_clusters=2)
     """
     return estimator_of(read_model(path, storage_options))
-
-
-def estimator_of(model: Model, rows: Rows | None = None) -> AnyEstimator:
-    """Return the estimator that wraps a model. `rows` are those of its fit, if that has just ended."""
-    return cast(AnyEstimator, ESTIMATORS[model.method](**model.parameters).set_model(model, rows))

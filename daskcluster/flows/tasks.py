@@ -12,7 +12,7 @@ from prefect.cache_policies import NO_CACHE
 
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
-from daskcluster.estimators.api import estimator_of
+from daskcluster.estimators.registry import estimator_of
 from daskcluster.flows import artifacts, events
 from daskcluster.flows.run_context import forwarded_logs
 from daskcluster.jobs import stages

@@ -60,10 +60,7 @@ class MatchedInput:
 
     def predictor(self) -> Predictor:
         """Return the model's plain functions for a small batch in memory, and its kernels for any other."""
-        n_rows = None if self.source.lazy else self.source.length
-        if n_rows is not None and n_rows <= max(1, min(_SMALL_ROWS, _SMALL_VALUES // self.model.size)):
-            return Predictor.of(self.model)
-        return compiled_predictor(self.model)
+        return predictor_for(self.model, None if self.source.lazy else self.source.length)
 
     def map(self, choose: Callable[[Predictor], RowFunction], inspected: bool = True) -> Any:
         """Return the chosen function's result for each row. An `inspected` batch warns of broken columns."""
@@ -71,6 +68,13 @@ class MatchedInput:
         few = self.source.length is not None and self.source.length < LEAST_ROWS
         inspector = Inspector.of(self.model) if inspected and not few else None
         return map_rows(self.source, self.scheduler, choose(self.predictor()), self.schema, inspector)
+
+
+def predictor_for(model: Model, n_rows: int | None) -> Predictor:
+    """Return the functions with which to score so many rows in memory. None stands for a lazy input."""
+    if n_rows is not None and n_rows <= max(1, min(_SMALL_ROWS, _SMALL_VALUES // model.size)):
+        return Predictor.of(model)
+    return compiled_predictor(model)
 
 
 def _open_matching(model: Model, schema: Schema, title: str, data: Any, **arguments: Any) -> Source:

@@ -1,7 +1,7 @@
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from daskcluster.estimators.api import ESTIMATORS
+from daskcluster.estimators.registry import ESTIMATORS
 from tests.support.expectations import allow_warnings
 
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import daskcluster as dc
-from daskcluster.estimators.api import ESTIMATORS
+from daskcluster.estimators.registry import ESTIMATORS
 from tests.support.families import FAMILIES
 
 GROUPS = np.arange(300) % 3

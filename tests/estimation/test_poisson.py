@@ -14,9 +14,9 @@ import daskcluster as dc
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimation.components import Components
 from daskcluster.estimation.family import Family
-from daskcluster.estimators.api import ESTIMATORS
 from daskcluster.estimators.estimator import fitted_value
 from daskcluster.estimators.mixtures import DensityEstimator
+from daskcluster.estimators.registry import ESTIMATORS
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 from daskcluster.methods.mixture.mixture_methods import MixtureMethod

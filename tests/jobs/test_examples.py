@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import daskcluster as dc
-from daskcluster.estimators.api import ESTIMATORS
+from daskcluster.estimators.registry import ESTIMATORS
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.stages import run_job
 from tests.support.expectations import allow_warnings

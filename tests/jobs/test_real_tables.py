@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
 from daskcluster.cli import main
-from daskcluster.estimators.api import estimator_of
+from daskcluster.estimators.registry import estimator_of
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig, read_config
 from tests.support.expectations import expect_warnings
