@@ -21,6 +21,7 @@ from daskcluster.features.survey import Encoder, Survey, joined
 from daskcluster.io.columns import SPARSE_FILL
 from daskcluster.io.source import PART_BYTES, Part, Source
 from daskcluster.io.wrapped_parts import as_delayed
+from daskcluster.model.classes import ClassRule
 from daskcluster.model.schema import Schema
 
 if TYPE_CHECKING:
@@ -37,16 +38,25 @@ class RowFunction:
     function: Callable[[np.ndarray], np.ndarray]
     dtype: type = np.float64
     shape: tuple[int, ...] = ()
+    rule: ClassRule | None = None  #: which says whose class is known, where that changes a row's result
+    #: The result of such rows from the rule, their values and their classes. A dropped row has only gaps.
+    of_known: Callable[[ClassRule, np.ndarray, np.ndarray], np.ndarray] = ClassRule.labels
 
     def apply(self, chunk: Chunk, n_input: int) -> np.ndarray:
         """Apply it to a chunk. A row that the chunk left out gets -1 among labels and NaN among numbers."""
         with one_blas_thread():
             if len(chunk.values) == n_input:
-                return self.function(chunk.values).astype(self.dtype, copy=False)
-            blank = -1 if np.issubdtype(self.dtype, np.integer) else np.nan
-            result: np.ndarray = np.full((n_input, *self.shape), blank, self.dtype)
-            if len(chunk.values):
-                result[chunk.row_numbers(np.arange(len(chunk.values)))] = self.function(chunk.values)
+                result = self.function(chunk.values).astype(self.dtype, copy=False)
+            else:
+                blank = -1 if np.issubdtype(self.dtype, np.integer) else np.nan
+                result = np.full((n_input, *self.shape), blank, self.dtype)
+                if len(chunk.values):
+                    result[chunk.row_numbers(np.arange(len(chunk.values)))] = self.function(chunk.values)
+            if self.rule and chunk.known is not None and (covered := self.rule.covers(chunk.known)).any():
+                usable = chunk.row_numbers(np.arange(len(chunk.values)))
+                rows = np.full((covered.sum(), chunk.values.shape[1]), np.nan)
+                rows[covered.cumsum()[usable[covered[usable]]] - 1] = chunk.values[covered[usable]]
+                result[covered] = self.of_known(self.rule, rows, chunk.known[covered])
         return result
 
 
@@ -172,16 +182,16 @@ def _apply_and_warn(
 
 def _read_values(
     encoder: Encoder, inspector: Inspector | None, part: Part
-) -> tuple[np.ndarray, np.ndarray | None, int]:
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None, int]:
     """Decode a part into plain arrays, whose size Dask can measure."""
     encoding, none = encoder.of(part), Chunk(np.empty((0, len(encoder.schema.columns)), np.float32), None)
     chunks, lengths = zip((none, 0), *((chunk, len(batch.values)) for batch, chunk in encoding), strict=True)
     _warn_of_faults(inspector, [encoding.survey])
     whole = Chunk.join(chunks)
-    return whole.values, whole.skipped, sum(lengths)
+    return whole.values, whole.skipped, whole.known, sum(lengths)
 
 
 def _apply_to_range(function: RowFunction, index: int, n_ranges: int, read: tuple) -> np.ndarray:
-    values, skipped, length = read
+    values, skipped, known, length = read
     rows = _row_range(length, index, n_ranges)
-    return function.apply(Chunk(values, None, 0, skipped).between(rows.start, rows.stop), len(rows))
+    return function.apply(Chunk(values, None, 0, skipped, known).between(rows.start, rows.stop), len(rows))

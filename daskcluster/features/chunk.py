@@ -29,6 +29,8 @@ class Chunk:
     weights: np.ndarray | None  #: (n,), or None when all are one
     start: int = 0  #: the input's row number at which the chunk begins
     skipped: np.ndarray | None = None  #: for each row left out, how many usable rows precede it
+    #: The class of each of the input's rows, even those left out, if the input has a column of them.
+    known: np.ndarray | None = None
 
     @staticmethod
     def join(chunks: Sequence["Chunk"]) -> "Chunk":
@@ -38,18 +40,30 @@ class Chunk:
         befores = accumulate((len(chunk.values) for chunk in chunks), initial=0)
         skipped = [c.skipped + n for c, n in zip(chunks, befores, strict=False) if c.skipped is not None]
         weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
+        known = [chunk.known for chunk in chunks if chunk.known is not None]
         return Chunk(
             stacked([chunk.values for chunk in chunks]),
             np.concatenate(weights) if weights else None,
             chunks[0].start,
             np.concatenate(skipped) if skipped else None,
+            np.concatenate(known) if known else None,
         )
 
     def between(self, start: int, stop: int) -> "Chunk":
         """Return the chunk's input rows from `start` to before `stop`, numbered from there."""
         skipped = np.empty(0, np.intp) if self.skipped is None else self.skipped
         low, high = np.searchsorted(skipped + np.arange(len(skipped)), [start, stop])
-        return Chunk(self.values[start - low : stop - high], None, 0, skipped[low:high] - (start - low))
+        known = None if self.known is None else self.known[start:stop]
+        return Chunk(
+            self.values[start - low : stop - high], None, 0, skipped[low:high] - (start - low), known
+        )
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The (n,) class of each usable row, if the input has a column of them."""
+        if self.known is None or self.skipped is None:
+            return self.known
+        return self.known[self.row_numbers(np.arange(len(self.values))) - self.start]
 
     def row_numbers(self, positions: np.ndarray) -> np.ndarray:
         """Return the input's row numbers, counting dropped rows too, of the rows at `positions`."""
@@ -100,7 +114,8 @@ def encode(schema: Schema, batch: Batch) -> tuple[Chunk, np.ndarray]:
     rows = _input_rows(batch)
     values = schema.encode(rows)
     gaps = None if not schema.sparse and np.isfinite(values).all() else schema.gaps(values, rows)
-    return _usable(values, None, None if gaps is None else schema.keeps(gaps)), _gap_counts(schema, gaps)
+    chunk = _usable(values, None, None if gaps is None else schema.keeps(gaps))
+    return _with_classes(chunk, schema, batch), _gap_counts(schema, gaps)
 
 
 def encode_for_fit(
@@ -130,7 +145,7 @@ def encode_for_fit(
     if schema.transforms:
         terms = schema.log_jacobian(values)
         log_jacobian = float(terms.sum() if weights is None else terms @ weights)
-    return chunk, ColumnStatistics(
+    return _with_classes(chunk, schema, batch), ColumnStatistics(
         n_input=len(batch.values),
         n_rows=len(values),
         n_dropped=0 if kept is None else int((~kept).sum()),
@@ -140,6 +155,12 @@ def encode_for_fit(
         n_incomplete=0 if gaps is None else int(gaps[usable].any(axis=1).sum()),
         moments=replace(moments, counts=moments.counts * np.ones(moments.means.shape)),
     )
+
+
+def _with_classes(chunk: Chunk, schema: Schema, batch: Batch) -> Chunk:
+    if schema.known is None or batch.kept is None or schema.known.column not in batch.kept.column_names:
+        return chunk
+    return replace(chunk, known=schema.known.codes(*distinct(batch, schema.known.column)))
 
 
 def _moments(values: Any, weights: np.ndarray | None) -> Moments:

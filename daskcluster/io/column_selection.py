@@ -76,13 +76,16 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
     ]
     available = _InputColumns(fields, named, origin, scan, lengths)
     weights = None if request.weights is None else available.stored(request.weights)
-    keep = tuple(dict.fromkeys(map(available.stored, request.keep)))
+    known, keep = available.class_column(request), tuple(map(available.stored, request.keep))
     if request.keep_all:
         unwanted = available.excluded(request.exclude)
         keep = tuple(field.name for field in fields if field.name not in unwanted)
+    keep = tuple(dict.fromkeys(keep if known is None else (*keep, known)))
     if sparse := sparse_vector(fields, request, scan, named, origin):
         dtype = np.dtype(np.float32 if available.by_name[sparse.name].kind is Kind.VECTOR32 else np.float64)
-        selection = Selection((), weights, keep, dtype, named, (), request.filters, sparse=sparse)
+        selection = Selection(
+            (), weights, keep, dtype, named, (), request.filters, sparse=sparse, known=known
+        )
         _check_input(fields, selection, origin, scan)
         return replace(selection, order=(sparse.name,))
     matching = request.if_named and named and request.columns is not None
@@ -135,6 +138,7 @@ def _resolve(fields: Sequence[Field], request: Request, scan: Scan, named: bool,
         request.filters,
         written=written,
         durations=tuple(f.name for f in fields if f.name in stored and f.type_name.startswith("duration")),
+        known=known,
     )
     _check_input(fields, selection, origin, scan)
     if unknown := [
@@ -185,6 +189,23 @@ class _InputColumns:
         if key not in self.by_name:
             raise DaskclusterError(no_such_column(key, list(self.by_name), self.origin))
         return key
+
+    def class_column(self, request: Request) -> str | None:
+        """Return the name of the request's column of classes, unless a model's input lacks it."""
+        if (name := request.known) is None or (
+            request.if_named and not (self.named and name in self.by_name)
+        ):
+            return None
+        if name not in self.by_name:
+            unnamed = " Put the classes in a further column of the array, and give its name."
+            fault = no_such_column(name, list(self.by_name), self.origin)
+            raise DaskclusterError(f"In `known`: {fault}{'' if self.named else unnamed}")
+        if self._is_vector(name) or name == request.weights:
+            held = "the weights" if name == request.weights else "vectors"
+            raise DaskclusterError(
+                f"known={name!r} names a column of {held}. Name one with the class of some rows."
+            )
+        return name
 
     def excluded(self, keys: Iterable[str | int]) -> set[str]:
         names: set[str] = set()
@@ -413,6 +434,7 @@ def _with_described(
             categorical=described.categorical,
             if_named=False,
             everything=True,
+            known=None,
         )
     )
     names = asked.order
@@ -432,6 +454,7 @@ def _with_described(
             decimal=request.decimal,
             na_values=request.na_values,
             spellings=request.spellings,
+            known=own.known,
         )
     )
     numeric = tuple(name for name in names if name not in coded)

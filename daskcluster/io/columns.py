@@ -118,6 +118,7 @@ class Request:
     sparse_width: int | None = None
     feature_names: tuple[str, ...] | None = None
     keep_all: bool = False  #: whether every column is kept, less those of `exclude`
+    known: str | None = None  #: a column of classes to keep, which the input of a model may lack
 
     def gap_words(self, name: str) -> list[str]:
         """Return the further words that mean a missing value in a column."""
@@ -173,6 +174,7 @@ class Selection:
     written: Mapping[str, tuple[Spelling, list[str]]] = field(default_factory=dict)
     durations: tuple[str, ...] = ()  #: those of `columns` that have the type of a duration
     sparse: SparseVector | None = None  #: in place of any `columns`
+    known: str | None = None  #: the column of classes, which is among `keep`
 
     @cached_property
     def scalars(self) -> dict[str, int]:
@@ -254,7 +256,7 @@ def check_fields(fields: Sequence[Field], selection: Selection, origin: str, sca
     """Refuse an input, or one file of it, that cannot supply the selected columns."""
     counts = Counter(column.name for column in fields)
     for name in (*selection.numeric, *selection.keep):
-        if not counts[name]:
+        if not counts[name] and name != selection.known:
             raise DaskclusterError(
                 f"{origin} lacks the column {name!r}, which other files have. "
                 "Leave out the file, or name shared columns in `columns`."

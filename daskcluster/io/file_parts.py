@@ -39,6 +39,7 @@ class FilePart:
     kept: pa.Schema
     row_filter: RowFilter
     spare_bytes: int = 0  #: how much of its small files' rows it may hold, to spare later passes the decoding
+    classless: frozenset[str] = frozenset()  #: the files that lack the selection's column of classes
     _held: dict[int, Decoded] = dataclasses.field(default_factory=dict, init=False, repr=False)
     in_memory = False
 
@@ -53,12 +54,14 @@ class FilePart:
 
     def batches(self) -> Iterator[Batch]:
         selection = self.selection
-        numeric, keep = (
+        numeric, all_kept = (
             [name for name in dict.fromkeys(names) if name not in self.key_types]
             for names in (selection.numeric + self.row_filter.numeric, selection.keep + self.row_filter.keep)
         )
         max_rows = batch_rows(selection.n_read + len(self.row_filter.conditions))
         for index, run in enumerate(self._runs(max_rows)):
+            lacks = run[0].file.name in self.classless
+            keep = [name for name in all_kept if not (lacks and name == selection.known)]
             if len(run) > 1 and (batch := self._joined(index, run, numeric, keep, max_rows)):
                 for_each_file(File.verify, [segment.file for segment in run])
                 if len(batch.values):
@@ -71,7 +74,8 @@ class FilePart:
         """Group the segments into runs of like small files that fit in a batch. Any other stands alone."""
 
         def kind(segment: Segment) -> Any:
-            return self.reader.kinship(segment) if segment.file.is_small else object()
+            file = segment.file
+            return (self.reader.kinship(segment), file.name in self.classless) if file.is_small else object()
 
         for _, alike in groupby(self.segments, kind):
             run: list[Segment] = []
@@ -134,6 +138,9 @@ class FilePart:
                     table = table.append_column(name, values.cast(data_type).take(owners))
             return table
 
+        if files[0].name in self.classless:
+            cells = dict(zip(kept.column_names, kept.columns, strict=True))
+            kept = pa.table(cells | {self.selection.known: pa.nulls(len(numbers))})
         kept = conform(with_keys(kept, self.selection.keep), self.kept, origin)
         return to_batch(with_keys(numbers, self.selection.numeric), kept, self.selection, origin)
 

@@ -38,6 +38,7 @@ def open_source(
     weights: Any = None,
     keep: Columns = (),
     keep_all: bool = False,
+    known: str | None = None,
     described: Described | None = None,
     options: ReadOptions = _DEFAULT_OPTIONS,
     parallelism: int = 1,
@@ -55,6 +56,7 @@ def open_source(
             inputs whose length is not recorded.
         keep: Columns to carry unchanged in `Batch.kept`.
         keep_all: Carry every column there that `options` does not exclude. A sparse matrix has none.
+        known: A column of classes, which is carried there and never chosen. A model's input may lack it.
         described: Further columns to read, for a profile.
         options: How to read files, and which columns and rows to leave out.
         parallelism: The number of threads that will work on the parts.
@@ -69,7 +71,7 @@ def open_source(
         weights_column,
         _as_tuple(keep),
         if_named,
-        _as_tuple(options.exclude),
+        (*_as_tuple(options.exclude), *([known] if known is not None and not if_named else [])),
         options.filters,
         None if isinstance(keys, str) and keys == "auto" else _as_tuple(() if keys is None else keys),
         everything,
@@ -86,6 +88,7 @@ def open_source(
         precedent.sparse_width if precedent else None,
         given_names(options),
         keep_all,
+        known,
     )
     source = replace(
         with_names(_open(data, request, options, parallelism), request.feature_names),

@@ -93,6 +93,7 @@ class Source:
     described: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
     sparse: SparseColumns | None = None  #: of sparse rows, which have no `columns`
     feature_names: tuple[str, ...] | None = field(default=None, repr=False)  #: of those
+    known: str | None = None  #: the column of classes in `Batch.kept`, if one was asked for and is there
 
     @staticmethod
     def of(
@@ -103,7 +104,7 @@ class Source:
         columns, named, dtype = selection.columns, selection.named, selection.dtype
         rest |= {
             name: getattr(selection, name)
-            for name in ("notes", "categorical", "order", "optional", "left_out", "described")
+            for name in ("notes", "categorical", "order", "optional", "left_out", "described", "known")
         }
         rest["spellings"] = {name: spelling for name, (spelling, _) in selection.written.items()}
         rest["spellings"] |= dict.fromkeys(selection.durations, Spelling(unit=DURATION))

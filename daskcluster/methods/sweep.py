@@ -29,6 +29,7 @@ class Candidate:
     #: in the refit of a mixture, the previous model's log-likelihood on all rows
     previous_score: float | None = None
     noise: float = 0.0  #: the weight that is in no cluster
+    classes: np.ndarray | None = None  #: (K,) each cluster's known class, where the rows have any
 
     def with_jacobian(self, jacobian: float) -> "Candidate":
         """Convert the likelihoods of the transformed rows to those of the input's rows."""

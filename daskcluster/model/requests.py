@@ -20,6 +20,7 @@ from daskcluster.model.steps import InputRows
 from daskcluster.wording import abridge
 
 _ORIGIN = "the input"
+_UNEVEN = "The input's columns have different lengths. Give each a cell for every row."
 DENSE_MODEL = "The model was fitted to dense rows, and these are sparse. Convert them with `.toarray()`."
 
 
@@ -58,7 +59,11 @@ def as_rows(data: Any, schema: Schema, vectors: Collection[str]) -> Any:
 def read_request(data: Any, schema: Schema, vectors: Mapping[str, int]) -> InputRows:
     """Return the model's columns of a request. They are matched by name where both sides have names."""
     if schema.sparse:
-        return InputRows(_sparse_rows(data, schema.sparse), _ORIGIN)
+        rows, dicts = _sparse_rows(data, schema.sparse), [data] if isinstance(data, Mapping) else data
+        if not (schema.known and _are_dicts(dicts)):
+            return InputRows(rows, _ORIGIN)
+        cells = [row.get(schema.known.column) for row in dicts]
+        return InputRows(rows, _ORIGIN, classes=_classes({schema.known.column: cells}, schema, len(rows)))
     if hasattr(data, "tocoo"):
         raise DaskclusterError(DENSE_MODEL)
     if schema.named:
@@ -75,11 +80,25 @@ def read_request(data: Any, schema: Schema, vectors: Mapping[str, int]) -> Input
             "Add them, or rename its own."
         )
     if len(lengths := {len(table[name]) for name in schema.read_columns}) > 1:
-        raise DaskclusterError("The input's columns have different lengths. Give each a cell for every row.")
+        raise DaskclusterError(_UNEVEN)
     [n_rows] = lengths
     columns = [_numbers(table[name], place, schema) for place, name in enumerate(schema.numeric)]
     numbers = np.array(columns, np.float64).reshape(len(columns), n_rows)
-    return InputRows(numbers.T, _ORIGIN, lambda name: (list(map(_level, table[name])), np.arange(n_rows)))
+    return InputRows(
+        numbers.T,
+        _ORIGIN,
+        lambda name: (list(map(_level, table[name])), np.arange(n_rows)),
+        _classes(table, schema, n_rows),
+    )
+
+
+def _classes(table: Mapping[str, Any], schema: Schema, n_rows: int) -> np.ndarray | None:
+    """Return the rows' classes, if the model has a column of them and so has the request."""
+    if schema.known is None or (cells := table.get(schema.known.column)) is None:
+        return None
+    if len(cells) != n_rows:
+        raise DaskclusterError(_UNEVEN)
+    return schema.known.codes(list(map(_level, cells)), np.arange(n_rows))
 
 
 def _sparse_rows(data: Any, columns: SparseColumns) -> SparseRows:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from daskcluster.errors import DaskclusterError
+from daskcluster.model.classes import KnownClasses
 from daskcluster.model.levels import Level, Levels
 from daskcluster.model.sparse import SparseRows
 from daskcluster.model.sparse_columns import SparseColumns
@@ -58,6 +59,7 @@ class Schema:
     #: by a numeric column's place, how the fitted input wrote its numbers, where it had them as text
     spellings: Mapping[int, Spelling] = field(default_factory=dict)
     sparse: SparseColumns | None = None  #: the input's columns, if it is sparse
+    known: KnownClasses | None = None  #: the column of classes, which is not among `columns`
 
     @staticmethod
     def restore(document: Mapping[str, Any]) -> "Schema":
@@ -78,6 +80,7 @@ class Schema:
             {columns.index(name): tuple(values) for name, values in document["na_values"].items()},
             {columns.index(name): Spelling(**item) for name, item in document["spellings"].items()},
             SparseColumns.restore(document["sparse"]) if "sparse" in document else None,
+            KnownClasses.restore(document["known"]) if "known" in document else None,
         )
 
     def stored(self) -> dict[str, Any]:
@@ -93,7 +96,11 @@ class Schema:
             "na_values": {self.columns[place]: list(values) for place, values in self.na_values.items()},
             "spellings": {self.columns[place]: vars(item) for place, item in self.spellings.items()},
         }
-        optional = {"embedding": self.embedding, "sparse": self.sparse and self.sparse.stored()}
+        optional = {
+            "embedding": self.embedding,
+            "sparse": self.sparse and self.sparse.stored(),
+            "known": self.known and self.known.stored(),
+        }
         return stored | {key: value for key, value in optional.items() if value}
 
     @property
@@ -213,11 +220,17 @@ class Schema:
             for place, name in enumerate(self.numeric)
             if (values := tuple(dict.fromkeys([*self.na_values.get(place, ()), *stated(name)])))
         }
-        levels = [
-            replace(item, gaps=tuple(dict.fromkeys([*item.gaps, *stated(name)]))) if stated(name) else item
-            for name, item in self.categorical.items()
-        ]
-        return replace(self, na_values=na_values, levels=tuple(levels))
+
+        def with_gaps(name: str, item: Levels) -> Levels:
+            return (
+                replace(item, gaps=tuple(dict.fromkeys([*item.gaps, *stated(name)])))
+                if stated(name)
+                else item
+            )
+
+        levels = tuple(with_gaps(name, item) for name, item in self.categorical.items())
+        known = self.known and replace(self.known, levels=with_gaps(self.known.column, self.known.levels))
+        return replace(self, na_values=na_values, levels=levels, known=known)
 
     @property
     def numeric(self) -> tuple[str, ...]:

@@ -68,6 +68,7 @@ class InputRows:
     numbers: Any  #: (n, d) the numeric columns, with NaN in their gaps, as an array or `SparseRows`
     origin: str  #: what an error calls the input
     read_levels: LevelReader | None = None
+    classes: np.ndarray | None = None  #: (n,) their codes, where a request has a model's column of classes
 
 
 class Step(ABC):

@@ -88,6 +88,11 @@ def _check(matrix: Any, request: Request) -> None:
             "number of columns, and at least one."
         )
     check_sparse_width(matrix.shape[1], IN_MEMORY)
+    if request.known is not None and not request.if_named:
+        raise DaskclusterError(
+            f"A sparse matrix has no column of classes for known={request.known!r}. Reduce it with "
+            "TruncatedSVD, and give a DataFrame of those columns and the classes."
+        )
     choices = {name: getattr(request, name) for name in ("exclude", "filters", "keep", "weights")}
     choices["columns"] = not request.if_named and request.columns
     if given := [name for name, value in choices.items() if value]:

@@ -1,0 +1,1 @@
+"""What fits with known classes share, whatever their method."""
