@@ -52,11 +52,14 @@ class SparsePartition:
         """The (K,) squared lengths of the sums."""
         return self.totals.squares()
 
-    def least_inertia(self, spherical: bool) -> float:
-        """Return the inertia about the clusters' own means, or their mean directions."""
+    def least_errors(self, spherical: bool) -> np.ndarray:
+        """Return the (K,) inertia about each cluster's own mean, or its mean direction."""
         if spherical:
-            return max(0.0, float((self.sizes - np.sqrt(self.sum_squares)).sum()))
-        return max(0.0, float((self.squares - share(self.sum_squares, self.sizes)).sum()))
+            return np.maximum(self.sizes - np.sqrt(self.sum_squares), 0)
+        return np.maximum(self.squares - share(self.sum_squares, self.sizes), 0)
+
+    def least_inertia(self, spherical: bool) -> float:
+        return float(self.least_errors(spherical).sum())
 
     def pooled(self) -> "SparsePartition":
         """Return the sums of all clusters as one."""

@@ -13,8 +13,9 @@ from sklearn.base import DensityMixin
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation import univariate
 from daskcluster.estimation.mixture import Mixture
-from daskcluster.estimators.estimator import Estimator, fitted_value, refuse_without_data
+from daskcluster.estimators.estimator import fitted_value, refuse_without_data
 from daskcluster.estimators.exporting import sklearn_mixture
+from daskcluster.estimators.streams import StreamEstimator
 from daskcluster.methods.auto.auto_method import cut
 from daskcluster.methods.context import seed_from
 from daskcluster.methods.method import Predictor
@@ -28,7 +29,7 @@ _FRACTION = Rule(
 )
 
 
-class DensityEstimator(DensityMixin, Estimator):
+class DensityEstimator(DensityMixin, StreamEstimator):
     """An estimator of a mixture, which is also a smooth, compact stand-in for the data's distribution."""
 
     weights_: np.ndarray = fitted_value("weights")

@@ -9,13 +9,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from daskcluster.describe.outliers import with_streamed_oddness
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.estimators.estimator import Estimator, fitted_value
 from daskcluster.estimators.exporting import sklearn_kmeans
-from daskcluster.io.options import ReadOptions
-from daskcluster.methods.kmeans import streaming
+from daskcluster.estimators.streams import StreamEstimator
 from daskcluster.methods.kmeans.kmeans_methods import compiled_centroids
 from daskcluster.methods.kmeans.sparse_methods import sparse_centroids
 from daskcluster.methods.kmedoids.kmedoids_method import compiled_medoids
@@ -79,7 +77,7 @@ class DistanceTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Par
             return rows.aggregate([Summarize(centres)])[0].inertia / rows.weight_scale
 
 
-class CentreEstimator(DistanceTransformer):
+class CentreEstimator(StreamEstimator, DistanceTransformer):
     @property
     def cluster_centers_(self) -> np.ndarray:
         """The centres, in the precision of the fitted rows. They are dense, whatever those were."""
@@ -205,24 +203,6 @@ class MiniBatchKMeans(MiniBatchParameters, CentreEstimator):
     _method_name = "minibatch"
 
     n_steps_: int = fitted_value("n_steps")
-
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, **read_options: Any) -> Self:
-        """Update the centres with `X` as one batch.
-
-        As in scikit-learn, `labels_` and `inertia_` then describe that batch. Everything else describes all
-        rows so far, those of an earlier `fit` included, each in the cluster that it was given on arrival.
-        A batch from a new region, as in a sorted stream, wins centres from the old ones. Standardising
-        keeps the first batch's scales.
-        """
-        method: Any = self._method()
-        method.check_options()
-        if earlier := vars(self).get("_model"):
-            rows = self._open(X, read_options, weights=sample_weight).rows()
-        else:
-            rows = streaming.first_batch(method, X, sample_weight, ReadOptions.of(read_options))
-        with rows:
-            model = with_streamed_oddness(streaming.updated(method, earlier, rows), earlier, rows)
-            return self.set_params(missing=model.schema.missing).set_model(model, rows)
 
 
 class KMedoids(MedoidsParameters, DistanceTransformer):

@@ -221,9 +221,9 @@ class LevelCounts:
     def unusable(self, name: str, levels: Levels) -> str | None:
         """Return the reason, if any, why a fit of all columns should not take this one with these levels."""
         scattered = TOO_MANY if self.n_cells and self.share(levels) < 0.5 else None
-        return self.unfit(name) or (IDS if self._mostly_single() else scattered)
+        return self.unfit(name) or (IDS if self.look_like_ids() else scattered)
 
-    def _mostly_single(self) -> bool:
+    def look_like_ids(self) -> bool:
         """Return whether most levels occur once, as ids do even where a few of them fill half of the rows."""
         singles = sum(weight <= 1.5 * self.total / self.n_cells for weight in self.weights.values())
         return len(self.weights) > _MANY and 3 * singles > 2 * len(self.weights)

@@ -22,6 +22,7 @@ class FittedPartition(Fitted):
 class FittedCentres(FittedPartition):
     dtype: str  #: the precision of the fitted rows, to which the centres are rounded
     n_iter: int
+    coverage: Floats | None = None  #: (K, d) the share of each centre's rows that had each column
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -55,7 +56,6 @@ class FittedMiniBatch(FittedCentres):
     counts: Floats  #: (K,) the weight that each centre has absorbed
     error: float  #: the smoothed squared distance per row
     weight_scale: float | None = None  #: the factor on relative weights
-    coverage: Floats | None = None  #: (K, d) the share of each centre's rows that had each column
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -104,7 +104,7 @@ def test_a_stream_keeps_its_names(form):
 
 def test_a_centre_that_a_new_region_wins_does_not_take_its_name_along():
     stream = named_by_place(dc.MiniBatchKMeans(3).partial_fit(rows_at(*THREE)), *THREE)
-    with expect_warnings("regrouped the clusters"):
+    with expect_warnings("regrouped the clusters", "distinct clusters"):
         stream.partial_fit(rows_at("far"))
     assert names_at(stream, "far") == [None]
     assert len(kept := list(stream.cluster_names_.values())) == 2

@@ -121,6 +121,14 @@ def _encoded_start(init: Any, k: int, schema: Schema) -> np.ndarray:
     return centres
 
 
+def _coverage(best: Candidate, numbering: Numbering) -> np.ndarray | None:
+    """Return the (K, d) share of each cluster's rows that have each column, or None without gaps."""
+    if (counts := best.model.moments.counts).ndim == 1:
+        return None
+    coverage = share(counts, best.sizes[:, None])
+    return coverage[numbering.order] if (coverage[best.sizes > 0] < 1 - 1e-12).any() else None
+
+
 class KMeansMethod(CentreMethod):
     name, title = "kmeans", "K-means"
 
@@ -142,6 +150,7 @@ class KMeansMethod(CentreMethod):
             **self.partition_fields(context, best, numbering),
             dtype=best.model.model.centroids.dtype,
             n_iter=len(best.history) - 1,
+            coverage=_coverage(best, numbering),
         )
 
 
@@ -186,7 +195,6 @@ class MiniBatchMethod(CentreMethod):
 
     def fitted(self, context: FitContext, best: Candidate, numbering: Numbering) -> FittedMiniBatch:
         learner, n_steps = best.model.model, int(best.history[-1]["iteration"])
-        met_gaps = (learner.coverage[learner.counts > 0] < 1 - 1e-12).any()
         return FittedMiniBatch(
             **self.partition_fields(context, best, numbering),
             dtype=learner.centroids.dtype,
@@ -195,7 +203,7 @@ class MiniBatchMethod(CentreMethod):
             counts=learner.counts[numbering.order],
             error=learner.error,
             weight_scale=context.rows.weight_scale,
-            coverage=learner.coverage[numbering.order] if met_gaps else None,
+            coverage=_coverage(best, numbering),
         )
 
     def n_start_rows(self, k: int) -> int:

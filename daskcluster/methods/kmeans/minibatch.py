@@ -1,4 +1,4 @@
-"""Mini-batch and streaming K-means, in which each centre is a running mean of the rows that it was given."""
+"""Mini-batch K-means, in which each centre is a running mean of the rows that it was given."""
 
 import math
 from collections.abc import Iterator
@@ -9,12 +9,11 @@ import numpy as np
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.centroids import Centroids, Partition
-from daskcluster.kernels.moments import Moments, grouping, share
-from daskcluster.methods.kmeans.centre_search import DEPTH, breathe, score_clusterings
+from daskcluster.kernels.moments import share
+from daskcluster.methods.kmeans.centre_search import score_clusterings
 from daskcluster.methods.kmeans.lloyd import Clustering, squared_moves
 from daskcluster.methods.kmeans.seeding import draw
 from daskcluster.methods.loop import Summarize
-from daskcluster.methods.partitions import Outcome, score_partitions
 from daskcluster.methods.samples import most_rows
 from daskcluster.methods.sweep import Candidate
 
@@ -24,8 +23,6 @@ ROWS_PER_CENTRE = 1000
 _LEAST_ROWS = 50_000
 # Each batch's share in the smoothed inertia.
 _SMOOTHING = 0.1
-# A batch that fits this many times worse than those before it comes from somewhere new.
-_SURPRISE = 2.0
 
 
 @dataclass(frozen=True)
@@ -126,8 +123,7 @@ def score_learners(
         clusterings.append(
             Clustering(centroids, partition, bool(gain <= 0.01 / min(effort, 1) * partition.inertia), ())
         )
-        coverage = share(partition.observed, partition.sizes[:, None])
-        learners.append(replace(learner, counts=partition.sizes, coverage=coverage))
+        learners.append(replace(learner, counts=partition.sizes))
     histories: list[list[dict[str, float]]] = [
         [{"iteration": step, "batch_inertia": error} for step, error in enumerate(errors, 1)]
         for _, errors in results
@@ -186,96 +182,3 @@ def _feed(
 
 def _is_stale(errors: list[float], patience: int) -> bool:
     return len(errors) > patience and min(errors[-patience:]) >= min(errors[:-patience]) * (1 - 1e-9)
-
-
-@dataclass(frozen=True)
-class Stream:
-    """Centres, and the sums of the rows that each has been given."""
-
-    centroids: Centroids
-    sizes: np.ndarray  #: (K,)
-    moments: Moments  #: with a count for each cluster and column
-    error: float = math.inf  #: the smoothed `error_per_row`
-    #: (K,) once clusters have been regrouped, the place at which each one was before, or −1 for a new one
-    origins: np.ndarray | None = None
-
-    @staticmethod
-    def of(learner: Learner, variances: np.ndarray) -> "Stream":
-        """Return the stream of a learner whose clusters' rows have these (K, d) variances."""
-        means, counts = learner.centroids.centres, learner.counts[:, None] * learner.coverage
-        if learner.centroids.spherical:
-            # The mean of directions falls short of unit length by their variance.
-            means = means * np.sqrt(np.maximum(1 - variances.sum(axis=1, keepdims=True), 0))
-        moments = Moments(counts * np.ones(means.shape), means, counts * variances)
-        return Stream(learner.centroids, learner.counts, moments, learner.error)
-
-    def after(
-        self, rows: Rows, sample: Sample, ratio: float | None, generator: np.random.Generator
-    ) -> "Stream":
-        """Return the stream with one more batch, the `rows`, for which `sample` stands at their full weight.
-
-        Unless `ratio` is None, centres with at most that share of the largest size then move to far rows.
-        """
-        stream, [batch] = self, rows.aggregate([Summarize(self.centroids)])
-        if error_per_row(batch) > _SURPRISE * self.error:
-            stream = self._making_room(sample, generator)
-            [batch] = rows.aggregate([Summarize(stream.centroids)])
-        stream = stream._absorb(batch)
-        return stream if ratio is None else stream._revive(sample, ratio, generator)
-
-    def candidate(self, audit: Sample) -> Candidate:
-        """Score all rows of the stream, each in the cluster that it was given. `audit` holds some of them."""
-        centroids, moments = self.centroids, self.moments
-        squares = np.maximum(moments.scatter, 0) + moments.counts * (moments.means - centroids.centres) ** 2
-        learner = Learner(centroids, self.sizes, self.error, share(moments.counts, self.sizes[:, None]))
-        inertia, labels = float((squares / centroids.scale**2).sum()), centroids.labels(audit.values)
-        outcome = Outcome(learner, centroids.centres, moments, inertia, labels, sizes=self.sizes)
-        return score_partitions([outcome], audit, centroids.scale, centroids.pairwise)[0]
-
-    def _absorb(self, batch: Partition) -> "Stream":
-        counts = np.broadcast_to(batch.observed, batch.moments.means.shape)
-        moments = self.moments.merge(replace(batch.moments, counts=counts))
-        error = smoothed(self.error, error_per_row(batch))
-        return replace(self, sizes=self.sizes + batch.sizes, moments=moments, error=error)._centred()
-
-    def _centred(self) -> "Stream":
-        """Move each centre to its rows' means, in the columns in which they have values."""
-        centres = np.where(self.moments.counts > 0, self.moments.means, self.centroids.centres)
-        return replace(self, centroids=self.centroids.at(centres))
-
-    def _making_room(self, batch: Sample, generator: np.random.Generator) -> "Stream":
-        """Cluster a batch together with the centres, which stand for all earlier rows.
-
-        Running means cannot follow a stream that moves to a new region; this can merge old centres to
-        free some for it.
-        """
-        used = np.flatnonzero(self.sizes > 0)
-        points = np.where(self.moments.counts > 0, self.centroids.centres, np.nan)
-        earlier = Sample(points[used], self.sizes[used], used)
-        found = breathe(Sample.join([earlier, batch]), self.centroids, DEPTH, 100, generator).centroids
-        return replace(self._regrouped(found, found.labels(points)), error=math.inf)
-
-    def _revive(self, batch: Sample, ratio: float, generator: np.random.Generator) -> "Stream":
-        """Move idle centres to far rows, and give their own rows to the nearest centres that stay."""
-        moved = Learner(self.centroids, self.sizes).revive(batch, ratio, generator)
-        staying, labels = np.flatnonzero(moved.counts > 0), np.arange(len(self.sizes))
-        if not len(leaving := np.flatnonzero(moved.counts == 0)):
-            return self
-        centres = self.centroids.centres
-        labels[leaving] = staying[self.centroids.at(centres[staying]).labels(centres[leaving])]
-        return self._regrouped(moved.centroids, labels)._centred()
-
-    def _regrouped(self, centroids: Centroids, labels: np.ndarray) -> "Stream":
-        """Return the stream with other centres, of which `labels` names the one that takes each cluster."""
-        members, old = grouping(labels, np.ones(len(labels)), len(labels)), self.moments
-        offsets = old.means - centroids.centres[labels]
-        first, second = members @ (old.counts * offsets), members @ (old.scatter + old.counts * offsets**2)
-        moments = Moments.about(centroids.centres, members @ old.counts, first, second)
-        # Where clusters merge, the largest lives on.
-        origins, before = (
-            np.full(len(labels), -1),
-            np.arange(len(labels)) if self.origins is None else self.origins,
-        )
-        for place in np.argsort(self.sizes, kind="stable")[(self.sizes == 0).sum() :]:
-            origins[labels[place]] = before[place]
-        return Stream(centroids, members @ self.sizes, moments, self.error, origins)

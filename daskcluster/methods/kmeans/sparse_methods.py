@@ -64,7 +64,8 @@ class SparseCentreMethod(PartitionMethod):
 
     def describe_clusters(self, best: Candidate) -> dict[str, Any]:
         none: list[list[float]] = [[] for _ in best.sizes]
-        return {"centre": none, "variance": none, "rows": best.sizes}
+        errors = share(best.model.partition.least_errors(best.model.centroids.spherical), best.sizes)
+        return {"centre": none, "variance": none, "rows": best.sizes, "error": errors}
 
     def fitted(self, context: FitContext, best: Candidate, numbering: Numbering) -> FittedSparseCentres:
         found, order = best.model, numbering.order
@@ -111,25 +112,7 @@ class SparseCentreMethod(PartitionMethod):
         return max(4 * k, math.ceil(self.options.effort * max(_LEAST_ROWS, _ROWS_EACH * k)))
 
     def scored(self, context: FitContext, clusterings: list[SparseClustering]) -> list[Candidate]:
-        """Return a candidate for each clustering, with the scores that dense rows would get."""
-        audit, unit = (
-            context.rows.sample(AUDIT_ROWS, np.random.default_rng(context.seed)),
-            context.schema.unit,
-        )
-        labels = [item.centroids.labels(audit.values) for item in clusterings]
-        step = _SILHOUETTE_STEP if len(labels) == 1 and len(audit) == AUDIT_ROWS else 1
-
-        def pairwise(rows: Any, others: Any) -> np.ndarray:
-            return SparseCentroids(others, unit).distances(rows)
-
-        widths = silhouettes(audit.values, audit.weights, labels, pairwise, step)
-        candidates = []
-        for item, own, silhouette in zip(clusterings, labels, widths, strict=True):
-            scores = {"k": len(item.centroids), "inertia": item.partition.inertia, "silhouette": silhouette}
-            scores |= _criteria(item, audit, own) | {"converged": item.converged}
-            history = [{"iteration": index, "inertia": value} for index, value in enumerate(item.inertias)]
-            candidates.append(Candidate(item, scores, item.partition.sizes, history))
-        return candidates
+        return score_sparse(clusterings, context.rows.sample(AUDIT_ROWS, np.random.default_rng(context.seed)))
 
     def _given_start(self, context: FitContext) -> SparseCentroids:
         if context.grid.is_sweep:
@@ -188,7 +171,7 @@ class SparseMiniBatchMethod(SparseCentreMethod):
             for index, item in enumerate(centres):
                 # The first batches were assigned to rough centres, so they are partly forgotten.
                 known = counts[index] * step / (step + 1) * (len(batch) < rows.n_rows)
-                seen = absorbed(item, known, item.summarize(batch.values, batch.weights))
+                seen = _absorbed(item, known, item.summarize(batch.values, batch.weights))
                 centres[index], counts[index] = item.at(seen, rows.source.dtype), seen.sizes
         partitions = rows.aggregate(list(map(Summarize, centres)))
         found = [SparseClustering(c, p, [p.inertia]) for c, p in zip(centres, partitions, strict=True)]
@@ -203,7 +186,25 @@ SPARSE_METHODS: dict[str, type[SparseCentreMethod]] = {
 }
 
 
-def absorbed(centroids: SparseCentroids, counts: np.ndarray, batch: SparsePartition) -> SparsePartition:
+def score_sparse(clusterings: list[SparseClustering], audit: Sample) -> list[Candidate]:
+    """Return a candidate for each clustering, with the scores that dense rows would get."""
+    labels = [item.centroids.labels(audit.values) for item in clusterings]
+    step = _SILHOUETTE_STEP if len(labels) == 1 and len(audit) == AUDIT_ROWS else 1
+
+    def pairwise(rows: Any, others: Any) -> np.ndarray:
+        return SparseCentroids(others, clusterings[0].centroids.spherical).distances(rows)
+
+    widths = silhouettes(audit.values, audit.weights, labels, pairwise, step)
+    candidates = []
+    for item, own, silhouette in zip(clusterings, labels, widths, strict=True):
+        scores = {"k": len(item.centroids), "inertia": item.partition.inertia, "silhouette": silhouette}
+        scores |= _criteria(item, audit, own) | {"converged": item.converged}
+        history = [{"iteration": index, "inertia": value} for index, value in enumerate(item.inertias)]
+        candidates.append(Candidate(item, scores, item.partition.sizes, history))
+    return candidates
+
+
+def _absorbed(centroids: SparseCentroids, counts: np.ndarray, batch: SparsePartition) -> SparsePartition:
     """Return a batch's sums together with those of earlier rows, `counts` of which lie at each centre."""
     lengths = np.ones(len(counts))
     if centroids.spherical:

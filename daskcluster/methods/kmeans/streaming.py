@@ -1,175 +1,231 @@
-"""Mini-batch K-means on a stream, whose model describes its earlier rows and one more batch as one set."""
+"""K-means on a stream, whose model describes its earlier rows and one more batch as one set."""
+
+from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from daskcluster.engine.loading import load
-from daskcluster.engine.rows import Rows, snapped, weight_scale
-from daskcluster.errors import DaskclusterError
-from daskcluster.features.roles import CONSTANT
-from daskcluster.io.columns import NO_VALUES
-from daskcluster.io.options import ReadOptions
-from daskcluster.methods.context import FitContext, seed_from
-from daskcluster.methods.kmeans import sparse_streaming
-from daskcluster.methods.kmeans.kmeans_methods import MiniBatchMethod, compiled_centroids
-from daskcluster.methods.kmeans.minibatch import Learner, Stream
-from daskcluster.methods.kmeans.sparse_methods import SparseMiniBatchMethod
+from daskcluster.engine.rows import Rows
+from daskcluster.engine.sampling import Sample
+from daskcluster.engine.threads import one_blas_thread
+from daskcluster.kernels.moments import Moments, share
+from daskcluster.methods.context import FitContext, Grid
+from daskcluster.methods.kmeans.cluster_sums import DenseSums, SparseSums, Sums
+from daskcluster.methods.kmeans.kmeans_methods import CentreMethod, MiniBatchMethod, compiled_centroids
+from daskcluster.methods.kmeans.minibatch import Learner, smoothed
+from daskcluster.methods.kmeans.regrouping import Arrangement, Regrouping, Wings
+from daskcluster.methods.kmeans.sparse_methods import SPARSE_METHODS, SparseMiniBatchMethod, sparse_centroids
+from daskcluster.methods.kmeans.succession import Succession
 from daskcluster.methods.loop import Summarize
-from daskcluster.methods.names import with_names
-from daskcluster.model.base import Model, Provenance
-from daskcluster.model.partitions import MiniBatchModel
-from daskcluster.wording import abridge
+from daskcluster.methods.method import Method, components_table
+from daskcluster.model.base import Model
 
 # A stream's batches are scored at every call, so on fewer rows than a whole fit.
 _AUDIT_ROWS = 256
-_MOST_HISTORY = 1000
+# New clusters are sought on this many rows of a batch, or on so many for each centre.
+_SEARCHED_ROWS, _ROWS_EACH = 8192, 64
+_MOST_HISTORY = 100
+# Until each centre could have had so many rows, an idle one shows nothing.
+_SEASONED = 10
 
 
-def first_batch(method: MiniBatchMethod, data: Any, weights: Any, options: ReadOptions) -> Rows:
-    """Read a stream's first batch. A column that is constant there may vary later, so it stays."""
-    features = method.features(grid := method.grid())
-    rows = load(
-        data,
-        weights=weights,
-        options=options,
-        features=features,
-        admit=lambda *input: method.admit(grid, *input),
+class _OpeningMethod(MiniBatchMethod):
+    """Mini-batch K-means that takes all of its rows as one batch."""
+
+    def fit(self, rows: Rows, grid: Grid) -> Model:
+        method = SparseMiniBatchMethod(self.options) if rows.schema.sparse else self
+        with one_blas_thread():
+            context = method.context(rows, grid)
+            generator = np.random.default_rng(context.seed)
+            if isinstance(method, SparseMiniBatchMethod):
+                [start] = method.starts(context)
+                past = SparseSums.of(start, *np.zeros((2, len(start))), rows.source.dtype.name)
+            else:
+                past = DenseSums.empty(self.learners(context)[0].centroids)
+            sums = past.plus(batch := rows.aggregate([Summarize(past.centroids)])[0])
+            sums = _revived(
+                self, sums, batch.sizes, rows.n_rows, _searched(rows, past, generator), generator
+            )[0]
+            candidate = sums.candidate(rows.sample(_AUDIT_ROWS, generator))
+            history = [{"iteration": 1, "batch_inertia": batch.inertia / rows.total_weight}]
+            inertia = rows.aggregate([Summarize(sums.centroids)])[0].inertia / rows.weight_scale
+        return method.best_model(context, [replace(candidate, history=history)]).with_fitted(inertia=inertia)
+
+
+def opening_method(method: Method) -> Method:
+    """Return the method that fits a stream's first batch."""
+    return _OpeningMethod(method.options) if isinstance(method, MiniBatchMethod) else method
+
+
+def updated(method: CentreMethod, earlier: Any, rows: Rows, least_id: int) -> Model:
+    """Return the model of the earlier rows and these, each in the cluster that it is given on arrival."""
+    options, updates, by_steps = (
+        method.options,
+        earlier.provenance.updates,
+        isinstance(method, MiniBatchMethod),
     )
-    constant, empty = (
-        [name for name, why in rows.source.left_out if why == cause] for cause in (CONSTANT, NO_VALUES)
-    )
-    if not (constant or empty):
-        return rows
-    rows.close()
-    if empty:
-        raise DaskclusterError(
-            f"The first batch has no value at all in {abridge(empty)}. Begin with a batch that has some, "
-            "or leave such columns out with `exclude`."
-        )
-    used = replace(rows.schema, columns=(*rows.columns, *constant))
-    return load(data, weights=weights, options=options, features=replace(features, used=used))
+    step = 1 + (earlier.fitted.n_steps if by_steps else updates["count"] if updates else 0)
+    generator = np.random.default_rng([earlier.provenance.seed, step])
+    past, wings = _past(earlier, options.forget)
+    sample, n_steps = _searched(rows, past, generator), 1 if by_steps else options.max_iter
+    search = Regrouping(past, wings, sample, n_steps, generator)
+    arranged = search.best(options.n_clusters, may_grow=len(earlier.provenance.k or ()) > 1)
+    _, sums, batch = arranged.settled(lambda centroids: rows.aggregate([Summarize(centroids)])[0], n_steps)
+    groups = arranged.groups
+    if isinstance(method, MiniBatchMethod):
+        n_rows = earlier.provenance.n_rows + rows.n_rows
+        sums, moves = _revived(method, sums, batch.sizes, n_rows, sample, generator)
+        groups = moves[groups]
+    # scikit-learn's labels are places among the centres, which only the jobs have no need of.
+    succession = Succession.of(earlier, past.sizes, groups, sums.sizes, least_id, reuses_ids=by_steps)
+    if wings is not None:
+        if not np.array_equal(groups, np.arange(len(sums.sizes))):
+            wings = Wings(np.zeros(len(sums.sizes)), sums.moments.means)
+        wings = wings.after(sums, sample)
+    model = _model(method, earlier, rows, sums, wings, succession, sample.thin(_AUDIT_ROWS, generator), step)
+    before = batch if by_steps and arranged.past is past else rows.aggregate([Summarize(past.centroids)])[0]
+    after = rows.aggregate([Summarize(sums.centroids)])[0].inertia
+    model = succession.applied(model, earlier, *(x / rows.total_weight for x in (after, before.inertia)))
+    model = _with_history(model, earlier, step, batch.inertia / rows.total_weight)
+    if by_steps:
+        model = model.with_fitted(inertia=after / rows.weight_scale)
+    return model.amended(*_note_on_joins(search, arranged, succession, options.n_clusters))
 
 
-def updated(method: MiniBatchMethod, earlier: MiniBatchModel | None, rows: Rows) -> Model:
-    """Return the model after one more batch. Its inertia is that batch's, as in scikit-learn."""
-    if rows.schema.sparse:
-        return sparse_streaming.updated(SparseMiniBatchMethod(method.options), cast(Any, earlier), rows)
-    options, n_steps = method.options, earlier.fitted.n_steps if earlier else 0
-    context, stream = _resume(method, earlier, rows) if earlier else _begin(method, rows)
-    generator = np.random.default_rng([context.seed, n_steps])
-    sample = rows.sample(method.n_start_rows(options.n_clusters), generator).collapse()
-    sample = sample.times(rows.total_weight / sample.total_weight)
-    # Until each centre could have had ten rows, an idle one shows nothing.
-    seasoned = (stream.sizes.sum() / rows.total_weight + 1) * rows.n_rows >= 10 * options.n_clusters
-    stream = stream.after(rows, sample, options.reassignment_ratio if seasoned else None, generator)
-    inertia = rows.aggregate([Summarize(stream.centroids)])[0].inertia / rows.weight_scale
-    past = earlier.tables.get("history") if earlier else None
-    history = [] if past is None else past.to_dict("records")[1 - _MOST_HISTORY :]
-    history.append({"iteration": n_steps + 1, "batch_inertia": stream.error})
-    candidate = replace(stream.candidate(rows.sample(_AUDIT_ROWS, generator)), history=history)
-    if earlier:
-        # A silhouette needs rows from all of the stream, and the earlier ones are gone.
-        candidate = replace(candidate, scores=candidate.scores | {"silhouette": math.nan})
-    model = cast(MiniBatchModel, method.best_model(context, [candidate])).with_fitted(inertia=inertia)
-    if not earlier:
-        return model
-    provenance, before = _joint_provenance(earlier, model.provenance, stream), earlier.fitted
-    fitted = replace(
-        model.fitted,
-        label_ids=before.label_ids,
-        next_id=before.next_id,
-        retired=before.retired,
-        n_iter=method.n_epochs(model.fitted.n_steps, provenance.n_rows),
-    )
-    components = model.tables["components"].assign(cluster=earlier.cluster_ids)
-    model = replace(model, fitted=fitted, provenance=provenance).with_tables(components=components)
-    return _with_earlier_names(model, earlier, stream)
-
-
-def _with_earlier_names(model: Model, earlier: Model, stream: Stream) -> Model:
-    """Keep each name with its rows, also where a batch has won their centre for another region."""
-    names, ids = earlier.given_names, earlier.cluster_ids.tolist()
-    if not names or stream.origins is None:
-        return with_names(model, names)
-    now = {one: names.get(ids[at]) if at >= 0 else None for one, at in zip(ids, stream.origins, strict=True)}
-    model = with_names(model, {**names, **now})
-    if not (left := [repr(names[one]) for one in ids if one in names and now[one] != names[one]]):
-        return model
-    return model.amended(
-        f"This batch has regrouped the clusters, so the rows of {abridge(left)} now have another id. A name "
-        "stays with its rows, unless they joined a larger cluster. Look at cluster_names_."
-    )
-
-
-def _begin(method: MiniBatchMethod, rows: Rows) -> tuple[FitContext, Stream]:
-    context = method.context(rows, method.grid())
-    start = method.learners(context)[0].centroids
-    return context, Stream.of(Learner(start, np.zeros(len(start))), np.zeros(start.centres.shape))
-
-
-def _resume(method: MiniBatchMethod, earlier: MiniBatchModel, rows: Rows) -> tuple[FitContext, Stream]:
-    """Return the stream of the rows that a model has seen, and give the next `rows` the same unit of weight.
-
-    Whether weights are relative is judged on the whole stream, so that batches keep their proportions.
-    """
-    notes = [rows.describe_dropped()] if rows.n_dropped else []
-    context = FitContext(rows, method.grid(), earlier.schema, seed_from(method.options.random_state), notes)
-    fitted, table, centroids = earlier.fitted, earlier.tables.get("components"), compiled_centroids(earlier)
-    sizes = _sizes(earlier) / (fitted.weight_scale or 1.0)
-    if table is not None:
-        variances = np.array(table.get("transformed_variance", table["variance"]).tolist(), float)
-    else:
-        # A model.json without its tables has only the inertia, which is then shared out evenly.
-        each = earlier.scores["inertia"] / earlier.provenance.total_weight / len(centroids.scale)
-        variances = np.broadcast_to(each * centroids.scale**2, centroids.centres.shape)
-    n_rows, given = _n_rows(earlier) + rows.n_rows, sizes.sum() + rows.total_weight / rows.weight_scale
-    rows.scale_weights(weight_scale(n_rows, given))
-    coverage = np.ones((1, 1)) if fitted.coverage is None else fitted.coverage
-    return context, Stream.of(
-        Learner(centroids, sizes * rows.weight_scale, fitted.error, coverage), variances
-    )
-
-
-def _joint_provenance(earlier: MiniBatchModel, batch: Provenance, stream: Stream) -> Provenance:
-    """Return the provenance of all rows of a stream, from that of its last batch."""
-    before, columns = replace(earlier.provenance, n_rows=_n_rows(earlier)), earlier.schema.columns
-    n_rows, n_dropped = before.n_rows + batch.n_rows, before.n_dropped + batch.n_dropped
-    incomplete = [side.n_incomplete for side in (before, batch) if side.n_incomplete is not None]
-    gaps = {
-        name: sum(
-            side.missing_shares.get(name, 0) * (side.n_rows + side.n_dropped) for side in (before, batch)
-        )
-        for name in columns
-    }
-    alike = np.ptp(stream.centroids.centres[stream.sizes > 0], axis=0) == 0
-    flat = alike & ~(stream.moments.scatter > 0).any(axis=0)
+def _model(
+    method: CentreMethod,
+    earlier: Model,
+    rows: Rows,
+    sums: Sums,
+    wings: Wings | None,
+    succession: Succession,
+    audit: Sample,
+    step: int,
+) -> Model:
+    """Return the model of these sums, with the earlier model's provenance."""
+    kind = SPARSE_METHODS[method.name](method.options) if rows.schema.sparse else method
+    context = FitContext(rows, method.grid(), rows.schema, earlier.provenance.seed, [])
+    best, numbering = replace(sums.candidate(audit), history=[{"iteration": step}]), succession.numbering
+    described = kind.describe_clusters(best)
+    if wings is not None:
+        described |= {"wing_size": wings.sizes, "wing_centre": wings.means.tolist()}
+    components = components_table(best.sizes, 0.0, described, rows.schema).assign(cluster=numbering.ids)
+    # A silhouette needs rows from all of the stream, and the earlier ones are gone.
+    scores = best.scores | {"silhouette": math.nan}
+    fitted: Any = kind.fitted(context, best, numbering)
+    counted = {"n_steps": step} if hasattr(fitted, "n_steps") else {}
+    if isinstance(method, MiniBatchMethod):
+        counted["n_iter"] = method.n_epochs(step, earlier.provenance.n_rows + rows.n_rows)
     return replace(
-        batch,
-        n_rows=n_rows,
-        n_dropped=n_dropped,
-        n_incomplete=sum(incomplete) if incomplete else None,
-        missing_shares={name: n / (n_rows + n_dropped) for name, n in gaps.items() if n},
-        total_weight=snapped(float(stream.sizes.sum()), n_rows),
-        files=before.files + batch.files,
-        reading=before.reading | batch.reading,
-        # These describe the first fit's columns, which a stream keeps.
-        baseline=before.baseline,
-        left_out=before.left_out,
-        roles=before.roles,
-        column_choice=before.column_choice,
-    ).changed(constant_columns=[columns[j] for j in np.flatnonzero(flat)])
+        earlier,
+        schema=rows.schema,
+        fitted=fitted.changed(**{"n_iter": earlier.fitted.n_iter, "dtype": earlier.fitted.dtype} | counted),  # type: ignore[attr-defined]
+        scores=scores | {"criterion": earlier.scores["criterion"]},
+        warnings=(),
+        tables={
+            "components": components.take(numbering.order).reset_index(drop=True),
+            "sweep": pd.DataFrame([scores | {"best": True}]),
+        },
+    )
 
 
-def _sizes(model: MiniBatchModel) -> np.ndarray:
-    """Return the clusters' weights. The `counts` that early releases stored are only their batches'."""
-    if "components" in model.tables:
-        return model.tables["components"]["size"].to_numpy(float)
-    return model.fitted.counts * max(1.0, model.provenance.total_weight / model.fitted.counts.sum())
+def _searched(rows: Rows, past: Sums, generator: np.random.Generator) -> Sample:
+    """Return a sample that stands for the batch at its full weight."""
+    size = max(_SEARCHED_ROWS, _ROWS_EACH * len(past.sizes))
+    sample = rows.sparse_sample(size, generator) if rows.schema.sparse else rows.sample(size, generator)
+    return sample.times(rows.total_weight / sample.total_weight)
 
 
-def _n_rows(model: MiniBatchModel) -> int:
-    """Count the rows so far. Early releases counted the last batch, whose mean weight stands for all."""
-    return round(model.provenance.n_rows * _sizes(model).sum() / model.provenance.total_weight)
+def _past(earlier: Any, forget: float) -> tuple[Sums, Wings | None]:
+    """Return the sums of a model's rows, and for dense rows the clusters' wings."""
+    fitted, table, origin = (
+        earlier.fitted,
+        earlier.tables.get("components", pd.DataFrame()),
+        earlier.provenance,
+    )
+    if "size" in table:
+        sizes = table["size"].to_numpy(float)
+    else:
+        # A model.json without its tables may have only totals, which are then shared out evenly.
+        counts = getattr(fitted, "counts", np.ones(len(earlier.cluster_ids)))
+        sizes = counts * (origin.total_weight / counts.sum())
+    usual, sizes = earlier.scores["inertia"] / origin.total_weight, sizes * forget
+    if earlier.schema.sparse:
+        errors = sizes * np.asarray(table.get("error", usual))
+        return SparseSums.of(sparse_centroids(earlier), sizes, errors, fitted.dtype), None
+    centroids = compiled_centroids(earlier)
+    means, variances = centroids.centres, usual / len(centroids.scale) * centroids.scale**2
+    if "variance" in table:
+        variances = np.array(table.get("transformed_variance", table["variance"]).tolist(), float)
+    if centroids.spherical:
+        # The mean of directions falls short of unit length by their variance.
+        means = means * np.sqrt(np.maximum(1 - np.sum(variances, axis=-1, keepdims=True), 0))
+    seen = [
+        1 - origin.missing_shares.get(name, 0.0) * bool(origin.n_incomplete)
+        for name in earlier.schema.columns
+    ]
+    counts = sizes[:, None] * (np.array(seen) if fitted.coverage is None else fitted.coverage)
+    wings = Wings(np.zeros(len(sizes)), means)
+    if "wing_size" in table:
+        wings = Wings(table["wing_size"].to_numpy() * forget, np.array(table["wing_centre"].tolist()))
+    return DenseSums(centroids, sizes, Moments(counts, means, counts * variances)), wings
+
+
+def _revived(
+    method: MiniBatchMethod,
+    sums: Sums,
+    gains: np.ndarray,
+    n_rows: int,
+    batch: Sample,
+    generator: np.random.Generator,
+) -> tuple[Sums, np.ndarray]:
+    """Move idle centres to far rows. Return the sums, and the place to which each cluster's rows have gone.
+
+    A centre is idle if it has a tiny share both of all rows and of the batch's, which are its `gains`.
+    """
+    places, ratio = np.arange(len(sums.sizes)), method.options.reassignment_ratio
+    if not isinstance(sums, DenseSums) or n_rows < _SEASONED * len(places):
+        return sums, places
+    counts = np.maximum(share(sums.sizes, sums.sizes.max()), share(gains, gains.max()))
+    moved = Learner(sums.centroids, counts).revive(batch, ratio, generator)
+    staying, leaving = np.flatnonzero(moved.counts > 0), np.flatnonzero(moved.counts == 0)
+    if not len(leaving):
+        return sums, places
+    had_rows = leaving[sums.sizes[leaving] > 0]
+    places[had_rows] = staying[sums.centres_at(staying).labels(sums.centroids.centres[had_rows])]
+    return sums.regrouped(places, moved.centroids), places
+
+
+def _with_history(model: Any, earlier: Model, step: int, error: float) -> Model:
+    """Add the smoothed squared distance per row to the record of the latest batches."""
+    history = earlier.tables.get("history", pd.DataFrame())
+    steps, errors = (
+        history[name].tolist()[1 - _MOST_HISTORY :] if "batch_inertia" in history else []
+        for name in ("iteration", "batch_inertia")
+    )
+    error = smoothed(errors[-1] if errors else math.inf, error)
+    return model.with_tables(
+        history=pd.DataFrame({"iteration": [*steps, step], "batch_inertia": [*errors, error]})
+    )
+
+
+def _note_on_joins(search: Regrouping, arranged: Arrangement, succession: Succession, k: int) -> list[str]:
+    """Return a warning if distinct clusters had to be joined to keep K."""
+    ids, past = succession.earlier_ids, search.past
+    pairs = [
+        f"{ids[place]} and {ids[heir]}"
+        for place, heir in succession.absorbed.items()
+        if arranged.groups[place] == arranged.groups[heir]
+        and past.sizes[place] >= _SEASONED
+        and search.are_distinct(past, place, heir)
+    ]
+    if not pairs or k < len(ids):
+        return []
+    return [
+        f"To make room for new rows, the distinct clusters {pairs[0]} were joined. To keep such clusters "
+        f"apart, raise K before the batch: set_params(n_clusters={k + len(pairs)})."
+    ]

@@ -1,0 +1,120 @@
+"""The ids, names and drift of K-means clusters after a batch, which follow from where earlier rows went."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from daskcluster.io.sparse import as_scipy
+from daskcluster.kernels.moments import share
+from daskcluster.methods.lineage import Numbering, changes
+from daskcluster.methods.matching import Profiles, shifts
+from daskcluster.methods.names import with_names
+from daskcluster.model.base import Model, Refit
+from daskcluster.wording import abridge
+
+
+@dataclass(frozen=True)
+class Succession:
+    """Which earlier cluster each cluster continues."""
+
+    earlier_ids: np.ndarray
+    earlier_sizes: np.ndarray
+    origins: np.ndarray  #: (K,) the place of the largest earlier cluster in each, or −1 for a new one
+    absorbed: dict[int, int]  #: by the place of each earlier cluster that is gone, that of its heir
+    numbering: Numbering
+
+    @staticmethod
+    def of(
+        earlier: Model,
+        before: np.ndarray,
+        groups: np.ndarray,
+        sizes: np.ndarray,
+        least_id: int,
+        reuses_ids: bool,
+    ) -> Succession:
+        """Follow the earlier clusters, of the sizes `before`, to their `groups` among clusters of `sizes`.
+
+        If it `reuses_ids`, a new cluster takes an id that this batch has freed, from `least_id` upwards.
+        """
+        old, origins = earlier.cluster_ids, np.full(len(sizes), -1)
+        for place in np.argsort(-before, kind="stable")[::-1]:
+            origins[groups[place]] = place
+        absorbed = {
+            place: int(origins[group]) for place, group in enumerate(groups) if origins[group] != place
+        }
+        freed = [old[place] for place in absorbed if reuses_ids and old[place] >= least_id]
+        new, next_id = np.flatnonzero(origins < 0), max(earlier.fitted.next_id, least_id)
+        unused = next_id + np.arange(max(0, len(new) - len(freed)))
+        ids = old[origins]
+        ids[new[np.argsort(-sizes[new], kind="stable")]] = [*freed, *unused][: len(new)]
+        numbering = Numbering(ids, next_id + len(unused), earlier.fitted.retired)
+        return Succession(old, before, origins, absorbed, numbering)
+
+    def applied(self, model: Model, earlier: Model, score: float, previous_score: float) -> Model:
+        """Return the model with its names, its drift, and both models' inertia per row of the batch."""
+        drift, names = self._drift(model, earlier), earlier.given_names
+        changed = changes(drift)
+        refit = Refit(
+            previous_created=earlier.provenance.created,
+            new=changed["new"],
+            vanished=changed["vanished"],
+            moved=changed["moved"],
+            measure="inertia per row",
+            score=score,
+            previous_score=previous_score,
+            worse=False,
+        )
+        model = with_names(model, {**names, **dict.fromkeys(changed["new"])})
+        model = model.with_tables(drift=drift).amended(refit=refit)
+        if not (lost := [repr(names[one]) for one in self.earlier_ids[list(self.absorbed)] if one in names]):
+            return model
+        return model.amended(
+            f"This batch has regrouped the clusters, so the rows of {abridge(lost)} have joined a larger "
+            "cluster, and have its id and name. Look at cluster_names_."
+        )
+
+    def _drift(self, model: Model, earlier: Model) -> pd.DataFrame:
+        ids, origins = model.cluster_ids, self.origins[self.numbering.order]
+        new = np.flatnonzero(origins >= 0)
+        lengths, moved, moves = _movements(earlier, model, origins[new], new)
+        every = np.union1d(ids, self.earlier_ids)
+        now, kept = np.searchsorted(every, ids), np.searchsorted(every, ids[new])
+        status, shift = np.full(len(every), "vanished", object), np.full(len(every), np.nan)
+        status[now] = "new"
+        status[kept], shift[kept] = np.where(moved, "moved", "kept"), lengths
+        weight, previous = np.zeros((2, len(every)))
+        weight[now] = model.tables["components"]["weight"]
+        previous[np.searchsorted(every, self.earlier_ids)] = share(
+            self.earlier_sizes, self.earlier_sizes.sum()
+        )
+        previous[status == "new"] = 0.0
+        by_place = dict(zip(kept.tolist(), moves, strict=True))
+        columns = {"cluster": every, "status": status.tolist(), "weight": weight, "previous_weight": previous}
+        columns |= {"weight_change": weight - previous, "shift": shift}
+        return pd.DataFrame(columns | {"centre_change": list(map(by_place.get, range(len(every))))})
+
+
+def _movements(earlier: Model, model: Model, old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return how far each pair's centre went in its own deviations, whether that is a move, and by column."""
+    tables = [side.tables.get("components", model.tables["components"]) for side in (earlier, model)]
+    centres = [side.fitted.cluster_centers for side in (earlier, model)]  # type: ignore[attr-defined]
+    if model.schema.sparse:
+        squares = (as_scipy(centres[1][new]) - as_scipy(centres[0][old])).power(2).sum(axis=1)
+        errors = tables[1]["error"].to_numpy()[new] * (1 + model.schema.unit)
+        lengths = np.sqrt(share(squares, errors))
+        return lengths, lengths > 0.5, [None] * len(new)  # type: ignore[return-value]
+    if "components" not in earlier.tables:
+        tables[0] = tables[1].take(np.resize(new, len(centres[0])))
+    before, after = (
+        Profiles(
+            table["size"].to_numpy() + 1e-300,
+            own,
+            np.array(table.get("transformed_variance", table["variance"]).tolist()),
+        )
+        for table, own in zip(tables, centres, strict=True)
+    )
+    moves = model.schema.decode(centres[1][new]) - model.schema.decode(centres[0][old])
+    return *shifts(before, after, old, new), moves.tolist()
