@@ -39,6 +39,23 @@ deployments:
         output: "{{ $DASKCLUSTER_ROOT }}/segments"
         keep_runs: 30
 
+  - name: nightly-update
+    description: Add yesterday's rows to the model of all days so far, without reading the earlier ones.
+    entrypoint: daskcluster.flows.fit_flow
+    work_pool: *pool
+    concurrency_limit: *one_at_a_time
+    schedules:
+      - {cron: "30 2 * * *", timezone: *zone}
+    parameters:
+      timezone: *zone
+      config:
+        data: "{{ $DASKCLUSTER_ROOT }}/events/day={date-1}"
+        exclude: id
+        k: 3
+        update: true
+        output: "{{ $DASKCLUSTER_ROOT }}/all-days"
+        keep_runs: 30
+
   - name: weekly-sweep
     description: Compare cluster counts on yesterday's rows, in an output of its own.
     entrypoint: daskcluster.flows.fit_flow

@@ -22,7 +22,6 @@ from daskcluster.jobs.config import (
     LabelOptions,
     PredictConfig,
     read_config,
-    with_date,
 )
 from daskcluster.jobs.config_file import parse_yaml, read_settings
 from daskcluster.jobs.config_values import spell
@@ -202,7 +201,7 @@ def run(
 
 
 def _job(kind: type[JobT], file: str | None, date: str | None, values: dict[str, Any]) -> JobT:
-    return with_date(read_config(kind, file, values), _day(date))
+    return read_config(kind, file, values).with_date(_day(date))
 
 
 def _values(flags: Any) -> dict[str, Any]:

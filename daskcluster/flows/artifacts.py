@@ -68,6 +68,7 @@ def summary_markdown(summary: dict[str, Any], run: str) -> str:
             f"- Run: {escape(run)}",
             f"- Columns: {escape(facts['Columns'])}",
             f"- Rows: {facts['Rows']}",
+            *([f"- Update: {escape(facts['Update'])}"] if "Update" in facts else []),
             *(f"- **Warning:** {escape(warning)}" for warning in warnings),
             *([f"- **Held back:** {escape(summary['held_back'])}"] if summary["held_back"] else []),
             *_table(header, rows),

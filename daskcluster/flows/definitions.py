@@ -85,7 +85,7 @@ def _attempt_fit(config: JobConfig) -> dict[str, Any]:
         logger.info("%s", message)
         return {"name": "Unchanged", "message": message, "data": previous}
     if renamed := tasks.rename(config):
-        return {"message": "Only the names have changed, so the fit is skipped.", "data": renamed}
+        return {"message": "Only names or labels have changed, so the fit is skipped.", "data": renamed}
     # Prefect runs its cancellation and crash hooks in another process, so only `with` can close the cluster.
     with config.cluster.open() as client:
         logger.info("Running on %s.", client or "Dask's threads")

@@ -29,7 +29,7 @@ def announce(summary: dict[str, Any], output: str, run: str, promoted: bool = Fa
     payload = {
         "output": output,
         "run": run,
-        **{name: summary[name] for name in ("method", "k", "n_rows", "n_dropped", "gate")},
+        **{name: summary[name] for name in ("method", "k", "n_rows", "n_dropped", "gate", "update")},
         **{name: refit.get(name) for name in ("measure", "score", "previous_score")},
         **{word: refit.get(word, [])[:_MOST_CLUSTERS] for word in ("new", "vanished", "moved")},
         "clusters": [

@@ -21,7 +21,7 @@ from prefect.runtime import flow_run
 
 from daskcluster.engine.connection import unwinding_on_sigterm
 from daskcluster.errors import DaskclusterError
-from daskcluster.jobs.config import JobT, with_date
+from daskcluster.jobs.config import JobT
 
 
 def dated(config: JobT, date: datetime.date | None = None, timezone: str = "UTC") -> JobT:
@@ -41,7 +41,7 @@ def dated(config: JobT, date: datetime.date | None = None, timezone: str = "UTC"
     """
     scheduled = day_at(scheduled_time(), timezone)
     record_date(date or scheduled)
-    filled = with_date(config, date or scheduled)
+    filled = config.with_date(date or scheduled)
     if filled != config:
         get_run_logger().info("The run's date is %s.", date or scheduled)
     return filled

@@ -39,6 +39,7 @@ from daskcluster.io.readers.arrays import by_rows
 from daskcluster.io.readers.formats import choose_reader, open_snapshot
 from daskcluster.io.readers.precedent import inspect_text, joint_style
 from daskcluster.io.readers.reader import Layout, Reader, Segment
+from daskcluster.io.readers.snapshot import TableReader
 from daskcluster.io.source import BATCH_BYTES, FileStamp, Source
 
 # An incremental run joins small files only as far as leaves it this many parts, and so many files to a part.
@@ -63,6 +64,11 @@ class Listing:
     key_types: Mapping[str, pa.DataType]  #: of the keys in the folders' names
     table: dict[str, Any] | None  #: the `path`, `format` and `version` of the table that lists them
     places: Mapping[str, str]  #: by the name of a file that is in no table, the location that led to it
+
+    @property
+    def partitions(self) -> frozenset[str]:
+        """The columns that have one value in each file, by its folders or its table's log."""
+        return self.reader.partitions if isinstance(self.reader, TableReader) else frozenset(self.key_types)
 
     def may_have_rows(self, options: ReadOptions) -> bool:
         """Return whether any file's footer or header leaves room for a row."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 from daskcluster.errors import warn
 from daskcluster.io.columns import Described, Everything, Request, default_names
 from daskcluster.io.feature_names import given_names, with_names
-from daskcluster.io.file_source import open_files
+from daskcluster.io.file_source import Listing, open_files
 from daskcluster.io.memory.frames import as_frame, as_record, open_dask_frame, open_frame
 from daskcluster.io.memory.matrices import is_sparse, open_dask_array, open_matrix
 from daskcluster.io.memory.sparse_matrices import open_sparse, open_sparse_chunks
@@ -112,6 +112,8 @@ def _with_fitted(stated: NaValues, precedent: Precedent | None) -> NaValues:
 
 
 def _open(data: Any, request: Request, options: ReadOptions, parallelism: int) -> Source:
+    if isinstance(data, Listing):
+        return open_files(data, request, options, parallelism)
     if isinstance(data, str | os.PathLike):
         data = [data]
     if isinstance(data, list | tuple) and data and all(isinstance(item, str | os.PathLike) for item in data):

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar, Union
 from pydantic import (
     BeforeValidator,
     Field,
+    PrivateAttr,
     SkipValidation,
     ValidationError,
     create_model,
@@ -172,6 +173,9 @@ class Job(Section):
         default_factory=ClusterConfig, description="Where the job runs. Default: threads in this process."
     )
 
+    #: the keys that held a {date}, as they were before it was filled in
+    _templates: dict[str, Any] = PrivateAttr(default_factory=dict)
+
     @model_validator(mode="before")
     @classmethod
     def _drop_keys_not_given(cls, given: Any) -> Any:
@@ -186,6 +190,19 @@ class Job(Section):
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
         """Read a YAML file. Any fault is a `DaskclusterError` that names the key."""
         return read_config(cls, os.fspath(path), {})
+
+    def with_date(self, day: datetime.date) -> Self:
+        """Return the config with `day` filled into its paths and filters."""
+        dated = self.model_copy(
+            update={key: fill_date(value, day) for key, value in self if key in _DATED_KEYS}
+        )
+        changed = {key: value for key, value in self if key in _DATED_KEYS and value != getattr(dated, key)}
+        dated._templates = self._templates | changed
+        return dated
+
+    def as_written(self, key: str) -> Any:
+        """Return a key's value with any {date} that has since been filled in."""
+        return self._templates.get(key, getattr(self, key))
 
     def read_options(self) -> ReadOptions:
         given = {name: getattr(self, name, None) for name in NAMES}
@@ -249,6 +266,11 @@ class _FitKeys(Section):
         default=None,
         description="Refit from this model and keep its cluster ids: latest, a folder, a URL or none. By "
         "default, the output's newest published run with the same method, k and choice of columns.",
+    )
+    update: bool = Field(
+        default=False,
+        description="Read only the files or table data that the latest model has not seen, and add their "
+        "rows to it. A changed or removed file, or other settings, mean a full refit.",
     )
     gate: _Gate = Field(
         default=None,
@@ -424,10 +446,3 @@ def _lift_parameters(settings: dict[str, Any]) -> dict[str, Any]:
     }
     rest = {name: value for name, value in parameters.items() if name not in lifted}
     return settings | lifted | {"parameters": rest}
-
-
-def with_date(config: JobT, day: datetime.date) -> JobT:
-    """Return the config with `day` filled into its paths and filters."""
-    return config.model_copy(
-        update={key: fill_date(value, day) for key, value in config if key in _DATED_KEYS}
-    )

@@ -16,6 +16,7 @@ from daskcluster.features.baseline import (
     LINKED_SHARE,
     Baseline,
     Cells,
+    Marginal,
     chance,
     dependences,
     level_shares,
@@ -38,10 +39,10 @@ _LEAST_UNUSUAL = 15
 def measure(result: Model, previous: Model | None) -> dict[str, Any]:
     """Return the figures that the thresholds apply to, leaving out those that cannot be measured."""
     figures: dict[str, Any] = {"rows": result.provenance.n_rows}
-    if previous is None or not (refit := result.provenance.refit):
+    if previous is None or not result.provenance.refit:
         return figures
     figures["row_ratio"] = figures["rows"] / previous.provenance.n_rows
-    figures["missing_rise"] = _missing_rise(result.provenance, previous.provenance)
+    figures["missing_rise"] = missing_rise(result.provenance, previous.provenance)
     sparse = [side.schema.sparse for side in (result, previous)]
     if all(sparse) or set(result.schema.columns) & set(previous.schema.columns):
         drift = result.tables["drift"]
@@ -49,13 +50,19 @@ def measure(result: Model, previous: Model | None) -> dict[str, Any]:
     # Sparse columns are too many to watch, and a projection's are new in every fit.
     if not any(sparse):
         figures |= _column_figures(result, previous)
-    if (now := refit["previous_score"]) is not None:
-        weight = previous.provenance.total_weight
-        if refit["measure"].startswith("log"):
-            figures["score_drop"] = previous.scores["log_likelihood"] / weight - now
-        elif now > 0 and previous.scores["inertia"] > 0:
-            figures["score_drop"] = float(np.log(now * weight / previous.scores["inertia"]))
-    return figures
+    return figures | score_drop(result, previous)
+
+
+def score_drop(result: Model, previous: Model) -> dict[str, float]:
+    """Return how much worse the previous model scores on the new rows than on its own, if that is known."""
+    refit, weight = result.provenance.refit, previous.provenance.total_weight
+    if not refit or (now := refit["previous_score"]) is None:
+        return {}
+    if refit["measure"].startswith("log"):
+        return {"score_drop": previous.scores["log_likelihood"] / weight - now}
+    if now > 0 and previous.scores["inertia"] > 0:
+        return {"score_drop": float(np.log(now * weight / previous.scores["inertia"]))}
+    return {}
 
 
 def _column_figures(result: Model, previous: Model) -> dict[str, Any]:
@@ -66,9 +73,12 @@ def _column_figures(result: Model, previous: Model) -> dict[str, Any]:
         drift = result.tables["drift"]
         shifts = _shifts_beyond_chance(drift, result, previous)
         figures["shift"] = float(_median(shifts[:, None], drift["previous_weight"].to_numpy())[0])
-    figures |= _column_faults(result, previous)
+    if result.sample is not None:
+        before, now = (Baseline.restore(side.provenance.baseline) for side in (previous, result))
+        cells = Cells.of(result.schema, result.sample.values, result.sample.weights)
+        figures |= column_faults(previous, before, cells, now)
     ratios = _spread_ratios(result, previous)
-    if len(ratios := ratios[ratios.index.isin(_varying_columns(previous, result.provenance.n_rows))]):
+    if len(ratios := ratios[ratios.index.isin(varying_columns(previous, result.provenance.n_rows))]):
         figures["spread_ratio"], figures["spread_column"] = float(ratios.max()), ratios.idxmax()
     return figures
 
@@ -116,6 +126,7 @@ _FAILURES = {
     ),
     "recoded_columns": ("max_missing_rise", "columns hold hardly any of their previous levels"),
     "stuck_columns": ("max_spread_ratio", "columns that varied are now constant"),
+    "foreign_rows": ("max_shift", "the new rows are unlike the model's"),
     "swapped_columns": ("mixed_up_columns", "columns seem to have been swapped"),
     "copied_columns": ("mixed_up_columns", "one column has become a copy of another"),
     "misjoined_columns": (
@@ -133,7 +144,7 @@ def _shifts_beyond_chance(drift: pd.DataFrame, result: Model, previous: Model) -
     return np.sqrt(np.maximum(drift["shift"].fillna(0.0).to_numpy() ** 2 - noise, 0))
 
 
-def _varying_columns(previous: Model, n_rows: int) -> set[str]:
+def varying_columns(previous: Model, n_rows: int) -> set[str]:
     """Return the previous model's columns in which so many rows cannot all be alike or empty by chance."""
     provenance, marginals = previous.provenance, Baseline.restore(previous.provenance.baseline).marginals
     usual = {name: item.commonest for name, item in marginals.items()}
@@ -158,7 +169,7 @@ def _failed_columns(result: Model, previous: Model) -> dict[str, list[str]]:
         {name: name in side.schema.numeric for name in side.schema.columns} for side in (result, previous)
     )
     alike = chose_alike(result.provenance.column_choice, previous.provenance.column_choice)
-    varied = _varying_columns(previous, result.provenance.n_rows)
+    varied = varying_columns(previous, result.provenance.n_rows)
     needed = varied - _reinterpreted_columns(result, previous) if alike else set()
     return {
         "lost_columns": [name for name in before if name in needed and now.get(name) != before[name]],
@@ -177,7 +188,7 @@ def _reinterpreted_columns(result: Model, previous: Model) -> set[str]:
     return codes | indicators | {name for name, why in left_out.items() if why.startswith(reasons)}
 
 
-def _missing_rise(now: Provenance, before: Provenance) -> float:
+def missing_rise(now: Provenance, before: Provenance) -> float:
     """Return the greatest rise in the share of missing values, among the rows or in any one column."""
     rows = [
         (side.n_dropped + (side.n_incomplete or 0)) / (side.n_rows + side.n_dropped) for side in (now, before)
@@ -201,12 +212,15 @@ def _spread_ratios(result: Model, previous: Model) -> pd.Series:
 
 
 def _log_widths(result: Model) -> pd.Series:
-    """Return the logarithm of the range that holds nine tenths of each column, where it has one."""
+    """Return the logarithm of each column's width, where it has one."""
     marginals = Baseline.restore(result.provenance.baseline).marginals
-    widths = pd.Series(
-        {name: item.quantiles[-2] - item.quantiles[1] for name, item in marginals.items()}, dtype=float
-    )
+    widths = pd.Series({name: width(item) for name, item in marginals.items()}, dtype=float)
     return np.log(widths[widths > 0])
+
+
+def width(column: Marginal) -> float:
+    """Return the range that holds nine tenths of a column's values."""
+    return column.quantiles[-2] - column.quantiles[1]
 
 
 def _log_spreads(result: Model) -> tuple[pd.Series, pd.Series]:
@@ -241,16 +255,14 @@ _REPLACED = 0.75
 _FILLER_GROWTH = 3
 
 
-def _column_faults(result: Model, previous: Model) -> dict[str, Any]:
+def column_faults(previous: Model, before: Baseline, cells: Cells, now: Baseline) -> dict[str, Any]:
     """Return the figures of faults in how the table was put together. A fault that is absent has none.
 
     Drift moves clusters, adds them and takes them away. Each test looks for the mark that one fault leaves
     and that drift does not, so that a large change alone is never taken for a fault.
     """
-    before, now = Baseline.restore(previous.provenance.baseline), Baseline.restore(result.provenance.baseline)
-    if result.sample is None or min(before.n_rows, now.n_rows) < LEAST_ROWS:
+    if min(before.n_rows, now.n_rows) < LEAST_ROWS:
         return {}
-    cells = Cells.of(result.schema, result.sample.values, result.sample.weights)
     comparison = _ColumnComparison(previous, before, cells, now)
     faults = {
         "swapped_columns": comparison.swapped(),

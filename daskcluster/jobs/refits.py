@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from daskcluster.errors import DaskclusterError
-from daskcluster.jobs import gate
+from daskcluster.jobs import gate, seen_files
 from daskcluster.jobs.config import GateOptions
 from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.summary import drift_rows, summarize
 from daskcluster.methods.lineage import changes, inherit_ids
 from daskcluster.model.document import LATEST, RUNS
-from daskcluster.store.ledger import document_of, documents
+from daskcluster.store.ledger import COMPLETE, document_of, documents
 from daskcluster.store.location import Location
-from daskcluster.store.model_files import open_model
+from daskcluster.store.model_files import RUN_ID, open_model
 
 if TYPE_CHECKING:
     from daskcluster.jobs.config import JobConfig
@@ -26,12 +27,13 @@ if TYPE_CHECKING:
 _CHOICE = {"columns", "exclude", "categorical", "weights"}
 _COMPARED_FACTS = ("method", "k", "columns", "n_rows", "n_dropped", "scores", "held_back")
 # The stages share only their config, since a user's flow may call each as a task of its own.
-_OPENED: ContextVar[dict[str, Model]] = ContextVar("opened")
+_OPENED: ContextVar[dict[Hashable, Any]] = ContextVar("opened")
+T = TypeVar("T")
 
 
 @contextmanager
 def opening_models_once() -> Iterator[None]:
-    """Let the stages of one job share the earlier models that any of them opens."""
+    """Let the stages of one job share the earlier models and the listing that any of them makes."""
     token = _OPENED.set({})
     try:
         yield
@@ -39,11 +41,24 @@ def opening_models_once() -> Iterator[None]:
         _OPENED.reset(token)
 
 
-def earlier_model(place: Location) -> Model:
+def once(key: Hashable, make: Callable[[], T]) -> T:
+    """Return what an earlier stage of this job made under `key`, or else make it."""
     opened = _OPENED.get({})
-    if str(place) not in opened:
-        opened[str(place)] = open_model(place)[0]
-    return opened[str(place)]
+    if key not in opened:
+        opened[key] = make()
+    return opened[key]
+
+
+def earlier_model(place: Location) -> Model:
+    return once(str(place), lambda: open_model(place)[0])
+
+
+def accepted(model: Model) -> Model:
+    """Return a run's model without the gate's verdict. It is followed only if somebody has accepted it."""
+    if not (verdict := model.provenance.held_back):
+        return model
+    others = tuple(note for note in model.warnings if note != verdict)
+    return replace(model.amended(held_back=None), warnings=others)
 
 
 def output_of(config: JobConfig) -> Location:
@@ -64,8 +79,12 @@ def names_previous(config: JobConfig) -> bool:
 def previous_model(config: JobConfig, state: Ledger) -> Model | None:
     """Return the model to refit from: the one that the job names, or else the newest of its own line."""
     out = output_of(config)
-    if config.previous not in (None, "latest", "none"):
-        place = Location.of(str(config.previous), from_environment(config.storage_options))
+    if (named := _named_place(config)) is not None:
+        place = named
+        # The updates of another model go on from one another.
+        latest = document_of(out / RUNS / state.latest) if config.update and state.latest else None
+        if latest and (latest["provenance"].get("intake") or {}).get("origin") == origin_of_line(config):
+            place = out / RUNS / str(state.latest)
     elif not (state.latest and _may_follow(config)):
         return None
     elif names_previous(config):
@@ -76,6 +95,39 @@ def previous_model(config: JobConfig, state: Ledger) -> Model | None:
     else:
         return None
     return earlier_model(place)
+
+
+def _named_place(config: JobConfig) -> Location | None:
+    if config.previous in (None, "latest", "none"):
+        return None
+    return Location.of(str(config.previous), from_environment(config.storage_options))
+
+
+def origin_of_line(config: JobConfig) -> str | None:
+    """Return what identifies the model that `previous` names by its path, if it does."""
+    if (place := _named_place(config)) is None:
+        return None
+    origin = earlier_model(place).provenance
+    return f"{origin.created} {origin.n_rows} {origin.identity}"
+
+
+def updated_model(config: JobConfig, state: Ledger) -> Model | None:
+    """Return the model whose seen files an update goes by. Unless one is named, it is the latest."""
+    if _named_place(config) is not None:
+        return previous_model(config, state)
+    if config.previous == "none" or not state.latest:
+        return None
+    return earlier_model(output_of(config) / RUNS / state.latest)
+
+
+def newest_model(config: JobConfig) -> Model | None:
+    """Return the model of the output's newest run that can be read, whether or not it was published."""
+    folder = output_of(config) / RUNS
+    for run in filter(RUN_ID.fullmatch, reversed(folder.names())):
+        with suppress(DaskclusterError):
+            if (folder / run / COMPLETE).is_file():
+                return earlier_model(folder / run)
+    return None
 
 
 def _may_follow(config: JobConfig) -> bool:
@@ -137,33 +189,49 @@ def apply_gate(result: Model, config: JobConfig, state: Ledger) -> Model:
     if result.provenance.held_back:
         return result
     kept = "latest.json still names the previous run" if state.latest else "there is no latest.json yet"
-    identity, note = result.provenance.identity, None
+    identity, update = result.provenance.identity, result.provenance.intake or {}
     if twins := [run for run, digest in state.rejected.items() if identity and digest == identity]:
         note = (
             f"This model is held back, as the run {twins[-1]} had the same input and settings and was rolled "
             f"back: {kept}. Mend the input, or promote the run to accept it."
         )
-    elif config.gate or (config.gate is None and result.provenance.refit):
-        previous = previous_model(config, state)
-        figures = gate.measure(result, previous)
-        options = config.gate if isinstance(config.gate, GateOptions) else GateOptions()
-        result = result.amended(gate=figures)
-        faults = []
-        if not result.scores["converged"] and (config.gate or (previous and previous.scores["converged"])):
-            faults.append("it did not converge")
-        # A worse score often follows from a user's choice, or from a method that does not minimise it.
-        elif config.gate and (refit := result.provenance.refit) and refit["worse"]:
-            faults.append(
-                f"its {refit['measure']}, {refit['score']:.6g}, is worse than the previous model's on the "
-                f"same data, {refit['previous_score']:.6g}"
-            )
-        faults += gate.objections(figures, options)
-        if faults:
-            note = (
-                f"The gate held this model back, as {', and '.join(faults)}: {kept}. To accept it, promote "
-                "the run, or run with --no-gate."
-            )
-    return result.amended(note, held_back=note) if note else result
+        return result.amended(note, held_back=note)
+    if not (config.gate or (config.gate is None and (result.provenance.refit or update.get("lost")))):
+        return result
+    options = config.gate if isinstance(config.gate, GateOptions) else GateOptions()
+    previous, later = previous_model(config, state), ""
+    if update.get("n_updates"):
+        # An update was measured while its rows were at hand.
+        figures = result.provenance.gate or {}
+        faults = list(gate.objections(figures, options))
+        # Too few rows wait for more. Suspect ones would pass once enough good ones had joined them.
+        if any(gate.objections(figures, options.model_copy(update={"min_rows": None}))):
+            withheld = [*seen_files.withheld_by(result), seen_files.read_by(result)]
+            result = seen_files.with_files(result, None, withheld)
+            later = " Later updates leave its new files out until one of them is mended or removed."
+    else:
+        result = result.amended(gate=(figures := gate.measure(result, previous)))
+        faults = [*_faults_of_fit(result, previous, bool(config.gate)), *gate.objections(figures, options)]
+        faults += [update["lost"]] if update.get("lost") else []
+    if not faults:
+        return result
+    note = (
+        f"The gate held this model back, as {', and '.join(faults)}: {kept}.{later} To accept it, promote "
+        "the run, or run with --no-gate."
+    )
+    return result.amended(note, held_back=note)
+
+
+def _faults_of_fit(result: Model, previous: Model | None, stated: bool) -> Iterator[str]:
+    """Yield what is wrong with the fit itself. A gate that is `stated` is stricter."""
+    if not result.scores["converged"] and (stated or (previous and previous.scores["converged"])):
+        yield "it did not converge"
+    # A worse score often follows from a user's choice, or from a method that does not minimise it.
+    elif stated and (refit := result.provenance.refit) and refit["worse"]:
+        yield (
+            f"its {refit['measure']}, {refit['score']:.6g}, is worse than the previous model's on the "
+            f"same data, {refit['previous_score']:.6g}"
+        )
 
 
 def compare(first: Location, second: Location) -> dict[str, Any]:

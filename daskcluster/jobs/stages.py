@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from daskcluster.describe import page
+from daskcluster.describe.stability import stability
 from daskcluster.describe.subject import Subject, sample_to_show
 from daskcluster.describe.tables import role_rows
 from daskcluster.engine import loading
 from daskcluster.errors import DaskclusterError, warn
 from daskcluster.io.source import FileStamp, Source
-from daskcluster.jobs import naming, refits
+from daskcluster.jobs import intake, naming, refits, update_gate
 from daskcluster.jobs.config_values import from_environment
+from daskcluster.jobs.intake import Intake
 from daskcluster.jobs.labelling import check_model, check_options, refuse_output_in_input, write_labels
 from daskcluster.methods.names import named, with_names
 from daskcluster.methods.prediction import MatchedInput
@@ -36,6 +39,9 @@ if TYPE_CHECKING:
     from daskcluster.model.base import Model
 
 logger = logging.getLogger("daskcluster")
+# Only the rows pass from the stage that loads to the one that fits. New rows belong to the very model that
+# had not seen them, whatever has been published since.
+_INTAKES: WeakKeyDictionary[Rows, Intake] = WeakKeyDictionary()
 
 
 def plan(config: JobConfig) -> Plan:
@@ -49,6 +55,8 @@ def plan(config: JobConfig) -> Plan:
         **config.method_options(),
     )
     _check_labels(config, checked)
+    if config.update:
+        intake.check(config)
     return checked
 
 
@@ -69,7 +77,7 @@ def prepare(config: JobConfig) -> Plan:
 def check(config: JobConfig) -> dict[str, Any]:
     """Find the faults that `prepare` does and those that the input's columns show. Return the roles."""
     checked = prepare(config)
-    source = _open(config, checked, keep=(config.labels and config.labels.keep) or ())
+    source = _open(config, checked, config.data, keep=(config.labels and config.labels.keep) or ())
     try:
         roles, n_rows = loading.preview(source, checked.features)
     except DaskclusterError as error:
@@ -84,13 +92,15 @@ def unchanged_run(config: JobConfig) -> str | None:
 
     If the job that published that run was killed in its last steps, those are finished here.
     """
-    out, state = refits.output_of(config), _read_ledger(config)
+    out, state = refits.output_of(config), _starting_state(config)
     if not (run := state.latest) or not (latest := _followed_latest(config, state)):
         return None
     provenance = latest.provenance
     same_labels = not config.labels or provenance.labels == config.labels.stored()
     if not same_labels or _gets_other_names(latest, config, state) or not _repeats(latest, config):
         return None
+    if config.update:
+        _intake(config).log()
     if named_run(out) != run:
         ledger.change(out, f"name {run} in latest.json", lambda present: present)
     if checkpoint := _checkpoint(config, provenance.identity):
@@ -101,17 +111,22 @@ def unchanged_run(config: JobConfig) -> str | None:
 def rename(config: JobConfig, listener: Listener | None = None) -> tuple[Model, str] | None:
     """Publish the latest model again if the job would only change its names. Return it, and its folder.
 
-    Nothing is fitted or gated. The input is read only for the report's pictures and for any labels.
+    An update with no new rows does the same for new labels, and for a model from another output. Nothing is
+    fitted or gated. The input is read only for the report's pictures and for any labels.
     """
-    state = _read_ledger(config)
-    latest = _followed_latest(config, state)
-    if not (latest and _gets_other_names(latest, config, state) and _repeats(latest, config)):
+    state = _starting_state(config)
+    if config.update:
+        step = _intake(config)
+        if step.listing.files or not step.update:
+            return None
+        latest = step.recorded(step.update.earlier)
+    elif (found := _followed_latest(config, state)) and _gets_other_names(found, config, state):
+        if not _repeats(latest := found, config):
+            return None
+    else:
         return None
-    model = named(with_names(latest, {}), naming.wanted_names(latest, config, state), vanished=True)
-    # A run that was held back is the latest only because somebody accepted it.
-    if verdict := model.provenance.held_back:
-        others = tuple(note for note in model.warnings if note != verdict)
-        model = replace(model.amended(held_back=None), warnings=others)
+    names = naming.wanted_names(latest, config, state)
+    model = refits.accepted(named(with_names(latest, {}), names, vanished=True))
     with config.cluster.open() if config.report or config.labels else nullcontext():
         if config.report and not model.is_precomputed:
             with _open_fitted(model, config, weights=config.weights).rows() as rows:
@@ -120,22 +135,60 @@ def rename(config: JobConfig, listener: Listener | None = None) -> tuple[Model, 
 
 
 def load(config: JobConfig, listener: Listener | None = None) -> Rows:
-    options, checked = config.read_options(), _refit_plan(config, _read_ledger(config))
+    """Read the job's input, or for an update, the part of it that its model has not seen."""
+    step = _intake(config) if config.update else None
+    data = step.listing if step else config.data
+    options, checked = (
+        config.read_options(),
+        _refit_plan(config, step.state if step else _read_ledger(config)),
+    )
+    if step:
+        step.log()
+        if not step.listing.files:
+            raise DaskclusterError(
+                "The model has seen all of the input, so there is nothing to load. fit_flow skips such a run."
+            )
     if config.labels and config.labels.keep:
         # A key that cannot be kept should not wait for the end of the fit to say so.
-        _open(config, checked, keep=config.labels.keep)
-    return checked.load(config.data, options, listener, columns=config.columns, weights=config.weights)
+        _open(config, checked, data, keep=config.labels.keep)
+    if step and step.update:
+        rows = step.update.load(data, replace(options, exclude=()), listener, config.weights)
+    else:
+        rows = checked.load(data, options, listener, columns=config.columns, weights=config.weights)
+    if step:
+        _INTAKES[rows] = step
+    return rows
 
 
 def fit(rows: Rows, config: JobConfig) -> tuple[Model, runs.Base]:
     """Fit every candidate, resuming from any checkpoint. Return the best, and the output as it was found."""
-    checked = _refit_plan(config, state := _read_ledger(config))
-    rows.checkpoint = checkpoint = _checkpoint(config, checked.identity(rows.source), rows)
+    step = _INTAKES.get(rows)
+    checked = _refit_plan(config, state := step.state if step else _read_ledger(config))
+    identity = checked.identity(rows.source)
+    rows.checkpoint = checkpoint = _checkpoint(config, identity and step.identity if step else identity, rows)
     if checkpoint and checkpoint.n_steps:
         logger.warning("Resuming from a checkpoint of %s steps.", checkpoint.n_steps)
-    refitted = refits.names_previous(config) or checked.grid.previous is not None
-    naming.refuse_misplaced_names(model := checked.fit(rows), config, state)
-    return model, runs.Base(str(refits.output_of(config)), state, refitted)
+    model = _updated(step, checked, rows) if step and step.update else checked.fit(rows)
+    naming.refuse_misplaced_names(model, config, state)
+    # Of two first updates that overlap, the later would otherwise replace the other's rows.
+    refitted = config.update or refits.names_previous(config) or checked.grid.previous is not None
+    return step.recorded(model) if step else model, runs.Base(str(refits.output_of(config)), state, refitted)
+
+
+def _updated(step: Intake, checked: Plan, rows: Rows) -> Model:
+    """Return the model of the earlier rows and the new ones, with the gate's figures of the new ones."""
+    assert step.update
+    model = named(step.update.fit(rows), checked.names, vanished=True)
+    figures = update_gate.measure(
+        step.update.of_new_rows(model, rows), step.update.earlier, step.listing.partitions
+    )
+    tables = {name: table for name, table in model.tables.items() if name != "stability"}
+    model = replace(model.amended(gate=figures), tables=tables)
+    try:
+        return model.with_tables(stability=stability(model, rows)) if checked.stability else model
+    except DaskclusterError as error:
+        logger.warning("The stability of this update is not measured. %s", error)
+        return model
 
 
 def write(
@@ -155,7 +208,7 @@ def run_job(config: JobConfig, listener: Listener | None = None) -> str:
         logger.warning("The input and the settings are unchanged, so the latest run stands.")
         return folder
     if renamed := rename(config, listener):
-        logger.warning("Only the names have changed, so the latest model is published again with them.")
+        logger.warning("Only names or labels have changed, so the model is published again with them.")
         return renamed[1]
     with config.cluster.open():
         with load(config, listener) as rows:
@@ -208,8 +261,21 @@ def _gets_other_names(latest: Model, config: JobConfig, state: Ledger) -> bool:
 
 
 def _repeats(latest: Model, config: JobConfig) -> bool:
+    if config.update:
+        step = _intake(config)
+        followed = step.update and step.update.earlier.provenance.identity == latest.provenance.identity
+        return bool(followed) and not step.listing.files
     checked = plan(config)
-    return checked.repeats(latest, _open(config, checked))
+    return checked.repeats(latest, _open(config, checked, config.data))
+
+
+def _intake(config: JobConfig) -> Intake:
+    return refits.once(Intake, lambda: Intake.of(config, plan(config), _read_ledger(config)))
+
+
+def _starting_state(config: JobConfig) -> Ledger:
+    """Return the output's state. All of an update's stages go by that in which it found its new files."""
+    return _intake(config).state if config.update else _read_ledger(config)
 
 
 def _read_ledger(config: JobConfig) -> Ledger:
@@ -221,10 +287,8 @@ def _refit_plan(config: JobConfig, state: Ledger) -> Plan:
     return checked if previous is None else checked.after(previous, state.next_id)
 
 
-def _open(config: JobConfig, checked: Plan, keep: Sequence[str] = ()) -> Source:
-    return checked.open(
-        config.data, config.read_options(), keep, columns=config.columns, weights=config.weights
-    )
+def _open(config: JobConfig, checked: Plan, data: Any, keep: Sequence[str] = ()) -> Source:
+    return checked.open(data, config.read_options(), keep, columns=config.columns, weights=config.weights)
 
 
 def _checkpoint(config: JobConfig, identity: str | None, rows: Rows | None = None) -> Checkpoint | None:
@@ -251,7 +315,8 @@ def _open_fitted(model: Model, config: JobConfig, **choice: Any) -> MatchedInput
         only=frozenset(stamp.path for stamp in fitted),
         table_version=(model.provenance.table or {}).get("version"),
     )
-    matched = MatchedInput.open(model, config.data, options=options, **choice)
+    data = intake.files_of_run(model, config) if config.update else config.data
+    matched = MatchedInput.open(model, data, options=options, **choice)
     if changed := set(fitted) - set(matched.source.files):
         raise DaskclusterError(
             f"{min(stamp.path for stamp in changed)} was changed or removed between the fit and its labels. "

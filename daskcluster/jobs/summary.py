@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Wide rows may have hundreds of clusters, of which the terminal and an artifact show the largest.
 _MOST_WIDE_CLUSTERS = 100
 _NAME_WIDTH = 60
+_UPDATE_FACTS = ("n_updates", "new_rows", "new_files", "n_files", "withheld_files", "reason")
 
 
 def summarize(model: Model) -> dict[str, Any]:
@@ -53,6 +54,7 @@ def summarize(model: Model) -> dict[str, Any]:
         "drift": drift_rows(model.tables["drift"], model.given_names) if "drift" in model.tables else [],
         "gate": model.provenance.gate,
         "table": model.provenance.table,
+        "update": _update_summary(model.provenance.intake),
         "held_back": model.provenance.held_back,
         "warnings": list(model.warnings),
     }
@@ -74,7 +76,24 @@ def input_facts(summary: dict[str, Any]) -> dict[str, str]:
         **({"Missing": summary["missing_codes"]} if summary.get("missing_codes") else {}),
         "Rows": row_counts(summary["n_rows"], summary["n_incomplete"], summary["n_dropped"]),
         **_table_facts(summary.get("table")),
+        **({"Update": _update_in_words(summary["update"])} if summary.get("update") else {}),
     }
+
+
+def _update_summary(update: dict[str, Any] | None) -> dict[str, Any] | None:
+    return {name: update.get(name) for name in _UPDATE_FACTS} if update else None
+
+
+def _update_in_words(update: dict[str, Any]) -> str:
+    seen = count(update["n_files"], "file")
+    if update["n_updates"]:
+        text = f"added {count(update['new_rows'], 'row')} from {update['new_files']:,} of its {seen}"
+    else:
+        text = (
+            f"a full refit of {seen}, as {update['reason']}" if update["reason"] else f"a full fit of {seen}"
+        )
+    withheld = update["withheld_files"]
+    return f"{text}; left out {count(withheld, 'file')} that the gate held back" if withheld else text
 
 
 def shown_columns(summary: dict[str, Any]) -> list[str]:

@@ -71,6 +71,7 @@ class Provenance(Record):
     identity: str | None = None
     labels: dict[str, Any] | None = None
     column_choice: dict[str, Any] | None = None
+    intake: dict[str, Any] | None = None  #: of a job with `update`, beside its table of seen files
     gate: dict[str, Any] | None = None
     held_back: str | None = None
     in_ledger: bool = False

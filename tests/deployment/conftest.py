@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.support import servers
-from tests.support.deployments import FIT, PREDICT, SWEEP
+from tests.support.deployments import FIT, PREDICT, SWEEP, UPDATE
 
 ROOT = Path(__file__).parents[2]
 
@@ -126,7 +126,7 @@ def deployed(tmp_path_factory, s3_address):
             shutil.copy(ROOT / "deploy/prefect.yaml", laptop)
             python(*prefect[1:], "deploy", "--all", cwd=laptop, DASKCLUSTER_ROOT=str(root))
             shutil.rmtree(laptop)
-            found = {name: client.read_deployment_by_name(name) for name in (FIT, SWEEP, PREDICT)}
+            found = {name: client.read_deployment_by_name(name) for name in (FIT, UPDATE, SWEEP, PREDICT)}
             for deployment in found.values():
                 for schedule in deployment.schedules:
                     client.delete_deployment_schedule(deployment.id, schedule.id)

@@ -13,7 +13,7 @@ from prefect.client.schemas.schedules import IntervalSchedule
 from prefect.states import Cancelling, Scheduled
 
 import daskcluster as dc
-from tests.support.deployments import FIT, PREDICT, SWEEP, artifacts_of, ended, logs_of, runs_of
+from tests.support.deployments import FIT, PREDICT, SWEEP, UPDATE, artifacts_of, ended, logs_of, runs_of
 
 PAST = datetime.datetime(2024, 3, 1, 4, tzinfo=datetime.UTC)
 
@@ -166,3 +166,25 @@ def test_cancelling_leaves_no_worker(deployed, submit):
 
     deployed.wait_for(lambda: not any(map(alive, family)), "the run's processes to end", seconds=30)
     assert not (deployed.lake / "cancelled/latest.json").exists()
+
+
+def test_the_update_adds_each_day_once_and_holds_a_bad_one_back(deployed, submit):
+    lake = deployed.home / "growing"
+    paths = {"data": f"{lake}/events/day={{date-1}}", "output": f"{lake}/all-days", "report": False}
+
+    def night(day):
+        run = submit(UPDATE, paths, date=f"2024-05-0{day + 1}")
+        return run, (ended(deployed, run).name, dc.load(paths["output"]).get_model().provenance.n_rows)
+
+    for day in (1, 2, 3):
+        write_day(lake, f"2024-05-0{day}", 300 * day)
+    bad = lake / "events/day=2024-05-03/part-0.parquet"
+    (pd.read_parquet(bad) * 100).to_parquet(bad)
+
+    assert night(1)[1] == ("Completed", 300)
+    run, ending = night(2)
+    assert ending == ("Completed", 900)
+    assert "Updating the model with 1 new file" in logs_of(deployed, run)
+    assert "added 600 rows from 1 of its 2 files" in artifacts_of(deployed, run)["daskcluster-model"].data
+    assert night(1)[1] == ("Unchanged", 900)
+    assert night(3)[1] == ("HeldBack", 900)

@@ -21,6 +21,7 @@ import daskcluster as dc
 from daskcluster.cli import main
 from daskcluster.flows import JobConfig, dated, fit, fit_flow, load, predict_flow, sweep, write
 from tests.support.expectations import expect_warnings
+from tests.support.growing_input import Growing
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.usefixtures("prefect_server")
@@ -302,3 +303,13 @@ def test_a_deployed_child_has_its_parents_day_unless_it_is_scheduled_for_another
         deployment = client.create_deployment(client.create_flow(child), "child")
     # As by a worker, the children are run outside their parent's context.
     assert [run_flow(child, run) for run in run_scheduled(root)] == ["2024-02-29", "2024-02-22"]
+
+
+@pytest.mark.system
+def test_an_update_flow_accumulates_its_dates(tmp_path):
+    job = Growing(tmp_path)
+    job.write(1, 2)
+    config = job.settings | {"data": f"{job.data}/day={{date}}", "output": str(job.out)}
+    states = [fit_flow(config, datetime.date(2026, 1, day), return_state=True).name for day in (1, 2, 1)]
+    assert states == ["Completed", "Completed", "Unchanged"]
+    assert job.holds(1, 2)

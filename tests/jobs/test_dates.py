@@ -4,7 +4,7 @@ import pytest
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.flows.run_context import day_at
-from daskcluster.jobs.config import JobConfig, with_date
+from daskcluster.jobs.config import JobConfig
 
 DAY = datetime.date(2024, 3, 1)
 
@@ -22,7 +22,7 @@ DAY = datetime.date(2024, 3, 1)
     ],
 )
 def test_only_dates_in_paths_are_filled(path, filled):
-    config = with_date(JobConfig(data=path, k=2, output=path, weights="{date}"), DAY)
+    config = JobConfig(data=path, k=2, output=path, weights="{date}").with_date(DAY)
     assert (config.data, config.output, config.weights) == ([filled], filled, "{date}")
 
 
@@ -40,4 +40,4 @@ def test_an_unknown_time_zone_is_refused(zone):
 
 def test_an_offset_beyond_the_calendar_is_refused():
     with pytest.raises(DaskclusterError, match="counts days"):
-        with_date(JobConfig(data="{date-99999999999}", k=2, output="out"), DAY)
+        JobConfig(data="{date-99999999999}", k=2, output="out").with_date(DAY)

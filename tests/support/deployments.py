@@ -3,7 +3,7 @@
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
 
 FIT, SWEEP = "daskcluster-fit/nightly", "daskcluster-fit/weekly-sweep"
-PREDICT = "daskcluster-predict/nightly-labels"
+UPDATE, PREDICT = "daskcluster-fit/nightly-update", "daskcluster-predict/nightly-labels"
 
 
 def ended(deployed, run):

@@ -119,11 +119,12 @@ class File:
     @property
     def partition_keys(self) -> dict[str, str | None]:
         """The `key=value` folders directly above the file, outermost first."""
-        return _partition_keys(self.name.rpartition("/")[0])
+        return partition_keys(self.name.rpartition("/")[0])
 
 
 @lru_cache(maxsize=2**14)
-def _partition_keys(path: str) -> dict[str, str | None]:
+def partition_keys(path: str) -> dict[str, str | None]:
+    """Return the `key=value` folders that end a folder's path, outermost first."""
     keys: dict[str, str | None] = {}
     for folder in path.split("/"):
         key, _, value = folder.partition("=")

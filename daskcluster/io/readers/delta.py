@@ -6,7 +6,9 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -26,6 +28,8 @@ _HARMLESS = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint",
 _HARMLESS |= {"typeWidening", "typeWidening-preview", "variantType", "variantType-preview"}
 # These words are all that tells refused credentials from a busy store.
 _REFUSED = "The operation lacked"
+# Reading a commit mostly waits for the store.
+_THREADS = 16
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|[][|\\]")
 #: `deltalake`'s name for each of s3fs's options.
@@ -89,6 +93,25 @@ def snapshot(
         place = filesystem._strip_protocol(path) if ":/" in path else f"{root}/{path}"
         entries.append(Entry(place, row["size_bytes"], constants, bounds))
     return Snapshot(NAME, table.version(), TableReader(schema, frozenset(partitions)), entries)
+
+
+def compactions(
+    filesystem: fsspec.AbstractFileSystem, root: str, since: int, until: int
+) -> list[tuple[int, int]]:
+    """Return the versions around each commit that removed files, and marks all its files as no change."""
+
+    def compacts(version: int) -> bool:
+        try:
+            lines = filesystem.cat_file(f"{root}/_delta_log/{version:020d}.json").splitlines()
+        except FileNotFoundError:
+            return False
+        actions = [item for line in lines if line.strip() for item in json.loads(line).items()]
+        changes = [action.get("dataChange", True) for kind, action in actions if kind in ("add", "remove")]
+        return any(kind == "remove" for kind, _ in actions) and not any(changes)
+
+    versions = range(since + 1, until + 1)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return [(version - 1, version) for version in compress(versions, pool.map(compacts, versions))]
 
 
 def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:

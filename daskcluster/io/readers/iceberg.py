@@ -15,6 +15,7 @@ from pyiceberg.io.fsspec import FsspecInputFile
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFileContent, FileFormat
 from pyiceberg.serializers import FromInputFile
+from pyiceberg.table.snapshots import Operation
 from pyiceberg.transforms import IdentityTransform
 
 from daskcluster.errors import DaskclusterError
@@ -111,6 +112,21 @@ def snapshot(
     )
     changed = None if schema.schema_id == written_with else schema.schema_id
     return Snapshot(NAME, chosen.snapshot_id if chosen else None, reader, entries, changed)
+
+
+def compactions(
+    filesystem: fsspec.AbstractFileSystem, path: str, since: int, until: int
+) -> list[tuple[int, int]]:
+    """Return the snapshot ids around each "replace" that lies between a snapshot and its ancestor."""
+    metadata = current_metadata(filesystem, path, shown_name(filesystem, path))[1]
+    snapshots, found = {item.snapshot_id: item for item in metadata.snapshots}, []
+    while until != since:
+        if (item := snapshots.pop(until, None)) is None:
+            return []
+        if item.summary and item.summary.operation == Operation.REPLACE:
+            found.append((item.parent_snapshot_id, until))
+        until = item.parent_snapshot_id
+    return found[::-1]
 
 
 def _paths(kind: Any, above: Path = ()) -> Iterator[tuple[Path, Any]]:

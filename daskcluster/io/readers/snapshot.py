@@ -138,6 +138,17 @@ class TableReader(Reader):
         return replace(layout, fields=self._fields, complete=frozenset(complete), dialect=stored)
 
     @property
+    def meanings(self) -> dict[str, str]:
+        """A digest of each column's type and ids, which stays for as long as old files give it alike."""
+        ids: dict[str, list[Any]] = {name: [] for name in self.schema.names}
+        for path, number in self.field_ids.ids.items():
+            ids[path[0]].append((path, number))
+        return {
+            item.name: hashlib.sha256(f"{item.type} {ids[item.name]}".encode()).hexdigest()[:12]
+            for item in self.schema
+        }
+
+    @property
     def _fields(self) -> tuple[Field, ...]:
         return tuple(
             field_of(item.name, item.type, PARTITION_KEY if item.name in self.partitions else None)
