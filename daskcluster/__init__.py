@@ -13,6 +13,7 @@ from daskcluster.migrations import PickledModules
 
 if TYPE_CHECKING:
     from daskcluster.estimators.api import fit, load
+    from daskcluster.estimators.grouped import GroupedModels
     from daskcluster.estimators.mixtures import AutoMixture, GaussianMixture, StudentMixture
     from daskcluster.estimators.partitioners import AgglomerativeClustering, KMeans, KMedoids, MiniBatchKMeans
     from daskcluster.io.array import read
@@ -23,6 +24,7 @@ __all__ = [
     "DaskclusterError",
     "DaskclusterWarning",
     "GaussianMixture",
+    "GroupedModels",
     "KMeans",
     "KMedoids",
     "MiniBatchKMeans",
@@ -41,6 +43,7 @@ _HOMES = {
     **dict.fromkeys(
         ("AgglomerativeClustering", "KMeans", "KMedoids", "MiniBatchKMeans"), "estimators.partitioners"
     ),
+    "GroupedModels": "estimators.grouped",
     "read": "io.array",
 }
 
@@ -51,7 +54,7 @@ def unpickle(kind: str | type, attributes: dict[str, Any], files: dict[str, byte
     """Rebuild a pickled estimator. `pickle.load` calls this, and it is the only name of ours in a pickle.
 
     Args:
-        kind: The name of one of the estimators, or a subclass of your own.
+        kind: The name of one of the estimators or of `GroupedModels`, or a subclass of your own.
         attributes: The estimator's parameters, and whatever else had been set on it.
         files: The content of each of the model's stored files, or None if it was not fitted.
     """

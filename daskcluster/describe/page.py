@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from itertools import starmap
 from typing import Any
 
@@ -18,6 +20,7 @@ from daskcluster.io.files.credentials import redact
 from daskcluster.methods.arguments import plain
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
+from daskcluster.model.groups import AnyModel
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import REPORT, store_report
 from daskcluster.wording import abridge, count, number, row_counts, transformed
@@ -25,7 +28,7 @@ from daskcluster.wording import abridge, count, number, row_counts, transformed
 logger = logging.getLogger("daskcluster")
 
 _MOST_FILES = 20
-_TEMPLATES = Environment(
+TEMPLATES = Environment(
     loader=PackageLoader("daskcluster.describe"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
 
@@ -33,14 +36,19 @@ _TEMPLATES = Environment(
 def summary_html(subject: Subject) -> str:
     """Return an HTML fragment with no pictures, small enough to show after every notebook cell."""
     clusters = tables.cluster_table(subject, 30, 8) if "components" in subject.model.tables else None
-    return _TEMPLATES.get_template("summary.html").render(_overview(subject), clusters=clusters)
+    return TEMPLATES.get_template("summary.html").render(_overview(subject), clusters=clusters)
 
 
 def write_report(subject: Subject, folder: Location) -> None:
-    """Write the report into a model's folder. A failure is only logged, so that it cannot cost the model."""
+    """Write the report into a model's folder."""
+    write_page(partial(report_html, subject), folder)
+
+
+def write_page(make: Callable[[], str], folder: Location) -> None:
+    """Store a report. A failure is only logged, so that it cannot cost the model."""
     try:
         with one_blas_thread():
-            html = report_html(subject)
+            html = make()
         store_report(folder, html)
     except Exception as error:
         logger.warning("The model is saved, but %s could not be written: %r", folder / REPORT, error)
@@ -50,13 +58,13 @@ def report_html(subject: Subject) -> str:
     """Return the report as one page that refers to no other file."""
     model = subject.model
     makers = {"components": tables.cluster_table, "drift": tables.drift_table, "sweep": tables.sweep_table}
-    files, described = model.provenance.files, "components" in model.tables
+    described = "components" in model.tables
     images = draw_images(subject)
     made = {name: make(subject) for name, make in makers.items() if name in model.tables}
     # Wide rows begin with their map, and the list of their clusters follows the cards.
     leading = [image for image in images if subject.is_wide and image.kind == "clusters"]
     listing = made.pop("components") if subject.is_wide else None
-    return _TEMPLATES.get_template("report.html").render(
+    return TEMPLATES.get_template("report.html").render(
         _overview(subject),
         findings=described and findings.findings(subject),
         cards=described and findings.cards(subject),
@@ -68,10 +76,18 @@ def report_html(subject: Subject) -> str:
         roles=sorted(grouped_roles(stored_roles(model)), key=lambda group: bool(group[1].left_out)),
         diagnostics=[image for image in images if image.technical],
         tables=made.values(),
-        provenance=_provenance(model),
-        files=[redact(stamp["path"]) for stamp in files[:_MOST_FILES]],
-        more_files=max(0, len(files) - _MOST_FILES),
+        **provenance_of(model),
     )
+
+
+def provenance_of(model: AnyModel) -> dict[str, Any]:
+    """Return what the template of the provenance shows."""
+    files = model.provenance.files
+    return {
+        "provenance": _provenance(model),
+        "files": [redact(stamp["path"]) for stamp in files[:_MOST_FILES]],
+        "more_files": max(0, len(files) - _MOST_FILES),
+    }
 
 
 def _is_role(choice: str, model: Model) -> bool:
@@ -112,7 +128,7 @@ def _overview(subject: Subject) -> dict[str, Any]:
     return {"title": title, "facts": ". ".join(sentences), "warnings": model.warnings}
 
 
-def _provenance(model: Model) -> dict[str, str]:
+def _provenance(model: AnyModel) -> dict[str, str]:
     origin, reading = model.provenance, model.provenance.reading
     facts = {
         "Fitted": origin.created,
@@ -121,7 +137,8 @@ def _provenance(model: Model) -> dict[str, str]:
         "Columns": abridge(tables.column_names(model.schema)),
         "Left out": abridge(f"{name} ({reason})" for name, reason in (model.left_out or {}).items()),
         "Categorical": abridge(
-            f"{name} ({count(len(levels), 'level')})" for name, levels in model.schema.categorical.items()
+            f"{name} ({count(len(levels), 'level')})" if levels else name
+            for name, levels in model.schema.categorical.items()
         ),
         "Filters": "; ".join(reading.get("filters", ())),
         "Weights": reading.get("weights", ""),

@@ -12,12 +12,13 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from itertools import repeat
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from dask.system import CPU_COUNT
 
@@ -47,10 +48,7 @@ def draw_images(subject: Subject) -> list[Image]:
             logger.debug("The other processes failed, so this one draws the pictures: %r", error)
     if images is None:
         images = [_draw(subject, kind) for kind in _informative_kinds(subject)]
-    for image in images:
-        if image.error:
-            logger.warning("The report lacks its %s plot: %s", image.kind, image.error)
-    return images
+    return logged(images)
 
 
 @contextmanager
@@ -119,14 +117,28 @@ def _informative_kinds(subject: Subject) -> list[str]:
 
 
 def _draw(subject: Subject, kind: str) -> Image:
-    from daskcluster.describe.canvas import png
     from daskcluster.describe.plots import KINDS, plot
+
+    return image_of(kind, KINDS[kind].technical, partial(plot, subject, kind))
+
+
+def image_of(kind: str, technical: bool, draw: Callable[[], Any]) -> Image:
+    """Render the figure that `draw` returns, or record why that failed."""
+    from daskcluster.describe.canvas import png
 
     try:
         with one_blas_thread(), warnings.catch_warnings():
             # The tables beside the picture have the name in the browser's own fonts.
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            content = png(plot(subject, kind))
+            content = png(draw())
     except Exception as error:
-        return Image(kind, KINDS[kind].technical, "", repr(error))
-    return Image(kind, KINDS[kind].technical, base64.b64encode(content).decode(), "")
+        return Image(kind, technical, "", repr(error))
+    return Image(kind, technical, base64.b64encode(content).decode(), "")
+
+
+def logged(images: list[Image]) -> list[Image]:
+    """Log the images that could not be drawn, and return all of them."""
+    for image in images:
+        if image.error:
+            logger.warning("The report lacks its %s plot: %s", image.kind, image.error)
+    return images

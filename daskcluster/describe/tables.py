@@ -52,6 +52,11 @@ class HtmlTable:
 
 def summary(subject: Subject) -> pd.DataFrame:
     """Return a frame with a row for each cluster."""
+    return grouped(summary_columns(subject), subject.clusters.ids)
+
+
+def summary_columns(subject: Subject) -> dict[str, tuple[list[str], np.ndarray]]:
+    """Return the names and the values of each group of the summary's columns."""
     clusters, schema = subject.clusters, subject.schema
     groups = {
         **name_group(subject.model),
@@ -71,7 +76,7 @@ def summary(subject: Subject) -> pd.DataFrame:
         }
     if "medoid_index" in (components := subject.table("components")):
         groups["medoid_index"] = [""], components["medoid_index"].to_numpy()
-    return grouped(groups, clusters.ids)
+    return groups
 
 
 def name_group(model: Model) -> dict[str, tuple[list[str], np.ndarray]]:
@@ -180,11 +185,11 @@ def drift_table(subject: Subject) -> HtmlTable:
 
 
 def _plain_table(title: str, note: str, frame: pd.DataFrame, marked: int | None = None) -> HtmlTable:
-    rows = [list(map(_cell, row.values())) for row in frame.to_dict("records")]
+    rows = [list(map(cell_text, row.values())) for row in frame.to_dict("records")]
     return HtmlTable(title, note, list(map(in_words, frame.columns)), rows, marked)
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return number(value) if isinstance(value, float) else str(value)

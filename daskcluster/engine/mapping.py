@@ -1,6 +1,7 @@
 """Applying a function to every row or part of an input, in the input's order."""
 
 import math
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import dask
 import numpy as np
 from dask.delayed import Delayed
+from dask.task_spec import DataNode
 
 from daskcluster.engine.scheduling import Held, Scheduler
 from daskcluster.engine.threads import one_blas_thread
@@ -48,8 +50,7 @@ class RowFunction:
             if len(chunk.values) == n_input:
                 result = self.function(chunk.values).astype(self.dtype, copy=False)
             else:
-                blank = -1 if np.issubdtype(self.dtype, np.integer) else np.nan
-                result = np.full((n_input, *self.shape), blank, self.dtype)
+                result = self.blank(n_input)
                 if len(chunk.values):
                     result[chunk.row_numbers(np.arange(len(chunk.values)))] = self.function(chunk.values)
             if self.rule and chunk.known is not None and (covered := self.rule.covers(chunk.known)).any():
@@ -58,6 +59,11 @@ class RowFunction:
                 rows[covered.cumsum()[usable[covered[usable]]] - 1] = chunk.values[covered[usable]]
                 result[covered] = self.of_known(self.rule, rows, chunk.known[covered])
         return result
+
+    def blank(self, n_rows: int) -> np.ndarray:
+        """Return the result of rows that have none."""
+        filler = -1 if np.issubdtype(self.dtype, np.integer) else np.nan
+        return np.full((n_rows, *self.shape), filler, self.dtype)
 
 
 def map_rows(
@@ -76,7 +82,7 @@ def map_rows(
         encoder = Encoder(schema, places, len(source.parts))
         calls = [(function, encoder, part) for part in source.parts]
         results, surveys = zip(*scheduler.map(_apply_to_part, calls), strict=True)
-        _warn_of_faults(inspector, surveys)
+        warn_of_faults(inspector, surveys)
         return np.concatenate(results)
     # Dask's arrays are slow to import, and no job's stage needs them.
     import dask.array as da
@@ -133,8 +139,14 @@ def _holding(
 
 
 def on_parts(function: Callable[[Part], object], source: Source) -> list[Delayed]:
-    """Return a task for each part."""
+    """Return a task for each part. The function may be one that is `sent_once`."""
     return [dask.delayed(function, pure=False)(as_delayed(part)) for part in source.parts]
+
+
+def sent_once(function: Callable[..., Any]) -> Delayed:
+    """Return a large function as a node of the graph, which a worker gets once and not with each task."""
+    key = f"shared-{uuid.uuid4().hex}"
+    return Delayed(key, {key: DataNode(key, function)})
 
 
 def _count_chunks(source: Source, function: RowFunction, length: int | None) -> int:
@@ -156,7 +168,7 @@ def _as_list(*values: Any) -> list[Any]:
     return list(values)
 
 
-def _warn_of_faults(inspector: Inspector | None, surveys: Iterable[Survey | None]) -> None:
+def warn_of_faults(inspector: Inspector | None, surveys: Iterable[Survey | None]) -> None:
     """Warn if a batch is unlike the fitted rows. A few rows are not judged, as they may be odd on purpose."""
     survey = joined(surveys)
     if inspector and survey and survey.n_rows >= LEAST_ROWS and (faults := inspector.faults(survey)):
@@ -176,7 +188,7 @@ def _apply_and_warn(
     function: RowFunction, encoder: Encoder, inspector: Inspector | None, part: Part
 ) -> np.ndarray:
     result, survey = _apply_to_part(function, encoder, part)
-    _warn_of_faults(inspector, [survey])
+    warn_of_faults(inspector, [survey])
     return result
 
 
@@ -186,7 +198,7 @@ def _read_values(
     """Decode a part into plain arrays, whose size Dask can measure."""
     encoding, none = encoder.of(part), Chunk(np.empty((0, len(encoder.schema.columns)), np.float32), None)
     chunks, lengths = zip((none, 0), *((chunk, len(batch.values)) for batch, chunk in encoding), strict=True)
-    _warn_of_faults(inspector, [encoding.survey])
+    warn_of_faults(inspector, [encoding.survey])
     whole = Chunk.join(chunks)
     return whole.values, whole.skipped, whole.known, sum(lengths)
 

@@ -49,8 +49,9 @@ def with_exact_keys(data: Any, by: Sequence[str]) -> Any:
             for name in loose:
                 data[name] = pd.array(_spelt(data[name]), "string")
     elif isinstance(data, Mapping):
-        lists = [name for name in by if isinstance(data.get(name), list | tuple)]
-        data = {**data, **{name: _spelt(data[name]) for name in lists}} if lists else data
+        lists = {name: _spelt(data[name]) for name in by if isinstance(data.get(name), list | tuple)}
+        cells = {name: spell(data[name]) for name in by if isinstance(data.get(name), int)}
+        data = {**data, **lists, **cells} if lists or cells else data
     elif isinstance(data, list | tuple) and data and isinstance(as_record(data[0]), Mapping):
         rows = list(map(as_record, data))
         if all(isinstance(row, Mapping) for row in rows):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from daskcluster.wording import shorten
 #: The text of a group's value in each of the columns that it is grouped by.
 Key = tuple[str, ...]
 
-_WHOLE = re.compile(r"(0|-?[1-9][0-9]*)\.0+")
+_WHOLE = re.compile(r"(?:-?0|(-?[1-9][0-9]*))\.0+")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?)(?:\.(\d{1,9}))?(Z|[-+]\d\d(?::?\d\d)?)?")
 
 
@@ -84,7 +84,7 @@ def _value_of(text: str) -> str:
     """Return the spelling of the value that a program wrote as this text, such as "7" for "7.0"."""
     text = unicodedata.normalize("NFC", text.strip())
     if whole := _WHOLE.fullmatch(text):
-        return whole[1]
+        return whole[1] or "0"
     with suppress(ValueError, OverflowError):
         if time := _TIME.fullmatch(text):
             moment = datetime.datetime.fromisoformat(time[1] + (time[3] or ""))
@@ -136,3 +136,13 @@ class KeyIndex:
         values = [tuple(map(_value_of, key)) for key in self.keys]
         counts = Counter(values)
         return {value: place for place, value in enumerate(values) if counts[value] == 1}
+
+
+def key_of(given: Any, by: Sequence[str]) -> Key | None:
+    """Return the key that a user means by a value, or by a tuple of them, or None if that can be no key."""
+    values = given if isinstance(given, tuple | list) else (given,)
+    try:
+        key = tuple(map(spell, values))
+    except DaskclusterError:
+        return None
+    return None if len(key) != len(by) or None in key else cast(Key, key)

@@ -8,9 +8,10 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
 import fsspec
@@ -28,6 +29,7 @@ _OBJECT_STORES = {"s3", "gs", "gcs", "abfs", "az", "oss"}
 _WINDOWS = os.name == "nt"
 # The seconds between tries to replace a file that a reader or a virus scanner holds open on Windows.
 _PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0)
+_PIECE_BYTES = 2**22
 
 
 def _draft_name() -> str:
@@ -90,19 +92,30 @@ class Location:
         with self._errors():
             return self.fs.cat_file(self.path)
 
-    def write(self, content: bytes, durable: bool = False) -> None:
+    def pieces(self) -> Iterator[bytes]:
+        """Yield the content of a file that may be too large to hold."""
+        self.fs.invalidate_cache()
+        with self._errors(), self.fs.open(self.path, "rb") as stream:
+            yield from iter(partial(stream.read, _PIECE_BYTES), b"")
+
+    def write(self, content: bytes | Iterable[bytes], durable: bool = False) -> None:
         """Create or replace the file in one step: a rename on a disk, a whole object on an object store.
 
         If `durable`, a power cut too leaves the old content or the new.
         """
-        if self._is_object_store():
+        if self._is_object_store() and isinstance(content, bytes):
             with self._errors():
                 self.fs.pipe_file(self.path, content)
             return
         draft = self.parent / _draft_name()
         try:
-            with self._errors():
-                self.fs.pipe_file(draft.path, content)
+            if isinstance(content, bytes):
+                with self._errors():
+                    self.fs.pipe_file(draft.path, content)
+            else:
+                with draft.stream() as stream:
+                    for piece in content:
+                        stream.write(piece)
             if durable:
                 draft.sync_alone()
             draft.move_to(self)

@@ -1,4 +1,4 @@
-"""One model in one folder: model.json, and a Parquet file per table.
+"""One model in one folder: model.json, and a Parquet file per table or the files of its groups.
 
 Replacing model.json is the only step that changes which model a folder holds. The new tables are written
 before it under names made from their digests, and take their plain names after it. A reader tries both names,
@@ -11,9 +11,11 @@ from __future__ import annotations
 
 import io
 import json
-import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -25,7 +27,10 @@ from daskcluster.methods.arguments import plain
 from daskcluster.model import document
 from daskcluster.model.base import Model
 from daskcluster.model.document import LATEST, MODEL, RUNS, named_run
+from daskcluster.model.groups import AnyModel, GroupedModel, is_grouped, section_digests, staged_name
+from daskcluster.model.members import digest_of
 from daskcluster.store.location import Location, PathLike
+from daskcluster.store.member_files import finite_or_none, grouped_files, read_grouped
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +49,7 @@ _UNSEALED_HEAD = b"""<!doctype html>
 
 
 def write_model(
-    model: Model, folder: PathLike, storage_options: StorageOptions = None, report: bool = False
+    model: AnyModel, folder: PathLike, storage_options: StorageOptions = None, report: bool = False
 ) -> Location:
     """Save `model` in `folder`, replacing any model that is there and removing that model's report.
 
@@ -60,12 +65,12 @@ def write_model(
     return location
 
 
-def write_folder(model: Model, folder: Location, report: bool = False) -> None:
+def write_folder(model: AnyModel, folder: Location, report: bool = False) -> None:
     """Write the model's files, or refuse before any change if another's file has one of their names."""
-    tables, digests, content = _serialized(model)
+    files, digests, content = _serialized(model)
     folder.make_folder()
-    earlier, plain_names = _own_files(folder), {name: f"{name}.parquet" for name in tables}
-    for name in (MODEL, *plain_names.values(), *[REPORT] * report):
+    earlier = _own_files(folder)
+    for name in (MODEL, *files, *[REPORT] * report):
         # A folder is never replaced, and in the report's place it costs only the report.
         taken = (folder / name).is_file() if name == REPORT else (folder / name).exists()
         if name not in earlier and (taken or (folder / name).is_link()):
@@ -76,14 +81,14 @@ def write_folder(model: Model, folder: Location, report: bool = False) -> None:
 
     # A power cut must not take the earlier model along with the new one.
     durable = bool(earlier)
-    for name, table in tables.items():
-        (folder / _staged(name, digests[name])).write(table, durable)
+    for name, file in files.items():
+        (folder / staged_name(name, digests[name])).write(file, durable)
     if REPORT in earlier:
         (folder / REPORT).remove()
     (folder / MODEL).write(content, durable)
-    for name in tables:
-        (folder / _staged(name, digests[name])).move_to(folder / plain_names[name])
-    for name in earlier - {MODEL, REPORT, *plain_names.values()}:
+    for name in files:
+        (folder / staged_name(name, digests[name])).move_to(folder / name)
+    for name in earlier - {MODEL, REPORT, *files}:
         (folder / name).remove()
 
 
@@ -117,49 +122,56 @@ def check_pointer(out: Location) -> None:
         )
 
 
-def read_model(path: PathLike, storage_options: StorageOptions = None) -> Model:
-    """Read the model at a job's output folder, a run folder or a model.json."""
+def read_model(path: PathLike, storage_options: StorageOptions = None) -> Any:
+    """Read the `Model` or `GroupedModel` at a job's output folder, a run folder or a model.json."""
     return open_model(Location.of(path, storage_options))[0]
 
 
-def open_model(location: Location) -> tuple[Model, dict[str, str]]:
+def open_model(location: Location) -> tuple[Any, dict[str, str]]:
     """Return the model, and what identifies it: the `path` and the `checksum` of its model.json."""
     file = document.find_model(location)
     document.check_size(file.size(), str(file))
     stored = document.parse(file.read() or b"", str(file))
+    origin = {"path": str(file), "checksum": stored["checksum"]}
+    if is_grouped(stored):
+        return read_grouped(stored, partial(_pieces, file.parent)), origin
     tables = {name: _table_content(file.parent, name, digest) for name, digest in stored["tables"].items()}
-    return _deserialized(stored, tables), {"path": str(file), "checksum": stored["checksum"]}
+    return _deserialized(stored, tables), origin
 
 
-def to_files(model: Model) -> dict[str, bytes]:
+def to_files(model: AnyModel) -> dict[str, bytes]:
     """Return the content of each of a model's files, by name."""
-    tables, _, content = _serialized(model)
-    return {MODEL: content} | {f"{name}.parquet": table for name, table in tables.items()}
+    files, _, content = _serialized(model)
+    return {MODEL: content} | {name: f if isinstance(f, bytes) else b"".join(f) for name, f in files.items()}
 
 
-def from_files(files: Mapping[str, bytes]) -> Model:
+def from_files(files: Mapping[str, bytes]) -> Any:
     """Return the model whose files `to_files` gave."""
     stored = document.parse(files[MODEL], f"The pickle's {MODEL}")
+    if is_grouped(stored):
+        return read_grouped(stored, lambda name, _: (f"The pickle's {name}", [files[name]]))
     return _deserialized(stored, {name: files[f"{name}.parquet"] for name in stored["tables"]})
 
 
 def json_safe(row: dict[str, Any]) -> dict[str, Any]:
     """Replace NaN and the infinities, which strict JSON lacks, with None."""
-    return {
-        key: None if isinstance(value, float) and not math.isfinite(value) else value
-        for key, value in row.items()
-    }
+    return {key: finite_or_none(value) for key, value in row.items()}
 
 
-def _serialized(model: Model) -> tuple[dict[str, bytes], dict[str, str], bytes]:
-    """Return a model's tables as Parquet, their digests, and its model.json.
+def _serialized(model: AnyModel) -> tuple[Mapping[str, bytes | Iterable[bytes]], dict[str, str], bytes]:
+    """Return the content and the digest of each of a model's other files by name, and its model.json.
 
     A score may be undefined and becomes null. Any other number that is not finite is refused.
     """
-    tables = {name: _to_parquet(table) for name, table in model.tables.items()}
-    digests = {name: document.digest(content) for name, content in tables.items()}
-    stored = plain(document.to_document(model))
-    stored |= {"scores": json_safe(stored["scores"]), "tables": digests}
+    files: Mapping[str, bytes | Iterable[bytes]]
+    if isinstance(model, GroupedModel):
+        stored, files = grouped_files(model)
+    else:
+        tables = {name: _to_parquet(table) for name, table in model.tables.items()}
+        files = {f"{name}.parquet": content for name, content in tables.items()}
+        stored = plain(document.to_document(model))
+        stored["scores"] = json_safe(stored["scores"])
+        stored["tables"] = {name: document.digest(content) for name, content in tables.items()}
     for key, value in stored.items():
         try:
             json.dumps(value, allow_nan=False)
@@ -167,7 +179,13 @@ def _serialized(model: Model) -> tuple[dict[str, bytes], dict[str, str], bytes]:
             raise DaskclusterError(f"The model's {key!r} cannot be saved as JSON: {error}.") from error
     content = (json.dumps(stored | {"checksum": document.checksum(stored)}, indent=2) + "\n").encode()
     document.check_size(len(content), "The model", "Fit fewer columns or clusters, or a smaller sample.")
-    return tables, digests, content
+    return files, _listed_files(stored), content
+
+
+def _listed_files(stored: Mapping[str, Any]) -> dict[str, str]:
+    """Return the digest of each file that a model.json lists, by the file's name."""
+    tables = {f"{name}.parquet": digest for name, digest in stored["tables"].items() if name.isidentifier()}
+    return tables | (section_digests(stored) if is_grouped(stored) else {})
 
 
 def _deserialized(stored: dict[str, Any], tables: Mapping[str, bytes | None]) -> Model:
@@ -179,26 +197,31 @@ def _deserialized(stored: dict[str, Any], tables: Mapping[str, bytes | None]) ->
     return document.from_document(stored, frames)
 
 
-def _staged(name: str, digest: str) -> str:
-    return f".{name}.{digest[:16]}.staged"
-
-
 def _own_files(folder: Location) -> set[str]:
     """Return the names of the files that the folder's model.json vouches for, if daskcluster wrote that."""
     try:
-        listed = document.parse(_content(folder / MODEL), MODEL)["tables"]
+        listed = _listed_files(document.parse(_content(folder / MODEL), MODEL))
     except DaskclusterError:
         return set()
     names = {MODEL, REPORT} if _is_our_report(_content(folder / REPORT)) else {MODEL}
     for name, digest in listed.items():
-        if not (name.isidentifier() and digest.isalnum()):
+        if not digest.isalnum():
             continue
         # A save that stopped before it moved a table has left the earlier model's under the plain name.
-        if (folder / _staged(name, digest)).is_file():
-            names |= {_staged(name, digest), f"{name}.parquet"}
-        elif document.digest(_content(folder / f"{name}.parquet")) == digest:
-            names.add(f"{name}.parquet")
+        if (folder / staged_name(name, digest)).is_file():
+            names |= {staged_name(name, digest), name}
+        elif (folder / name).is_file() and digest_of((folder / name).pieces()) == digest:
+            names.add(name)
     return names
+
+
+def _pieces(folder: Location, name: str, digest: str) -> tuple[str, Iterable[bytes]]:
+    """Return what to call one of a grouped model's files, and its content, of which a lost one has none."""
+    for file in (folder / staged_name(name, digest), folder / name):
+        with suppress(FileNotFoundError):
+            pieces = file.pieces()
+            return str(folder / name), chain([next(pieces, b"")], pieces)
+    return str(folder / name), []
 
 
 def _content(file: Location) -> bytes:
@@ -224,7 +247,7 @@ def _to_parquet(table: pd.DataFrame) -> bytes:
 
 def _table_content(folder: Location, name: str, digest: str) -> bytes | None:
     file = folder / f"{name}.parquet"
-    content = (folder / _staged(name, digest)).read() or file.read()
+    content = (folder / staged_name(name, digest)).read() or file.read()
     if content is None:
         return None
     if document.digest(content) != digest:
