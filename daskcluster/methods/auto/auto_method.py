@@ -124,7 +124,7 @@ class AutoMethod(DensityMethod):
             statistics = replace(statistics, moments=extend_moments(redundancy, statistics.moments))
         jacobian = context.rows.statistics.log_jacobian
         clustering = replace(clustering, candidate=mixture.with_jacobian(jacobian), statistics=statistics)
-        parts, k = _component_rows(statistics, context.schema), clustering.hierarchy.n_clusters
+        parts, k = component_rows(statistics, context.schema), clustering.hierarchy.n_clusters
         scores = mixture.scores | {"k": k, "n_components": mixture.scores["k"]}
         del scores["degenerate"]
         groups = parts.by_size(clustering.hierarchy.cut(k))
@@ -148,7 +148,7 @@ class AutoMethod(DensityMethod):
         groups = np.argsort(numbering.order)[found.groups]
         return FittedAuto(
             **numbering.fields(),
-            **_by_cluster(found.parts, groups, np.sort(numbering.ids), mixture),
+            **by_cluster(found.parts, groups, np.sort(numbering.ids), mixture),
             noise_weight=mixture.fitted.noise_weight,
             mixture=mixture,
             merges=clustering.hierarchy.merges,
@@ -174,10 +174,10 @@ class AutoMethod(DensityMethod):
         return [] if context.grid.ks else [NO_CLUSTERS]
 
     def mixture(self, model: AutoModel) -> Mixture:
-        return _carrier_of(model).mixture(model.mixture)
+        return carrier_of(model).mixture(model.mixture)
 
     def fitted_family(self, model: AutoModel) -> Family:
-        return _carrier_of(model).fitted_family(model.mixture)
+        return carrier_of(model).fitted_family(model.mixture)
 
     def predictor(self, model: AutoModel) -> Predictor:
         if spheres := model.spheres:
@@ -232,7 +232,7 @@ class AutoMethod(DensityMethod):
         schema, options, previous = context.schema, self.options, None
         if isinstance(earlier := context.previous, AutoModel):
             mixture = earlier.mixture
-            statistics = next(iter(_carrier_of(earlier).inherited(mixture, context).values()))
+            statistics = next(iter(carrier_of(earlier).inherited(mixture, context).values()))
             shape = Shape(mixture.family, mixture.parameters["prior"], mixture.method == StudentMethod.name)
             previous = Previous(shape, statistics, earlier.groups)
         settings = AutoSettings(
@@ -269,7 +269,7 @@ def cut(model: AutoModel, k: int) -> AutoModel:
         tables["sweep"] = tables["sweep"].assign(k=k)
     first_choice = {"value": str(k), "reason": "The hierarchy was cut here."}
     chosen = fitted.choices | {name: [cell, *fitted.choices[name][1:]] for name, cell in first_choice.items()}
-    clusters = _by_cluster(fitted.parts, groups, np.arange(k), fitted.mixture)
+    clusters = by_cluster(fitted.parts, groups, np.arange(k), fitted.mixture)
     model = replace(
         model.amended(identity=None, refit=None, figures={}, separation=None, counted_all=False),
         parameters={**model.parameters, "n_clusters": k},
@@ -281,12 +281,14 @@ def cut(model: AutoModel, k: int) -> AutoModel:
     return model.with_description(description) if (description := fitted.cuts.get(str(k))) else model
 
 
-def _carrier_of(model: AutoModel) -> GaussianMethod:
+def carrier_of(model: AutoModel) -> GaussianMethod:
+    """Return the method of the mixture that carries a model's clusters."""
     kind = StudentMethod if model.mixture.method == StudentMethod.name else GaussianMethod
     return kind.of_model(model.mixture)
 
 
-def _component_rows(statistics: Statistics, schema: Schema) -> ComponentRows:
+def component_rows(statistics: Statistics, schema: Schema) -> ComponentRows:
+    """Return the moments of each component's rows, in the form that a model stores."""
     moments, sums = statistics.moments, statistics.sums
     return ComponentRows(
         sizes=statistics.counts,
@@ -296,7 +298,7 @@ def _component_rows(statistics: Statistics, schema: Schema) -> ComponentRows:
     )
 
 
-def _by_cluster(
+def by_cluster(
     parts: ComponentRows, groups: np.ndarray, ids: np.ndarray, mixture: StoredMixture
 ) -> dict[str, Any]:
     """Return the fitted arrays that follow from each component's place among the clusters' `ids`."""
