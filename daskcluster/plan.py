@@ -75,7 +75,7 @@ class Plan:
 
     def open(self, data: Any, options: ReadOptions, keep: Sequence[str] = (), **choice: Any) -> Source:
         """Open the input with this `choice` of `open_source`. Any text to describe by is only kept."""
-        choice["categorical"] = self.features.categorical
+        choice |= {"categorical": self.features.categorical, "known": self.method.parameters.get("known")}
         if (text := self.method.options.describe_by) is None:
             return open_source(data, options=options, keep=keep, **choice)
         without = replace(options, exclude=(*options.exclude, text))

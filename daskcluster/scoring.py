@@ -12,6 +12,7 @@ import numpy as np
 from daskcluster.errors import DaskclusterError, warn
 from daskcluster.model import document
 from daskcluster.model.base import Model
+from daskcluster.model.classes import ClassRule
 from daskcluster.model.groups import FILES, GroupedModel, is_grouped, member_keys, staged_name
 from daskcluster.model.keyed_requests import split_request
 from daskcluster.model.keys import Key, shown_key
@@ -98,13 +99,15 @@ class Scorer:
 
     def predict(self, rows: Any) -> np.ndarray:
         """Return each row's cluster, or -1 for noise and for a row that the model's `missing` drops."""
-        positions = self._apply(self._model.positions, rows, np.array(-1))
-        return np.append(self._model.fitted.label_ids, -1)[positions]
+        ids = np.append(self._model.fitted.label_ids, -1)
+        return self._apply(
+            lambda some: ids[self._model.positions(some)], rows, np.array(-1), ClassRule.labels
+        )
 
     def predict_proba(self, rows: Any) -> np.ndarray:
         """Return a mixture's probability of each cluster, and then of any noise. A dropped row has NaN."""
         width = len(self.cluster_ids) + (self._model.noise_weight is not None)
-        return self._apply(self._model.probabilities, rows, np.full(width, np.nan))
+        return self._apply(self._model.probabilities, rows, np.full(width, np.nan), ClassRule.probabilities)
 
     def score_samples(self, rows: Any) -> np.ndarray:
         """Return each row's log-density under a mixture, or NaN for a row that is dropped."""
@@ -123,9 +126,12 @@ class Scorer:
         return Oddness.of(self._model)
 
     def _apply(
-        self, function: Callable[[np.ndarray], np.ndarray], data: Any, blank: np.ndarray
+        self, function: Callable[[np.ndarray], np.ndarray], data: Any, blank: np.ndarray, of_known: Any = None
     ) -> np.ndarray:
-        """Return the function's result for each usable row of a request, and `blank` for the others."""
+        """Return the function's result for each usable row of a request, and `blank` for the others.
+
+        `of_known` is the method of `ClassRule` that answers for rows with a known class, if one does.
+        """
         rows = read_request(data, self._schema, self._vectors)
         values = self._schema.encode(rows)
         usable = np.flatnonzero(self._schema.keeps(self._schema.gaps(values, rows)))
@@ -133,6 +139,9 @@ class Scorer:
         for start in range(0, len(usable), step):
             some = usable[start : start + step]
             results[some] = function(values[some])
+        if of_known and rows.classes is not None and (rule := ClassRule.of(self._model)):
+            covered = rule.covers(rows.classes)
+            results[covered] = of_known(rule, values[covered], rows.classes[covered])
         return results
 
 

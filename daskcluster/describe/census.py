@@ -26,6 +26,7 @@ from daskcluster.methods.registry import compiled_predictor, method_of
 from daskcluster.methods.samples import most_rows
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
+from daskcluster.model.classes import ClassRule
 from daskcluster.model.schema import Schema
 
 # A table within both bounds is described exactly.
@@ -49,14 +50,14 @@ def with_figures(model: Model, rows: Rows) -> Model:
     model = replace(model, sample=sample_to_show(rows, model.provenance.seed))
     with one_blas_thread():
         drawn, predictor = DescribedRows.of(model, rows), compiled_predictor(model)
-        places = [predictor.places(sample.values) for sample in drawn.samples]
+        places = [predictor.places(sample.values, sample.classes) for sample in drawn.samples]
         model = model.with_description(drawn.describe(places, model.cluster_ids))
         if rules := rule_makers(model, rows):
             columns = rules(drawn.census.sample, places[0] + 1).columns(
                 places[0], range(len(model.cluster_ids))
             )
             model = model.with_description({"columns": columns, "provenance": {}})
-        if isinstance(model, AutoModel):
+        if isinstance(model, AutoModel) and not ClassRule.of(model):
             model = model.with_fitted(cuts=_describe_cuts(model, drawn, rules))
         if model.is_precomputed:
             return model
@@ -159,17 +160,32 @@ def _describe_cuts(
 def _with_label_counts(model: Model, rows: Rows) -> Model:
     """Count a mixture's labels on a sample, since the E-step only sums probabilities."""
     size, generator = min(_MOST_COUNTED, most_rows(rows)), np.random.default_rng(model.provenance.seed)
-    tally = partial(tally_labels, compiled_predictor(model).probabilities, len(model.cluster_ids))
+    tally = partial(
+        tally_labels,
+        compiled_predictor(model).probabilities,
+        len(model.cluster_ids),
+        rule=ClassRule.of(model),
+    )
     counts = label_columns(np.sum(rows.on_sample(size, generator, tally), axis=0), rows.total_weight)
     return model.with_description({"columns": counts, "provenance": {"counted_all": rows.n_rows <= size}})
 
 
-def tally_labels(probabilities: Callable[[np.ndarray], np.ndarray], k: int, sample: Sample) -> np.ndarray:
-    """Return the (2, k + 1) weight of the certain and of the uncertain rows, by label and then for noise."""
+def tally_labels(
+    probabilities: Callable[[np.ndarray], np.ndarray], k: int, sample: Sample, rule: ClassRule | None = None
+) -> np.ndarray:
+    """Return the (2, k + 1) weight of the certain and of the uncertain rows, by label and then for noise.
+
+    A row whose label the `rule` gives is as certain of it as its other columns alone would be.
+    """
     sums = np.zeros(2 * k + 2)
     for some in slices(sample.values, k):
         posteriors = probabilities(sample.values[some])
         labels = posteriors.argmax(axis=1)
+        if rule and sample.classes is not None:
+            known = sample.take(some).take(covered := rule.covers(sample.classes[some]))
+            labels[covered] = np.searchsorted(
+                rule.ids, rule.labels(known.values, sample.classes[some][covered])
+            )
         unsure = posteriors[np.arange(len(labels)), labels] < CERTAIN
         sums += np.bincount(labels + unsure * (k + 1), sample.weights[some], len(sums))
     return sums.reshape(2, -1)

@@ -18,6 +18,7 @@ from daskcluster.methods.method import Predictor
 from daskcluster.methods.prediction import MatchedInput
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
+from daskcluster.model.classes import ClassRule
 from daskcluster.model.membership import contest
 from daskcluster.model.mixtures import MixtureModel
 from daskcluster.model.oddness import Oddness, has_columns
@@ -65,11 +66,23 @@ class _Explainer:
     @staticmethod
     def row_function(predictor: Predictor) -> RowFunction:
         model = predictor.model
-        return RowFunction(_Explainer(predictor, Oddness.of(model)), shape=(_width(model.schema),))
+        explainer, shape = _Explainer(predictor, Oddness.of(model)), (_width(model.schema),)
+        return RowFunction(explainer, shape=shape, rule=ClassRule.of(model), of_known=explainer.of_known)
+
+    def of_known(self, rule: ClassRule, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Explain the labels that rows have by their class. The other columns may speak against those."""
+        table = np.full((len(rows), _width(self.predictor.model.schema)), np.nan)
+        table[:, 0] = labels = rule.labels(rows, classes)
+        usable = ~np.isnan(rows).all(axis=1)
+        table[usable] = self._of_labels(rows[usable], np.searchsorted(rule.ids, labels[usable]))
+        return table
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return self._of_labels(rows, self.predictor.positions(rows))
+
+    def _of_labels(self, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
         model, table = self.predictor.model, np.empty((len(rows), _width(self.predictor.model.schema)))
-        ids, positions = np.append(model.fitted.label_ids, -1), self.predictor.positions(rows)
+        ids = np.append(model.fitted.label_ids, -1)
         step = max(1, _SLICE_VALUES // _values_per_row(model))
         for start in range(0, len(rows), step):
             some = slice(start, start + step)

@@ -24,6 +24,8 @@ from daskcluster.methods.options import ARRAY, defaults_of
 from daskcluster.methods.registry import method_of
 from daskcluster.methods.samples import most_rows, resample
 from daskcluster.model.base import Model
+from daskcluster.model.classes import KnownClasses
+from daskcluster.model.levels import Levels
 from daskcluster.model.schema import Schema
 from daskcluster.model.steps import InputRows
 
@@ -105,8 +107,13 @@ def _refit(model: Model, pool: Sample, size: int, seed: int) -> np.ndarray | Non
     changes |= {method.k_name: k} if method.finds_k else {}
     fresh = type(method)(replace(method.options, random_state=seed, **changes))
     encoded = _Encoded(**{field.name: getattr(schema, field.name) for field in fields(schema)})
+    table, column = values, None
+    if schema.known and sample.classes is not None:
+        # The classes' codes go in a last column, in which any other number is no class.
+        table, column = np.c_[values, sample.classes], f"x{values.shape[1]}"
+        encoded = replace(encoded, known=KnownClasses(column, Levels(tuple(range(len(schema.known.levels))))))
     with contextlib.suppress(DaskclusterError), one_blas_thread():
-        with Rows(open_source(values, weights=sample.weights), Scheduler(), encoded) as rows:
+        with Rows(open_source(table, weights=sample.weights, known=column), Scheduler(), encoded) as rows:
             refitted = fresh.fit(rows, fresh.grid())
         ours, theirs = method.predictor(model).places(sample.values), fresh.predictor(refitted).places(values)
         return best_jaccards(ours, theirs, sample.weights, k)

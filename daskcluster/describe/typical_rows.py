@@ -18,6 +18,7 @@ from daskcluster.io.options import ReadOptions
 from daskcluster.io.source import Batch, Part, is_instance
 from daskcluster.methods.prediction import MatchedInput
 from daskcluster.model.base import Model
+from daskcluster.model.classes import ClassRule
 from daskcluster.model.levels import level_key
 
 # Rows are measured in slices of about this many values, since a batch may be a view of a whole array.
@@ -33,7 +34,14 @@ def typical_rows(model: Model, data: Any, n: int, options: ReadOptions) -> pd.Da
     matched = MatchedInput.open(model, data, options=options, keep_all=not in_pandas)
     predictor, source = matched.predictor(), matched.source
     as_text = source.columns if source.style is not None else ()
-    search = _Search(Encoder(matched.schema, None), predictor.positions, remoteness_of(predictor), n, as_text)
+    search = _Search(
+        Encoder(matched.schema, None),
+        predictor.positions,
+        remoteness_of(predictor),
+        n,
+        as_text,
+        ClassRule.of(model),
+    )
     found: _Leaders = reduce_parts(search.in_part, source, matched.scheduler, search.merged)
     labels = matched.model.fitted.label_ids[found.positions]
     order = np.argsort(labels, kind="stable")
@@ -65,11 +73,15 @@ class _Search:
     remoteness: Remoteness
     n: int
     as_text: tuple[str, ...]  #: the model's numeric columns, if the input carries them as text
+    rule: ClassRule | None
 
     def in_part(self, part: Part) -> _Leaders:
         leaders = _Leaders(0, np.empty(0, np.intp), np.empty(0), np.empty(0, np.intp), pd.DataFrame())
         for batch, chunk in self.encoder.of(part):
             positions, distances = self._measured(chunk.values)
+            if self.rule and (classes := chunk.classes) is not None:
+                # A known row that lies in another class's cluster is typical of neither.
+                positions[self.rule.covers(classes) & (self.rule.owners[positions] != classes)] = -1
             best = _best(positions, distances, self.n)
             rows = chunk.row_numbers(best)
             own = _Leaders(

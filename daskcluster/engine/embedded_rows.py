@@ -1,5 +1,6 @@
 """Finding an embedding in an input's first rows, and reading it alone."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -61,17 +62,15 @@ def _stacked(*blocks: np.ndarray) -> np.ndarray:
 
 
 def read_embedding(
-    source: Source, scheduler: Scheduler, found: EmbeddingColumns, missing: str, listener: Listener | None
+    source: Source, scheduler: Scheduler, found: EmbeddingColumns, plain: Schema, listener: Listener | None
 ) -> Rows:
-    """Read the embedding's columns as they are, and no others."""
+    """Read the embedding's columns as they are, and no others. The `plain` schema has no columns yet."""
     names = set(found.names)
     source = narrowed(source, {name: BESIDE for name in source.order if name not in names})
     spellings = {
         j: source.spellings[name] for j, name in enumerate(source.columns) if name in source.spellings
     }
-    schema = Schema(
-        source.columns, source.named, missing, unit=found.unit, embedding=True, spellings=spellings
-    )
+    schema = replace(plain, columns=source.columns, unit=found.unit, embedding=True, spellings=spellings)
     rows = Rows(source, scheduler, schema.with_na_values(source.options.na_values.of), listener)
     rows.roles = {name: role_of_unused(why) for name, why in source.left_out}
     return rows

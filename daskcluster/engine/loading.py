@@ -17,6 +17,7 @@ from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
+from daskcluster.features.classes import classes_of, notes_on_classes
 from daskcluster.features.interpretation import ONE_HOT, Interpretation, Latitude, role_of_unused
 from daskcluster.features.level_counts import (
     DOUBTFUL_WORDS,
@@ -35,6 +36,7 @@ from daskcluster.io.opening import Columns, open_source
 from daskcluster.io.options import ReadOptions
 from daskcluster.io.source import Part, Source
 from daskcluster.io.wrapped_parts import narrowed, start_of
+from daskcluster.model.classes import KnownClasses
 from daskcluster.model.levels import NULL_WORDS, Level, Levels
 from daskcluster.model.schema import Schema, split_element
 from daskcluster.wording import abridge
@@ -85,13 +87,29 @@ def load(
 
 def read(source: Source, scheduler: Scheduler, features: Features, listener: Listener | None) -> Rows:
     """Learn the schema, and encode the rows with it."""
+    if source.known is None:
+        return _read_features(source, scheduler, features, listener, None)
+    known = _SchemaLearner(source, scheduler, features, listener).classes(source.known)
+    rows = _read_features(source, scheduler, features, listener, known)
+    rows.notes, rows.n_passes = rows.notes + notes_on_classes(known), rows.n_passes + 1
+    return rows
+
+
+def _read_features(
+    source: Source,
+    scheduler: Scheduler,
+    features: Features,
+    listener: Listener | None,
+    known: KnownClasses | None,
+) -> Rows:
     if source.sparse:
-        return _read_sparse(source, scheduler, features, listener)
+        return _read_sparse(source, scheduler, features, listener, known)
+    plain = Schema((), source.named, features.missing, known=known)
     if found := embedding_of(source, scheduler, features.embedding_metric, features.previous):
-        return read_embedding(source, scheduler, found, features.missing, listener)
+        return read_embedding(source, scheduler, found, plain, listener)
     places = {name: place for place, name in enumerate(source.columns)}
     spellings = {places[name]: spelling for name, spelling in source.spellings.items()}
-    schema = Schema(source.columns, source.named, features.missing, unit=features.unit, spellings=spellings)
+    schema = replace(plain, columns=source.columns, unit=features.unit, spellings=spellings)
     if isinstance(features.transforms, Mapping):
         schema = replace(
             schema, transforms=resolve_transforms(features.transforms, source.columns, source.named)
@@ -100,7 +118,13 @@ def read(source: Source, scheduler: Scheduler, features: Features, listener: Lis
     return learner.read(schema.with_na_values(source.options.na_values.of))
 
 
-def _read_sparse(source: Source, scheduler: Scheduler, features: Features, listener: Listener | None) -> Rows:
+def _read_sparse(
+    source: Source,
+    scheduler: Scheduler,
+    features: Features,
+    listener: Listener | None,
+    known: KnownClasses | None,
+) -> Rows:
     """Keep sparse rows as they are, or for the automatic fit, project them. That takes one more pass."""
     projects = isinstance(features.categorical, Everything)
     if not (projects or features.takes_sparse):
@@ -116,12 +140,13 @@ def _read_sparse(source: Source, scheduler: Scheduler, features: Features, liste
     stated = {
         "categorical": features.categorical.categorical if projects else features.categorical,
         "transforms": features.transforms if not projects or features.transforms != "auto" else None,
-        "na_values": source.options.na_values,
+        "na_values": source.options.na_values.everywhere
+        or source.options.na_values.by_column.keys() - {source.known},
     }
     if given := [name for name, value in stated.items() if value]:
         raise DaskclusterError(f"`{given[0]}` does not apply to sparse rows. Leave it out.")
     missing = "raise" if features.missing == "raise" else "drop"
-    schema = Schema((), False, missing, unit=features.unit or projects, sparse=source.sparse)
+    schema = Schema((), False, missing, unit=features.unit or projects, sparse=source.sparse, known=known)
     if not projects:
         return Rows(source, scheduler, schema, listener)
     with Rows(source, scheduler, schema, listener, reused=False) as raw:
@@ -137,7 +162,9 @@ def preview(source: Source, features: Features) -> tuple[dict[str, Role], int]:
     """Return the roles of the columns, as the first rows of a few parts show them, and their number."""
     if source.sparse:
         return {}, 0
-    with read(start_of(source), Scheduler(), replace(features, transforms=None), None) as rows:
+    with _read_features(
+        start_of(source), Scheduler(), replace(features, transforms=None), None, None
+    ) as rows:
         return rows.roles, rows.statistics.n_input
 
 
@@ -186,6 +213,15 @@ class _SchemaLearner:
         rows = self._read_rows(schema)
         rows.roles = roles
         return rows
+
+    def classes(self, name: str) -> KnownClasses:
+        """Return the classes in a column, which take a pass to count."""
+        gaps, words = self.source.options.na_values.of(name), self._level_words(name)
+        spellings = {name: Levels((*DOUBTFUL_WORDS, *words), gaps=gaps)}
+        counts = self._counting_pass(
+            partial(_count_part, Schema((), True, "keep"), spellings, (), {name: None})
+        )
+        return classes_of(name, counts[name], gaps, words)
 
     @property
     def _wants_everything(self) -> bool:

@@ -22,6 +22,7 @@ from daskcluster.features.chunk import Chunk, ColumnStatistics, encode_for_fit
 from daskcluster.io.joined_batches import naming_the_file
 from daskcluster.io.source import JOINED_BYTES, Part
 from daskcluster.io.sparse import ScipyRows
+from daskcluster.model.classes import UNKNOWN
 from daskcluster.model.schema import Schema
 from daskcluster.model.sparse import SparseRows
 from daskcluster.model.steps import NARROW, InputRows
@@ -178,9 +179,9 @@ class _Cached:
             extent and self.file.read(extent, sparsely and extent is self.extents[0])
             for extent in self.extents
         ]
-        values, weights, skipped, indices, indptr = arrays
+        values, weights, skipped, known, indices, indptr = arrays
         rows = values if indptr is None else ScipyRows(values, indices, indptr, self.width)
-        return Chunk(rows, weights, self.start, skipped)
+        return Chunk(rows, weights, self.start, skipped, known)
 
 
 class KeptPart:
@@ -235,6 +236,10 @@ class KeptPart:
             whole = replace(
                 joined._reading.joined(chunks), start=0, skipped=skipped if len(skipped) else None
             )
+            if whole.known is not None:
+                known = np.full(numbers[-1] + 1, UNKNOWN, whole.known.dtype)
+                known[numbers] = np.concatenate([chunk.classes for chunk in chunks])
+                whole = replace(whole, known=known)
             joined._kept = [joined._keep(whole, in_memory=True) or whole]
         return joined
 
@@ -279,10 +284,10 @@ class KeptPart:
 
 
 def _arrays(chunk: Chunk) -> tuple[Any, ...]:
-    """Return the values, weights and skipped rows, and the indices and starts of sparse rows, or Nones."""
+    """Return the values, weights, skipped rows and classes, and the indices and starts of sparse rows."""
     if isinstance(rows := chunk.values, SparseRows):
-        return rows.data, chunk.weights, chunk.skipped, rows.indices, rows.indptr
-    return rows, chunk.weights, chunk.skipped, None, None
+        return rows.data, chunk.weights, chunk.skipped, chunk.known, rows.indices, rows.indptr
+    return rows, chunk.weights, chunk.skipped, chunk.known, None, None
 
 
 def _size(chunk: Chunk) -> int:

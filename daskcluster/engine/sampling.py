@@ -1,7 +1,7 @@
 """Bounded samples that depend on the rows' order and weights, and not on how the rows are chunked."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ class Sample:
     values: Any  #: (n, d) a float64 array, or `SparseRows`
     weights: np.ndarray  #: (n,)
     row_numbers: np.ndarray  #: (n,) in the input
+    classes: np.ndarray | None = field(default=None, kw_only=True)  #: (n,) if the input has a column of them
 
     def __len__(self) -> int:
         return len(self.values)
@@ -36,32 +37,45 @@ class Sample:
         positions = np.arange(len(chunk.values))[rows] if isinstance(rows, slice) else rows
         if weights is None:
             weights = np.ones(len(positions)) if chunk.weights is None else chunk.weights[positions]
-        return Sample(chunk.values[rows], weights.astype(np.float64), chunk.row_numbers(positions)).astype(
-            dtype
-        )
+        numbers = chunk.row_numbers(positions)
+        classes = None if chunk.known is None else chunk.known[numbers - chunk.start]
+        return Sample(chunk.values[rows], weights.astype(np.float64), numbers, classes=classes).astype(dtype)
 
     def astype(self, dtype: type | None) -> "Sample":
         """Convert dense values to `dtype`, if there is one. Sparse ones keep their own."""
         if dtype is None or isinstance(self.values, SparseRows):
             return self
-        return Sample(self.values.astype(dtype, copy=False), self.weights, self.row_numbers)
+        return Sample(
+            self.values.astype(dtype, copy=False), self.weights, self.row_numbers, classes=self.classes
+        )
 
     @staticmethod
     def join(samples: "Iterable[Sample]") -> "Sample":
         """Copy the rows of all `samples`, in order, into one C-ordered sample."""
-        fields = zip(*((item.values, item.weights, item.row_numbers) for item in samples), strict=True)
-        values, weights, row_numbers = fields
+        fields = ((item.values, item.weights, item.row_numbers, item.classes) for item in samples)
+        values, weights, row_numbers, known = zip(*fields, strict=True)
+        classes = None if any(item is None for item in known) else np.concatenate(known)
         if isinstance(values[0], SparseRows):
-            return Sample(stacked(values), np.concatenate(weights), np.concatenate(row_numbers))
+            return Sample(
+                stacked(values), np.concatenate(weights), np.concatenate(row_numbers), classes=classes
+            )
         joined = np.empty(
             (sum(map(len, values)), values[0].shape[1]), np.result_type(*{item.dtype for item in values})
         )
         return Sample(
-            np.concatenate(values, out=joined), np.concatenate(weights), np.concatenate(row_numbers)
+            np.concatenate(values, out=joined),
+            np.concatenate(weights),
+            np.concatenate(row_numbers),
+            classes=classes,
         )
 
     def take(self, rows: np.ndarray | slice) -> "Sample":
-        return Sample(self.values[rows], self.weights[rows], self.row_numbers[rows])
+        classes = None if self.classes is None else self.classes[rows]
+        return Sample(self.values[rows], self.weights[rows], self.row_numbers[rows], classes=classes)
+
+    def weighted(self, weights: np.ndarray) -> "Sample":
+        """Return the same rows with other weights."""
+        return Sample(self.values, weights, self.row_numbers, classes=self.classes)
 
     def by_slice(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Return `function(rows, *arguments)` for each of the consecutive slices that make up this sample."""
@@ -78,7 +92,7 @@ class Sample:
 
     def times(self, factor: float) -> "Sample":
         """Multiply every weight by `factor`."""
-        return Sample(self.values, self.weights * factor, self.row_numbers)
+        return self.weighted(self.weights * factor)
 
     def thin(self, size: int, generator: np.random.Generator) -> "Sample":
         """Draw at most `size` of these rows."""
@@ -89,14 +103,14 @@ class Sample:
         drawn, rows = self._draw(size, generator)
         left = self.weights.copy()
         left[rows] -= drawn.weights
-        return drawn, Sample(self.values, left, self.row_numbers).take(left > 0)
+        return drawn, self.weighted(left).take(left > 0)
 
     def _draw(self, size: int, generator: np.random.Generator) -> tuple["Sample", np.ndarray]:
         rows, hits = locate(draw_marks(self.total_weight, size, generator), self.weights, len(self))
-        return Sample(self.values[rows], hits.astype(np.float64), self.row_numbers[rows]), rows
+        return self.take(rows).weighted(hits.astype(np.float64)), rows
 
     def collapse(self) -> "Sample":
-        """Sort the rows and merge equal ones, so that neither their order nor their repetition matters."""
+        """Sort the rows and merge equal ones, whatever their classes, so that order and repeats are lost."""
         order = np.argsort(self.values[:, 0], kind="stable")
         if not (np.diff(self.values[order, 0]) > 0).all():
             order = np.lexsort(self.values.T[::-1])

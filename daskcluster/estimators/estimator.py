@@ -74,7 +74,8 @@ class Estimator(Parameters, BaseEstimator):
 
         Args:
             X: The data.
-            y: Ignored.
+            y: Ignored, as in scikit-learn's clusterers. To guide a mixture by the classes of some rows, put
+                them in a column of `X` and name it in the parameter `known`.
             sample_weight: An array, or a column's name.
             **read_options: Those of `daskcluster.read`, such as `filters`, `exclude` and `storage_options`.
                 Every method that takes data has them. `feature_names` names the columns of an array or of

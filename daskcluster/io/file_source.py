@@ -119,7 +119,7 @@ def open_files(
     )
 
     # Levels are matched by value, so their columns may have another type in each file.
-    levels_only = {*selection.categorical, *selection.written}.difference(request.keep)
+    levels_only = {*selection.categorical, *selection.written, selection.known}.difference(request.keep)
     kept = kept_schema([name for name in selection.keep if name not in levels_only], offered)
     row_filter = plan_row_filter(conditions, merged, offered, key_types)
     if not named:
@@ -130,10 +130,15 @@ def open_files(
     ]
     # The rows that an input holds between passes are outside the memory budget, so they are few.
     spare = BATCH_BYTES // len(plan)
+    classless = frozenset(
+        name
+        for name, fields in offered.items()
+        if selection.known is not None and all(field.name != selection.known for field in fields)
+    )
     return Source.of(
         selection,
         [
-            FilePart(reader, segments, selection, key_types, complete, kept, row_filter, spare)
+            FilePart(reader, segments, selection, key_types, complete, kept, row_filter, spare, classless)
             for segments in plan
         ],
         None if row_filter.conditions else [_length(segments) for segments in plan],

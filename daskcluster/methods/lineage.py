@@ -1,6 +1,6 @@
 """A refit's relation to the model before it: cluster ids, drift and scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,9 @@ _SAME_LIKELIHOOD, _SAME_INERTIA = 1e-3, 1.01
 _LEAST_LEVEL_VARIANCE = 0.05
 # A model remembers this many vanished clusters, or fewer if their centres would take more values.
 _MOST_RETIRED, _MOST_RETIRED_VALUES = 100, 200_000
+
+#: Given each cluster's place among some earlier ids or −1, and those ids, return the places that are to hold.
+Pin = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,12 @@ class Numbering:
 
 
 def inherit_ids(
-    previous: Model, schema: Schema, constants: Sequence[str], components: pd.DataFrame, least_id: int = 0
+    previous: Model,
+    schema: Schema,
+    constants: Sequence[str],
+    components: pd.DataFrame,
+    least_id: int = 0,
+    pin: Pin | None = None,
 ) -> tuple[Numbering, pd.DataFrame]:
     """Return the ids of the clusters in `components`, and the drift table. Only common columns count."""
     if previous.schema.sparse and schema.sparse:
@@ -74,6 +82,8 @@ def inherit_ids(
         )
     )
     matched = match(before, after, absent)
+    if pin:
+        matched = pin(matched, np.r_[old_ids, gone])
     new, newcomers = np.flatnonzero((matched >= 0) & (matched < len(old_ids))), np.flatnonzero(matched < 0)
     old, ids = matched[new], np.r_[old_ids, gone][matched]
     next_id = max(previous.fitted.next_id, least_id)

@@ -19,9 +19,11 @@ from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
+from daskcluster.features.chunk import Chunk
 from daskcluster.io.source import Source
 from daskcluster.methods import lineage
 from daskcluster.methods.context import FitContext, Grid, check_rows, constant_columns, notes_on, seed_from
+from daskcluster.methods.known.identities import pinned, with_classes
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.names import with_names
 from daskcluster.methods.options import ARRAY, check, rules_of
@@ -30,6 +32,7 @@ from daskcluster.methods.parameters import PARAMETERS, Parameters
 from daskcluster.methods.sweep import Candidate, choose, sweep_note
 from daskcluster.methods.terms import TERM_ROWS, TERM_ROWS_EACH, with_terms
 from daskcluster.model.base import Fitted, Model
+from daskcluster.model.classes import ClassRule
 from daskcluster.model.document import MODELS
 from daskcluster.model.schema import Schema, split_element
 from daskcluster.model.sparse_centres import SparseCentreModel
@@ -61,17 +64,31 @@ class Predictor:
         plain = Predictor(model, model.positions, model.probabilities, model.log_densities, model.distances)
         return replace(plain, **compiled)  # type: ignore[arg-type]
 
-    def places(self, rows: np.ndarray) -> np.ndarray:
-        """Return each row's place in the model's `cluster_ids`, or −1 for noise."""
-        ids = self.labeller().function(rows)
+    def places(self, rows: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
+        """Return each row's place in the model's `cluster_ids`, or −1 for noise, given any `classes`."""
+        labeller = self.labeller()
+        ids = (
+            labeller.function(rows)
+            if classes is None
+            else labeller.apply(Chunk(rows, None, known=classes), len(rows))
+        )
         return np.where(ids < 0, -1, np.searchsorted(self.model.cluster_ids, ids))
 
     def labeller(self) -> RowFunction:
-        return RowFunction(partial(_identified, self.positions, self.model.fitted.label_ids), np.int64)
+        return RowFunction(
+            partial(_identified, self.positions, self.model.fitted.label_ids),
+            np.int64,
+            rule=ClassRule.of(self.model),
+        )
 
     def probability_function(self) -> RowFunction:
         width = len(self.model.cluster_ids) + (self.model.noise_weight is not None)
-        return RowFunction(self.probabilities, shape=(width,))
+        return RowFunction(
+            self.probabilities,
+            shape=(width,),
+            rule=ClassRule.of(self.model),
+            of_known=ClassRule.probabilities,
+        )
 
     def density_function(self) -> RowFunction:
         """Return the function of log-densities in the input's units."""
@@ -222,7 +239,9 @@ class Method(ABC):
 
     def starts_from(self, previous: Model) -> bool:
         """Return whether a fit can start from this model, if it has the same columns."""
-        return previous.method == self.name
+        return previous.method == self.name and previous.parameters.get("known") == self.parameters.get(
+            "known"
+        )
 
     def context(self, rows: Rows, grid: Grid) -> FitContext:
         """Check the rows, and learn what all candidates share."""
@@ -256,11 +275,12 @@ class Method(ABC):
         if context.schema.sparse:
             sample, places = self._labelled_sparse_rows(context, best)
         if grid.previous is not None:
+            pin = partial(pinned, grid.previous, context.schema, best.classes)
             if context.schema.sparse and grid.previous.schema.sparse:
-                numbering, drift = inherit_by_overlap(context, grid.previous, sample, places, components)
+                numbering, drift = inherit_by_overlap(context, grid.previous, sample, places, components, pin)
             else:
                 numbering, drift = lineage.inherit_ids(
-                    grid.previous, context.schema, constant_columns(rows), components, grid.least_id
+                    grid.previous, context.schema, constant_columns(rows), components, grid.least_id, pin
                 )
             components = components.assign(cluster=numbering.ids).take(numbering.order).reset_index(drop=True)
             theirs = None if context.previous is None else self.previous_score(context, best)
@@ -281,6 +301,7 @@ class Method(ABC):
         model = self._bare_model(context, best, numbering)
         if grid.previous is not None:
             model = with_names(model, grid.previous.given_names)
+        model = with_classes(model, best.classes, numbering.ids, grid.previous)
         model = replace(
             model,
             provenance=model.provenance.changed(refit=refit),

@@ -8,7 +8,7 @@ import pandas as pd
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.methods.context import FitContext
-from daskcluster.methods.lineage import Numbering
+from daskcluster.methods.lineage import Numbering, Pin
 from daskcluster.methods.terms import in_columns_of, names_of
 from daskcluster.model.base import Model
 from daskcluster.model.steps import InputRows
@@ -18,7 +18,12 @@ _SAME, _KEPT = 0.2, 0.6
 
 
 def inherit_by_overlap(
-    context: FitContext, previous: Model, sample: Sample, places: np.ndarray, components: pd.DataFrame
+    context: FitContext,
+    previous: Model,
+    sample: Sample,
+    places: np.ndarray,
+    components: pd.DataFrame,
+    pin: Pin,
 ) -> tuple[Numbering, pd.DataFrame]:
     """Return the ids of the `components`, and the drift table. `places` are the sample's clusters."""
     # SciPy's optimisers are slow to import, and only a refit needs one.
@@ -30,7 +35,10 @@ def inherit_by_overlap(
     unions = shared.sum(axis=1)[:, None] + shared.sum(axis=0) - shared
     overlaps = (shared / np.where(unions > 0, unions, 1))[:-1, :-1]
     new, old = linear_sum_assignment(overlaps * (overlaps >= _SAME), maximize=True)
-    new, old = new[alike := overlaps[new, old] >= _SAME], old[alike]
+    matched = np.full(len(weights), -1)
+    matched[new] = np.where(overlaps[new, old] >= _SAME, old, -1)
+    new = np.flatnonzero((matched := pin(matched, old_ids)) >= 0)
+    old = matched[new]
     ids, next_id = np.full(len(weights), -1), max(previous.fitted.next_id, context.grid.least_id)
     ids[new] = old_ids[old]
     newcomers = np.flatnonzero(ids < 0)

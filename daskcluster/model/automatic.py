@@ -1,6 +1,6 @@
 """The automatic model, whose clusters are groups of a mixture's components."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -78,7 +78,7 @@ class AutoModel(Model):
         stored, names = self.fitted.mixture, {"components": "mixture", "history": "history"}
         return EllipticalModel(
             method=stored.method,
-            schema=self.schema,
+            schema=replace(self.schema, known=None),
             parameters=stored.parameters,
             fitted=stored.fitted,
             scores=stored.scores,
