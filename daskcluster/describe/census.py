@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from daskcluster.describe.figures import Census
-from daskcluster.describe.rules import COLUMNS, MOST_STORED, RuleMaker, rule_makers
+from daskcluster.describe.rules import COLUMNS, CONDITIONS, MOST_STORED, RuleMaker, rule_makers
 from daskcluster.describe.subject import CERTAIN, sample_to_show
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -53,9 +53,10 @@ def with_figures(model: Model, rows: Rows) -> Model:
         places = [predictor.places(sample.values, sample.classes) for sample in drawn.samples]
         model = model.with_description(drawn.describe(places, model.cluster_ids))
         if rules := rule_makers(model, rows):
-            columns = rules(drawn.census.sample, places[0] + 1).columns(
-                places[0], range(len(model.cluster_ids))
-            )
+            maker, keys = rules(drawn.census.sample, places[0] + 1), range(len(model.cluster_ids))
+            columns = maker.columns(places[0], keys)
+            pairs = zip(columns["rule"], maker.conditions(keys), strict=True)
+            columns[CONDITIONS] = [rule and conditions for rule, conditions in pairs]
             model = model.with_description({"columns": columns, "provenance": {}})
         if isinstance(model, AutoModel) and not ClassRule.of(model):
             model = model.with_fitted(cuts=_describe_cuts(model, drawn, rules))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -48,6 +49,18 @@ class Membership(NamedTuple):
 Condition = Bound | Membership
 #: A row meets a rule if it meets all of its conditions.
 Conjunction = tuple[Condition, ...]
+
+
+def stored_conditions(rule: Conjunction) -> str:
+    """Return a rule as JSON, in which each condition is the list of its fields."""
+    return json.dumps(rule, default=lambda number: number.item())
+
+
+def restored_conditions(stored: str) -> Conjunction:
+    return tuple(
+        Membership(fields[0], tuple(fields[1]), fields[2]) if isinstance(fields[1], list) else Bound(*fields)
+        for fields in json.loads(stored)
+    )
 
 
 def all_hold(conditions: Iterable[Condition], cells: Cells) -> np.ndarray:

@@ -10,6 +10,7 @@ import pandas as pd
 from daskcluster.describe.clusters import PALETTE, Clusters
 from daskcluster.describe.descriptions import listed, phrases
 from daskcluster.describe.figures import COLUMNS
+from daskcluster.describe.rules import DRAWN
 from daskcluster.describe.subject import CERTAIN, Subject
 from daskcluster.describe.words import LEAST_ROWS
 from daskcluster.methods.separation import WEAK
@@ -52,7 +53,7 @@ def findings(subject: Subject) -> list[str]:
     """Return sentences on the clusters as a whole."""
     table, k, origin = _evidence_table(subject), len(subject.clusters), subject.model.provenance
     rows, noise = count(origin.n_rows, "row"), subject.model.noise_weight
-    # After `partial_fit`, the clusters may hold more than the rows that the provenance counts.
+    # In an early release's stream, the clusters hold more than the rows that the provenance counts.
     if not noise and not np.isclose(subject.clusters.sizes.sum(), origin.total_weight, rtol=1e-3):
         rows = "rows"
     if k == 1 and not noise:
@@ -67,6 +68,13 @@ def findings(subject: Subject) -> list[str]:
     if noise:
         rest = percent(max(0, round(1 - shares.sum(), 12)))
         found.append(f"Noise, which belongs to none, takes {about}{rest} of the rows{by_weight}.")
+    if updates := origin.updates:
+        found.append(
+            f"The model has been updated {count(updates['count'], 'time')} since its fit, last with "
+            f"{count(updates['last_rows'], 'row')}."
+        )
+        if origin.total_weight < 0.999 * updates["given_weight"] * origin.weight_scale:
+            found.append("Earlier rows have been partly forgotten, so they weigh less than later ones.")
     found += _sentences_on_separation(subject, table)
     if "uncertain" in table and k > 1 and table["rows"].sum():
         share = (table["uncertain"] * table["rows"]).sum() / table["rows"].sum()
@@ -120,6 +128,8 @@ def card_legend(subject: Subject) -> str:
         notes.append(f"These are the {_most_cards(subject)} largest of {len(table):,} clusters.")
     if any(subject.terms):
         notes.append(_note_on_terms(subject))
+        if subject.model.provenance.updates:
+            notes.append("They are those of the fit, or of the last batch that doubled the cluster.")
     if subject.is_wide and len(table) > 1:
         if subject.radii.any():
             notes.append("A spread is the typical distance from a cluster's rows to their mean.")
@@ -131,6 +141,8 @@ def card_legend(subject: Subject) -> str:
             "Of the rows that meet a rule, its precision is the share that is in the cluster. Its recall is "
             "the share of the cluster's rows that meet it."
         )
+        if (drawn := subject.table("components").get(DRAWN)) is not None and drawn.any():
+            notes.append("Where an update found a rule, its figures on the earlier rows come from the model.")
     if subject.model.provenance.total_weight != subject.model.provenance.n_rows:
         notes.append("A row counts as often as its weight says.")
     if "uncertain" in table:

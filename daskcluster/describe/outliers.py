@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from daskcluster.describe.arrivals import Arrival
 from daskcluster.describe.margins import FEWEST
 from daskcluster.describe.ordinary_rows import calibrated, learn_yardstick
-from daskcluster.describe.subject import sample_to_show
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -32,8 +32,8 @@ _STEPS, _FINER = 40, 0.8
 _DECIMALS = 3
 # The oddness of equal rows may differ by this much, as when they come in single precision.
 _SLACK = 1e-4
-# A stream's record is made anew whenever its rows have grown by this factor.
-_GROWTH = 1.2
+# Rows that are odder than all others make a yardstick stale once they have this share of the weight.
+_STALE = 0.05
 
 
 def with_oddness(model: Model, rows: Rows) -> Model:
@@ -41,24 +41,37 @@ def with_oddness(model: Model, rows: Rows) -> Model:
     return _recorded(model, rows.n_rows)
 
 
-def with_streamed_oddness(model: Model, earlier: Model | None, rows: Rows) -> Model:
-    """Return a model that has just taken in a batch of `rows`, with a sample and a record of its stream.
+def with_updated_oddness(model: Model, arrival: Arrival, renews: bool) -> Model:
+    """Return a model that has just taken in some rows, with the record of how odd all of its rows are.
 
-    A loaded model has no sample of its rows, so it keeps its record until a batch outweighs them all.
+    The new rows' oddness joins the ranks. The yardstick is learnt again if it `renews` that from a sample of
+    its own, or once the new rows have been so odd that stand-ins for the earlier ones do better.
     """
-    after = model.provenance
-    sample = sample_to_show(rows, after.seed + after.n_rows)
-    if earlier is not None:
-        before, record = earlier.provenance, earlier.fitted.oddness
-        share = 1 - before.total_weight / after.total_weight
-        if earlier.sample is not None:
-            sample = _joined(earlier.sample, sample, share, np.random.default_rng(after.n_rows))
-        elif record is not None and share < 0.5:
-            return model.with_fitted(oddness=record)
-        stages = {math.floor(math.log(max(1, side.n_rows), _GROWTH)) for side in (before, after)}
-        if record is not None and len(stages) == 1:
-            return replace(model, sample=sample).with_fitted(oddness=record)
-    return _recorded(replace(model, sample=sample), after.n_rows)
+    n_rows, batch, share = model.provenance.n_rows, arrival.batch, arrival.share
+    if model.sample is not None and (renews or arrival.earlier.fitted.oddness is None):
+        return _recorded(model, n_rows)
+    if (stored := arrival.earlier.fitted.oddness) is not None:
+        record = FittedOddness.restore(stored)
+        if yardstick := record.yardstick:
+            groups = yardstick.groups.with_levels(model.schema.n_levels)
+            record = replace(record, yardstick=yardstick.changed(groups=groups))
+        else:
+            table = model.tables.get("mixture", model.tables["components"])
+            record = replace(record, usual=_usual(table["size"].to_numpy()))
+        values = Oddness(model, record, compiled_predictor(model).distances).values(batch.values)
+        excess = 2 * np.average(record.ranks.of(values), weights=batch.weights) - 1
+        staleness = float((1 - share) * record.staleness + share * excess)
+        if not yardstick or arrival.stand_ins is None or staleness < _STALE or n_rows < _LEAST_LEARNT:
+            ranks = _merged(record.ranks, values, batch.weights, share, adds_levels=renews)
+            return model.with_fitted(
+                oddness=_plain(replace(record, ranks=ranks, staleness=staleness).stored())
+            )
+    if arrival.stand_ins is None:
+        return model.with_fitted(oddness=None)
+    both = Sample.join([arrival.stand_ins, batch])
+    both = both.times(max(len(both), _RANKED * _LEARNT_ROWS) / both.total_weight)
+    drawn = both.split(min(len(both), _LEARNT_ROWS), np.random.default_rng(n_rows))[0]
+    return replace(_recorded(replace(model, sample=drawn), n_rows), sample=model.sample)
 
 
 def outlier_function(predictor: Predictor) -> RowFunction:
@@ -85,14 +98,28 @@ def _recorded(model: Model, n_rows: int) -> Model:
     return model.with_fitted(oddness=_plain(fitted.stored()))
 
 
-def _joined(earlier: Sample, batch: Sample, share: float, generator: np.random.Generator) -> Sample:
-    """Return a bounded sample of a stream, in which the `batch` has this share of the weight."""
-    size = min(len(earlier) + len(batch), max(len(earlier), len(batch), _LEARNT_ROWS))
-    n_new = len(batch) if size == len(earlier) + len(batch) else math.ceil(size * share)
-    n_new = min(len(batch), max(1, min(n_new, size - 1)))
-    sides = [(earlier, size - n_new, 1 - share), (batch, n_new, share)]
-    taken = [(side.take(np.sort(generator.permutation(len(side))[:n])), weight) for side, n, weight in sides]
-    return Sample.join(side.times(size * weight / side.total_weight) for side, weight in taken)
+def _merged(ranks: Ranks, oddness: np.ndarray, weights: np.ndarray, share: float, adds_levels: bool) -> Ranks:
+    """Return the ranks of the earlier rows and of new ones that have this `share` of the weight."""
+    levels, order = ranks.levels, oddness.argsort()
+    if adds_levels := adds_levels and len(oddness) >= FEWEST**2:
+        levels = np.union1d(levels, _ranks(oddness, weights).levels)
+    below = np.r_[0, weights[order].cumsum()] / weights.sum()
+    # Half a row more leaves room at the top, as in a fit.
+    room = 1 - share * weights.min() / weights.sum() / 2
+    own = np.minimum(below[np.searchsorted(oddness[order], levels)], room)
+    shares = (1 - share) * ranks.of(levels) + share * own
+    if adds_levels:
+        marks = np.r_[np.arange(_STEPS) / _STEPS, 1 - 0.1 * _FINER ** np.arange(_STEPS)]
+        above = np.minimum(np.searchsorted(shares, marks), len(levels) - 1)
+        # Both sides of a leap stay.
+        leaps = np.flatnonzero(np.diff(shares) > 2 / _STEPS)
+        kept = np.unique(np.r_[above, leaps, leaps + 1, len(levels) - 1])
+        levels, shares = levels[kept], shares[kept]
+    return replace(ranks, levels=levels, shares=shares)
+
+
+def _usual(sizes: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(sizes >= _SMALL_CENTRE * sizes.mean())
 
 
 def _by_columns(model: Model, n_rows: int) -> FittedOddness:
@@ -113,7 +140,7 @@ def _by_centres(model: Model) -> FittedOddness:
     sample = model.sample.thin(_LEARNT_ROWS, np.random.default_rng(model.provenance.seed))
     distances = centre_distances(model, compiled_predictor(model).distances, sample.values)
     sizes = np.bincount(distances.argmin(axis=1), sample.weights, distances.shape[1])
-    usual = np.flatnonzero(sizes >= _SMALL_CENTRE * sizes.mean())
+    usual = _usual(sizes)
     return FittedOddness(ranks=_ranks(distances[:, usual].min(axis=1), sample.weights), usual=usual)
 
 

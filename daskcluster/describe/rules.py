@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from daskcluster.describe.conditions import Cells, Conjunction, all_hold
+from daskcluster.describe.conditions import Cells, Conjunction, all_hold, stored_conditions
 from daskcluster.describe.rule_rows import HELD_OUT_ONE_IN, LEAST_JUDGED, decoded_cells, draw_reservoir, split
 from daskcluster.describe.rule_search import MOST_CONDITIONS, Effort, RuleSearch
 from daskcluster.describe.rule_text import RuleWriter, Written, written_levels
@@ -30,6 +30,10 @@ from daskcluster.model.schema import Schema
 
 #: The columns of components.parquet that hold a cluster's rule.
 COLUMNS = ("rule", "precision", "recall")
+#: The column that holds it in a form that an update can test on new rows.
+CONDITIONS = "conditions"
+#: The column that says whether an update judged it on rows that were drawn from the model.
+DRAWN = "rule_drawn"
 #: A fit with more clusters than this stores no rules.
 MOST_STORED = 500
 #: A rule with no higher F1 score misleads more than it tells. It must also beat taking every row.
@@ -41,6 +45,7 @@ _IN_A_FIT = {
 }
 _ON_REQUEST = Effort(n_rows=20_000, n_counted=4000, n_columns=128, n_sweeps=3, n_starts=3)
 _JUDGED_PER_LEARNT, _ENOUGH_JUDGED = 4, 20
+_ESTIMATED = "An update found it, and estimated its figures on the earlier rows from the model."
 _GIVE_DATA = "Give the data: rules(data)."
 
 
@@ -54,7 +59,7 @@ class RuleMaker:
         groups: np.ndarray,
         writer: Callable[[Cells], RuleWriter],
         effort: Effort,
-        dropped: _Dropped | None = None,
+        dropped: Dropped | None = None,
     ) -> None:
         """`cells` gives those of some rows. Each of the `groups`, from zero, gets its share of the rows."""
         self._learnt, self._judged = split(groups, weights, effort.n_rows, _JUDGED_PER_LEARNT * effort.n_rows)
@@ -83,6 +88,10 @@ class RuleMaker:
             )
         return {name: list(cells) for name, cells in zip(COLUMNS, zip(*found, strict=True), strict=True)}
 
+    def conditions(self, keys: Sequence[Hashable]) -> list[str]:
+        """Return the stored form of the rules that `columns` has found, whether they fit or not."""
+        return [stored_conditions(self._rules[key]) for key in keys]
+
     def _judge(
         self, rule: Conjunction, learnt: np.ndarray, own: np.ndarray
     ) -> tuple[str, float, float] | None:
@@ -106,19 +115,19 @@ def _tally(chosen: np.ndarray, own: np.ndarray, weights: np.ndarray) -> np.ndarr
 
 
 @dataclass(frozen=True)
-class _Dropped:
+class Dropped:
     """The rows that a fit dropped for their gaps. A query may select them, and they are in no cluster."""
 
     per_row: float  #: for each row that was fitted
     gap_shares: np.ndarray  #: of those rows, in each column of cells
 
     @staticmethod
-    def of(rows: Rows) -> _Dropped | None:
+    def of(rows: Rows) -> Dropped | None:
         if not rows.n_dropped:
             return None
         widths = [1] * len(rows.schema.numeric) + [len(item.indicators) or 1 for item in rows.schema.levels]
         shares = np.minimum(rows.statistics.gaps / rows.n_dropped, 1)
-        return _Dropped(rows.n_dropped / rows.n_rows, np.repeat(shares, widths))
+        return Dropped(rows.n_dropped / rows.n_rows, np.repeat(shares, widths))
 
     def meeting(self, rule: Conjunction, taken: float, total: float) -> float:
         """Estimate the weight of the dropped rows that meet a rule, if gaps are random.
@@ -137,13 +146,14 @@ def rule_makers(model: Model, rows: Rows) -> Callable[[Sample, np.ndarray], Rule
         return None
     schema = model.schema
     effort = next(effort for most, effort in _IN_A_FIT.items() if len(model.cluster_ids) <= most)
-    writer = partial(RuleWriter, schema, rows.source, _first_written(schema, rows.source))
+    written = cache(partial(_first_written, schema, rows.source))
 
     def maker(sample: Sample, groups: np.ndarray) -> RuleMaker:
         def cells(some: np.ndarray) -> Cells:
             return decoded_cells(schema, sample.values[some])
 
-        return RuleMaker(cells, sample.weights, groups, writer, effort, _Dropped.of(rows))
+        writer = partial(RuleWriter, schema, rows.source, written())
+        return RuleMaker(cells, sample.weights, groups, writer, effort, Dropped.of(rows))
 
     return maker
 
@@ -196,6 +206,11 @@ def rules_table(model: Model, matched: MatchedInput | None) -> pd.DataFrame:
     if names := model.cluster_names:
         table.insert(0, "name", [names.get(one) for one in ids.tolist()])
     notes = [_note(rule, size, len(ids)) for rule, size in zip(table["rule"], sizes, strict=True)]
+    if matched is None and DRAWN in (stored := model.tables["components"]):
+        notes = [
+            f"{note} {_ESTIMATED}".strip() if drawn else note
+            for note, drawn in zip(notes, stored[DRAWN], strict=True)
+        ]
     return table.assign(note=notes) if any(notes) else table
 
 
@@ -216,8 +231,8 @@ def _stored(model: Model) -> tuple[dict[str, list[Any]], np.ndarray]:
     if "rule" not in table:
         raise DaskclusterError(
             _why_none_are_stored(model)
-            or "The model has no stored rules: it is of an earlier release, a stream or a far cut, or was "
-            f"loaded without components.parquet. {_GIVE_DATA}"
+            or "The model has no stored rules: it is of an earlier release or a far cut, or was loaded "
+            f"without components.parquet. {_GIVE_DATA}"
         )
     return {name: table[name].tolist() for name in COLUMNS}, np.asarray(table.get("rows", table["size"]))
 

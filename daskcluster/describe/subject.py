@@ -168,7 +168,7 @@ class Subject:
     @property
     def counted(self) -> bool:
         """Whether the clusters' `counts` are those of their labels in all rows."""
-        if "rows" in self.table("components"):
+        if "rows" in self.table("components") or self.model.provenance.updates:
             return self.model.provenance.counted_all
         # A mixture's sizes are summed probabilities, and a stream's count rows as they were first labelled.
         streamed = (

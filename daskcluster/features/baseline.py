@@ -6,7 +6,7 @@ Every figure is a share or a mean over several rows, so that none of them gives 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from daskcluster.model.schema import Schema, split_element
 
 #: The shares of a column's values that lie below each of its stored quantiles.
 SHARES = np.r_[0.005, np.arange(1, 20) / 20, 0.995]
+_EVEN_SHARES = (np.arange(200) + 0.5) / 200
 #: Fewer values than this say too little about a column.
 LEAST_ROWS = 20
 # Columns whose factors are within this ratio of each other may have had the same conversion.
@@ -28,6 +29,8 @@ _MOST_COLUMNS = 128
 # A quantile is the mean of this many neighbouring values, and never includes the four most extreme.
 _WINDOW, _EXTREME = 6, 4
 _N_BINS = 4
+# Merged quantiles are no more exact than those of so many rows.
+_MOST_MERGED_ROWS = 4000
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,25 @@ class Marginal:
         usual = sizes.quantiles(np.array([0.05, 0.95])).tolist() if len(sizes) >= LEAST_ROWS else []
         return Marginal(column.quantiles().tolist(), usual, round(column.commonest(), 4))
 
+    def merged(self, column: Values, share: float) -> Marginal:
+        """Return the distribution with later values, which have this `share` of the weight."""
+        knots, enough = np.array(self.quantiles), len(column) >= LEAST_ROWS
+        # The earlier values beyond the outermost quantiles are taken to reach half a step further.
+        knots = np.r_[1.5 * knots[0] - 0.5 * knots[1], knots, 1.5 * knots[-1] - 0.5 * knots[-2]]
+        grid, levels = np.union1d(knots, column.quantiles() if enough else knots), np.r_[0, SHARES, 1]
+        passed = np.r_[0, column.weights.cumsum()] / column.weights.sum()
+        # The shares below each point and up to it differ at a repeated value.
+        below = -np.interp(-grid, -knots[::-1], -levels[::-1]), passed[np.searchsorted(column.values, grid)]
+        up_to = np.interp(grid, knots, levels), passed[np.searchsorted(column.values, grid, side="right")]
+        shares = np.column_stack([(1 - share) * old + share * new for old, new in (below, up_to)]).ravel()
+        quantiles = np.interp(SHARES, np.maximum.accumulate(shares), grid.repeat(2))
+        sizes = np.abs(np.interp(_EVEN_SHARES, SHARES, quantiles))
+        sizes, usual = np.sort(sizes[sizes > 0]), self.magnitudes
+        if 4 * len(sizes) >= len(_EVEN_SHARES):
+            usual = sizes[[len(sizes) // 20, -1 - len(sizes) // 20]].tolist()
+        commonest = (1 - share) * self.commonest + share * column.commonest() if enough else self.commonest
+        return Marginal(quantiles.tolist(), usual, commonest)
+
 
 @dataclass(frozen=True)
 class Link:
@@ -163,6 +185,22 @@ class Baseline:
         order = np.argsort(hashes := hashes.to_numpy())
         commonest = Values(hashes[order], cells.weights[order]).commonest()
         return Baseline(round(cells.n_rows), tuple(names), marginals, tuple(links), round(commonest, 4))
+
+    def merged(self, cells: Cells, share: float) -> Baseline:
+        """Return the baseline with later rows, which have this `share` of the weight.
+
+        The same pairs of columns stay linked, unless the later rows outweigh all others.
+        """
+        marginals = dict(self.marginals)
+        for name in self.columns:
+            if name not in cells.schema.categorical and len(column := cells.column(name)):
+                if name in marginals:
+                    marginals[name] = marginals[name].merged(column, share * column.weights.sum())
+                elif len(column) >= LEAST_ROWS:
+                    marginals[name] = Marginal.of(column)
+        n_rows = 1 / ((1 - share) ** 2 / max(self.n_rows, 1) + share**2 / cells.n_rows)
+        whole = Baseline.of(cells) if share > 0.5 and cells.n_rows >= self.n_rows / 2 else self
+        return replace(whole, n_rows=min(n_rows, max(self.n_rows, _MOST_MERGED_ROWS)), marginals=marginals)
 
     def stored(self) -> dict[str, Any]:
         """Return the baseline in JSON's types."""

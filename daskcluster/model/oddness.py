@@ -47,6 +47,8 @@ class FittedOddness(Record):
     ranks: Ranks
     yardstick: Yardstick | None = None
     usual: Integers | None = None  #: the positions of the centres that have rows enough to be measured from
+    #: how much odder than the earlier rows those of the updates since have been, by their share of the weight
+    staleness: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,13 @@ class Oddness:
 
     def scores(self, rows: Any) -> np.ndarray:
         """Return the share of the fitted rows that are less odd than each row."""
+        return self.fitted.ranks.of(self.values(rows))
+
+    def values(self, rows: Any) -> np.ndarray:
+        """Return each row's oddness."""
         if has_columns(self.model) or self.fitted.yardstick:
-            oddness = _by_slice(lambda some: self.parts(some).sum(axis=1), rows)
-        else:
-            oddness = centre_distances(self.model, self.distances, rows)[:, self.fitted.usual].min(axis=1)
-        return self.fitted.ranks.of(oddness)
+            return _by_slice(lambda some: self.parts(some).sum(axis=1), rows)
+        return centre_distances(self.model, self.distances, rows)[:, self.fitted.usual].min(axis=1)
 
     def parts(self, rows: np.ndarray) -> np.ndarray:
         """Return the (n, d) parts of the encoded columns, which add up to each row's oddness."""

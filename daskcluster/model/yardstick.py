@@ -107,6 +107,17 @@ class Groups(Record):
         support, known = np.log(np.exp(totals[own] - totals).sum(axis=0)), np.hstack([seen, cells >= 0])
         return np.hstack([numbers, level_costs[own]]) - known * (support / known.sum(axis=1))[:, None]
 
+    def with_levels(self, n_levels: tuple[int, ...]) -> Groups:
+        """Return the groups with more levels in each column, which cost as much as its rarest one does."""
+        if tuple(self.n_levels) == n_levels:
+            return self
+        tables = np.split(self.level_costs, self.n_levels.cumsum()[:-1], axis=1)
+        widened = [
+            np.c_[table, np.tile(table.max(axis=1, keepdims=True), n - table.shape[1])]
+            for table, n in zip(tables, n_levels, strict=True)
+        ]
+        return self.changed(level_costs=np.hstack(widened), n_levels=n_levels)
+
     def _allow_for_gaps(self, factors: np.ndarray, gaps: np.ndarray) -> None:
         """Turn the (G, n, rank) factors of rows with zeros in their gaps into those given their values."""
         counts, rank = gaps.sum(axis=1), factors.shape[2]
