@@ -19,6 +19,7 @@ from daskcluster.features.baseline import Baseline, Cells
 from daskcluster.features.roles import CONSTANT
 from daskcluster.io.columns import NO_VALUES
 from daskcluster.io.options import ReadOptions
+from daskcluster.methods.auto import topic_updates
 from daskcluster.methods.context import FitContext
 from daskcluster.methods.kmeans import streaming
 from daskcluster.methods.method import Method
@@ -30,6 +31,7 @@ from daskcluster.wording import abridge
 
 #: By method, the function of the method, the earlier model, the new rows and the least new id.
 _STEPS: dict[str, Callable[[Any, Any, Rows, int], Model]] = {
+    "auto": topic_updates.updated,
     "kmeans": streaming.updated,
     "minibatch": streaming.updated,
 }

@@ -19,12 +19,15 @@ from daskcluster.describe.outliers import with_updated_oddness
 from daskcluster.describe.rule_upkeep import CARRIED, updated_rules
 from daskcluster.describe.terms import with_words
 from daskcluster.engine.rows import Rows
+from daskcluster.engine.sampling import Sample
+from daskcluster.engine.scheduling import Scheduler
 from daskcluster.features.baseline import Baseline, Cells
 from daskcluster.methods.mixture.mixture_methods import DensityMethod
 from daskcluster.methods.registry import compiled_predictor, method_of
 from daskcluster.methods.terms import TERM_ROWS, leading_terms
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
+from daskcluster.model.schema import Schema
 from daskcluster.model.steps import InputRows
 
 # Rules and the yardstick are sought again once this share of the weight has come since they last were.
@@ -80,8 +83,18 @@ def _terms(arrival: Arrival, renews: bool) -> dict[str, Any]:
     if column:
         found = with_words(model, rows, column).tables["components"]["terms"].tolist()
     else:
-        sample = rows.sparse_sample(TERM_ROWS, np.random.default_rng(0))
+        sample = _sparse_sample(rows)
         places = compiled_predictor(model).places(model.schema.encode(InputRows(sample.values, "the input")))
         found = leading_terms(sample, places, len(table), rows.source.feature_names)
     triples = zip(terms, found, outweighed, strict=True)
     return {"terms": [new if new and (is_newer or not old) else old for old, new, is_newer in triples]}
+
+
+def _sparse_sample(rows: Rows) -> Sample:
+    """Draw sparse rows as the input has them. Where they were projected, that takes a pass."""
+    generator, schema = np.random.default_rng(0), rows.schema
+    if schema.stays_sparse or not schema.sparse:
+        return rows.sparse_sample(TERM_ROWS, generator)
+    plain = Schema((), False, "drop", unit=True, sparse=replace(schema.sparse, projection=None))
+    with Rows(rows.source, Scheduler(), plain, reused=False) as raw:
+        return raw.sparse_sample(TERM_ROWS, generator)

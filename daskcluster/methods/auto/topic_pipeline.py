@@ -55,7 +55,7 @@ def fit_topics(rows: Rows, family: Family, ks: Sequence[int], previous: Spheres 
         found = _search(rows, most, ks, previous, may_be_one_cloud=False)
     rows.report("fitting all rows", 0, 1)
     found = _settled(rows, found, keeps_count=bool(ks))
-    passes = [partial(_sum_rows, item, found.reach) for item in (found.spheres, previous) if item]
+    passes = [partial(sum_rows, item, found.reach) for item in (found.spheres, previous) if item]
     sums, *earlier = rows.aggregate(passes)
     step = sums.e_step(found.spheres)
     candidate = replace(
@@ -99,8 +99,17 @@ def _search(
             labels = search.with_count(k, earlier)
         pieces, nesting = search.nest(labels)
     moments = Moments.by_label(values, None, pieces, len(nesting.sizes))
-    spheres = _spheres(moments, nesting.levels[nesting.chosen])
+    spheres = likeliest_spheres(moments, nesting.levels[nesting.chosen])
     return _Topics(spheres, nesting, reach, Evidence(len(values), [], n_found=n_found))
+
+
+def batch_communities(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Return a sample of equal weights with no gaps or outliers, and the community of each of its rows."""
+    values, copies, _ = _usual_rows(rows.sample(FIRST_ROWS, np.random.default_rng(0), None), FIRST_ROWS, 1)
+    if len(values) < 2:
+        return values, np.zeros(len(values), np.intp)
+    search = TopicSearch(_principal_points(values, copies), 1, CONSTANTS, partial(rows.map, remember=False))
+    return values, search.natural(None, may_be_one_cloud=True)
 
 
 def _usual_rows(drawn: Sample, size: int, least: int) -> tuple[np.ndarray, np.ndarray, float]:
@@ -153,7 +162,7 @@ def _principal_points(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
     return points
 
 
-def _spheres(moments: Moments, groups: np.ndarray) -> Spheres:
+def likeliest_spheres(moments: Moments, groups: np.ndarray) -> Spheres:
     """Return the likeliest spheres of rows with these moments."""
     floor = 1e-6 * moments.pooled().covariances.mean() or 1.0
     variance = max(float(moments.scatter.mean(axis=1).sum() / moments.counts.sum()), floor)
@@ -162,7 +171,7 @@ def _spheres(moments: Moments, groups: np.ndarray) -> Spheres:
 
 def _settled(rows: Rows, found: _Topics, keeps_count: bool) -> _Topics:
     """Move each sphere to the mean of its rows in a large sample, and drop those that few rows choose."""
-    tally = partial(_sum_rows, found.spheres, found.reach)
+    tally = partial(sum_rows, found.spheres, found.reach)
     sums = rows.aggregate_sample(_SETTLING_ROWS, np.random.default_rng(1), tally)
     moments = sums.e_step(found.spheres).statistics.moments
     sizes, groups = moments.counts, found.spheres.groups
@@ -172,10 +181,10 @@ def _settled(rows: Rows, found: _Topics, keeps_count: bool) -> _Topics:
         kept[largest] |= keeps_count or sizes[largest] >= LEAST_ROWS
     moments = replace(moments, counts=np.maximum(sizes, 1e-9)).take(places := np.flatnonzero(kept))
     nesting = found.nesting.take(places)
-    return replace(found, spheres=_spheres(moments, renumbered(groups[places])), nesting=nesting)
+    return replace(found, spheres=likeliest_spheres(moments, renumbered(groups[places])), nesting=nesting)
 
 
-def _sum_rows(spheres: Spheres, reach: float, rows: Sample | Chunk) -> SphereSums:
+def sum_rows(spheres: Spheres, reach: float, rows: Sample | Chunk) -> SphereSums:
     return SphereSums.of(spheres, reach, rows.values, rows.weights)
 
 

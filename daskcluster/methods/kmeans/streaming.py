@@ -19,9 +19,9 @@ from daskcluster.methods.kmeans.kmeans_methods import CentreMethod, MiniBatchMet
 from daskcluster.methods.kmeans.minibatch import Learner, smoothed
 from daskcluster.methods.kmeans.regrouping import Arrangement, Regrouping, Wings
 from daskcluster.methods.kmeans.sparse_methods import SPARSE_METHODS, SparseMiniBatchMethod, sparse_centroids
-from daskcluster.methods.kmeans.succession import Succession
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.method import Method, components_table
+from daskcluster.methods.succession import Succession
 from daskcluster.model.base import Model
 
 # A stream's batches are scored at every call, so on fewer rows than a whole fit.
@@ -89,7 +89,8 @@ def updated(method: CentreMethod, earlier: Any, rows: Rows, least_id: int) -> Mo
     model = _model(method, earlier, rows, sums, wings, succession, sample.thin(_AUDIT_ROWS, generator), step)
     before = batch if by_steps and arranged.past is past else rows.aggregate([Summarize(past.centroids)])[0]
     after = rows.aggregate([Summarize(sums.centroids)])[0].inertia
-    model = succession.applied(model, earlier, *(x / rows.total_weight for x in (after, before.inertia)))
+    scores = (inertia / rows.total_weight for inertia in (after, before.inertia))
+    model = succession.applied(model, earlier, "inertia per row", *scores)
     model = _with_history(model, earlier, step, batch.inertia / rows.total_weight)
     if by_steps:
         model = model.with_fitted(inertia=after / rows.weight_scale)

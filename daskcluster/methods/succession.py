@@ -1,8 +1,9 @@
-"""The ids, names and drift of K-means clusters after a batch, which follow from where earlier rows went."""
+"""The ids, names and drift of hard clusters after a batch, which follow from where earlier rows went."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,12 @@ from daskcluster.kernels.moments import share
 from daskcluster.methods.lineage import Numbering, changes
 from daskcluster.methods.matching import Profiles, shifts
 from daskcluster.methods.names import with_names
+from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model, Refit
 from daskcluster.wording import abridge
+
+# A sparse centre has moved if it went this share of the distance from it to its rows.
+_LEAST_SPARSE_MOVE = 0.2
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,10 @@ class Succession:
         numbering = Numbering(ids, next_id + len(unused), earlier.fitted.retired)
         return Succession(old, before, origins, absorbed, numbering)
 
-    def applied(self, model: Model, earlier: Model, score: float, previous_score: float) -> Model:
-        """Return the model with its names, its drift, and both models' inertia per row of the batch."""
+    def applied(
+        self, model: Model, earlier: Model, measure: str, score: float, previous_score: float
+    ) -> Model:
+        """Return the model with its names, its drift, and both models' scores on the batch."""
         drift, names = self._drift(model, earlier), earlier.given_names
         changed = changes(drift)
         refit = Refit(
@@ -62,7 +69,7 @@ class Succession:
             new=changed["new"],
             vanished=changed["vanished"],
             moved=changed["moved"],
-            measure="inertia per row",
+            measure=measure,
             score=score,
             previous_score=previous_score,
             worse=False,
@@ -97,24 +104,23 @@ class Succession:
         return pd.DataFrame(columns | {"centre_change": list(map(by_place.get, range(len(every))))})
 
 
-def _movements(earlier: Model, model: Model, old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, ...]:
+def _movements(earlier: Any, model: Any, old: np.ndarray, new: np.ndarray) -> tuple[Any, Any, list[Any]]:
     """Return how far each pair's centre went in its own deviations, whether that is a move, and by column."""
-    tables = [side.tables.get("components", model.tables["components"]) for side in (earlier, model)]
-    centres = [side.fitted.cluster_centers for side in (earlier, model)]  # type: ignore[attr-defined]
-    if model.schema.sparse:
-        squares = (as_scipy(centres[1][new]) - as_scipy(centres[0][old])).power(2).sum(axis=1)
-        errors = tables[1]["error"].to_numpy()[new] * (1 + model.schema.unit)
-        lengths = np.sqrt(share(squares, errors))
-        return lengths, lengths > 0.5, [None] * len(new)  # type: ignore[return-value]
-    if "components" not in earlier.tables:
-        tables[0] = tables[1].take(np.resize(new, len(centres[0])))
+    table = model.tables["components"]
+    if model.schema.stays_sparse:
+        steps = as_scipy(model.fitted.cluster_centers[new]) - as_scipy(earlier.fitted.cluster_centers[old])
+        errors = table["error"].to_numpy()[new] * (1 + model.schema.unit)
+        lengths = np.sqrt(share(steps.power(2).sum(axis=1), errors))
+        return lengths, lengths > _LEAST_SPARSE_MOVE, [None] * len(new)
+    # A model.json without its tables has no spreads, so the present ones serve.
+    tables = earlier.tables.get("components", table.take(np.resize(new, len(earlier.cluster_ids)))), table
     before, after = (
         Profiles(
-            table["size"].to_numpy() + 1e-300,
-            own,
-            np.array(table.get("transformed_variance", table["variance"]).tolist()),
+            own["size"].to_numpy() + 1e-300,
+            side.fitted.means if isinstance(side, AutoModel) else side.fitted.cluster_centers,
+            np.array(own.get("transformed_variance", own["variance"]).tolist()),
         )
-        for table, own in zip(tables, centres, strict=True)
+        for own, side in zip(tables, (earlier, model), strict=True)
     )
-    moves = model.schema.decode(centres[1][new]) - model.schema.decode(centres[0][old])
+    moves = model.schema.decode(after.centres[new]) - model.schema.decode(before.centres[old])
     return *shifts(before, after, old, new), moves.tolist()
