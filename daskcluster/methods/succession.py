@@ -10,7 +10,7 @@ import pandas as pd
 
 from daskcluster.io.sparse import as_scipy
 from daskcluster.kernels.moments import share
-from daskcluster.methods.lineage import Numbering, changes
+from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.matching import Profiles, shifts
 from daskcluster.methods.names import with_names
 from daskcluster.model.automatic import AutoModel
@@ -63,7 +63,8 @@ class Succession:
     ) -> Model:
         """Return the model with its names, its drift, and both models' scores on the batch."""
         drift, names = self._drift(model, earlier), earlier.given_names
-        changed = changes(drift)
+        ids, status = drift["cluster"].to_numpy(), drift["status"].to_numpy()
+        changed = {word: ids[status == word].tolist() for word in ("new", "vanished", "moved")}
         refit = Refit(
             previous_created=earlier.provenance.created,
             new=changed["new"],

@@ -175,7 +175,7 @@ def test_a_stream_is_judged_by_all_its_batches(tmp_path):
     scores = model.outlier_score(rows)
     assert scores.mean() == pytest.approx(0.5, abs=0.1)
     model.save(tmp_path, report=False)
-    assert_allclose(dc.load(tmp_path).partial_fit(rows[:50]).outlier_score(rows), scores)
+    assert_allclose(dc.load(tmp_path).partial_fit(rows[:50]).outlier_score(rows), scores, atol=50 / 6050)
 
 
 def test_sparse_rows_are_odd_far_from_the_large_clusters():

@@ -289,12 +289,11 @@ def test_models_that_store_no_rules_say_why(monkeypatch):
         dc.KMeans(3, random_state=0).fit(frame).rules()
 
 
-def test_a_stream_keeps_no_rules_of_centres_that_have_moved():
+def test_a_stream_judges_its_rules_on_all_rows():
     frame = pd.DataFrame({"a": NOISE + 20 * SIDE})
     model = dc.MiniBatchKMeans(2, random_state=0).fit(frame).partial_fit(frame + 1)
-    with pytest.raises(DaskclusterError, match=r"rules\(data\)"):
-        model.rules()
-    assert_figures_are_pandas(model.rules(frame), frame, model.predict(frame))
+    both = pd.concat([frame, frame + 1], ignore_index=True)
+    assert_figures_are_pandas(model.rules(), both, model.predict(both))
 
 
 def test_rules_follow_ids_with_gaps():

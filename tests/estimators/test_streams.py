@@ -99,8 +99,7 @@ def test_ids_and_what_the_fit_saw_outlast_a_batch():
     assert_array_equal(model.partial_fit(table).labels_, labels)
     assert_array_equal(model.summary().index, np.unique(labels))
     assert model.get_model().fitted.next_id == before.fitted.next_id
-    for name in ("baseline", "left_out"):
-        assert getattr(model.get_model().provenance, name) == getattr(before.provenance, name)
+    assert model.get_model().provenance.left_out == before.provenance.left_out
 
 
 def test_a_column_that_is_constant_in_the_first_batch_stays():

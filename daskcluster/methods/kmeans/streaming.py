@@ -61,13 +61,9 @@ def opening_method(method: Method) -> Method:
     return _OpeningMethod(method.options) if isinstance(method, MiniBatchMethod) else method
 
 
-def updated(method: CentreMethod, earlier: Any, rows: Rows, least_id: int) -> Model:
+def updated(method: Any, earlier: Any, rows: Rows, least_id: int) -> Model:
     """Return the model of the earlier rows and these, each in the cluster that it is given on arrival."""
-    options, updates, by_steps = (
-        method.options,
-        earlier.provenance.updates,
-        isinstance(method, MiniBatchMethod),
-    )
+    options, updates, by_steps = method.options, earlier.provenance.updates, method.name == "minibatch"
     step = 1 + (earlier.fitted.n_steps if by_steps else updates["count"] if updates else 0)
     generator = np.random.default_rng([earlier.provenance.seed, step])
     past, wings = _past(earlier, options.forget)
@@ -76,11 +72,11 @@ def updated(method: CentreMethod, earlier: Any, rows: Rows, least_id: int) -> Mo
     arranged = search.best(options.n_clusters, may_grow=len(earlier.provenance.k or ()) > 1)
     _, sums, batch = arranged.settled(lambda centroids: rows.aggregate([Summarize(centroids)])[0], n_steps)
     groups = arranged.groups
-    if isinstance(method, MiniBatchMethod):
+    if by_steps:
         n_rows = earlier.provenance.n_rows + rows.n_rows
         sums, moves = _revived(method, sums, batch.sizes, n_rows, sample, generator)
         groups = moves[groups]
-    # scikit-learn's labels are places among the centres, which only the jobs have no need of.
+    # Programs written for scikit-learn's streams take a label for a place among the centres.
     succession = Succession.of(earlier, past.sizes, groups, sums.sizes, least_id, reuses_ids=by_steps)
     if wings is not None:
         if not np.array_equal(groups, np.arange(len(sums.sizes))):
