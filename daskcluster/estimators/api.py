@@ -8,6 +8,7 @@ from daskcluster.engine.loading import read
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimators.estimator import Estimator
+from daskcluster.estimators.grouped import GroupedModels
 from daskcluster.estimators.mixtures import AutoMixture, GaussianMixture, StudentMixture
 from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.partitioners import AgglomerativeClustering, KMeans, KMedoids, MiniBatchKMeans
@@ -15,6 +16,7 @@ from daskcluster.estimators.registry import AnyEstimator, estimator_of
 from daskcluster.io.opening import Columns
 from daskcluster.io.options import NAMES, ReadOptions, StorageOptions
 from daskcluster.methods.names import named
+from daskcluster.model.groups import GroupedModel
 from daskcluster.plan import build
 from daskcluster.store.model_files import read_model
 
@@ -115,7 +117,9 @@ def fit(
         return estimator_of(plan.fit(rows), rows)
 
 
-def load(path: str | os.PathLike[str], *, storage_options: StorageOptions = None) -> AnyEstimator:
+def load(
+    path: str | os.PathLike[str], *, storage_options: StorageOptions = None
+) -> AnyEstimator | GroupedModels:
     """Open a saved model.
 
     Args:
@@ -124,7 +128,7 @@ def load(path: str | os.PathLike[str], *, storage_options: StorageOptions = None
         storage_options: What fsspec needs to open the URL, such as credentials.
 
     Returns:
-        The fitted estimator, of the class that was saved.
+        The fitted estimator, of the class that was saved, or the `GroupedModels` of a fit with `by`.
 
     Raises:
         DaskclusterError: There is no model at `path`, or it is damaged or from a newer version.
@@ -135,4 +139,5 @@ def load(path: str | os.PathLike[str], *, storage_options: StorageOptions = None
         >>> dc.load("out/model")
         KMeans(n_clusters=2)
     """
-    return estimator_of(read_model(path, storage_options))
+    model = read_model(path, storage_options)
+    return GroupedModels(model) if isinstance(model, GroupedModel) else estimator_of(model)

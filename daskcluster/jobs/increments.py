@@ -39,6 +39,8 @@ class Group:
     lengths: Counter[str] = field(default_factory=Counter)  #: the rows of each file, by its path
     #: If the parts hold other files' labels too, the number of their rows that come before the group's.
     offset: int | None = None
+    #: Under a grouped model, the unlabelled rows that no group's model could take, by the reason.
+    unrouted: Counter[str] = field(default_factory=Counter)
 
 
 def recipe(made_by: dict[str, Any], wanted: dict[str, Any], options: ReadOptions) -> str:
@@ -72,6 +74,7 @@ def in_order(files: Sequence[FileStamp], pieces: Iterable[Group]) -> list[Group]
         group.n_rows += piece.n_rows
         group.n_unlabelled += piece.n_unlabelled
         group.lengths.update(piece.lengths)
+        group.unrouted.update(piece.unrouted)
         end = max(end, stop)
     return groups + [Group([stamp]) for stamp in files[end:]]
 
@@ -86,6 +89,11 @@ def describe(digest: str, kept: pa.Schema, widened: Iterable[str], groups: Seque
             [len(group.files), len(group.parts), group.n_rows, group.n_unlabelled] for group in groups
         ],
         "file_rows": [group.lengths[stamp.path] for group in groups for stamp in group.files],
+        **(
+            {"group_unrouted": [group.unrouted for group in groups]}
+            if any(g.unrouted for g in groups)
+            else {}
+        ),
     }
 
 
@@ -101,9 +109,11 @@ def reusable_groups(
     counted = "file_rows" in manifest and len(set(earlier)) == len(earlier)
     lengths = dict(zip(earlier, manifest["file_rows"], strict=True)) if counted else {}
     stamps, reusable = iter(earlier), []
+    unrouted = iter(manifest.get("group_unrouted", ()))
     for n_files, n_parts, n_rows, n_unlabelled in manifest["groups"]:
         group = Group(list(islice(stamps, n_files)), list(islice(parts, n_parts)), n_rows, n_unlabelled)
         group.lengths = Counter({stamp.path: lengths.get(stamp, 0) for stamp in group.files})
+        group.unrouted = Counter(next(unrouted, {}))
         if not names.issuperset(group.parts):
             continue
         pieces = list(_unbroken_pieces(group, places))

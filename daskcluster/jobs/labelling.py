@@ -4,39 +4,40 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from daskcluster.describe.outliers import outlier_function, reason_function, reason_names
-from daskcluster.engine.mapping import RowFunction, compute_parts
+from daskcluster.engine.mapping import compute_parts, sent_once
 from daskcluster.engine.progress import Listener, Progress
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.inspection import Inspector, in_words
-from daskcluster.features.survey import Encoder, Encoding, Survey, joined
+from daskcluster.features.survey import Survey, joined
 from daskcluster.io.file_parts import FilePart, conform
 from daskcluster.io.files.listing import is_visible
 from daskcluster.io.joined_batches import naming_the_file, rows_by_file
+from daskcluster.io.keys import key_codes
 from daskcluster.io.options import ReadOptions, StorageOptions
 from daskcluster.io.planning import batch_rows
 from daskcluster.io.source import Batch, Part, Source
 from daskcluster.jobs import increments
 from daskcluster.jobs.config import LabelOptions
 from daskcluster.jobs.increments import Group
+from daskcluster.jobs.label_columns import Labeller, PartLabels, label_results, labeller_of
 from daskcluster.methods.method import Method, Predictor
 from daskcluster.methods.mixture.mixture_methods import DensityMethod
-from daskcluster.methods.prediction import MatchedInput
 from daskcluster.methods.registry import method_of
-from daskcluster.model.base import Model
+from daskcluster.methods.routing import AnyInput
+from daskcluster.model.groups import AnyModel, GroupedModel, Unrouted
 from daskcluster.store.labels import Labels, Staging
 from daskcluster.store.location import Location
 
-_OUTLINED = ("model", "columns", "n_rows", "n_unlabelled", "noise", "table", "created")
+_OUTLINED = ("model", "columns", "n_rows", "n_unlabelled", "unrouted", "noise", "table", "created")
 # The other results are floats.
 _TYPES = {"label": pa.int64(), "name": pa.string(), "reason": pa.string()}
 
@@ -59,14 +60,20 @@ def check_options(options: LabelOptions, method: Method, ids: Iterable[int], nam
         )
 
 
-def check_model(options: LabelOptions, model: Model) -> None:
+def check_model(options: LabelOptions, model: AnyModel) -> None:
     """Refuse what this model cannot write."""
-    check_options(options, method_of(model), model.cluster_ids, bool(model.given_names))
-    _results(options, Predictor.of(model))
+    if isinstance(model, GroupedModel):
+        options = options.model_copy(update={"keep": _kept_names(model, options)})
+        check_options(
+            options, method_of(next(iter(model.members.values()))), model.cluster_ids, _is_named(model)
+        )
+        return
+    check_options(options, method_of(model), model.cluster_ids, _is_named(model))
+    label_results(options, Predictor.of(model))
 
 
 def write_labels(
-    matched: MatchedInput,
+    matched: AnyInput,
     origin: dict[str, str],
     options: LabelOptions,
     target: Labels,
@@ -79,10 +86,10 @@ def write_labels(
     `reused` are the present labels of the files that the source lists and does not read. With `gate`,
     empty or broken input is refused, and the present labels stay.
     """
-    model, source, results = matched.model, matched.source, _results(options, matched.predictor())
-    made_by, noise = _made_by(model, origin), model.noise_weight is not None
-    ids, kept = [*model.cluster_ids, *["noise"] * noise], kept_fields(source, options)
-    names = _result_names(options, ids, bool(model.given_names))
+    model, source, kept = matched.model, matched.source, kept_fields(matched, options)
+    noise = model.common.noise if isinstance(model, GroupedModel) else model.noise_weight is not None
+    names = _result_names(options, [*model.cluster_ids, *["noise"] * noise], _is_named(model))
+    made_by, (labeller, inspector) = _made_by(model, origin), labeller_of(matched, options, gate)
     fields = [(name, _TYPES.get(name, pa.float64())) for name in names]
     schema = target.stored(pa.schema([*kept, *fields], metadata={"daskcluster.model": json.dumps(made_by)}))
 
@@ -92,13 +99,10 @@ def write_labels(
 
     with target.new_run() as staging:
         report(0)
-        reused = [group if group.offset is None else _cut_out(group, staging, schema) for group in reused]
-        inspector = Inspector.of(model) if gate else None
-        encoder = Encoder(matched.schema, inspector.places if inspector else None, len(source.parts))
-        task = _LabelWriter(results, encoder, schema, staging, not any(item.parts for item in reused))
-        written, surveys = zip(
-            *compute_parts(task.label_part, source, matched.scheduler, report), strict=True
-        )
+        reused = [item if item.offset is None else _cut_out(item, staging, schema, model) for item in reused]
+        task = _LabelWriter(labeller, schema, staging, not any(item.parts for item in reused)).label_part
+        shared = sent_once(task) if isinstance(model, GroupedModel) else task
+        written, surveys = zip(*compute_parts(shared, source, matched.scheduler, report), strict=True)
         if source.verify:
             source.verify()
         groups = increments.in_order(source.files, [*reused, *written])
@@ -110,6 +114,7 @@ def write_labels(
             "columns": schema.names,
             "n_rows": sum(group.n_rows for group in groups),
             "n_unlabelled": sum(group.n_unlabelled for group in groups),
+            **({"unrouted": _unrouted(groups)} if isinstance(model, GroupedModel) else {}),
             **({"noise": True} if noise else {}),
             **({"table": source.table} if source.table else {}),
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -122,12 +127,20 @@ def write_labels(
     return outline(target, manifest | {"parts": parts})
 
 
-def _cut_out(piece: Group, staging: Staging, schema: pa.Schema) -> Group:
+def _unrouted(groups: Sequence[Group]) -> dict[str, int]:
+    """Return how many rows no group's model could take, by the reason."""
+    return {reason: sum(group.unrouted[reason] for group in groups) for reason in Unrouted().counts}
+
+
+def _cut_out(piece: Group, staging: Staging, schema: pa.Schema, model: AnyModel) -> Group:
     """Copy the labels of some files, which share earlier parts with others, into parts of their own."""
-    own = replace(piece, parts=[], offset=None)
+    own = replace(piece, parts=[], offset=None, unrouted=Counter())
 
     def counted(table: pa.Table) -> pa.Table:
         own.n_unlabelled += int((table["label"].to_numpy() < 0).sum())
+        if isinstance(model, GroupedModel):
+            keys = key_codes(Batch(None, None, str(staging.folder), table), model.by)
+            own.unrouted += model.directory.route(*keys)[1].counts
         return table.cast(schema)
 
     if piece.n_rows:
@@ -157,17 +170,29 @@ def outline(target: Labels, manifest: dict[str, Any]) -> dict[str, Any]:
     return {"path": str(target.folder), **facts, "n_parts": len(manifest["parts"])}
 
 
-def kept_fields(source: Source, options: LabelOptions) -> pa.Schema:
+def kept_fields(matched: AnyInput, options: LabelOptions) -> pa.Schema:
     """Return the columns that are copied beside the labels."""
-    return pa.schema([item for item in source.kept or () if item.name in (options.keep or ())])
+    names = _kept_names(matched.model, options)
+    return pa.schema([item for item in matched.source.kept or () if item.name in names])
 
 
-def recipe(model: Model, origin: dict[str, str], options: LabelOptions, reading: ReadOptions) -> str:
+def _kept_names(model: AnyModel, options: LabelOptions) -> list[str]:
+    """Return the columns to copy. A group's labels mean nothing without its key, so that is always one."""
+    return [*(model.by if isinstance(model, GroupedModel) else ()), *(options.keep or ())]
+
+
+def _is_named(model: AnyModel) -> bool:
+    return bool(model.common.longest_name if isinstance(model, GroupedModel) else model.given_names)
+
+
+def recipe(model: AnyModel, origin: dict[str, str], options: LabelOptions, reading: ReadOptions) -> str:
     """Return a digest that two runs share if they give a file the same labels."""
     return increments.recipe(_made_by(model, origin), options.stored(), reading)
 
 
-def _made_by(model: Model, origin: dict[str, str]) -> dict[str, Any]:
+def _made_by(model: AnyModel, origin: dict[str, str]) -> dict[str, Any]:
+    if isinstance(model, GroupedModel):
+        return origin | {"method": model.method, "by": list(model.by), "n_groups": len(model.members)}
     return origin | {"method": model.method, "k": int(model.scores["k"])}
 
 
@@ -178,49 +203,18 @@ def _result_names(options: LabelOptions, ids: Iterable[int | str], named: bool) 
 
 
 @dataclass(frozen=True, repr=False)
-class _Result:
-    """A function of the rows, which gives columns of numbers or of the text that its numbers stand for."""
-
-    function: RowFunction
-    texts: Mapping[int, str] | None = None  #: any other number is written as null
-    keeps_numbers: bool = True
-
-    def columns(self, values: np.ndarray) -> list[pa.Array]:
-        columns = list(map(pa.array, np.atleast_2d(values.T))) if self.keeps_numbers else []
-        if self.texts is None:
-            return columns
-        numbers, places = np.unique(values, return_inverse=True)
-        return [*columns, pa.array(map(self.texts.get, numbers.tolist()), pa.string()).take(places)]
-
-
-def _results(options: LabelOptions, predictor: Predictor) -> tuple[_Result, ...]:
-    """Return what makes the columns, in the order of `_result_names`."""
-    results = [_Result(predictor.labeller(), predictor.model.given_names or None)]
-    if options.probabilities:
-        results.append(_Result(predictor.probability_function()))
-    if options.log_density:
-        results.append(_Result(predictor.density_function()))
-    if options.outlier_score:
-        results.append(_Result(outlier_function(predictor)))
-    if options.reason:
-        reasons = dict(enumerate(reason_names(predictor.model)))
-        results.append(_Result(reason_function(predictor), reasons, keeps_numbers=False))
-    return tuple(results)
-
-
-@dataclass(frozen=True, repr=False)
 class _LabelWriter:
-    results: tuple[_Result, ...]  #: the labeller first
-    encoder: Encoder
+    labeller: Labeller
     schema: pa.Schema
     staging: Staging
     write_if_empty: bool  #: true where no reused part is there to carry the schema
 
     def label_part(self, part: Part) -> tuple[Group, Survey | None]:
-        written, encoding = Group(part.files if isinstance(part, FilePart) else []), self.encoder.of(part)
+        written, labels = Group(part.files if isinstance(part, FilePart) else []), PartLabels()
         if written.files or self.write_if_empty:
-            written.parts = self.staging.write(self._tables(encoding, written), self.schema)
-        return written, encoding.survey
+            written.parts = self.staging.write(self._tables(part, labels, written), self.schema)
+        written.unrouted = +labels.unrouted.counts
+        return written, labels.survey
 
     def _keys(self, batch: Batch) -> list[pa.ChunkedArray]:
         """Return a batch's kept columns, in the types of the output."""
@@ -229,23 +223,18 @@ class _LabelWriter:
         keys = pa.schema(list(self.schema)[: self.schema.get_field_index("label")])
         return conform(batch.kept.select(keys.names), keys, batch.origin, by_output=True).columns
 
-    def _tables(self, encoding: Encoding, written: Group) -> Iterator[pa.Table]:
-        longest = sum(max(map(len, item.texts.values())) for item in self.results if item.texts)
-        step = batch_rows(len(self.schema) + longest // 8)
-        for batch, chunk in encoding:
+    def _tables(self, part: Part, labels: PartLabels, written: Group) -> Iterator[pa.Table]:
+        step = batch_rows(len(self.schema) + self.labeller.text_width // 8)
+        for batch, columns_of in self.labeller.batches(part, labels):
             n_rows = len(batch.values)
             for name, length in rows_by_file(batch):
                 written.lengths[name] += length
             keys = naming_the_file(self._keys, batch)
             for start in range(0, n_rows, step):
-                stop = min(start + step, n_rows)
-                some = chunk.between(start, stop)
-                values = [item.function.apply(some, stop - start) for item in self.results]
-                written.n_rows += stop - start
-                written.n_unlabelled += int((values[0] < 0).sum())
-                columns = [key.slice(start, step) for key in keys]
-                for item, own in zip(self.results, values, strict=True):
-                    columns += item.columns(own)
+                results = columns_of(start, min(start + step, n_rows))
+                written.n_rows += len(results[0])
+                written.n_unlabelled += int((results[0].to_numpy() < 0).sum())
+                columns = [*(key.slice(start, step) for key in keys), *results]
                 yield pa.Table.from_arrays(columns, self.schema.names).cast(self.schema)
 
 

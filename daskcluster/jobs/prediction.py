@@ -22,8 +22,8 @@ from daskcluster.jobs.labelling import (
     refuse_output_in_input,
     write_labels,
 )
-from daskcluster.methods.prediction import MatchedInput
-from daskcluster.model.base import Model
+from daskcluster.methods.routing import AnyInput, open_matched
+from daskcluster.model.groups import AnyModel
 from daskcluster.store.label_table import LabelTable
 from daskcluster.store.labels import LabelFolder, Labels
 from daskcluster.store.location import Location
@@ -41,7 +41,7 @@ class Prediction:
     """A prediction whose model is read, so that a fit which publishes meanwhile cannot change it."""
 
     config: PredictConfig
-    model: Model
+    model: AnyModel
     origin: dict[str, str]
 
     def write(self, listener: Listener | None = None) -> dict[str, Any]:
@@ -61,7 +61,7 @@ class Prediction:
         matched = self._open(target, unlabelled)
         source = matched.source
         if reused and (
-            joined := increments.in_earlier_types(source, kept_fields(source, config), manifest, reused)
+            joined := increments.in_earlier_types(source, kept_fields(matched, config), manifest, reused)
         ):
             matched = replace(matched, source=joined)
         elif reused:
@@ -74,18 +74,18 @@ class Prediction:
             return outline(target, manifest) | counts
         return self._write(matched, target, listener, reused) | counts
 
-    def _open(self, target: Labels, choose: Any = None) -> MatchedInput:
+    def _open(self, target: Labels, choose: Any = None) -> AnyInput:
         config, options = self.config, replace(self.config.read_options(), choose=choose)
         # A fit's warnings are kept in its model. A prediction has only its log.
         with warnings.catch_warnings(record=True, action="always", category=DaskclusterWarning) as caught:
-            matched = MatchedInput.open(self.model, config.data, keep=config.keep or (), options=options)
+            matched = open_matched(self.model, config.data, keep=config.keep or (), options=options)
         for warning in caught:
             logger.warning("%s", warning.message)
         refuse_input_in_output(matched.source, target.folder)
         return matched
 
     def _write(
-        self, matched: MatchedInput, target: Labels, listener: Listener | None, reused: Sequence[Group] = ()
+        self, matched: AnyInput, target: Labels, listener: Listener | None, reused: Sequence[Group] = ()
     ) -> dict[str, Any]:
         config = self.config
         return write_labels(matched, self.origin, config, target, listener, reused, config.gate)

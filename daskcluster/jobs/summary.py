@@ -163,8 +163,17 @@ def _titled(row: dict[str, Any]) -> str:
 def label_facts(written: dict[str, Any]) -> dict[str, str]:
     """Return the result of `write_labels` in words."""
     model, causes = written["model"], "missing values or noise" if written.get("noise") else "missing values"
+    size = (
+        f"{count(model['n_groups'], 'group')} by {abridge(model['by'])}"
+        if "by" in model
+        else f"k={model['k']}"
+    )
+    if any((unrouted := written.get("unrouted", {})).values()):
+        causes = (
+            "unseen groups ({unseen:,}), skipped groups ({skipped:,}), gaps in the key ({no_key:,}), or else "
+        ).format(**unrouted) + causes
     facts = {
-        "Model": f"{model['method']}, k={model['k']}, from {model['path']}",
+        "Model": f"{model['method']}, {size}, from {model['path']}",
         "Columns": abridge(written["columns"]),
         "Rows": f"{written['n_rows']:,} written, {written['n_unlabelled']:,} as -1 for {causes}",
     }
