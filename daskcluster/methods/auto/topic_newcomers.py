@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskcluster.engine.rows import Rows
+from daskcluster.estimation.hierarchy import Hierarchy
 from daskcluster.kernels.moments import Moments, grouping, share
 from daskcluster.methods.auto.topic_pipeline import batch_communities
 from daskcluster.model.automatic import AutoModel, ComponentRows
@@ -49,10 +50,11 @@ class Linkage:
 
     groups: np.ndarray  #: (M,) numbered in the order of their first components
     merges: np.ndarray  #: (M − 1, 3)
+    n_forced: int  #: the joins that only a stated K called for
 
     @staticmethod
     def of(earlier: AutoModel, components: Moments, k: int | None) -> Linkage:
-        """Join new components wherever they are as alike as those of one cluster, and then down to `k`."""
+        """Join new components where they are as alike as those of one cluster, and then cut at any `k`."""
         n_old, m, old = len(earlier.groups), len(components.counts), earlier.merges
         groups, merges = np.arange(m), list[list[float]]()
 
@@ -65,19 +67,19 @@ class Linkage:
         n_within = n_old - len(earlier.cluster_ids)
         for merge in old[:n_within]:
             join(*merge)
-        if m > n_old or len(earlier.cluster_ids) > (k or m):
-            likeness = _Likeness(components)
-            least = likeness.usual_within(earlier.groups)
-            while pair := likeness.closest(groups, n_old, least):
-                join(*pair, 1.0)
-            while len(np.unique(groups)) > (k or m):
-                join(*likeness.cheapest(groups), 1.0)
-        clusters = np.unique(groups, return_inverse=True)[1]
+        likeness = _Likeness(components)
+        least = likeness.usual_within(earlier.groups)
+        while pair := likeness.closest(groups, n_old, least):
+            join(*pair, 1.0)
+        n_found = m - len(merges)
+        for _ in range(n_forced := max(0, n_found - (k or m))):
+            join(*likeness.cheapest(groups), 1.0)
         for merge in old[n_within:]:
             join(*merge)
         for component in range(n_old, m):
             join(0, component, 0.0)
-        return Linkage(clusters, np.array(merges, float).reshape(-1, 3))
+        hierarchy = Hierarchy(np.array(merges, float).reshape(-1, 3), min(k or n_found, m))
+        return Linkage(hierarchy.cut(hierarchy.n_clusters), hierarchy.merges, n_forced)
 
 
 class _Likeness:

@@ -44,8 +44,9 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
     moments = Moments.join([past, found.times(1e-12)]).merge(sums.e_step(widened).statistics.moments)
 
     groups, n_old = linkage.groups, len(sizes)
-    heirs = np.zeros(len(earlier.cluster_ids), np.intp)
-    heirs[earlier.groups] = groups[:n_old]
+    shared = np.zeros((len(earlier.cluster_ids), groups.max() + 1))
+    np.add.at(shared, (earlier.groups, groups[:n_old]), sizes)
+    heirs = shared.argmax(axis=1)
     succession = Succession.of(
         earlier,
         np.bincount(earlier.groups, sizes),
@@ -57,14 +58,12 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
     model = _model(earlier, rows, moments, linkage, succession, _scores(earlier, moments, sums, forget))
     scores = (item.log_likelihood / rows.total_weight for item in (sums, before))
     model = succession.applied(model, earlier, "log-likelihood per row", *scores)
-    ids, k = succession.earlier_ids, len(model.cluster_ids)
-    if not (
-        joined := [f"{ids[one]} and {ids[heir]}" for one, heir in succession.absorbed.items()]
-    ) or k < len(ids):
+    if not (linkage.n_forced and len(found.counts)):
         return model
+    k = len(model.cluster_ids)
     return model.amended(
-        f"To make room for a new topic, the clusters {joined[0]} were joined. To keep such clusters apart, "
-        f"raise K before the batch: set_params(n_clusters={k + len(joined)})."
+        f"The batch has a new topic, so distinct clusters were joined to keep K at {k}. To part them again, "
+        f"raise K before the next batch: set_params(n_clusters={k + linkage.n_forced})."
     )
 
 
