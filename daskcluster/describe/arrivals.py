@@ -65,7 +65,7 @@ class Arrival:
         rows, sample = self.rows, self.batch
         if len(sample) < min(rows.n_rows, size := min(_COUNTED_ROWS, _COUNTED_VALUES // len(rows.columns))):
             sample = _weighing(rows.sample(size, np.random.default_rng(self._seed)), rows.total_weight)
-        return sample, compiled_predictor(self.model).places(sample.values)
+        return sample, compiled_predictor(self.model).places(sample.values, sample.classes)
 
     @cached_property
     def stand_ins(self) -> Sample | None:

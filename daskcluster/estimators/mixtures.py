@@ -248,12 +248,12 @@ class GaussianMixture(GaussianParameters, EllipticalEstimator):
         n_iter_: The number of iterations.
         lower_bound_: The mean log-likelihood of all rows under the fitted parameters.
         history_: The log-likelihood, entropy and Q on all rows, at the start and after each iteration.
-        cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps.
+        cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. There may be gaps.
         cluster_names_: The name of each cluster that `named` has given one, by id.
         category_probabilities_: For each categorical column, a frame of components by levels.
         transforms_: The transform of each column that has one.
         sweep_: A table with a row of scores for each candidate.
-        drift_: A table of how each cluster has changed since the previous model. Only a refit fills it.
+        drift_: A table of how each cluster has changed in a refit, or in the last `partial_fit`.
         n_passes_: The passes over all rows, reading included.
         n_features_in_: d, the number of columns.
         feature_names_in_: (d,) the columns' names, if the input had any.
@@ -325,7 +325,7 @@ class StudentMixture(StudentParameters, EllipticalEstimator):
         category_probabilities_: For each categorical column, a frame of components by levels.
         transforms_: The transform of each column that has one.
         sweep_: A table with a row of scores for each candidate.
-        drift_: A table of how each cluster has changed since the previous model. Only a refit fills it.
+        drift_: A table of how each cluster has changed in a refit, or in the last `partial_fit`.
         n_passes_: The passes over all rows, reading included.
         n_features_in_: d, the number of columns.
         feature_names_in_: (d,) the columns' names, if the input had any.
@@ -375,7 +375,7 @@ class AutoMixture(AutoParameters, DensityEstimator):
         cluster_names_: The name of each cluster that `named` has given one, by id.
         transforms_: The transform of each column that has one.
         sweep_: A table with one row, of the model's scores.
-        drift_: A table of how each cluster has changed since the previous model. Only a refit fills it.
+        drift_: A table of how each cluster has changed in a refit, or in the last `partial_fit`.
         n_passes_: The passes over all rows, reading included.
         n_features_in_: The number of columns that are used.
         feature_names_in_: Their names, if the input had any.

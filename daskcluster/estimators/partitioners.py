@@ -116,7 +116,8 @@ class CentreEstimator(StreamEstimator, DistanceTransformer):
 class KMeans(KMeansParameters, CentreEstimator):
     """Exact K-means, fitted out of core. Parameters and fitted attributes follow scikit-learn's.
 
-    By default the fit searches a sample for the best optimum, and converges on all rows.
+    By default the fit searches a sample for the best optimum, and converges on all rows. After `partial_fit`,
+    `labels_` are the batch's, and `cluster_ids_` gives each centre's label, as a new cluster has a new id.
 
     Attributes:
         cluster_centers_: (K, d) the centres, in the input's units unless a column has a transform.
@@ -125,11 +126,11 @@ class KMeans(KMeansParameters, CentreEstimator):
         inertia_: The weighted sum of all rows' squared distances to their centres.
         n_iter_: The number of iterations on all rows.
         history_: The inertia of all rows, at the start and after each iteration.
-        cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps.
+        cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. There may be gaps.
         cluster_names_: The name of each cluster that `named` has given one, by id.
         transforms_: The transform of each column that has one.
         sweep_: A table with a row of scores for each candidate.
-        drift_: A table of how each cluster has changed since the previous model. Only a refit fills it.
+        drift_: A table of how each cluster has changed in a refit, or in the last `partial_fit`.
         n_passes_: The passes over all rows, reading included.
         n_features_in_: d, the number of columns.
         feature_names_in_: (d,) the columns' names, if the input had any.
@@ -160,7 +161,8 @@ class MiniBatchKMeans(MiniBatchParameters, CentreEstimator):
     """K-means from small batches. Parameters and fitted attributes follow scikit-learn's.
 
     Batches are drawn across all partitions, so the order of the rows does no harm. One pass over all rows
-    then gives the exact `inertia_`.
+    then gives the exact `inertia_`. After `partial_fit`, `labels_` and `inertia_` describe that batch, and a
+    new cluster takes the id that a join has freed, as programs written for scikit-learn expect.
 
     Attributes:
         cluster_centers_: (K, d) the centres, in the input's units unless a column has a transform.
@@ -170,11 +172,11 @@ class MiniBatchKMeans(MiniBatchParameters, CentreEstimator):
         n_steps_: The number of batches.
         n_iter_: The rows that were drawn, in multiples of the input's, rounded up.
         history_: The smoothed squared distance per row after each batch.
-        cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. Only a refit leaves gaps.
+        cluster_ids_: (K,) each cluster's label, in the order of the fitted arrays. There may be gaps.
         cluster_names_: The name of each cluster that `named` has given one, by id.
         transforms_: The transform of each column that has one.
         sweep_: A table with a row of scores for each candidate.
-        drift_: A table of how each cluster has changed since the previous model. Only a refit fills it.
+        drift_: A table of how each cluster has changed in a refit, or in the last `partial_fit`.
         n_passes_: The passes over all rows, reading included.
         n_features_in_: d, the number of columns.
         feature_names_in_: (d,) the columns' names, if the input had any.
