@@ -98,6 +98,13 @@ def test_large_integers_among_python_objects_are_exact():
         assert keys_of(data) == expected
 
 
+@pytest.mark.parametrize("large", [2**62, 2**63, 2**127])
+def test_large_integers_in_json_are_exact(tmp_path, large):
+    lines = [f'{{"key": {key}, "x": 0.5}}\n' for key in (large + 1, large + 2, 7, "null")]
+    (tmp_path / "rows.jsonl").write_text("".join(lines))
+    assert keys_of(tmp_path / "rows.jsonl") == [str(large + 1), str(large + 2), "7", None]
+
+
 def test_several_columns_make_one_key_and_a_gap_in_any_makes_none():
     frame = table(["a", "a", None, "b", "a", "?"]).assign(day=[1, 2, 1, None, 1, 1])
     assert keys_of(frame, ("key", "day"), na_values={"key": "?"}) == ["a|1", "a|2", None, None, "a|1", None]

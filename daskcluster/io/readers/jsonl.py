@@ -232,13 +232,18 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique)
 
 
+def _exact_type(largest: int) -> pa.DataType:
+    """Return a type that keeps whole numbers as they are, since they may be keys."""
+    return pa.int64() if largest < 2**63 else pa.decimal128(38, 0) if largest < 10**37 else pa.string()
+
+
 def _describe(name: str, values: list[Any]) -> Field:
     types = set(map(type, values)) - {type(None)}
     if types == {bool}:
         return Field(name, Kind.BOOLEAN, "bool", kept_type=pa.bool_())
     if types and types <= {int, float}:
-        whole = types == {int} and all(abs(value or 0) < 2**63 for value in values)
-        return Field(name, Kind.NUMBER, "double", kept_type=pa.int64() if whole else pa.float64())
+        kept_type = _exact_type(max(abs(value or 0) for value in values)) if types == {int} else pa.float64()
+        return Field(name, Kind.NUMBER, "double", kept_type=kept_type)
     arrays = [value for value in values if isinstance(value, list)]
     numbers = [type(element) in (int, float) for array in arrays for element in array if element is not None]
     if numbers and 2 * sum(numbers) >= len(numbers):
