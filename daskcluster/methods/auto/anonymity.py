@@ -6,6 +6,7 @@ import numpy as np
 
 from daskcluster.engine.rows import Rows
 from daskcluster.estimation.components import slices
+from daskcluster.estimation.mixed import PRIOR, normalised
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.kernels.moments import Moments
 from daskcluster.methods.auto.pipeline import AutoClustering
@@ -18,14 +19,17 @@ _SUBSTANTIAL = 0.05
 _COUNTED_ROWS = 2**15
 
 
-def anonymous(clustering: AutoClustering, rows: Rows) -> AutoClustering:
+def anonymous(clustering: AutoClustering, rows: Rows, most: np.ndarray | None = None) -> AutoClustering:
     """Return the same clusters, without the components of very few rows or with their centres blurred.
 
     Such a component has already kept its outliers from stretching the others, so it can go if its cluster has
     a larger one. Its rows then get the label of the likeliest component that remains.
+
+    Known classes may keep rows from a component that would explain them, so `most` (K,) may bound its rows.
     """
     fit, counts, hierarchy = clustering.candidate.model, clustering.statistics.counts, clustering.hierarchy
-    scarce = _n_values(fit.mixture, counts, rows) < LEAST_ROWS - 0.5
+    n_values = _n_values(fit.mixture, counts, rows)
+    scarce = (n_values if most is None else np.minimum(n_values, most[:, None])) < LEAST_ROWS - 0.5
     few, scarce = scarce[:, 0], scarce[:, 1:]
     groups = hierarchy.cut(hierarchy.n_clusters)
     kept = ~(few & np.isin(groups, groups[~few]) & (counts < _SUBSTANTIAL * counts.sum()))
@@ -93,6 +97,13 @@ def _blurred(clustering: AutoClustering, few: np.ndarray, scarce: np.ndarray, ro
     means = np.where(moved, (np.floor(components.means / cells) + 0.5) * cells, components.means)
     donors = np.where(few, statistics.counts.argmax(), np.arange(len(few)))
     levels = {name: array for name, array in components.arrays().items() if name == "category_probabilities"}
+    if levels and clustering.guidance:
+        # A class's name would say whose levels they are, so it gets those of all rows.
+        overall = normalised(statistics.sums.sum(axis=0, keepdims=True) + PRIOR, rows.schema.n_levels)
+        levels = {name: np.where(few[:, None], overall, array) for name, array in levels.items()}
+        statistics = replace(
+            statistics, sums=np.where(few[:, None], np.outer(statistics.counts, overall), statistics.sums)
+        )
     blurred = fit.family.restore(components.take(donors).arrays() | levels | {"means": means})
     scatter = (moments.covariances[donors].T * moments.counts).T
     moments = Moments(moments.counts, np.where(moved, means, moments.means), scatter)

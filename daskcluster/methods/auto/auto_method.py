@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +25,7 @@ from daskcluster.methods.arguments import plain
 from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
 from daskcluster.methods.auto.carrier import Shape
 from daskcluster.methods.auto.explanations import NO_CLUSTERS, SLICES, choices
+from daskcluster.methods.auto.guided import with_known_classes
 from daskcluster.methods.auto.pipeline import AutoClustering, AutoSettings, Previous, fit_clusters
 from daskcluster.methods.auto.topic_pipeline import SPHERES, fit_topics
 from daskcluster.methods.context import FitContext, Grid
@@ -42,6 +44,7 @@ from daskcluster.methods.parameters import AutoParameters, GaussianParameters, S
 from daskcluster.methods.sweep import Candidate
 from daskcluster.model.automatic import AutoModel, ComponentRows, FittedAuto, StoredMixture
 from daskcluster.model.base import Model
+from daskcluster.model.classes import ClassRule
 from daskcluster.model.schema import Schema
 
 #: A refit starts from a previous model only if these options are the same.
@@ -127,7 +130,13 @@ class AutoMethod(DensityMethod):
         parts, k = component_rows(statistics, context.schema), clustering.hierarchy.n_clusters
         scores = mixture.scores | {"k": k, "n_components": mixture.scores["k"]}
         del scores["degenerate"]
-        groups = parts.by_size(clustering.hierarchy.cut(k))
+        # Known classes come first, in their own order.
+        groups = (
+            clustering.nesting.levels[0]
+            if clustering.guidance
+            else parts.by_size(clustering.hierarchy.cut(k))
+        )
+        mixture = replace(mixture, classes=clustering.guidance and clustering.guidance.classes)
         found = _Found(clustering, parts, groups)
         return [replace(mixture, model=found, scores=scores, sizes=np.bincount(groups, parts.sizes))]
 
@@ -167,7 +176,7 @@ class AutoMethod(DensityMethod):
         return {"mixture": components_table(mixture.sizes, mixture.noise, described, context.schema)}
 
     def remarks(self, context: FitContext, best: Candidate, ids: np.ndarray) -> list[str]:
-        if best.model.clustering.evidence.n_found > 1:
+        if best.model.clustering.evidence.n_found > 1 or best.classes is not None:
             return []
         if len(ids) > 1:
             return [SLICES]
@@ -226,16 +235,23 @@ class AutoMethod(DensityMethod):
                 earlier.spheres, means=earlier.spheres.means[:, earlier.schema.places_of(schema)]
             )
         family = self._carrier(SPHERES, schema).family(SPHERES.covariance_type, schema)
-        return fit_topics(context.rows, family, context.grid.ks, previous)
+        fit = partial(fit_topics, context.rows, family, previous=previous)
+        return with_known_classes(context.rows, self._settings(context, ()), fit)
 
     def _clustering(self, context: FitContext, names: tuple[str, ...]) -> AutoClustering:
-        schema, options, previous = context.schema, self.options, None
+        rows, settings, previous = context.rows, self._settings(context, names), None
         if isinstance(earlier := context.previous, AutoModel):
             mixture = earlier.mixture
             statistics = next(iter(carrier_of(earlier).inherited(mixture, context).values()))
             shape = Shape(mixture.family, mixture.parameters["prior"], mixture.method == StudentMethod.name)
             previous = Previous(shape, statistics, earlier.groups)
-        settings = AutoSettings(
+        return with_known_classes(
+            rows, settings, lambda ks: anonymous(fit_clusters(rows, replace(settings, ks=ks), previous), rows)
+        )
+
+    def _settings(self, context: FitContext, names: tuple[str, ...]) -> AutoSettings:
+        schema, options = context.schema, self.options
+        return AutoSettings(
             family=lambda shape: self._carrier(shape, schema).family(shape.covariance_type, schema),
             covariance_types=names,
             prior=None if isinstance(options.prior, str) else bool(options.prior),
@@ -243,7 +259,6 @@ class AutoMethod(DensityMethod):
             noise=bool(options.noise),
             ks=context.grid.ks,
         )
-        return anonymous(fit_clusters(context.rows, settings, previous), context.rows)
 
 
 def groups_at(model: AutoModel, k: int) -> np.ndarray:
@@ -254,6 +269,11 @@ def groups_at(model: AutoModel, k: int) -> np.ndarray:
 def cut(model: AutoModel, k: int) -> AutoModel:
     """Return the model whose hierarchy is cut into `k` clusters, which are numbered anew and unnamed."""
     fitted = model.fitted
+    if ClassRule.of(model) and k != len(model.cluster_ids):
+        raise DaskclusterError(
+            "The model's clusters are known classes, so it cannot be cut. Fit it again with "
+            f'k={k} and method="auto", or with classes that are joined or divided.'
+        )
     if k > (most := len(fitted.component_clusters)):
         raise DaskclusterError(
             f"The model has {most} components, so it cannot be cut into {k} clusters. Fit it again with "

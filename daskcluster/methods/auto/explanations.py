@@ -10,6 +10,7 @@ from daskcluster.features.transform_choice import resolve_transforms
 from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.auto.pipeline import WIDE, AutoClustering
 from daskcluster.methods.context import FitContext
+from daskcluster.model.classes import UNKNOWN
 from daskcluster.model.schema import split_element
 from daskcluster.wording import abridge, count, transformed
 
@@ -31,6 +32,7 @@ def choices(context: FitContext, clustering: AutoClustering, parameters: Mapping
     rows = [
         _count(context, clustering),
         *_columns(context, parameters),
+        *_classes(context, clustering),
         *_search(clustering),
         *describe_model(context, clustering, parameters),
     ]
@@ -39,7 +41,13 @@ def choices(context: FitContext, clustering: AutoClustering, parameters: Mapping
 
 def _count(context: FitContext, clustering: AutoClustering) -> _Row:
     k, evidence, ks = clustering.hierarchy.n_clusters, clustering.evidence, context.grid.ks
-    if evidence.n_found == 1:
+    if guidance := clustering.guidance:
+        n_classes = int((guidance.classes != UNKNOWN).sum())
+        reason = f"The known classes make {count(n_classes, 'cluster')}."
+        reason += (
+            f" The rows show {count(evidence.n_found - n_classes, 'further group')} that no class claims."
+        )
+    elif evidence.n_found == 1:
         reason = SLICES if k > 1 else NO_CLUSTERS
     elif k == evidence.n_found:
         agreement = clustering.nesting.agreements[clustering.nesting.chosen]
@@ -108,6 +116,19 @@ def _columns(context: FitContext, parameters: Mapping[str, Any]) -> list[_Row]:
     return rows
 
 
+def _classes(context: FitContext, clustering: AutoClustering) -> list[_Row]:
+    if not ((guidance := clustering.guidance) and context.schema.known):
+        return []
+    reason = f"It gives the class of {count(guidance.n_known, 'row')}, and is no feature."
+    rows = [("known", context.schema.known.column, reason)]
+    if guidance.accuracy is not None:
+        ranked = sorted(guidance.blend.items(), key=lambda pair: -pair[1])
+        blend = ", ".join(f"{name} ({weight:.0%})" for name, weight in ranked if weight >= 0.005)
+        reason = f"This blend gave {guidance.accuracy:.1%} of the known rows their class without seeing it."
+        rows.append(("learners", blend, reason))
+    return rows
+
+
 def _search(clustering: AutoClustering) -> list[_Row]:
     evidence = clustering.evidence
     rows = [
@@ -153,6 +174,8 @@ def _mixture(context: FitContext, clustering: AutoClustering, parameters: Mappin
         family = _FAMILIES[shape.covariance_type] if context.grid.variants == ("auto",) else STATED
         prior = f"{'Some' if shape.prior else 'No'} cluster has too few rows for a covariance of its own."
         tails = "Heavy tails fit better than Gaussians." if shape.student else "Heavy tails were not needed."
+        if clustering.guidance and not shape.prior:
+            prior = "Each component's shape is drawn towards the average one instead."
         rows = [
             ("covariance", shape.covariance_type, family),
             ("prior", "yes" if shape.prior else "no", prior if parameters["prior"] == "auto" else STATED),
@@ -163,6 +186,8 @@ def _mixture(context: FitContext, clustering: AutoClustering, parameters: Mappin
             ),
         ]
     reason = "This number has the best BIC, of those that can carry every resolution."
+    if clustering.guidance:
+        reason = "More would not keep the clusters' borders better."
     if evidence.n_removed:
         reason += f" Outliers took {evidence.n_removed} more, which are left out so as to give no row away."
     if evidence.n_blurred:

@@ -57,6 +57,11 @@ class AutoSettings:
     noise: bool
     ks: Sequence[int]  #: the numbers of clusters that are allowed; empty for any
 
+    def families(self, d: int) -> Sequence[str]:
+        """Return the covariance types to choose from, for `d` numeric columns."""
+        usual = ["lowrank", "diag"] if d > WIDE else ["full", "tied", "diag"] if d > 1 else ["full"]
+        return self.covariance_types or usual
+
 
 @dataclass(frozen=True)
 class Previous:
@@ -78,6 +83,17 @@ class Evidence:
     n_rare: int = 0  #: those of the model's clusters that only the larger sample showed
     n_removed: int = 0  #: the components of very few rows that were left out of the model
     n_blurred: int = 0  #: those that were kept with coarse centres
+    steps: np.ndarray | None = None  #: (d,) the resolution under which no component of a table may narrow
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """What known classes had to do with a clustering."""
+
+    classes: np.ndarray  #: (K,) the class of each cluster of the one resolution, or `UNKNOWN`
+    n_known: int  #: the rows that had a class
+    accuracy: float | None  #: of the learners, on known rows that they had not seen
+    blend: dict[str, float]  #: each learner's weight
 
 
 @dataclass(frozen=True)
@@ -90,6 +106,7 @@ class AutoClustering:
     hierarchy: Hierarchy
     nesting: Nesting
     evidence: Evidence
+    guidance: Guidance | None = None
 
 
 def fit_clusters(rows: Rows, settings: AutoSettings, previous: Previous | None) -> AutoClustering:
@@ -124,6 +141,7 @@ class _AutoFit:
             len(embedding.sample),
             [rows.columns[j] for j in np.flatnonzero(embedding.ignored)],
             {rows.columns[j]: (points[j], shares[j]) for j in np.flatnonzero(reaches > 1.5 * steps)},
+            steps=self._steps,
         )
 
     def run(self) -> AutoClustering:
@@ -180,11 +198,10 @@ class _AutoFit:
     def _carry(self, pieces: np.ndarray, nesting: Nesting) -> Carrier:
         """Choose the components' covariances, and then their tails."""
         settings, d, sample = self._settings, len(self._steps), self._embedding.sample
-        names = ["lowrank", "diag"] if d > WIDE else ["full", "tied", "diag"] if d > 1 else ["full"]
         # With few rows for its columns, a cluster's own covariance is singular or nearly.
         few = np.bincount(nesting.levels[-1], nesting.sizes).min() < 4 * min(d, WIDE)
         prior = bool(few) if settings.prior is None else settings.prior
-        shapes = [Shape(name, prior, settings.student) for name in settings.covariance_types or names]
+        shapes = [Shape(name, prior, settings.student) for name in settings.families(d)]
         found = carry(
             sample, pieces, nesting, {shape: self._family(shape) for shape in shapes}, self._rows.map
         )

@@ -19,10 +19,12 @@ from daskcluster.estimation.statistics import Statistics
 from daskcluster.kernels.criteria import information_criteria, nan_euclidean
 from daskcluster.kernels.moments import Moments
 from daskcluster.methods.context import FitContext
+from daskcluster.methods.known.samples import KnownRows
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.method import Method, Predictor
 from daskcluster.methods.mixture.fit_stages import MixtureSettings, fit_mixtures
+from daskcluster.methods.mixture.guided_fit import fit_guided
 from daskcluster.methods.mixture.proposals import CandidateKey
 from daskcluster.methods.mixture.starts import GivenStart
 from daskcluster.methods.parameters import MixtureParameters
@@ -118,6 +120,9 @@ class MixtureMethod(DensityMethod):
             previous=previous,
             criterion=context.grid.criterion,
         )
+        if known := KnownRows.of(context.rows):
+            keys = [(name, k) for name in names for k in context.grid.ks]
+            return fit_guided(context.rows, known, keys, settings, context.notes)
         return fit_mixtures(context.rows, names, context.grid.ks, settings, context.notes)
 
     def inherited(self, model: MixtureModel, context: FitContext) -> dict[CandidateKey, Statistics]:
