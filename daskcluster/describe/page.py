@@ -148,13 +148,17 @@ def _provenance(model: AnyModel) -> dict[str, str]:
             f"{name}={_parameter_text(value)}" for name, value in plain(dict(model.parameters)).items()
         ),
         "Versions": ", ".join(f"{name} {version}" for name, version in origin.versions.items()),
+        "Updates": f"{origin.updates['count']:,}. The files, the passes and the drift are the last one's."
+        if origin.updates
+        else "",
         "Held back": str(origin.held_back or ""),
     }
     if refit := origin.refit:
         facts["Previous model"] = f"fitted {refit['previous_created']}"
         if refit["previous_score"] is not None:
             scores = f"{refit['previous_score']:.6g}, and this model's {refit['score']:.6g}"
-            facts["Previous model"] += f"; its {refit['measure']} on these rows is {scores}"
+            which = "the new" if origin.updates else "these"
+            facts["Previous model"] += f"; its {refit['measure']} on {which} rows is {scores}"
     return {name: fact for name, fact in facts.items() if fact}
 
 
