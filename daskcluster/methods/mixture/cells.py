@@ -1,0 +1,240 @@
+"""A bounded summary of past rows that is finer than their mixture, and from which stand-ins are drawn.
+
+A cell has the statistics of one component with a covariance of its own. Cells are added for new rows, and
+the cheapest pairs are merged again by Runnalls' bound (2007), so their number never passes a limit.
+"""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaincinv, xlogy
+
+from daskcluster.engine.sampling import Sample
+from daskcluster.estimation.centroids import Centroids
+from daskcluster.estimation.family import Family
+from daskcluster.estimation.mixture import NONE, Mixture
+from daskcluster.estimation.statistics import Statistics
+from daskcluster.methods.kmeans.seeding import kmeans_plus_plus
+
+#: A cell takes in rows as they are only if it then rests on so many.
+LEAST_ROWS = 5
+#: The most cells of rows that the mixture does not explain.
+MOST_STRAYS = 12
+# A smaller group of odd rows is blurred. So is one with fewer than four rows for each column.
+_LEAST_EXACT = 20
+# Two strays are one group if merging them loses fewer nats than this, beyond the cost of telling them apart.
+_SAME_GROUP = 2.0
+# The blur scales a row's distance from its component by up to this power of two, either way.
+_RADIAL_BLUR = 0.25
+# Among more cells than this, only each one's nearest few are tried as partners.
+_ALL_PAIRS, _N_PARTNERS = 16, 5
+_EM_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The statistics of M groups of rows."""
+
+    statistics: Statistics
+    rows: np.ndarray  #: (M,) the rows behind each, whatever they weigh
+    marks: np.ndarray  #: (M,) any amount that adds up when cells merge
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, cells: np.ndarray) -> "Cells":
+        return Cells(self.statistics.take(cells, noise=True), self.rows[cells], self.marks[cells])
+
+    def joined(self, other: "Cells") -> "Cells":
+        statistics = Statistics.join([self.statistics, other.statistics])
+        return Cells(statistics, np.r_[self.rows, other.rows], np.r_[self.marks, other.marks])
+
+    def mixture(self, family: Family) -> Mixture:
+        """Return the cells as a mixture without noise."""
+        counts = self.statistics.counts
+        return Mixture(counts / counts.sum(), family.estimate(self.statistics))
+
+    def reduced(self, family: Family, most: int, regroup: bool = False) -> "Cells":
+        """Merge the cheapest pairs until at most `most` cells are left.
+
+        To `regroup` is to merge also those that are pieces of one group, however few the cells are.
+        """
+        cells = self
+        while len(cells) > (1 if regroup else most):
+            statistics, mixture = cells.statistics, cells.mixture(family)
+            pairs = _near_pairs(mixture)
+            losses = family.merge_losses(mixture, replace(statistics, noise=0.0), pairs)
+            if regroup:
+                counts, joint = statistics.counts[pairs], statistics.counts[pairs].sum(axis=0)
+                losses = (losses + xlogy(counts, counts / joint).sum(axis=0)) / joint
+                losses *= cells.rows[pairs].sum(axis=0)
+            # Only a third go in one round, as a merged cell may be a better partner than any that is left.
+            n_owed, chosen, taken = min(len(cells) - most, len(cells) // 3 + 1), [], set[int]()
+            for place in np.argsort(losses, kind="stable"):
+                wanted = len(chosen) < n_owed or (regroup and losses[place] < _SAME_GROUP)
+                if not wanted:
+                    break
+                if taken.isdisjoint(pairs[:, place]):
+                    chosen.append(place)
+                    taken.update(pairs[:, place])
+            if not chosen:
+                break
+            pairs = pairs[:, chosen]
+            merged = Cells(
+                family.merged(statistics, pairs),
+                cells.rows[pairs].sum(axis=0),
+                cells.marks[pairs].sum(axis=0),
+            )
+            cells = cells.take(np.setdiff1d(np.arange(len(cells)), pairs)).joined(merged)
+        return cells
+
+    def draw(self, family: Family, size: int, seed: int) -> tuple[Sample, np.ndarray]:
+        """Return about `size` rows that have the cells' weights and moments, and each row's cell."""
+        mixture, generator = self.mixture(family), BalancedGenerator(np.random.PCG64(seed))
+        d = mixture.components.means.shape[1]
+        # Half of the rows are shared out evenly, as a small cell's shape matters as much as a large one's.
+        shares = (mixture.weights + 1 / len(self)) / 2
+        lengths = 2 * np.maximum(np.ceil(shares * size / 2), min(d, 256) + 4).astype(np.intp)
+        values = np.concatenate([mixture.components.draw(k, n, generator) for k, n in enumerate(lengths)])
+        cells = np.repeat(np.arange(len(self)), lengths)
+        return Sample(values, (self.statistics.counts / lengths)[cells], np.full(len(cells), -1)), cells
+
+    def after(
+        self, family: Family, sample: Sample, labels: np.ndarray | None
+    ) -> tuple["Cells", np.ndarray] | None:
+        """Return the cells with the sample's rows, and the weight that each got. The marks are as before.
+
+        Any `labels` give groups of the rows a cell to start from, beside the present ones. The result is None
+        if no cell would have enough rows.
+        """
+        cells, known = self, np.ones(len(self), bool)
+        if labels is not None:
+            kept, places = np.unique(labels, return_inverse=True)
+            fresh = family.group(sample.values, sample.weights, places, len(kept))
+            cells = self.joined(Cells(fresh, *np.zeros((2, len(kept)))))
+            known = np.arange(len(cells)) < len(self)
+        past, mixture = cells.statistics.times(known.astype(float)), cells.mixture(family)
+        least = np.where(known, LEAST_ROWS, _least_exact(mixture))
+        open_ = np.ones(len(cells), bool)
+        for step in range(1 if labels is None else _EM_STEPS):
+            while True:
+                if not len(places := np.flatnonzero(open_)):
+                    return None
+                got = mixture.take(places).posteriors(sample.values).sum(axis=0)
+                short = cells.rows[places] + got < least[places] - 0.5
+                if not short.any():
+                    break
+                open_[places[short]] = False
+            added = mixture.take(places).summarize(sample.values, sample.weights).statistics
+            spread = np.maximum(open_.cumsum() - 1, 0)
+            added = added.take(spread).times(open_.astype(float))
+            statistics = past.merge(added)
+            if labels is not None and step < _EM_STEPS - 1:
+                # A closed cell that is new has no rows, and keeps its start so that it can be estimated.
+                filled = statistics.merge(cells.statistics.times((~open_ & ~known).astype(float)))
+                weights = added.counts + 1e-300
+                mixture = Mixture(weights / weights.sum(), family.estimate(filled))
+        grown = Cells(statistics, cells.rows + got[spread] * open_, cells.marks)
+        return grown.take(kept := np.flatnonzero(known | open_)), added.counts[kept]
+
+
+class BalancedGenerator(np.random.Generator):
+    """Draws whose moments and shares are those of their distribution, so that few rows stand for many."""
+
+    def standard_normal(self, size: Any = None, *_: Any) -> Any:  # type: ignore[override]
+        n, d = size
+        half = super().standard_normal((n // 2, d))
+        half = np.linalg.qr(half)[0] if len(half) >= d else half / np.linalg.norm(half, axis=0)
+        return np.concatenate([half, -half]) * len(half) ** 0.5
+
+    def chisquare(self, df: Any, size: Any = None) -> Any:  # type: ignore[override]
+        return np.tile(2 * gammaincinv(df / 2, self._quantiles(size[0] // 2)), 2)[:, None]
+
+    def choice(self, a: Any, size: Any = None, p: Any = None) -> Any:  # type: ignore[override]
+        places = (self.permutation(size) + self.random()) / size
+        return np.minimum(np.searchsorted(p.cumsum(), places, side="right"), a - 1)
+
+    def _quantiles(self, n: int) -> np.ndarray:
+        return (self.permutation(n) + 0.5) / n
+
+
+def strays_of(odd: Sample, mixture: Mixture, family: Family) -> Cells:
+    """Return cells of rows that the mixture does not explain. Those of few rows are blurred."""
+    mixture = replace(mixture, noise=None)
+    values, generator = mixture.complete(odd.values), secret_generator(odd.values)
+    d = mixture.components.means.shape[1]
+    labels = partition(values[:, :d], _usual_deviations(mixture), MOST_STRAYS)
+    sizes, hosts = np.bincount(labels), mixture.classify(values)[0]
+    small = sizes[labels] < _least_exact(mixture)
+    values[small] = blurred(values[small], mixture, hosts[small], generator)
+    # Such a row becomes a cloud of its component's shape, so that even one has a covariance.
+    copies = np.where(small, np.maximum(2 * (min(d, 256) + 4) // sizes[labels], 2), 1)
+    rows = np.repeat(np.arange(len(values)), copies)
+    values, cloud = values[rows], small[rows]
+    values[cloud, :d] += _offsets(mixture, hosts[rows][cloud], generator)
+    statistics = family.group(values, (odd.weights / copies)[rows], labels[rows], len(sizes))
+    return Cells(statistics, sizes.astype(float), np.zeros(len(sizes)))
+
+
+def partition(points: np.ndarray, scale: np.ndarray, k: int) -> np.ndarray:
+    """Return the labels of up to `k` compact groups of complete rows, in which a remote row is alone."""
+    if len(points) <= 1 or not points.size:
+        return np.zeros(len(points), np.intp)
+    # Squares of squares must stay finite.
+    points = np.clip((points - np.median(points, axis=0)) / scale, -1e50, 1e50)
+    sample, ones = Sample(points, np.ones(len(points)), np.arange(len(points))), np.ones(points.shape[1])
+    seeds: Centroids = kmeans_plus_plus(sample, min(k, len(points)), ones, np.random.default_rng(0))
+    return np.unique(seeds.labels(points), return_inverse=True)[1]
+
+
+def blurred(
+    values: np.ndarray, mixture: Mixture, hosts: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    """Return the rows moved at random by the spread of their `hosts`, and by a part of their distance.
+
+    Their levels are drawn anew from those components. Gaps stay gaps.
+    """
+    means, moved = mixture.components.means[hosts], values.copy()
+    d, factors = means.shape[1], 2 ** generator.uniform(-_RADIAL_BLUR, _RADIAL_BLUR, (len(values), 1))
+    for k in np.unique(hosts) if values.shape[1] > d else ():
+        moved[hosts == k] = mixture.components.draw(k, int((hosts == k).sum()), generator)
+    moved[:, :d] = means + (values[:, :d] - means) * factors + _offsets(mixture, hosts, generator)
+    return np.where(np.isnan(values), np.nan, moved)
+
+
+def secret_generator(values: np.ndarray) -> np.random.Generator:
+    """Return random numbers that these rows always give, and that nobody without the rows can repeat."""
+    digest = hashlib.sha256(np.nan_to_num(values).astype(np.float32, order="C").tobytes()).digest()
+    return np.random.default_rng(np.frombuffer(digest, np.uint32))
+
+
+def _offsets(mixture: Mixture, hosts: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Draw a Gaussian offset from each of the components `hosts`."""
+    d = mixture.components.means.shape[1]
+    offsets = np.zeros((len(hosts), d))
+    if d and len(hosts):
+        numbers = replace(mixture.components.marginal(np.arange(d)), degrees=NONE)  # type: ignore[type-var]
+        for k in np.unique(hosts):
+            offsets[hosts == k] = numbers.draw(k, int((hosts == k).sum()), generator) - numbers.means[k]
+    return offsets
+
+
+def _usual_deviations(mixture: Mixture) -> np.ndarray:
+    return np.sqrt(np.average(mixture.components.variances, 0, mixture.weights))
+
+
+def _least_exact(mixture: Mixture) -> int:
+    return max(_LEAST_EXACT, 4 * min(mixture.components.means.shape[1], 50))
+
+
+def _near_pairs(mixture: Mixture) -> np.ndarray:
+    """Return the (2, m) pairs of components that are worth trying to merge."""
+    close = np.ones((len(mixture),) * 2, bool)
+    if len(mixture) > _ALL_PAIRS:
+        distances = mixture.components.separations()
+        distances = distances + distances.T + np.diag(np.full(len(mixture), np.inf))
+        close[:] = False
+        np.put_along_axis(close, np.argsort(distances, axis=1, kind="stable")[:, :_N_PARTNERS], True, axis=1)
+    return np.array(np.nonzero(np.triu(close | close.T, 1)))

@@ -1,0 +1,276 @@
+"""The search of an update: components for new populations, and room for them where K is stated.
+
+More rows always pay for more components, so BIC alone would let K creep. A component is added only for a
+population that is new: one that a valley parts from all earlier ones, or one that takes a good part of the
+batch and had hardly any of the rows before it. Tails, wild rows and a slow drift are neither.
+"""
+
+import contextlib
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskcluster.engine.rows import Rows
+from daskcluster.estimation.family import Family
+from daskcluster.estimation.mixture import Mixture
+from daskcluster.estimation.statistics import Statistics
+from daskcluster.methods.mixture import proposals
+from daskcluster.methods.mixture.cells import Cells
+from daskcluster.methods.mixture.em import Estimate, Problem
+from daskcluster.methods.mixture.pool import Pool
+from daskcluster.methods.mixture.proposals import RACE_STEPS
+from daskcluster.methods.mixture.search import Search
+
+#: Fewer rows than this are outliers and no population.
+LEAST_POPULATION = 8
+# A sudden population has this share of the batch, which is so many times its share of any earlier rows.
+_SUDDEN_SHARE, _SUDDEN_RISE = 0.05, 4.0
+# A group is tight if its variance is at most so many times the usual one, or a quarter of its squared
+# distance from the nearest component.
+_TIGHT = 6.0
+# A new population is cut where no valley runs only so often, and for a gain of so many nats a row.
+_MOST_PIECES, _PIECE_GAIN = 4, 0.03
+# The most splits of one search.
+_MOST_SPLITS = 64
+# Components are rearranged, at the cost of the labels of past rows, only for this many nats a row.
+_WORTH_RELABELLING = 0.005
+_N_STEPS, _N_NEIGHBOURS = 30, 4
+
+
+def unexplained(strays: Cells, mixture: Mixture, family: Family, total: float) -> np.ndarray:
+    """Return whether each stray has enough rows for a component, and far more than the mixture puts there."""
+    if not (enough := strays.rows >= LEAST_POPULATION - 0.5).any():
+        return enough
+    drawn, cells = strays.draw(family, 0, 0)
+    own = strays.mixture(family).log_density(drawn.values) + math.log(strays.statistics.counts.sum() / total)
+    # Only numbers make a row odd, and a blurred row has its component's levels.
+    odds = np.clip(own - mixture.log_density(drawn.values), -10, 10)
+    return enough & (np.bincount(cells, odds) / np.bincount(cells) > 0.5)
+
+
+def tight(groups: Mixture, mixture: Mixture) -> np.ndarray:
+    """Return whether each of the `groups` is compact beside the mixture, as scattered wild rows are not."""
+    components = mixture.components
+    usual = np.average(components.variances, 0, mixture.weights)
+    if not len(usual):
+        return np.ones(len(groups), bool)
+    widths = (groups.components.variances / usual).mean(axis=1)
+    gaps = np.array(
+        [((components.means - mean) ** 2 / usual).mean(axis=1).min() for mean in groups.components.means]
+    )
+    return widths <= np.maximum(_TIGHT, gaps / 4)
+
+
+@dataclass(frozen=True)
+class Newcomers:
+    """The moves on one pool, of a mixture that set out from the `earlier` one."""
+
+    pool: Pool
+    family: Family
+    earlier: Mixture
+
+    def grown(self, mixture: Mixture, seeds: Statistics | None) -> Mixture:
+        """Return the mixture with a component for each new population, or itself if there is none.
+
+        The `seeds` are groups of odd rows, which may be populations, pieces of one, or nothing of the kind.
+        """
+        k, start = len(mixture), mixture
+        with contextlib.suppress(np.linalg.LinAlgError):
+            start = mixture if seeds is None else self._seeded(mixture, seeds)
+            problem = self._without_outliers(start)
+            estimate = self._split(problem, problem.improve(problem.evaluate(start), _N_STEPS))
+            return estimate.mixture if len(estimate.mixture) > k else mixture
+        return start
+
+    def resized(self, mixture: Mixture, k: int) -> Mixture:
+        """Return the mixture with `k` components, by the best splits or the cheapest merges."""
+        problem, generator = self._whole, np.random.default_rng(0)
+        estimate = problem.evaluate(mixture)
+        while len(estimate.mixture) != k:
+            move = proposals.grow if len(estimate.mixture) < k else proposals.shrink
+            if not (trials := [problem.improve(item, 3) for item in move(problem, generator, estimate)]):
+                raise np.linalg.LinAlgError("every move has a singular covariance")
+            estimate = problem.best(trials, problem.objective)
+        return problem.improve(estimate, _N_STEPS).mixture
+
+    def chosen(self, plain: Mixture, other: Mixture) -> Mixture:
+        """Return the `other` mixture if it fits all rows better than the `plain` one does after some EM."""
+        return other if self._gain(plain, other) > self.family.n_parameters(1) else plain
+
+    def rearranged(self, mixture: Mixture, rows: Rows) -> Mixture:
+        """Return a clearly better optimum of the same K if split-and-merge moves find one, or else itself."""
+        if len(mixture) == 1:
+            return mixture
+        sample, key = self.pool.sample, (self.family.name, len(mixture))
+        search = Search(rows, (sample, sample), {key[0]: self.family}, [key], _N_STEPS, 0)
+        search.adopt({key: mixture})
+        if (before := search.best.get(key)) is None:
+            return mixture
+        search.trade([key])
+        search.explore([key])
+        found = search.best[key]
+        least = max(_WORTH_RELABELLING * sample.total_weight, self._penalty(np.ones(len(sample))))
+        if found.objective - before.objective < least:
+            return mixture
+        other = found.estimate.mixture
+        posteriors, newborn = self.pool.posteriors(other), self.pool.heirs(mixture, other) < 0
+        return other if all(self._populous(shares) for shares in posteriors.T[newborn]) else mixture
+
+    def joined(self, apart: Mixture, together: Mixture) -> list[int]:
+        """Return the components of `together` that hold several which are distinct in `apart`."""
+        posteriors, weights = self.pool.posteriors(apart), self.pool.sample.weights
+        hosts = ((posteriors.T * weights) @ self.pool.posteriors(together)).argmax(axis=1)
+        pairs = np.argwhere(np.triu(hosts[:, None] == hosts, 1))
+        return sorted({int(hosts[i]) for i, j in pairs if self.pool.parted(apart, posteriors, i, j)})
+
+    @property
+    def _whole(self) -> Problem:
+        return Problem(self.pool.sample, self.family, _N_STEPS)
+
+    def _without_outliers(self, mixture: Mixture) -> Problem:
+        """Leave out the rows that would stretch a component, unless there is noise to take them."""
+        if mixture.noise:
+            return self._whole
+        return Problem(self.pool.sample.take(self.pool.usual(mixture)[0]), self.family, _N_STEPS)
+
+    def _gain(self, before: Mixture, after: Mixture) -> float:
+        problem = self._whole
+        old, new = (problem.improve(problem.evaluate(side), _N_STEPS) for side in (before, after))
+        return problem.objective(new) - problem.objective(old)
+
+    def _penalty(self, shares: np.ndarray) -> float:
+        """Return BIC's price of a component for these shares of the rows, or what chance gains there."""
+        size, weights = self.family.n_parameters(2) - self.family.n_parameters(1), self.pool.sample.weights
+        copies = shares @ weights**2 / max(shares @ weights, 1e-300)
+        return size * max(math.log(max(self.pool.sample.total_weight, 8)) / 2, 2 * copies)
+
+    def _seeded(self, mixture: Mixture, seeds: Statistics) -> Mixture:
+        """Return the mixture with the seeds that are new populations, once their pieces are joined."""
+        k, total = len(mixture), self.pool.sample.total_weight
+        while len(seeds.counts):
+            # EM must not begin with the old components stretched over the seeds' rows.
+            old = mixture.implied(max(total - seeds.counts.sum(), self.pool.past.total_weight / 2))
+            start = self.family.m_step(Statistics.join([old, seeds]))
+            problem = self._without_outliers(start)
+            estimate = self._united(problem, problem.improve(problem.evaluate(start), RACE_STEPS), k)
+            found, posteriors = estimate.mixture, self.pool.posteriors(estimate.mixture)
+            olds = np.arange(len(found)) < k
+            born = [
+                j
+                for j in range(k, len(found))
+                if self._is_new(found, posteriors, j, olds)
+                and self._loss(problem, estimate, estimate.statistics.without(j))[0]
+                > self._penalty(posteriors[:, j])
+            ]
+            if k + len(born) == len(found):
+                return found
+            seeds = estimate.statistics.take(np.array(born, np.intp))
+        return mixture
+
+    def _united(self, problem: Problem, estimate: Estimate, k: int) -> Estimate:
+        """Merge the components after the first `k` with each other, while that loses too little to matter."""
+        while (n := len(estimate.mixture) - k) > 1:
+            statistics, pairs = estimate.statistics, k + np.array(np.triu_indices(n, 1))
+            losses = self.family.merge_losses(estimate.mixture, statistics, pairs)
+            posteriors = self.pool.posteriors(estimate.mixture)
+            for place in np.argsort(losses / statistics.counts[pairs].sum(axis=0), kind="stable")[:3]:
+                pair = pairs[:, [place]]
+                merged = Statistics.join(
+                    [statistics.without(*pair[:, 0]), self.family.merged(statistics, pair)]
+                )
+                loss, fewer = self._loss(problem, estimate, merged)
+                if not self._worth_two(estimate.mixture, posteriors, *pair[:, 0], loss):
+                    estimate = fewer
+                    break
+            else:
+                break
+        return estimate
+
+    def _loss(self, problem: Problem, estimate: Estimate, fewer: Statistics) -> tuple[float, Estimate]:
+        other = problem.improve(problem.evaluate(self.family.m_step(fewer)), 3)
+        return problem.objective(estimate) - problem.objective(other), other
+
+    def _worth_two(self, mixture: Mixture, posteriors: np.ndarray, i: int, j: int, gain: float) -> bool:
+        """Return whether two new components, which `gain` so much over one, are both worth keeping."""
+        if gain < self._penalty(shares := posteriors[:, i] + posteriors[:, j]):
+            return False
+        if not (self._populous(posteriors[:, i]) and self._populous(posteriors[:, j])):
+            return gain > self.pool.sample.weights @ shares
+        if self.pool.parted(mixture, posteriors, i, j):
+            return True
+        concentric = _encloses(mixture, i, j) or _encloses(mixture, j, i)
+        return not concentric and gain > _PIECE_GAIN * (self.pool.sample.weights @ shares)
+
+    def _split(self, problem: Problem, estimate: Estimate) -> Estimate:
+        """Add components one by one, by splits and births, while each is for a new population."""
+        generator, n_pieces = np.random.default_rng(0), 0
+        for _ in range(_MOST_SPLITS):
+            trials = [
+                problem.improve(item, RACE_STEPS) for item in proposals.grow(problem, generator, estimate)
+            ]
+            n_born = (self.pool.heirs(self.earlier, estimate.mixture) < 0).sum()
+            for trial in sorted(trials, key=problem.objective, reverse=True):
+                if problem.objective(trial) - problem.objective(estimate) < self.family.n_parameters(1):
+                    return estimate
+                trial = problem.improve(trial, _N_STEPS)
+                gain, mixture = problem.objective(trial) - problem.objective(estimate), trial.mixture
+                posteriors, olds = self.pool.posteriors(mixture), self.pool.heirs(self.earlier, mixture) >= 0
+                born = np.flatnonzero(~olds)
+                if len(born) != n_born + 1 or not all(
+                    self._is_new(mixture, posteriors, j, olds) for j in born
+                ):
+                    continue
+                # A move puts its components last, and a birth's rows come from its nearest neighbour.
+                last = len(mixture) - 1
+                other = int(np.argmax(posteriors[:, last] @ self.pool.posteriors(estimate.mixture)))
+                rest = self.pool.posteriors(estimate.mixture)[:, other] @ posteriors[:, :last]
+                pair = last, int(rest.argmax())
+                if olds[list(pair)].any():
+                    if gain > self._penalty(posteriors[:, born[-1]]):
+                        break
+                elif self._worth_two(mixture, posteriors, *pair, gain):
+                    n_pieces += not self.pool.parted(mixture, posteriors, *pair)
+                    if n_pieces <= _MOST_PIECES:
+                        break
+            else:
+                break
+            estimate = trial
+        return estimate
+
+    def _populous(self, shares: np.ndarray) -> bool:
+        """Return whether so many rows give a component a shape that later rows will fit."""
+        n_rows = self.pool.rows @ shares
+        return n_rows >= LEAST_POPULATION - 0.5 and not self.family.starved(n_rows / 1.5)
+
+    def _is_new(self, mixture: Mixture, posteriors: np.ndarray, j: int, olds: np.ndarray) -> bool:
+        pool, shares = self.pool, posteriors[:, j]
+        if not self._populous(shares):
+            return False
+        near = neighbours(mixture, j, olds)
+        past, batch = np.split(shares, [len(pool.past)])
+        before = max(np.average(past, weights=pool.past.weights), past @ pool.recent)
+        now = np.average(batch, weights=pool.batch.weights)
+        sudden = now > max(_SUDDEN_SHARE, _SUDDEN_RISE * before) and batch.sum() >= 2 * LEAST_POPULATION
+        if sudden and not any(_encloses(mixture, j, k) for k in near):
+            return True
+        if not tight(mixture.take(np.array([j])), self.earlier)[0]:
+            return False
+        return all(pool.parted(mixture, posteriors, j, k) for k in near)
+
+
+def neighbours(mixture: Mixture, j: int, among: np.ndarray) -> np.ndarray:
+    """Return the few components that are nearest to component `j`, of those that `among` (K,) flags."""
+    distances = mixture.components.separations()
+    order = np.argsort(np.minimum(distances[j], distances[:, j]), kind="stable")
+    return order[among[order] & (order != j)][:_N_NEIGHBOURS]
+
+
+def _encloses(mixture: Mixture, outer: int, inner: int) -> bool:
+    """Return whether a component is wider than another and covers its centre, as that of its tails would."""
+    pair = replace(mixture, noise=None).take(np.array([outer, inner])).components
+    if not pair.means.size:
+        return False
+    return bool(
+        np.log(pair.variances[0] / pair.variances[1]).mean() > math.log(1.5) and pair.separations()[0, 1] < 4
+    )
