@@ -28,7 +28,7 @@ def split_request(
         names = dict.fromkeys(name for row in rows for name in row) if rows else dict.fromkeys(by)
         _check_keys(names, by)
         cells: list[Any] = [[row.get(name) for row in rows] for name in by]
-        take: Take = partial(_some_rows, rows, names, schema.named)
+        take: Take = partial(_some_rows, rows, names, schema.named or bool(schema.sparse))
     else:
         table = _table(data, by, schema)
         cells, take = [table[name] for name in by], partial(_some_cells, table, schema.named)

@@ -3,7 +3,6 @@
 import json
 import pickle
 import pickletools
-import warnings
 
 import dask.dataframe as dd
 import numpy as np
@@ -184,6 +183,29 @@ def test_an_array_and_several_key_columns(tmp_path):
         dc.load(tmp_path).predict_proba(array)
 
 
+def test_known_rows_keep_their_class_in_each_group(rows, tmp_path):
+    sides = pd.Series(np.where(rows["x"] > rows["y"] + 9, "high " + rows["store"], "low"))
+    table = rows[["store", "x", "y"]].assign(kind=sides.where(rows.index % 3 == 0))
+    own = {key: dc.fit(part.drop(columns="store"), 2, known="kind") for key, part in table.groupby("store")}
+    joined(own).save(tmp_path, report=False)
+    table["kind"] = table["kind"].mask(table.index % 2 == 0, "low")
+    expected = one_by_one(own, table, "predict", -1)
+    assert (expected != one_by_one(own, table.drop(columns="kind"), "predict", -1)).any()
+    for model, data in [(dc.load(tmp_path), table), (scoring.load(tmp_path), table.to_dict("list"))]:
+        assert_array_equal(model.predict(data), expected)
+        assert_array_equal(model.predict_proba(data).argmax(axis=1), expected)
+
+
+def test_a_column_of_sparse_vectors_is_routed(rows, tmp_path):
+    cells = zip(rows["x"] > rows["y"] + 9, rows.index % 7, strict=True)
+    vectors = [{"type": 0, "size": 5000, "indices": [int(a), 9 + b], "values": [3.0, 1.0]} for a, b in cells]
+    table = rows[["store"]].assign(words=vectors)
+    own = {key: dc.fit(part, 2, method="kmeans", columns="words") for key, part in table.groupby("store")}
+    joined(own).save(tmp_path, report=False)
+    for model, data in [(dc.load(tmp_path), table), (scoring.load(tmp_path), table.to_dict("records"))]:
+        assert_array_equal(model.predict(data), one_by_one(own, table, "predict", -1))
+
+
 def test_a_label_folder_holds_keys_names_and_counts(own, folder, later, tmp_path):
     (data := tmp_path / "in").mkdir()
     later.to_csv(data / "a.csv", index=False)
@@ -205,6 +227,21 @@ def test_a_label_folder_holds_keys_names_and_counts(own, folder, later, tmp_path
     assert json.loads(manifest.read_text())["unrouted"] == {"no_key": 2, "unseen": 6, "skipped": 4}
 
 
+def test_reused_labels_that_are_cut_from_a_part_are_counted_again(folder, later, tmp_path, monkeypatch):
+    monkeypatch.setattr("daskcluster.io.file_source._FEWEST_BATCHES", 1)
+    (data := tmp_path / "in").mkdir()
+    for name in "abc":
+        later.to_csv(data / f"{name}.csv", index=False)
+    config = PredictConfig(
+        model=str(folder), data=[str(data)], output=str(tmp_path / "out"), incremental=True
+    )
+    run_prediction(config)
+    (data / "b.csv").unlink()
+    written = run_prediction(config)
+    assert written["n_reused"] == 2
+    assert written["unrouted"] == {"no_key": 2, "unseen": 6, "skipped": 4}
+
+
 def test_a_broken_column_is_refused_by_the_gate(folder, rows, tmp_path):
     rows.assign(x=1000 * rows["x"]).to_parquet(data := tmp_path / "rows.parquet")
     with pytest.raises(dc.DaskclusterError, match="column 'x' has 100% of its values outside"):
@@ -212,15 +249,10 @@ def test_a_broken_column_is_refused_by_the_gate(folder, rows, tmp_path):
 
 
 @pytest.mark.system
-def test_a_cluster_gets_the_members_once_and_routes_alike(own, folder, rows):
-    from distributed import Client
-
-    with (
-        Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, processes=False),
-        warnings.catch_warnings(action="error", category=dc.DaskclusterWarning),
-    ):
-        models, expected = dc.load(folder), one_by_one(own, rows, "predict", -1)
-        labels = models.predict(dd.from_pandas(rows, 6))
-        assert sum(str(key).startswith("shared-") for key in labels.dask) == 1
-        assert_array_equal(labels.compute(), expected)
-        assert_array_equal(models.predict(rows), expected)
+def test_a_cluster_gets_the_members_once_and_routes_alike(own, folder, rows, client):
+    """It comes last, as the client stays current until the module ends."""
+    models, expected = dc.load(folder), one_by_one(own, rows, "predict", -1)
+    labels = models.predict(dd.from_pandas(rows, 6))
+    assert sum(str(key).startswith("shared-") for key in labels.dask) == 1
+    assert_array_equal(labels.compute(), expected)
+    assert_array_equal(models.predict(rows), expected)
