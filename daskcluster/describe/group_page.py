@@ -14,7 +14,7 @@ from daskcluster.describe.clusters import highest
 from daskcluster.describe.group_likeness import Likeness
 from daskcluster.describe.pictures import image_of, logged
 from daskcluster.describe.subject import Subject
-from daskcluster.describe.tables import HtmlTable, cell_text, column_names, in_words
+from daskcluster.describe.tables import HtmlTable, cell_text, in_words
 from daskcluster.errors import DaskclusterError
 from daskcluster.methods.registry import METHODS
 from daskcluster.model.groups import AnyModel, GroupedModel, Key
@@ -33,7 +33,7 @@ _MOST_CLUSTERS, _MOST_COLUMNS, _MOST_CATEGORIES = 20, 12, 4
 _MOST_REMARKS, _MOST_TOLD = 50, 3
 _KEY_WIDTH = 60
 # A sum over a group's rows says little beside that of a larger group.
-_SUMS = ("log_likelihood", "inertia", "aic", "bic", "icl")
+_SUMS = ("log_likelihood", "inertia", "bic")
 
 
 def write_any_report(model: AnyModel, folder: Location) -> None:
@@ -110,7 +110,7 @@ def _text(key: Key) -> str:
 
 def _overview(model: GroupedModel) -> dict[str, Any]:
     title = f"{METHODS[model.method].title}, for {count(len(model.members), 'group')} by {abridge(model.by)}"
-    facts = f"{count(model.provenance.n_rows, 'row')} in the columns {abridge(column_names(model.schema))}"
+    facts = f"{count(model.provenance.n_rows, 'row')} in their fits"
     if skipped := len(model.keys) - len(model.members):
         facts += f". No model for {count(skipped, 'further group')}"
     return {"title": title, "facts": facts, "warnings": model.warnings}
@@ -153,12 +153,13 @@ def _groups_table(model: GroupedModel, most: int, compared: Likeness | None) -> 
     shown = sorted(places, key=lambda j: -groups["rows"][j])[:most]
     scores = [name for name in groups if name not in ("key", "rows", "k", "reason")]
     headings = [", ".join(model.by), "rows", "K"]
-    headings += [in_words(name) + " a row" * (name in _SUMS) for name in scores]
+    sums = _SUMS if compared else ()
+    headings += [in_words(name) + " a row" * (name in sums) for name in scores]
 
     def score(name: str, j: int) -> str:
         if (value := groups[name][j]) is None:
             return "–"
-        return cell_text(value / groups["rows"][j] if name in _SUMS else value)
+        return cell_text(value / model.outline(model.keys[j])["total_weight"] if name in sums else value)
 
     rows = [
         [_text(model.keys[j]), f"{groups['rows'][j]:,}", str(groups["k"][j] or "–")]

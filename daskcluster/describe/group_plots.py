@@ -76,8 +76,9 @@ def likeness(compared: Likeness) -> Figure:
     areas = (12 + 160 * np.sqrt(compared.sizes / compared.sizes.max())) * max(
         0.08, min(1, 8 / len(odd) ** 0.5)
     )
-    axes.scatter(*points[~odd].T, areas[~odd], _FITTED, alpha=0.7 if few else 0.4, linewidths=0)
-    axes.scatter(*points[odd].T, np.maximum(areas[odd], 25), _UNUSUAL, alpha=0.8, linewidths=0)
+    xs, ys = points.T
+    axes.scatter(xs[~odd], ys[~odd], s=areas[~odd], c=_FITTED, alpha=0.7 if few else 0.4, linewidths=0)
+    axes.scatter(xs[odd], ys[odd], s=np.maximum(areas[odd], 25), c=_UNUSUAL, alpha=0.8, linewidths=0)
     low, high = points.min(axis=0), points.max(axis=0)
     margin = 0.12 * (max(high - low) or 1)
     axes.set(xticks=[], yticks=[], xlabel="A larger dot has more rows. The axes have no units.")

@@ -48,7 +48,7 @@ class RowFunction:
         """Apply it to a chunk. A row that the chunk left out gets -1 among labels and NaN among numbers."""
         with one_blas_thread():
             if len(chunk.values) == n_input:
-                result = self.function(chunk.values).astype(self.dtype, copy=False)
+                result: np.ndarray = self.function(chunk.values).astype(self.dtype, copy=False)
             else:
                 result = self.blank(n_input)
                 if len(chunk.values):

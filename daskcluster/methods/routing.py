@@ -103,7 +103,7 @@ class RoutedInput:
             None if source.lazy else source.length,
             tuple(choosers),
             tuple(choose(first) for choose in choosers),
-            inspector and Encoder(inspector.schema, inspector.places, len(source.parts)),
+            Encoder(inspector.schema, inspector.places, len(source.parts)) if inspector else None,
         )
 
     def map(self, choose: Chooser, whole: bool = False) -> Any:

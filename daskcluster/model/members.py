@@ -173,6 +173,7 @@ def outline_of(model: Model, components: Mapping[str, list[Any]]) -> dict[str, A
     schema, ids, names = model.schema, model.cluster_ids.tolist(), model.cluster_names
     located = "centre" in components and bool(schema.numeric) and not model.is_precomputed
     return {
+        "total_weight": model.provenance.total_weight,
         "cluster": ids,
         "name": list(map(names.get, ids)),
         "rows": components.get("rows") or components.get("size") or [],

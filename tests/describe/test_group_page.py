@@ -44,7 +44,9 @@ def test_keys_stay_text_in_the_page_and_the_pictures(usual, tmp_path):
         assert "&lt;script&gt;" in html
         assert "&lt;b&gt;" in html
         assert "k" * 100 not in html
-    assert (tmp_path / "report.html").read_text().count("<img") == 3
+    report = (tmp_path / "report.html").read_text()
+    assert report.count("<img") == 3
+    assert f"<td>{usual['0'].inertia_ / 600:.4f}</td>" in report
     assert r"$\nosuch{x}$" in [label.get_text() for label in models.plot().axes[0].get_yticklabels()]
     with pytest.raises(dc.DaskclusterError, match="They have groups, likeness, clusters"):
         models.plot("pairs")

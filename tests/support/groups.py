@@ -30,6 +30,7 @@ def joined(estimators, by=("store",), skipped=()):
         "key": list(map(list, keys)),
         "rows": [members[key].provenance.n_rows if key in members else 3 for key in keys],
         "k": [len(members[key].cluster_ids) if key in members else None for key in keys],
+        "inertia": [members[key].scores.get("inertia") if key in members else None for key in keys],
         "reason": [None if key in members else "It has too few rows." for key in keys],
     }
     model = GroupedModel(
