@@ -50,13 +50,17 @@ def _carried(arrival: Arrival, before: pd.DataFrame) -> tuple[list[dict[str, Any
     kept = np.append(arrival.origins, -1)[new] == old
     movers, old, new = arrival.stand_ins.take(~kept), old[~kept], new[~kept]
     cells, mover_cells = decoded_cells(schema, batch.values), decoded_cells(schema, movers.values)
-    stored, dropped = before.filter(list(_NONE)).to_dict("records"), Dropped.of(arrival.rows)
+    stored, dropped = (
+        {name: before[name].tolist() for name in _NONE if name in before},
+        Dropped.of(arrival.rows),
+    )
     rules, failed = [], False
     for place, origin in enumerate(arrival.origins.tolist()):
-        if origin < 0 or not isinstance(stored[origin]["rule"], str):
+        if origin < 0 or not isinstance(stored["rule"][origin], str):
             rules.append(_NONE)
             continue
-        rule, size = {DRAWN: False} | stored[origin], arrival.earlier_counts[origin]
+        rule = _NONE | {name: column[origin] for name, column in stored.items()}
+        size = arrival.earlier_counts[origin]
         conditions, hits = restored_conditions(rule[CONDITIONS]), rule["recall"] * size
         chosen = batch.weights * all_hold(conditions, cells)
         taken = chosen.sum() + (
