@@ -20,18 +20,28 @@ from daskcluster.features.roles import CONSTANT
 from daskcluster.io.columns import NO_VALUES
 from daskcluster.io.options import ReadOptions
 from daskcluster.methods.auto import topic_updates
+from daskcluster.methods.auto import updates as table_updates
 from daskcluster.methods.context import FitContext
 from daskcluster.methods.kmeans import streaming
 from daskcluster.methods.method import Method
+from daskcluster.methods.mixture import stepwise
 from daskcluster.methods.prediction import MatchedInput
 from daskcluster.methods.terms import names_of
 from daskcluster.model.base import Model, Provenance, Updates
 from daskcluster.plan import Plan
 from daskcluster.wording import abridge
 
+
+def _updated_automatic(method: Any, earlier: Any, rows: Rows, least_id: int) -> Model:
+    step = topic_updates.updated if earlier.schema.embedding else table_updates.updated
+    return step(method, earlier, rows, least_id)
+
+
 #: By method, the function of the method, the earlier model, the new rows and the least new id.
 _STEPS: dict[str, Callable[[Any, Any, Rows, int], Model]] = {
-    "auto": topic_updates.updated,
+    "auto": _updated_automatic,
+    "gmm": stepwise.updated,
+    "student": stepwise.updated,
     "kmeans": streaming.updated,
     "minibatch": streaming.updated,
 }
@@ -183,11 +193,7 @@ class Update:
     def _parameters(self, model: Model) -> dict[str, Any]:
         """Return the options as they are now, with what a sweep chose and with a K that has grown."""
         method, parameters = self.method, self.method.parameters | {"missing": model.schema.missing}
-        if (k := parameters[method.k_name]) is not None:
-            parameters[method.k_name] = max(k, len(model.cluster_ids))
-        if method.variant:
-            parameters[method.variant] = model.parameters[method.variant]
-        return parameters
+        return parameters | {name: model.parameters[name] for name in (method.k_name, method.variant) if name}
 
     def _batch_provenance(self, rows: Rows) -> Provenance:
         seed = self.earlier.provenance.seed

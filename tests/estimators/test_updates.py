@@ -225,3 +225,52 @@ def test_a_new_topic_gets_a_cluster_and_old_ones_breed_none(k):
     assert set(model.predict(rows)[truth == 4]) == {4}
     assert model.summary()["size"].sum() == pytest.approx(1260)
     assert adjusted_rand_score(model.cut(2).predict(rows), model.predict(rows)) > 0
+
+
+def customers(*populations, plans="xy", seed=0):
+    table = rows_of(*populations, seed=seed)
+    return table.assign(plan=np.resize(list(plans), len(table)))
+
+
+@pytest.mark.parametrize("kind", [dc.GaussianMixture, dc.StudentMixture])
+def test_new_levels_join_however_rare_and_in_any_spelling(kind):
+    model = kind(2, categorical=["plan"]).partial_fit(customers(0, 2))
+    for seed in range(2):
+        batch = customers(0, 2, plans="Xy", seed=seed)
+        batch.loc[0, "plan"] = "rare"
+        model = reloaded(model).partial_fit(batch)
+    shares = model.summary()["shares"]
+    assert list(shares) == ["plan=x", "plan=y", "plan=rare"]
+    assert shares["plan=rare"].max() == pytest.approx(2 / 300, abs=0.003)
+    assert_allclose(model.summary()["rows"], 300)
+    assert np.isfinite(model.outlier_score(batch)).all()
+
+
+def test_an_unasked_column_keeps_to_its_limits_and_stores_no_identifier():
+    model = dc.GaussianMixture(1, categorical="auto").fit(customers(0))
+    with expect_warnings("personal identifiers"):
+        model.partial_fit(customers(0, plans=["x", "ann@example.org", "bo@example.org"]))
+    assert model.get_model().schema.categorical["plan"].labels == ["x", "y"]
+    model.partial_fit(customers(0, plans=["common"] * 10 + [f"plan {n}" for n in range(40)]))
+    levels = model.get_model().schema.categorical["plan"]
+    assert (len(levels), levels.labels[2], levels.labels[-1]) == (32, "common", "(other)")
+
+
+@pytest.mark.system
+def test_an_automatic_stream_from_files_shows_its_new_cluster_everywhere(tmp_path):
+    first, batch = (
+        customers(0, 2, plans="x").assign(site=1.0),
+        customers(3, plans="z", seed=1).assign(site=2.0),
+    )
+    with pytest.warns(dc.DaskclusterWarning, match="constant"):
+        model = reloaded(dc.AutoMixture().partial_fit(first)).named({0: "old"})
+    batch.to_csv(tmp_path / "day.csv", index=False)
+    model.partial_fit(tmp_path / "day.csv").save(tmp_path / "model")
+    model, rows = dc.load(tmp_path / "model"), pd.concat([first, batch], ignore_index=True)
+    assert set(model.feature_names_in_) == {"a", "b", "plan", "site"}
+    assert statuses(model)[2] == "new"
+    assert model.cluster_names_ == {0: "old"}
+    assert_allclose(model.summary()["rows"], np.bincount(labels := model.predict(rows)), atol=1)
+    assert (rows.eval(model.rules()["rule"][2]) == (labels == 2)).mean() > 0.98
+    assert_array_equal(model.explain(rows)["label"], labels)
+    assert model.cut(2).summary()["size"].sum() == pytest.approx(300)

@@ -20,6 +20,7 @@ from daskcluster.methods.auto.explanations import NO_CLUSTERS
 from daskcluster.methods.auto.topic_newcomers import Linkage, newcomers
 from daskcluster.methods.auto.topic_pipeline import likeliest_spheres, sum_rows
 from daskcluster.methods.method import components_table
+from daskcluster.methods.mixture.stepwise import stated_count
 from daskcluster.methods.succession import Succession
 from daskcluster.model.automatic import AutoModel, ComponentRows
 from daskcluster.model.base import Model
@@ -37,7 +38,8 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
     past = Moments(sizes, parts.means, parts.variances * sizes[:, None])
     found = newcomers(rows, spheres, parts, earlier.provenance.n_rows / earlier.provenance.total_weight)
     start = Moments.join([past, found])
-    linkage = Linkage.of(earlier, start, method.options.n_clusters)
+    k = stated_count(method.options.n_clusters, earlier, "n_clusters")
+    linkage = Linkage.of(earlier, start, k)
     widened = likeliest_spheres(start, linkage.groups) if len(found.counts) else spheres
     reach = _REACH * float(start.pooled().covariances.sum()) or np.inf
     sums, before = rows.aggregate([partial(sum_rows, item, reach) for item in (widened, spheres)])
@@ -58,9 +60,10 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
     model = _model(earlier, rows, moments, linkage, succession, _scores(earlier, moments, sums, forget))
     scores = (item.log_likelihood / rows.total_weight for item in (sums, before))
     model = succession.applied(model, earlier, "log-likelihood per row", *scores)
-    if not (linkage.n_forced and len(found.counts)):
+    n_clusters = method.options.n_clusters and (k or len(model.cluster_ids))
+    model = replace(model, parameters={**earlier.parameters, "n_clusters": n_clusters})
+    if not (k and linkage.n_forced and len(found.counts)):
         return model
-    k = len(model.cluster_ids)
     return model.amended(
         f"The batch has a new topic, so distinct clusters were joined to keep K at {k}. To part them again, "
         f"raise K before the next batch: set_params(n_clusters={k + linkage.n_forced})."

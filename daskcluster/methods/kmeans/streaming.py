@@ -21,6 +21,7 @@ from daskcluster.methods.kmeans.regrouping import Arrangement, Regrouping, Wings
 from daskcluster.methods.kmeans.sparse_methods import SPARSE_METHODS, SparseMiniBatchMethod, sparse_centroids
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.method import Method, components_table
+from daskcluster.methods.mixture.stepwise import stated_count
 from daskcluster.methods.succession import Succession
 from daskcluster.model.base import Model
 
@@ -69,7 +70,8 @@ def updated(method: Any, earlier: Any, rows: Rows, least_id: int) -> Model:
     past, wings = _past(earlier, options.forget)
     sample, n_steps = _searched(rows, past, generator), 1 if by_steps else options.max_iter
     search = Regrouping(past, wings, sample, n_steps, generator)
-    arranged = search.best(options.n_clusters, may_grow=len(earlier.provenance.k or ()) > 1)
+    k = stated_count(options.n_clusters, earlier, "n_clusters")
+    arranged = search.best(k or len(past.sizes), may_grow=k is None)
     _, sums, batch = arranged.settled(lambda centroids: rows.aggregate([Summarize(centroids)])[0], n_steps)
     groups = arranged.groups
     if by_steps:
@@ -90,7 +92,8 @@ def updated(method: Any, earlier: Any, rows: Rows, least_id: int) -> Model:
     model = _with_history(model, earlier, step, batch.inertia / rows.total_weight)
     if by_steps:
         model = model.with_fitted(inertia=after / rows.weight_scale)
-    return model.amended(*_note_on_joins(search, arranged, succession, options.n_clusters))
+    model = replace(model, parameters={**earlier.parameters, "n_clusters": k or len(sums.sizes)})
+    return model.amended(*_note_on_joins(search, arranged, succession, len(sums.sizes)))
 
 
 def _model(
