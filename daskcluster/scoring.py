@@ -161,7 +161,7 @@ class GroupedScorer:
     Examples:
         >>> import daskcluster as dc
         >>> from daskcluster.scoring import load
-        >>> baskets = [5, 6, 50, 51] * 10 + [50, 51, 500, 501] * 10
+        >>> baskets = [5, 6, 60, 61] * 10 + [40, 41, 400, 401] * 10
         >>> sales = {"store": ["007"] * 40 + ["12"] * 40, "basket": baskets}
         >>> dc.fit(sales, 2, method="kmeans", init=[[0], [90]], by="store").save("out/stores", report=False)
         >>> load("out/stores").predict([{"store": "007", "basket": 52}, {"store": 12, "basket": 52}])

@@ -45,13 +45,13 @@ class GroupedModels(Mapping[Any, AnyEstimator]):
 
     Examples:
         >>> import daskcluster as dc
-        >>> baskets = [5, 6, 50, 51] * 10 + [50, 51, 500, 501] * 10
+        >>> baskets = [5, 6, 60, 61] * 10 + [40, 41, 400, 401] * 10
         >>> sales = {"store": ["007"] * 40 + ["12"] * 40, "basket": baskets}
         >>> models = dc.fit(sales, 2, method="kmeans", init=[[0], [90]], by="store")
         >>> list(models)
         ['007', '12']
         >>> models[12].cluster_centers_.ravel()
-        array([ 50.5, 500.5])
+        array([ 40.5, 400.5])
         >>> models.predict({"store": ["007", "12"], "basket": [52, 52]})
         array([1, 0])
     """
