@@ -20,7 +20,8 @@ from daskcluster.wording import level_text, number, shorten, whole_percent
 
 # So many numeric columns are compared, and as many levels: those that most groups have.
 _MOST_FEATURES = 32
-_N_FREQUENCIES = 128
+# The kernel mixes these bandwidths. Under a narrow one alone, all groups that are far off are equally far.
+_BANDWIDTHS = np.geomspace(0.5, 8, 128)
 # A group's neighbours are sought among this many others, for the second number of groups at a time.
 _MOST_RIVALS, _BLOCK = 2000, 500
 # A group is judged by a farther neighbour than its nearest, so that two odd ones do not hide each other.
@@ -88,7 +89,7 @@ class Likeness:
         self.typical, self.typical_spread = np.nanmedian(self.means, 0), np.nanmedian(self.spreads, 0)
         scale = np.hypot(self.typical_spread, np.nanmedian(np.abs(self.means - self.typical), 0))
         self.scale = np.where(np.isnan(blank), np.where(scale > 0, scale, 1.0), _LEVEL_SCALE)
-        frequencies = np.random.default_rng(0).normal(size=(len(blank), _N_FREQUENCIES))
+        frequencies = np.random.default_rng(0).normal(size=(len(blank), len(_BANDWIDTHS))) / _BANDWIDTHS
         frequencies /= np.sqrt(max(1, len(blank))) * self.scale[:, None]
         self.points = np.array([self._embedded(own, frequencies) for own in aligned], np.float32)
 
@@ -105,7 +106,7 @@ class Likeness:
         phases = np.where(lacking, 0, own.centres - self.typical) @ frequencies
         sizes = np.exp(-np.where(lacking, self.typical_spread**2, own.variances) @ frequencies**2 / 2)
         waves = np.hstack([sizes * np.cos(phases), sizes * np.sin(phases)])
-        return own.weights @ waves / np.sqrt(_N_FREQUENCIES)
+        return own.weights @ waves / np.sqrt(len(_BANDWIDTHS))
 
     @property
     def is_comparable(self) -> bool:

@@ -35,6 +35,13 @@ def test_a_group_is_unusual_by_a_column_or_by_how_its_clusters_lie(usual):
     assert not traits["crossed"]
 
 
+def test_a_remote_group_is_most_like_the_nearest_and_not_the_widest(usual):
+    odd = {"far": fitted([[60, 0], [68, 8]], 5), "nearer": fitted([[30, 0], [38, 8]], 6)}
+    compared = Likeness(joined(usual | odd | {"wide": fitted([[-9, -9], [12, 17]], 7)}).get_model())
+    assert compared.keys[compared.neighbours[0][compared.keys.index(("far",)), 0]] == ("nearer",)
+
+
+@pytest.mark.system
 def test_keys_stay_text_in_the_page_and_the_pictures(usual, tmp_path):
     keys = ["<script>alert(1)</script>", r"$\nosuch{x}$", "k" * 10_000, "", "_hidden"]
     models = joined(dict(zip(keys, usual.values(), strict=True)), skipped=["<b>"])

@@ -183,6 +183,7 @@ def test_an_array_and_several_key_columns(tmp_path):
         dc.load(tmp_path).predict_proba(array)
 
 
+@pytest.mark.system
 def test_known_rows_keep_their_class_in_each_group(rows, tmp_path):
     sides = pd.Series(np.where(rows["x"] > rows["y"] + 9, "high " + rows["store"], "low"))
     table = rows[["store", "x", "y"]].assign(kind=sides.where(rows.index % 3 == 0))
@@ -196,6 +197,7 @@ def test_known_rows_keep_their_class_in_each_group(rows, tmp_path):
         assert_array_equal(model.predict_proba(data).argmax(axis=1), expected)
 
 
+@pytest.mark.system
 def test_a_column_of_sparse_vectors_is_routed(rows, tmp_path):
     cells = zip(rows["x"] > rows["y"] + 9, rows.index % 7, strict=True)
     vectors = [{"type": 0, "size": 5000, "indices": [int(a), 9 + b], "values": [3.0, 1.0]} for a, b in cells]
@@ -227,6 +229,7 @@ def test_a_label_folder_holds_keys_names_and_counts(own, folder, later, tmp_path
     assert json.loads(manifest.read_text())["unrouted"] == {"no_key": 2, "unseen": 6, "skipped": 4}
 
 
+@pytest.mark.system
 def test_reused_labels_that_are_cut_from_a_part_are_counted_again(folder, later, tmp_path, monkeypatch):
     monkeypatch.setattr("daskcluster.io.file_source._FEWEST_BATCHES", 1)
     (data := tmp_path / "in").mkdir()
