@@ -77,6 +77,7 @@ class Update:
     method: Method  #: with the options as they are now, `forget` among them
     earlier: Model
     least_id: int = 0  #: no new cluster gets a lower id
+    title: str = "the model"  #: what an error calls it
 
     def obstacle(self) -> str | None:
         """Return why the model cannot take in more rows, if it cannot."""
@@ -162,7 +163,7 @@ class Update:
         """Match the input to the model's columns, and keep any text that describes the clusters."""
         missing, text = self.method.options.missing, self.method.options.describe_by
         arguments = {"options": options, "weights": weights, "keep": () if text is None else (text,)}
-        return MatchedInput.open(self.earlier, data, missing, self.method.title, **arguments)
+        return MatchedInput.open(self.earlier, data, missing, self.title, **arguments)
 
     def _named_categories(self) -> set[str]:
         """Return the categorical columns that the user asked for, by name or by position."""

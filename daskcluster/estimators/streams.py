@@ -56,7 +56,7 @@ class StreamEstimator(Estimator):
         if not self.__sklearn_is_fitted__():
             return self._begin(opening_method(self._method()), X, sample_weight, options)
         earlier = self._model
-        update = Update(method, earlier)
+        update = Update(method, earlier, title=type(self).__name__)
         with notebook_progress() as listener:
             try:
                 rows = update.load(X, options, listener, sample_weight)
