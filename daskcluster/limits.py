@@ -6,3 +6,5 @@ MAX_K = 100_000
 #: The values of K in a sweep.
 MAX_SWEEP = 1_000
 MAX_MODEL_BYTES = 10**9
+#: The distinct keys of a grouped fit.
+MAX_GROUPS = 100_000

@@ -57,7 +57,7 @@ def with_updated_oddness(model: Model, arrival: Arrival, renews: bool) -> Model:
             record = replace(record, yardstick=yardstick.changed(groups=groups))
         else:
             table = model.tables.get("mixture", model.tables["components"])
-            record = replace(record, usual=_usual(table["size"].to_numpy()))
+            record = replace(record, usual=usual_places(table["size"].to_numpy()))
         values = Oddness(model, record, compiled_predictor(model).distances).values(batch.values)
         excess = 2 * np.average(record.ranks.of(values), weights=batch.weights) - 1
         staleness = float((1 - share) * record.staleness + share * excess)
@@ -118,7 +118,8 @@ def _merged(ranks: Ranks, oddness: np.ndarray, weights: np.ndarray, share: float
     return replace(ranks, levels=levels, shares=shares)
 
 
-def _usual(sizes: np.ndarray) -> np.ndarray:
+def usual_places(sizes: np.ndarray) -> np.ndarray:
+    """Return the positions of the clusters that have rows enough to be measured from."""
     return np.flatnonzero(sizes >= _SMALL_CENTRE * sizes.mean())
 
 
@@ -140,7 +141,7 @@ def _by_centres(model: Model) -> FittedOddness:
     sample = model.sample.thin(_LEARNT_ROWS, np.random.default_rng(model.provenance.seed))
     distances = centre_distances(model, compiled_predictor(model).distances, sample.values)
     sizes = np.bincount(distances.argmin(axis=1), sample.weights, distances.shape[1])
-    usual = _usual(sizes)
+    usual = usual_places(sizes)
     return FittedOddness(ranks=_ranks(distances[:, usual].min(axis=1), sample.weights), usual=usual)
 
 

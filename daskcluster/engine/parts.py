@@ -93,11 +93,15 @@ class CacheFile:
             self._end = offset + array.nbytes
         return Extent(offset, array.shape, array.dtype, order)
 
-    def read(self, extent: Extent, sparsely: bool = False) -> np.ndarray:
-        """Map a read-only view, which is unmapped when dropped. `sparsely` reads only the pages touched."""
+    def read(self, extent: Extent, sparsely: bool = False, eagerly: bool = True) -> np.ndarray:
+        """Map a read-only view, which is unmapped when dropped.
+
+        `sparsely` reads only the pages that are touched, and else unless `eagerly` also those near them.
+        """
         size = int(np.prod(extent.shape)) * extent.dtype.itemsize
         sparsely = sparsely and hasattr(mmap, "MADV_RANDOM")
-        pages = mmap.mmap(self._file.fileno(), size, offset=extent.offset, **_LAZY if sparsely else _MAPPING)
+        manner = _MAPPING if eagerly and not sparsely else _LAZY
+        pages = mmap.mmap(self._file.fileno(), size, offset=extent.offset, **manner)
         if sparsely:
             pages.madvise(mmap.MADV_RANDOM)
         return np.frombuffer(pages, extent.dtype).reshape(extent.shape, order=extent.order)

@@ -281,6 +281,8 @@ class Rows:
         if (stated := dask.config.get("daskcluster.memory", None)) is not None:
             return parse_bytes(stated)
         source, scheduler = self.source, self._scheduler
+        if scheduler.row_budget is not None:
+            return scheduler.row_budget
         n_bytes = (source.length or 0) * len(source.columns) * source.dtype.itemsize if source.files else 0
         return (
             0 if n_bytes > SMALL_BYTES and n_bytes > scheduler.task_memory() * scheduler.parallelism else None

@@ -4,10 +4,11 @@ import copy
 import sys
 import threading
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import accumulate, cycle, pairwise
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -32,6 +33,8 @@ _FAN_IN = 16
 # In-memory input and samples travel inside the graph on purpose: unlike scattered data, they then
 # outlive their worker.
 _QUIET = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+# Dask never moves a task of this name to a worker that lacks its input.
+_UNSTOLEN = "split-shuffle"
 # Dask's settings belong to the process, and so does a worker's client, which is made on first use.
 _process_lock = threading.RLock()
 
@@ -62,9 +65,19 @@ def _task_name(function: Callable[..., Any]) -> str:
 class Scheduler:
     """Runs tasks on whatever Dask would use when it is made, or in a worker's task on that task's thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, inline: bool = False) -> None:
+        """One that is `inline` runs every task on the calling thread, as suits a fit within a task."""
         self._worker = current_worker()
-        self._use(get_sync if self._worker else _configured_scheduler())
+        self._inline = inline or bool(self._worker)
+        #: the bytes of rows that a process may hold, where they are not to follow its memory
+        self.row_budget: int | None = None
+        self._use(get_sync if self._inline else _configured_scheduler())
+
+    def within(self, row_budget: int) -> "Scheduler":
+        """Return a scheduler whose fits keep only so many bytes of rows in memory, and the rest on disk."""
+        frugal = copy.copy(self)
+        frugal.row_budget = row_budget
+        return frugal
 
     def for_source(self, source: Source) -> "Scheduler":
         """Return the scheduler to read `source` with.
@@ -79,7 +92,7 @@ class Scheduler:
         with _process_lock:
             get = get_scheduler()
         spread = copy.copy(self)
-        spread._worker = None
+        spread._worker, spread._inline = None, False
         spread._use(get)
         spread._checked_workers()
         return spread
@@ -87,7 +100,7 @@ class Scheduler:
     @property
     def parallelism(self) -> int:
         """How many tasks can run at once. All work is planned by it, so it refuses unfit workers."""
-        if self._worker:
+        if self._inline:
             return 1
         if self.client is None:
             return dask.config.get("num_workers", None) or CPU_COUNT
@@ -96,7 +109,7 @@ class Scheduler:
     @property
     def local_threads(self) -> int:
         """How many threads this process may keep busy with work that it does not send out."""
-        return 1 if self._worker or self._nested else dask.config.get("num_workers", None) or CPU_COUNT
+        return 1 if self._inline or self._nested else dask.config.get("num_workers", None) or CPU_COUNT
 
     def task_memory(self, n_tasks: int | None = None) -> float:
         """Return the least memory that a task has, when `n_tasks` or else all threads run side by side."""
@@ -144,6 +157,60 @@ class Scheduler:
         futures = self._submit(graph, list(graph), apart)
         self._wait(futures)
         return list(map(Held, futures))
+
+    def derive_in_place(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Held]:
+        """Start each call on the worker that holds its first argument, which must not move. Keep the results.
+
+        If that worker is lost, another makes the argument again.
+        """
+        if self.client is None:
+            return [Held(function(held.value, *others)) for held, *others in calls]
+        holders = self.client.who_has(list({call[0].value for call in calls}))
+        graph, by_holder = (
+            self._tasks(function, calls, f"{_UNSTOLEN}-{uuid.uuid4().hex}"),
+            defaultdict[tuple, dict](dict),
+        )
+        for (key, task), call in zip(graph.items(), calls, strict=True):
+            by_holder[tuple(holders.get(call[0].value.key, ()))][key] = task
+        futures = {}
+        with _process_lock:
+            for workers, own in by_holder.items():
+                place = {"workers": list(workers), "allow_other_workers": True} if workers else {}
+                futures.update(zip(own, self.client.get(own, list(own), sync=False, **place), strict=True))
+        return [Held(futures[key]) for key in graph]
+
+    def exchange(
+        self,
+        cut: Callable[..., Any],
+        cuts: Sequence[Sequence[Sequence[Any]]],
+        function: Callable[..., Any],
+        calls: Sequence[Sequence[Any]],
+    ) -> list[Any]:
+        """Return `function(pieces, *call)` for each call, whose own `cuts` give it the pieces by `cut`.
+
+        A piece is cut from a held value where that lies, and only the piece travels.
+        """
+        pieces = self.derive_in_place(cut, [each for own in cuts for each in own])
+        try:
+            spans = pairwise(accumulate(map(len, cuts), initial=0))
+            tasks = [
+                (function, stop - start, *pieces[start:stop], *call)
+                for (start, stop), call in zip(spans, calls, strict=True)
+            ]
+            return self.map(_on_pieces, tasks, apart=True)
+        finally:
+            self.release(pieces)
+
+    def collect(self, held: Sequence[Held]) -> list[Any]:
+        """Return small values that were kept, and free them."""
+        try:
+            return self.map(_identity, [(item,) for item in held])
+        finally:
+            self.release(held)
+
+    def as_argument(self, held: Held) -> Any:
+        """Return what stands for a kept value in a graph of `dask.delayed`."""
+        return held.value if self.client is None else dask.delayed(_identity, pure=False)(held.value)
 
     def share(self, value: Any) -> Held:
         """Send a value that many tasks will read."""
@@ -220,8 +287,10 @@ class Scheduler:
         with dask.threaded.ContextAwareThreadPoolExecutor(self.parallelism) as pool:
             yield {"pool": pool}
 
-    def _tasks(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> dict[Any, Task]:
-        name = _task_name(function)
+    def _tasks(
+        self, function: Callable[..., Any], calls: Sequence[Sequence[Any]], name: str | None = None
+    ) -> dict[Any, Task]:
+        name = name or _task_name(function)
         return {
             (name, index): Task((name, index), _call_on_one_thread, function, *map(self._argument, call))
             for index, call in enumerate(calls)
@@ -266,6 +335,10 @@ class Scheduler:
             self.client.get({key: task}, [key], workers=[worker], allow_other_workers=True, sync=False)[0]
             for (key, task), (_, worker) in zip(graph.items(), cycle(turns))
         ]
+
+
+def _on_pieces(function: Callable[..., Any], n_pieces: int, *arguments: Any) -> Any:
+    return function(arguments[:n_pieces], *arguments[n_pieces:])
 
 
 def _identity(value: Any) -> Any:

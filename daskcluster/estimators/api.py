@@ -1,20 +1,22 @@
 """`daskcluster.fit` and `daskcluster.load`, which give a fitted estimator in one call."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, cast, overload
 
 from daskcluster.engine.loading import read
 from daskcluster.engine.scheduling import Scheduler
-from daskcluster.errors import DaskclusterError
-from daskcluster.estimators.estimator import Estimator
+from daskcluster.errors import DaskclusterError, DaskclusterWarning, warn
+from daskcluster.estimators.estimator import Estimator, UnconvergedWarning
 from daskcluster.estimators.grouped import GroupedModels
 from daskcluster.estimators.mixtures import AutoMixture, GaussianMixture, StudentMixture
 from daskcluster.estimators.notebook import notebook_progress
 from daskcluster.estimators.partitioners import AgglomerativeClustering, KMeans, KMedoids, MiniBatchKMeans
 from daskcluster.estimators.registry import AnyEstimator, estimator_of
+from daskcluster.groups.plan import GroupedPlan
 from daskcluster.io.opening import Columns
 from daskcluster.io.options import NAMES, ReadOptions, StorageOptions
+from daskcluster.methods.method import UNCONVERGED
 from daskcluster.methods.names import named
 from daskcluster.model.groups import GroupedModel
 from daskcluster.plan import build
@@ -23,6 +25,8 @@ from daskcluster.store.model_files import read_model
 _K = int | Iterable[int] | None
 
 
+@overload
+def fit(data: Any, k: _K = None, *, by: str | Sequence[str], **settings: Any) -> GroupedModels: ...  # type: ignore[overload-overlap]
 @overload
 def fit(data: Any, k: None = None, *, method: Literal["auto"] = ..., **settings: Any) -> AutoMixture: ...
 @overload
@@ -53,8 +57,9 @@ def fit(
     columns: Columns | None = None,
     weights: Any = None,
     previous: Any = None,
+    by: str | Sequence[str] | None = None,
     **settings: Any,
-) -> AnyEstimator:
+) -> AnyEstimator | GroupedModels:
     """Cluster `data` on the current Dask client, or else on Dask's threads, and return the best model.
 
     Args:
@@ -70,6 +75,8 @@ def fit(
         previous: A fitted model or its path. The fit starts from it, keeps its cluster ids and their
             names, and fills `drift_`. If it was fitted to the same files with the same settings, it is
             returned as it is.
+        by: A column, or a list of them, whose values divide the rows into groups. Each group gets a model
+            of its own, with K found for it unless `k` is one number. These columns are never clustered.
         **settings: Any argument of the method's estimator, such as `standardize`, `missing` or `max_iter`.
             `covariance_type` may be a list, to sweep. `criterion`, `stability` and `names` are as in
             `JobConfig`, and the options of `daskcluster.read` go here too. No model holds the credentials
@@ -77,7 +84,7 @@ def fit(
 
     Returns:
         The method's fitted estimator: an `AutoMixture`, `GaussianMixture`, `StudentMixture`, `KMeans`,
-        `MiniBatchKMeans`, `KMedoids` or `AgglomerativeClustering`.
+        `MiniBatchKMeans`, `KMedoids` or `AgglomerativeClustering`. With `by`, the `GroupedModels`.
 
     Raises:
         DaskclusterError: The settings or the data cannot be used.
@@ -91,6 +98,8 @@ def fit(
         3
         >>> model.predict("examples/penguins").compute().shape
         (344,)
+        >>> list(dc.fit("examples/penguins.csv", 2, by="species", columns=["bill_length_mm", "body_mass_g"]))
+        ['Adelie', 'Chinstrap', 'Gentoo']
     """
     options = ReadOptions.of({name: settings.pop(name, None) for name in NAMES})
     if method is None:
@@ -98,11 +107,20 @@ def fit(
     plan = build(method, k, **settings)
     if isinstance(previous, str | os.PathLike):
         previous = load(previous, storage_options=options.storage_options)
+    fitted = isinstance(previous, Estimator) and previous.__sklearn_is_fitted__()
+    if not (previous is None or fitted or isinstance(previous, GroupedModels)):
+        raise DaskclusterError(
+            f"previous must be a fitted daskcluster model or its path, not {type(previous).__name__}."
+        )
+    if by is not None:
+        return _fit_groups(
+            GroupedPlan.of(plan, by), data, options, previous, columns=columns, weights=weights
+        )
+    if isinstance(previous, GroupedModels):
+        raise DaskclusterError(
+            "The previous model has a model for each group. Give the same `by`, or one group's model."
+        )
     if previous is not None:
-        if not (isinstance(previous, Estimator) and previous.__sklearn_is_fitted__()):
-            raise DaskclusterError(
-                f"previous must be a fitted daskcluster model or its path, not {type(previous).__name__}."
-            )
         plan = plan.after(previous.get_model())
     scheduler = Scheduler()
     source = plan.open(data, options, columns=columns, weights=weights, parallelism=scheduler.parallelism)
@@ -115,6 +133,20 @@ def fit(
         read(source, scheduler, plan.features, listener) as rows,
     ):
         return estimator_of(plan.fit(rows), rows)
+
+
+def _fit_groups(
+    plan: GroupedPlan, data: Any, options: ReadOptions, previous: Any, **choice: Any
+) -> GroupedModels:
+    plan, scheduler = plan if previous is None else plan.after(previous.get_model()), Scheduler()
+    source = plan.open(data, options, parallelism=scheduler.parallelism, **choice)
+    if plan.previous and plan.repeats(plan.previous, source):
+        return previous
+    with notebook_progress() as listener, plan.read(source, scheduler, listener) as rows:
+        model = plan.fit(rows)
+    for note in model.warnings[len(source.notes) :]:
+        warn(note, UnconvergedWarning if note.startswith(UNCONVERGED) else DaskclusterWarning)
+    return GroupedModels(model)
 
 
 def load(

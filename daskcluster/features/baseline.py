@@ -76,11 +76,15 @@ class Values:
         """Return the weighted share of the values for which `chosen` is true."""
         return float(self.weights @ chosen / self.weights.sum()) if len(self) else 0.0
 
-    def quantiles(self, shares: np.ndarray = SHARES) -> np.ndarray:
-        """Return smoothed quantiles. There must be at least `LEAST_ROWS` values."""
+    def windows(self, shares: np.ndarray = SHARES) -> np.ndarray:
+        """Return the places of the values whose mean is each quantile."""
         middles = np.searchsorted(self.weights.cumsum(), shares * self.weights.sum())
         starts = np.clip(middles - _WINDOW // 2, _EXTREME, len(self) - _EXTREME - _WINDOW)
-        windows = self.values[starts[:, None] + np.arange(_WINDOW)]
+        return starts[:, None] + np.arange(_WINDOW)
+
+    def quantiles(self, shares: np.ndarray = SHARES) -> np.ndarray:
+        """Return smoothed quantiles. There must be at least `LEAST_ROWS` values."""
+        windows = self.values[self.windows(shares)]
         # Adding offsets keeps a value that fills its window exactly as it is.
         return windows[:, 0] + (windows - windows[:, :1]).mean(axis=1)
 

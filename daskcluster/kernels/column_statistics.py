@@ -11,8 +11,8 @@ from daskcluster.kernels.simd import fill_panel, load_panel, panel_lanes, total
 from daskcluster.kernels.tiles import load_tile, workspace
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 8
-# Values this close, relative to their size, differ by floating-point rounding alone.
-_SAME = 8 * np.finfo(np.float64).eps
+#: Values this close, relative to their size, differ by floating-point rounding alone.
+SAME = 8 * np.finfo(np.float64).eps
 # A value that fills this share of its column is a spike.
 _COMMON = 0.05
 
@@ -97,7 +97,7 @@ def column_steps(values: np.ndarray, weights: np.ndarray, deviation: np.ndarray)
     n_seen = n_rows * (1 - np.isnan(values).mean(axis=0))
     for j, column in enumerate(np.sort(values.T, axis=1)):
         gaps = np.diff(column)
-        gaps = np.sort(gaps[gaps > _SAME * np.abs(column[1:])])
+        gaps = np.sort(gaps[gaps > SAME * np.abs(column[1:])])
         if len(gaps):
             rounded = 2 * len(gaps) < n_seen[j]
             steps[j] = gaps[(len(gaps) - 1) // (2 if rounded else 20)]

@@ -14,6 +14,8 @@ from daskcluster.kernels.compiling import DOUBLES, inlined, kernel, reads, routi
 
 #: A matrix stays this far from singular, relative to its own diagonal, to remain factorable.
 CONDITION = 1e-9
+# Jacobi's method needs far fewer sweeps than this.
+_MOST_SWEEPS = 30
 
 
 @inlined
@@ -23,7 +25,7 @@ def _subtract(target: Any, i: int, source: Any, k: int, start: int, factor: floa
 
 
 @routine
-def _cholesky(stack: Any, k: int, less: Any, root: Any) -> bool:
+def cholesky(stack: Any, k: int, less: Any, root: Any) -> bool:
     """Return whether matrix `k`, `less` a diagonal, is positive definite. If so, it is rootᵀ root."""
     d = len(root)
     for i in range(d):
@@ -46,7 +48,7 @@ def factorise(stack: Any, factors: Any) -> bool:
     d = factors.shape[1]
     root, zeros = np.empty((d, d)), np.zeros(d)
     for k in range(len(stack)):
-        if not _cholesky(stack, k, zeros, root):
+        if not cholesky(stack, k, zeros, root):
             return False
         inverse = factors[k]
         for i in range(d - 1, -1, -1):
@@ -66,7 +68,7 @@ def find_narrow(stack: Any, floor: Any, found: Any) -> int:
     for k in range(len(stack)):
         for j in range(d):
             less[j] = max(floor[j], CONDITION * stack[k, j * d + j])
-        if not _cholesky(stack, k, less, root):
+        if not cholesky(stack, k, less, root):
             found[n_found] = k
             n_found += 1
     return n_found
@@ -105,6 +107,37 @@ def _turn(lines: Any, i: int, j: int, cos: float, sin: float) -> None:
         lines[i, at], lines[j, at] = cos * a + sin * b, cos * b - sin * a
 
 
+@routine
+def diagonalise(matrix: Any, axes: Any, negligible: float) -> None:
+    """Leave a symmetric matrix's eigenvalues on its diagonal, and its eigenvectors in the rows of `axes`.
+
+    This is Jacobi's method (Golub and Van Loan, 2013, section 8.5), which suits small matrices. It ends
+    when no correlation is above `negligible`.
+    """
+    d = len(matrix)
+    for i in range(d):
+        for j in range(d):
+            axes[i, j] = i == j
+    for _ in range(_MOST_SWEEPS):
+        turned = False
+        for i in range(d):
+            for j in range(i):
+                across = matrix[i, j]
+                if across * across <= negligible * negligible * abs(matrix[i, i] * matrix[j, j]):
+                    continue
+                turned, ratio = True, (matrix[i, i] - matrix[j, j]) / (2 * across)
+                tangent = math.copysign(1.0, ratio) / (abs(ratio) + math.sqrt(1 + ratio * ratio))
+                cos = 1 / math.sqrt(1 + tangent * tangent)
+                first, second = matrix[i, i] + tangent * across, matrix[j, j] - tangent * across
+                _turn(axes, i, j, cos, tangent * cos)
+                _turn(matrix, i, j, cos, tangent * cos)
+                for line in range(d):
+                    matrix[line, i], matrix[line, j] = matrix[i, line], matrix[j, line]
+                matrix[i, i], matrix[j, j], matrix[i, j], matrix[j, i] = first, second, 0.0, 0.0
+        if not turned:
+            break
+
+
 @inlined
 def _point(a: float, b: float, c: float, stride: float) -> float:
     return a + 2 * stride * (b - a) + stride * stride * (c - 2 * b + a)
@@ -114,8 +147,7 @@ _PATH = types.UniTuple(types.Tuple((reads(1), reads(2), reads(3))), 3)
 _NUMBER = types.float64
 
 
-@kernel(lambda _: (_PATH, _NUMBER, _NUMBER, _NUMBER, writes(1), writes(2), writes(3)), DOUBLES)
-def leap(
+def _leap(
     variances: Any, path: Any, slope: float, bend: float, reach: float, counts: Any, means: Any, scatter: Any
 ) -> float:
     """Fill the moments at the longest stride that is safe, and return that. A stride of one fills nothing.
@@ -161,3 +193,8 @@ def leap(
             return stride
         stride = (stride + 1) / 2
     return 1.0
+
+
+#: The extrapolation as a kernel, and as a routine for other kernels.
+leap = kernel(lambda _: (_PATH, _NUMBER, _NUMBER, _NUMBER, writes(1), writes(2), writes(3)), DOUBLES)(_leap)
+extrapolated = routine(_leap)

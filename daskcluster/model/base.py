@@ -75,6 +75,8 @@ class Provenance(Record):
     gate: dict[str, Any] | None = None
     held_back: str | None = None
     in_ledger: bool = False
+    #: whether it is one of many groups' models, which has no stored rules and measures oddness by itself
+    undescribed: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -58,7 +58,7 @@ def _stored_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
 def _least_format(model: Model) -> int:
     """Return the lowest format whose readers understand the model."""
     schema, stated = model.schema, _stored_parameters(model.parameters)
-    if "forget" in stated or "known" in stated:
+    if "forget" in stated or "known" in stated or model.provenance.undescribed:
         return 5
     if schema.sparse or schema.embedding or "describe_by" in stated:
         return 4

@@ -15,6 +15,7 @@ import numpy as np
 from daskcluster.errors import DaskclusterError
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
+from daskcluster.model.mixtures import EllipticalModel
 from daskcluster.model.records import Floats, Integers, Record
 from daskcluster.model.yardstick import Yardstick
 
@@ -42,7 +43,10 @@ class Ranks(Record):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FittedOddness(Record):
-    """What `fitted.oddness` holds. A model that `goes_by_centres` has `usual` in place of a yardstick."""
+    """What `fitted.oddness` holds.
+
+    A model that `goes_by_centres`, or that is `undescribed`, has `usual` in place of a yardstick.
+    """
 
     ranks: Ranks
     yardstick: Yardstick | None = None
@@ -83,6 +87,8 @@ class Oddness:
         """Return the (n, d) parts of the encoded columns, which add up to each row's oddness."""
         if self.fitted.yardstick:
             return self.fitted.yardstick.parts(rows)
+        if isinstance(self.model, EllipticalModel):
+            return parts_by_components(self.model, np.asarray(self.fitted.usual), rows)
         usual, spheres = np.asarray(self.fitted.usual), cast(AutoModel, self.model).spheres
         assert spheres is not None
         nearest = usual[centre_distances(self.model, self.distances, rows)[:, usual].argmin(axis=1)]
@@ -118,6 +124,24 @@ def centre_distances(model: Model, distances: Callable[[Any], np.ndarray], rows:
     rows, means = np.asarray(rows, np.float64), spheres.means
     squares = np.einsum("ij,ij->i", rows, rows)[:, None] - 2 * rows @ means.T + (means**2).sum(axis=1)
     return squares / spheres.variance
+
+
+def parts_by_components(model: EllipticalModel, usual: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return each column's part in the nats by which a row lies below the peak of the usual Gaussians.
+
+    A gap counts as the half nat that a value has on average, which the row's other columns share.
+    """
+    means, covariances = model.fitted.means[usual], model.full_covariances[usual]
+    covariances = covariances if covariances.ndim == 3 else covariances[:, :, None] * np.eye(rows.shape[1])
+    costs = np.linalg.slogdet(covariances)[1] / 2 - np.log(model.fitted.weights[usual])
+    parts, (patterns, kinds) = np.zeros(rows.shape), np.unique(~np.isnan(rows), axis=0, return_inverse=True)
+    for kind in np.flatnonzero(patterns.any(axis=1)):
+        seen, own = patterns[kind], np.flatnonzero(kinds.ravel() == kind)
+        offsets = np.clip(rows[own][:, seen] - means[:, None, seen], -1e140, 1e140)
+        each = offsets @ np.linalg.inv(covariances[:, seen][:, :, seen]) * offsets / 2
+        each += (costs - costs.min() + (~seen).sum() / 2)[:, None, None] / seen.sum()
+        parts[np.ix_(own, seen)] = each[each.sum(axis=2).argmin(axis=0), np.arange(len(own))]
+    return parts
 
 
 def _by_slice(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:

@@ -89,7 +89,7 @@ class PackedMembers(Members):
     def of(members: Mapping[Key, PackedMember] | Iterable[tuple[Key, PackedMember]]) -> PackedMembers:
         """Gather members that come in any order. Only one at a time is held in memory."""
         keys: list[Key] = []
-        spools = {name: _Spool() for name in SECTIONS}
+        spools = {name: Spool() for name in SECTIONS}
         sizes: dict[str, list[int]] = {name: [] for name in SECTIONS}
 
         def added(key: Key, packed: PackedMember) -> Common:
@@ -169,7 +169,7 @@ def read_grouped(
     """
     sections = {}
     for name, file in FILES.items():
-        listed, spool = stored["sections"][name], _Spool()
+        listed, spool = stored["sections"][name], Spool()
         origin, pieces = read(file, listed["digest"])
         check_digest(digest_of(map(spool.append, pieces)), listed["digest"], origin)
         sections[name] = Section.end_to_end(spool, listed["sizes"])
@@ -237,7 +237,7 @@ def _column(cells: list[Any], kind: str) -> Any:
     return np.array(cells, kind) if kind in ("float64", "int64", "bool") else pd.array(cells, kind)
 
 
-class _Spool:
+class Spool:
     """Bytes that are appended and then read, in a temporary file if they are many. It pickles as bytes."""
 
     def __init__(self) -> None:

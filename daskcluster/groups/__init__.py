@@ -1,0 +1,1 @@
+"""Fitting a model to each group of an input's rows."""
