@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskcluster.kernels.criteria import knee
+from daskcluster.model.classes import UNKNOWN
 
 HIGHER_IS_BETTER = frozenset({"silhouette", "calinski_harabasz"})
 _NEED_TWO_CLUSTERS = HIGHER_IS_BETTER | {"davies_bouldin"}
@@ -65,6 +66,9 @@ def sweep_note(candidates: Sequence[Candidate], best: Candidate, criterion: str)
             f"There is no clear knee: K={best.scores['k']} gains no more than slicing one cloud of rows "
             "would. The data may have no separate clusters, so check them before you use them."
         )
+    # No K below the number of known classes can be tried.
+    if best.classes is not None and best.scores["k"] == len(set(best.classes) - {UNKNOWN}):
+        return None
     return _edge_note(ks, best.scores["k"], criterion)
 
 

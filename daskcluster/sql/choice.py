@@ -17,6 +17,7 @@ class Choice:
     label: Term
     unlabelled: str | None = None  #: the alias of whether the query cannot label the row
     caveat: str | None = None  #: what the user must be told
+    scores: Sequence[str] = ()  #: of a mixture, the aliases of the clusters' odds in the order of their ids
 
 
 def best_of(stages: Stages, function: str, scores: Sequence[str], labels: Sequence[int]) -> Any:

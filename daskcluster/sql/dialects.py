@@ -33,6 +33,8 @@ class Dialect:
     element: str  #: of an array, by a position that is written into it
     first_element: int = 0
     length: str
+    #: the text in the source's column whose name is `arg0`, which is NULL if there is no such column
+    optional_cell: str
     #: of an array and the text of another, where one term for each element would take long to plan
     dot_product: str | None = None
     forbidden: str = r"\x00"  #: the pattern of what no name can hold
@@ -127,6 +129,8 @@ _DUCKDB = Dialect(
     element="arg0[{}]",
     first_element=1,
     length="LEN(arg0)",
+    optional_cell="""JSON_EXTRACT_STRING(TO_JSON(main.STRUCT_PACK(*COLUMNS(*))),
+        '/' || REPLACE(REPLACE(arg0, '~', '~0'), '/', '~1'))""",
     dot_product="LIST_DOT_PRODUCT(arg0, CAST(arg1 AS DOUBLE[]))",
     numbers_rows=True,
 )
@@ -148,6 +152,7 @@ _POSTGRES = Dialect(
     element="arg0[{}]",
     first_element=1,
     length="CARDINALITY(arg0)",
+    optional_cell="JSONB_EXTRACT_PATH_TEXT(TO_JSONB(source.*), arg0)",
     most_columns=1664,
     ignores_case=False,
     fence="(SELECT CAST(NULL AS BIGINT))",
@@ -161,6 +166,7 @@ _BIGQUERY = Dialect(
     matches="REGEXP_CONTAINS(arg0, arg1)",
     element="arg0[SAFE_OFFSET({})]",
     length="NULLIF(ARRAY_LENGTH(arg0), 0)",
+    optional_cell="JSON_VALUE(TO_JSON((SELECT AS STRUCT source.*))[arg0])",
     forbidden=r"[\x00-\x1f`\\]",
     most_characters=1_024_000,
 )
@@ -172,6 +178,7 @@ _SNOWFLAKE = Dialect(
     matches="(REGEXP_INSTR(arg0, arg1) > 0)",
     element="arg0[{}]",
     length="ARRAY_SIZE(arg0)",
+    optional_cell="CAST(GET(OBJECT_CONSTRUCT(*), arg0) AS VARCHAR)",
     ignores_case=False,
     most_characters=1_000_000,
 )
@@ -187,6 +194,7 @@ _SPARK = Dialect(
         END""",
     element="GET(arg0, {})",
     length="ARRAY_SIZE(arg0)",
+    optional_cell="FROM_JSON(TO_JSON(STRUCT(*)), 'map<string,string>')[arg0]",
     forbidden=r"\x00|\$\{",
 )
 DIALECTS = {item.name: item for item in (_DUCKDB, _POSTGRES, _BIGQUERY, _SNOWFLAKE, _SPARK)}

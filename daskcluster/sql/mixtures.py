@@ -106,7 +106,7 @@ def mixture_choice(stages: Stages, model: AutoModel | EllipticalModel, row: Row,
         _by_cluster(stages, joints, model.groups, noise) if isinstance(model, AutoModel) else joints + noise
     )
     labels = [*model.fitted.label_ids.tolist(), *[-1] * len(noise)]
-    return Choice(best_of(stages, "GREATEST", scores, labels), unlabelled, caveat)
+    return Choice(best_of(stages, "GREATEST", scores, labels), unlabelled, caveat, scores)
 
 
 def _by_cluster(stages: Stages, joints: list[str], groups: np.ndarray, noise: list[str]) -> list[str]:

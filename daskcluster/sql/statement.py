@@ -14,6 +14,7 @@ from daskcluster.model.base import Model
 from daskcluster.model.mixtures import EllipticalModel
 from daskcluster.model.partitions import CentreModel, MedoidModel, TreeModel
 from daskcluster.sql.choice import Choice
+from daskcluster.sql.classes import known_labels
 from daskcluster.sql.dialects import dialect_named
 from daskcluster.sql.encoding import SOURCE, Row, encode, source_column
 from daskcluster.sql.mixtures import mixture_choice
@@ -45,7 +46,10 @@ def statement(
     row = encode(stages, model)
     choice = _choice(stages, model, row, approximate)
     unlabelled = [(choice.unlabelled, None)] if choice.unlabelled else []
-    label = stages.define(case([(row.refused, None), (row.dropped, -1), *unlabelled], choice.label), "label")
+    known = known_labels(stages, model, row, choice)
+    label = stages.define(
+        case([(row.refused, None), *known, (row.dropped, -1), *unlabelled], choice.label), "label"
+    )
     outputs["label"] = node(label)
     if names:
         outputs["name"] = as_text(case(((one, text(name)) for one, name in names.items()), of=label))

@@ -17,10 +17,10 @@ from daskcluster.features.chunk import Chunk, column_resolutions
 from daskcluster.methods.auto.anonymity import anonymous
 from daskcluster.methods.auto.carrier import Shape, Trimmed, lowest_floor
 from daskcluster.methods.auto.ensemble import rand_indices
-from daskcluster.methods.auto.newcomers import Newcomers
 from daskcluster.methods.auto.pipeline import CONSTANTS, WIDE, AutoClustering, AutoSettings, Guidance
 from daskcluster.methods.auto.selection import Nesting
 from daskcluster.methods.auto.topic_pipeline import SPHERES
+from daskcluster.methods.auto.unclaimed import GroupSearch
 from daskcluster.methods.known.components import WORTHWHILE, Confinement, Trial, labels_under
 from daskcluster.methods.known.guidance import Guided, shrunk_m_step
 from daskcluster.methods.known.inference import Inference, infer
@@ -55,13 +55,13 @@ def _guide(rows: Rows, known: KnownRows, natural: AutoClustering, settings: Auto
     sample = sample.take(usual | (codes_of(sample) != UNKNOWN))
     points, clusters = Points.of(sample, rows.schema, base), clustered.labels(sample.values)
 
-    search, n_classes = Newcomers(sample, points, clusters, CONSTANTS), len(known.codes)
+    search, n_classes = GroupSearch(sample, points, clusters, CONSTANTS), len(known.codes)
     n_found = n_classes + len(groups := search.natural())
     allowed = [k for k in settings.ks if k >= n_classes]
     if (k := min(allowed, key=lambda k: abs(k - n_found), default=n_found)) != n_found:
         groups = search.with_count(groups, k - n_classes)
     groups.sort(key=lambda members: -sample.weights[members].sum())
-    inference = infer(sample, points, groups, clusters, lambda *call: rows.map(*call, remember=False))
+    inference = infer(rows, sample, points, groups, clusters)
 
     steps = natural.evidence.steps
     steps = (
@@ -126,10 +126,16 @@ def _best_components(
 ) -> tuple[Shape, Confinement, Trial]:
     """Return the likeliest family among those that keep the borders as well as any does."""
     options = [Confinement(inference.sample, inference.places, family(shape), shrinkage) for shape in shapes]
-    trials = rows.map(Confinement.search, [(option, pieces) for option in options])
+    held = rows.share(options[0])
+    trials = rows.map(_search, [(held, option.family, pieces) for option in options])
+    rows.unshare(held)
     least = max(trial.fidelity for trial in trials) - WORTHWHILE
     best = int(np.argmax([trial.log_likelihood if trial.fidelity >= least else -np.inf for trial in trials]))
     return shapes[best], options[best], trials[best]
+
+
+def _search(confinement: Confinement, family: Family, pieces: np.ndarray) -> Trial:
+    return replace(confinement, family=family).search(pieces)
 
 
 @dataclass(frozen=True)
@@ -161,7 +167,6 @@ def _on_all_rows(
     guided = Guided(start.mixture, known.in_codes(start.owners), known.codes[known.doubted])
     [first] = rows.aggregate([_GuidedTrim(guided, floor)])
     mixture = shrunk_m_step(confinement.family, first.usual, start.mixture, confinement.shrinkage)
-
     [last] = rows.aggregate([_GuidedTrim(replace(guided, mixture=mixture), floor)])
     return Estimate.first(start.mixture, first.whole).then(mixture, last.whole).finished(True), last
 

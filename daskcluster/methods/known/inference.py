@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import pdtrc
 
+from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.kernels.moments import share
 from daskcluster.methods.known.guidance import LEAST_DOUBTED, by_class
@@ -36,11 +36,11 @@ class Inference:
 
 
 def infer(
+    rows: Rows,
     sample: Sample,
     points: Points,
     groups: Sequence[np.ndarray] = (),
     clusters: np.ndarray | None = None,
-    mapper: Callable[..., list[Any]] | None = None,
 ) -> Inference:
     """Give each row a cluster. `groups` are the places of unknown rows that belong to no class.
 
@@ -52,8 +52,9 @@ def infer(
         return Inference(replace(sample, classes=np.zeros(len(sample), np.intp)), points.places, None, {})
     lesson = _lesson(sample, points, groups)
     chosen = learners(lesson)
-    calls = [(learner, lesson) for learner in chosen]
-    guesses = mapper(_learn, calls) if mapper else [_learn(*call) for call in calls]
+    held = rows.share(lesson)
+    guesses = rows.map(_learn, [(learner, held) for learner in chosen], remember=False)
+    rows.unshare(held)
     scored, truths = lesson.known[lesson.folds >= 0], lesson.classes[lesson.folds >= 0]
     weights = _blend([guess[scored] for guess in guesses], lesson.indicators[lesson.folds >= 0])
 

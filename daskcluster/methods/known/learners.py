@@ -18,8 +18,6 @@ _EM_STEPS, _NEIGHBOURS, _TREES = 5, 8, 60
 _SPREADING_STEPS, _RETAINED = 30, 0.9
 # With more classes than this, only the linear learners are affordable.
 _MANY_CLASSES = 64
-# The forest sees the features themselves unless they are more than this.
-_MOST_FEATURES = 512
 
 _Scorer = Callable[[np.ndarray], np.ndarray]
 
@@ -155,10 +153,8 @@ def _forest(lesson: Lesson) -> np.ndarray:
     # scikit-learn's trees take a second to import.
     from sklearn.tree import DecisionTreeClassifier
 
-    points, generator, n_known = lesson.points, np.random.default_rng(0), len(lesson.known)
-    features = np.ascontiguousarray(
-        points.features if points.features.shape[1] <= _MOST_FEATURES else points.places, np.float32
-    )
+    generator, n_known = np.random.default_rng(0), len(lesson.known)
+    features = np.ascontiguousarray(lesson.points.features, np.float32)
     votes, known = np.zeros((len(features), lesson.classes.max() + 1), np.float32), features[lesson.known]
     for seed in range(_TREES):
         copies = np.bincount(generator.integers(n_known, size=n_known), minlength=n_known).astype(float)

@@ -12,6 +12,8 @@ from daskcluster.model.schema import Schema
 
 # The principal axes that are kept, and the commonest levels of a column that get an indicator.
 _AXES, _LEVELS = 100, 32
+# More features than this are kept only as principal axes.
+_MOST_FEATURES = 512
 # Outliers are pulled in to so many standard deviations.
 _REACH = 6
 # About so many distances are held at a time.
@@ -22,7 +24,9 @@ _SLICE_VALUES = 2**22
 class Points:
     """Complete rows in comparable units."""
 
-    features: np.ndarray  #: (n, p) the standardised numbers and the indicators of levels
+    features: (
+        np.ndarray
+    )  #: (n, p) the standardised numbers and the indicators of levels, unless they are very many
     places: np.ndarray  #: (n, m) those, or their leading principal axes
 
     @staticmethod
@@ -43,7 +47,8 @@ class Points:
         features -= features.mean(axis=0)
         if features.shape[1] <= _AXES or not features.any():
             return Points(features, features[:, :_AXES])
-        return Points(features, features @ principal_axes(features, np.ones(len(features)), _AXES // 2)[0])
+        places = features @ principal_axes(features, np.ones(len(features)), _AXES // 2)[0]
+        return Points(features if features.shape[1] <= _MOST_FEATURES else places, places)
 
     def whitened(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Return all places in units of the spread that some `rows` show within their `classes`."""

@@ -134,7 +134,7 @@ class _GuidedSearch:
         raced.sort(key=lambda pair: -pair[1])
         likeliest = raced[0][0].guided
         if len(groups := self._groups(likeliest)):
-            held = self._confined(infer(self._sample, self._points, groups), family, k)
+            held = self._confined(infer(self._rows, self._sample, self._points, groups), family, k)
         for fit, _ in raced:
             if not self._has_drifted(fit.guided, held):
                 fit = self._converged(self._with_owners(fit.guided.mixture), family)
@@ -169,7 +169,7 @@ class _GuidedSearch:
 
     @cached_property
     def _inference(self) -> Inference:
-        return infer(self._sample, self._points)
+        return infer(self._rows, self._sample, self._points)
 
     @property
     def _shrinkage(self) -> float:
@@ -285,7 +285,8 @@ class _GuidedSearch:
 
     def _converged(self, start: Guided, family: Family) -> _Fit:
         settings, sample = self._settings, self._known.whole
-        least = 1e-7 if len(sample) <= _SEARCHED_ROWS else 1e-5
+        # Precision is cheap on few rows, unless the components have factors, whose EM crawls.
+        least = 1e-7 if len(sample) <= _SEARCHED_ROWS and family.linear else 1e-5
         tolerance = sample.total_weight * (least if settings.tol is None else settings.tol)
         return self._improved(start, family, sample, settings.max_iter, tolerance)[0]
 

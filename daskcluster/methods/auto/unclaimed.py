@@ -31,12 +31,12 @@ _LEANING = 0.5
 _FOREIGN = 3
 # The rows of the tree in which groups are sought, and the most of its branches that are tried.
 _LEAVES, _MOST_TRIED = 2000, 12
-# A group has at least so many sampled rows.
+# A group has at least so many rows.
 _LEAST_ROWS = 5
 
 
 @dataclass(frozen=True)
-class Newcomers:
+class GroupSearch:
     """The search for groups without a class among a sample's rows. Each group is the places of its rows."""
 
     sample: Sample
@@ -82,8 +82,8 @@ class Newcomers:
                 groups[largest : largest + 1] = self._halves(groups[largest])
             elif members is None:
                 raise DaskclusterError(
-                    f"k leaves {count:,} clusters for rows without a class, and too few rows are unknown for "
-                    "that. Lower k, or leave it out."
+                    "Too few rows are unknown to make the clusters beyond those of the classes. "
+                    "Lower k, or leave it out."
                 )
             elif not (taken := self._taken(groups))[members].any() and self._unknown[members].any():
                 groups.append(members[self._unknown[members] & ~taken[members]])
@@ -144,7 +144,7 @@ class Newcomers:
         if self.sample.weights[self._taken(groups)].sum() < _MUCH * self.sample.total_weight:
             groups = [members for members in groups if self._stands_alone(members, claimed)]
         groups = [members[self._unknown[members]] for members in groups]
-        return [members for members in groups if len(members) >= _LEAST_ROWS]
+        return [members for members in groups if self.sample.weights[members].sum() >= _LEAST_ROWS]
 
     def _is_unclaimed(self, members: np.ndarray) -> bool:
         """Return whether a cluster has no known rows but strays, or those of small classes at its side."""
