@@ -12,13 +12,14 @@ _PLACEHOLDERS = ("-1", "?", "-", "unknown", "unlabeled", "unlabelled", "unassign
 
 
 def classes_of(
-    column: str, counts: LevelCounts, gaps: tuple[Level, ...], words: tuple[Level, ...]
+    column: str, counts: LevelCounts, gaps: tuple[Level, ...], words: tuple[Level, ...], n_others: int = 0
 ) -> KnownClasses:
     """Return the classes among a column's counted values. `words` for a null are known to be classes.
 
     In a column that has no other gaps, the words NA and None are its gaps, whatever the classes look like.
+    A model's `n_others` count towards the limit.
     """
-    if not counts.exact or len(counts.weights) > MOST_CLASSES:
+    if not counts.exact or len(counts.weights) + n_others > MOST_CLASSES:
         raise DaskclusterError(
             f"known={column!r} has more than {MOST_CLASSES:,} classes, which is the limit. Check that it is "
             "the right column, or join its rare classes or make them gaps."

@@ -151,12 +151,8 @@ class _GuidedTrim:
         whole = self.guided.mixture.summarize(chunk.values, chunk.weights, densities)
         # A class too small to doubt keeps all its rows.
         trusted = (classes != UNKNOWN) & ~np.isin(classes, self.guided.doubted)
-        if not (usual := (densities >= self.floor) | trusted).any():
-            return Trimmed(whole, whole.statistics.times(0.0))
-        weights = None if chunk.weights is None else chunk.weights[usual]
-        return Trimmed(
-            whole, self.guided(Chunk(chunk.values[usual], weights, known=classes[usual])).statistics
-        )
+        weights = ((densities >= self.floor) | trusted) * (1.0 if chunk.weights is None else chunk.weights)
+        return Trimmed(whole, self.guided.of_rows(chunk.values, weights, classes).statistics)
 
 
 def _on_all_rows(

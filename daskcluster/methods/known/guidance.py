@@ -32,12 +32,16 @@ class Guided:
     doubted: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
 
     def __call__(self, rows: Chunk | Sample) -> EStep:
-        mixture, values, classes = self.mixture, rows.values, rows.classes
-        if classes is None:
-            return mixture.summarize(values, rows.weights)
-        weights = np.ones(len(values)) if rows.weights is None else rows.weights
-        free, steps, places, cost = np.ones(len(values), bool), [], [], 0.0
-        for code, members in by_class(classes):
+        if (classes := rows.classes) is None:
+            return self.mixture.summarize(rows.values, rows.weights)
+        return self.of_rows(
+            rows.values, np.ones(len(classes)) if rows.weights is None else rows.weights, classes
+        )
+
+    def of_rows(self, values: np.ndarray, weights: np.ndarray, classes: np.ndarray) -> EStep:
+        """Return the E-step of rows with these classes. Those of no weight are passed over."""
+        mixture, free, steps, places, cost = self.mixture, weights > 0, [], [], 0.0
+        for code, members in by_class(np.where(free, classes, UNKNOWN)):
             if not len(own := np.flatnonzero(self.owners == code)):
                 continue
             alone = replace(mixture.take(own), noise=None)
@@ -49,7 +53,6 @@ class Guided:
                 steps.append(alone.summarize(values[members], weights[members]))
                 places.append(own)
                 free[members] = False
-        # Without unknown rows, one row of no weight gives every component its empty statistics.
         rest = mixture.summarize(values[free], weights[free]) if free.any() else _empty(mixture, values)
         if not steps:
             return replace(rest, log_likelihood=rest.log_likelihood + cost)
