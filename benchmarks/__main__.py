@@ -44,6 +44,7 @@ NAMES = (
     "billion",
     "workers",
     "refit",
+    "update_jobs",
     "gate",
     "startup",
 )
