@@ -123,12 +123,16 @@ def sql(
 
     Example: daskcluster sql out/customers shop.customers --dialect postgres --keep id
     """
+    from daskcluster.model.groups import GroupedModel
     from daskcluster.sql.statement import statement
     from daskcluster.store.model_files import open_model
 
-    query, caveat = statement(
-        open_model(_location(model, storage_option))[0], table, dialect, keep, approximate
-    )
+    if isinstance(opened := open_model(_location(model, storage_option))[0], GroupedModel):
+        raise DaskclusterError(
+            "This model has one for each group, and a query holds only one. Label the rows with `daskcluster "
+            "predict`, or take one group's query in Python: daskcluster.load(path)[key].to_sql(table)."
+        )
+    query, caveat = statement(opened, table, dialect, keep, approximate)
     if caveat:
         tell("warning", caveat)
     print(query)

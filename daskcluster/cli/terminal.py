@@ -20,6 +20,7 @@ from daskcluster.cli.conventions import printable, tell
 from daskcluster.engine.progress import Listener, Progress
 from daskcluster.io.files.credentials import redact
 from daskcluster.jobs.config_values import from_environment
+from daskcluster.jobs.group_summary import group_cells, group_facts
 from daskcluster.jobs.summary import (
     cluster_cells,
     descriptions,
@@ -31,7 +32,7 @@ from daskcluster.jobs.summary import (
     summarize,
 )
 from daskcluster.store.model_files import read_model
-from daskcluster.wording import with_name
+from daskcluster.wording import count, with_name
 
 if TYPE_CHECKING:
     from daskcluster.io.options import StorageOptions
@@ -60,15 +61,15 @@ def progress_bar() -> Iterator[Listener | None]:
         def listen(event: Progress) -> None:
             # A bar that fills counts as finished and stops its clock, but another stage may follow.
             done = min(event.done / max(event.total, 1), 0.999)
-            count = f"passes: {event.n_passes}" if event.n_passes else f"parts: {event.done}/{event.total}"
-            bar.update(task, description=event.stage, completed=done, total=1, passes=count)
+            stage = f"passes: {event.n_passes}" if event.n_passes else f"parts: {event.done}/{event.total}"
+            bar.update(task, description=event.stage, completed=done, total=1, passes=stage)
 
         yield listen
 
 
 def print_model(path: str, storage_options: StorageOptions, as_json: bool) -> None:
     summary = {"path": redact(path)} | summarize(read_model(path, from_environment(storage_options)))
-    print_result(summary, as_json, print_summary)
+    print_result(summary, as_json, print_groups if "by" in summary else print_summary)
     for warning in summary["warnings"]:
         tell("warning", warning)
 
@@ -118,6 +119,14 @@ def print_summary(summary: dict[str, Any]) -> None:
     print_facts(facts | (refit_facts(summary["refit"]) if summary["refit"] else {}))
 
 
+def print_groups(summary: dict[str, Any]) -> None:
+    """Print the summary of a grouped model, with its `path`."""
+    title, cells = group_cells(summary)
+    key, *columns = [(printable(name), list(map(printable, own))) for name, own in cells]
+    _print_table(_console(), title, [key], columns)
+    print_facts(group_facts(summary) | {"Path": summary["path"]})
+
+
 def print_roles(checked: dict[str, Any]) -> None:
     """Print what `jobs.stages.check` returns."""
     if checked["roles"]:
@@ -129,7 +138,7 @@ def print_runs(rows: list[dict[str, Any]]) -> None:
     marks = ("latest", "pinned", "held_back", "rolled_back")
     columns = [
         ("method", [printable(row["method"]) for row in rows]),
-        ("k", [str(row["k"]) for row in rows]),
+        ("k", [count(row["n_groups"], "group") if "n_groups" in row else str(row["k"]) for row in rows]),
         ("rows", [f"{row['n_rows']:,}" for row in rows]),
         ("note", [", ".join(mark.replace("_", " ") for mark in marks if row[mark]) for row in rows]),
     ]

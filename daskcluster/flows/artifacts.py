@@ -19,6 +19,7 @@ from prefect.artifacts import (
 from prefect.runtime import flow_run
 
 from daskcluster.engine.progress import Progress
+from daskcluster.jobs.group_summary import group_cells, group_facts
 from daskcluster.jobs.summary import (
     cluster_cells,
     descriptions,
@@ -42,9 +43,8 @@ def attach_sweep(table: pd.DataFrame, criterion: str) -> None:
 
 
 def attach_summary(summary: dict[str, Any], run: str) -> None:
-    create_markdown_artifact(
-        summary_markdown(summary, run), key="daskcluster-model", description="The fitted model."
-    )
+    markdown = (groups_markdown if "by" in summary else summary_markdown)(summary, run)
+    create_markdown_artifact(markdown, key="daskcluster-model", description="The fitted model.")
 
 
 def attach_labels(written: dict[str, Any]) -> None:
@@ -54,7 +54,6 @@ def attach_labels(written: dict[str, Any]) -> None:
 
 def summary_markdown(summary: dict[str, Any], run: str) -> str:
     facts = input_facts(summary)
-    warnings = [warning for warning in summary["warnings"] if warning != summary["held_back"]]
     # The cells of numbers need no escapes, and read better without.
     columns = [
         [escape(name), *(map(escape, cells) if name in (*summary["levels"], "name") else cells)]
@@ -69,8 +68,7 @@ def summary_markdown(summary: dict[str, Any], run: str) -> str:
             f"- Columns: {escape(facts['Columns'])}",
             f"- Rows: {facts['Rows']}",
             *([f"- Update: {escape(facts['Update'])}"] if "Update" in facts else []),
-            *(f"- **Warning:** {escape(warning)}" for warning in warnings),
-            *([f"- **Held back:** {escape(summary['held_back'])}"] if summary["held_back"] else []),
+            *_warnings(summary),
             *_table(header, rows),
             *([""] if (lines := descriptions(summary)) else []),
             *(f"- {escape(line)}" for line in lines),
@@ -79,6 +77,28 @@ def summary_markdown(summary: dict[str, Any], run: str) -> str:
             *(_drift(summary["refit"], summary["drift"]) if summary["refit"] else []),
         ]
     )
+
+
+def groups_markdown(summary: dict[str, Any], run: str) -> str:
+    facts, (title, columns) = group_facts(summary), group_cells(summary)
+    header, *rows = zip(*([escape(name), *map(escape, cells)] for name, cells in columns), strict=True)
+    return "\n".join(
+        [
+            f"## {escape(facts.pop('Model'))}",
+            "",
+            *(f"- {name}: {escape(fact)}" for name, fact in {"Run": run, **facts}.items()),
+            *_warnings(summary),
+            "",
+            f"### {title}",
+            *_table(list(header), list(map(list, rows))),
+        ]
+    )
+
+
+def _warnings(summary: dict[str, Any]) -> list[str]:
+    held = summary["held_back"]
+    lines = [f"- **Warning:** {escape(warning)}" for warning in summary["warnings"] if warning != held]
+    return [*lines, f"- **Held back:** {escape(held)}"] if held else lines
 
 
 def _choices(rows: list[dict[str, str]]) -> list[str]:

@@ -8,6 +8,7 @@ from prefect.events import emit_event
 from prefect.settings import get_current_settings
 
 from daskcluster.io.files.credentials import redact
+from daskcluster.jobs.group_summary import group_drift
 from daskcluster.jobs.summary import refit_facts, summarize
 from daskcluster.model.document import RUNS
 from daskcluster.store.location import Location
@@ -24,12 +25,12 @@ _MOST_CLUSTERS = 100
 
 def announce(summary: dict[str, Any], output: str, run: str, promoted: bool = False) -> str | None:
     """Emit what became of a run. If it was published with drift, return that in words."""
-    output, refit = redact(output).rstrip("/"), summary["refit"] or {}
-    changed = [row for row in summary["drift"] if row["status"] != "kept"]
+    output, refit = redact(output).rstrip("/"), summary.get("refit") or {}
+    changed = [row for row in summary.get("drift", ()) if row["status"] != "kept"]
     payload = {
         "output": output,
         "run": run,
-        **{name: summary[name] for name in ("method", "k", "n_rows", "n_dropped", "gate", "update")},
+        **{name: summary.get(name) for name in ("method", "k", "n_rows", "n_dropped", "gate", "update")},
         **{name: refit.get(name) for name in ("measure", "score", "previous_score")},
         **{word: refit.get(word, [])[:_MOST_CLUSTERS] for word in ("new", "vanished", "moved")},
         "clusters": [
@@ -42,9 +43,9 @@ def announce(summary: dict[str, Any], output: str, run: str, promoted: bool = Fa
         emit_event(HELD_BACK, resource, payload=payload | {"reason": summary["held_back"]})
         return None
     emit_event(PUBLISHED, resource, payload=payload | {"promoted": promoted})
-    if promoted or not changed:
+    if promoted or not (drift := refit_facts(refit)["Drift"] if changed else group_drift(summary)):
         return None
-    reason = f"The clusters have drifted ({refit_facts(refit)['Drift']})."
+    reason = f"The clusters have drifted ({drift})."
     emit_event(DRIFT, resource, payload=payload | {"reason": reason})
     return reason
 

@@ -12,14 +12,16 @@ from prefect.cache_policies import NO_CACHE
 
 from daskcluster.engine.rows import Rows
 from daskcluster.errors import DaskclusterError
+from daskcluster.estimators.grouped import GroupedModels
 from daskcluster.estimators.registry import estimator_of
 from daskcluster.flows import artifacts, events
 from daskcluster.flows.run_context import forwarded_logs
 from daskcluster.jobs import stages
 from daskcluster.jobs.config import JobConfig
 from daskcluster.jobs.summary import summarize
+from daskcluster.model.groups import GroupedModel
 from daskcluster.store.runs import Base
-from daskcluster.wording import abridge
+from daskcluster.wording import abridge, count
 
 # Only the estimator passes from the task that fits to the one that writes. This holds what its fit found in
 # the output.
@@ -31,6 +33,9 @@ def load(config: JobConfig) -> Rows:
     """Read the data once onto the current Dask cluster. Use the result in a `with` block, which frees it."""
     with forwarded_logs():
         rows = stages.load(config, artifacts.progress_bar())
+    if config.by:
+        get_run_logger().info("Read %s rows in %s.", f"{rows.n_rows:,}", count(len(rows.keys), "group"))
+        return rows
     get_run_logger().info(
         "Read %s rows of the columns %s, and dropped %s with missing values.",
         f"{rows.n_rows:,}",
@@ -52,7 +57,9 @@ def fit(rows: Rows, config: JobConfig) -> Any:
 def sweep(rows: Rows, config: JobConfig) -> Any:
     """Fit every candidate, attach their scores to the run as a table, and return the best estimator."""
     model = _fitted(rows, config)
-    artifacts.attach_sweep(model.sweep_, config.criterion)
+    # Each group has a sweep of its own.
+    if not config.by:
+        artifacts.attach_sweep(model.sweep_, config.criterion)
     return model
 
 
@@ -109,9 +116,15 @@ def _announce(summary: dict[str, Any], config: JobConfig, folder: str) -> None:
 def _fitted(rows: Rows, config: JobConfig) -> Any:
     with forwarded_logs():
         record, base = stages.fit(rows, config)
-    logger, estimator = get_run_logger(), estimator_of(record, rows)
-    _BASES[estimator] = base
+    logger = get_run_logger()
     for warning in record.warnings:
         logger.warning("%s", warning)
-    logger.info("Fitted %s with k=%s.", record.method, record.scores["k"])
+    estimator: Any
+    if isinstance(record, GroupedModel):
+        logger.info("Fitted %s to %s.", record.method, count(len(record.members), "group"))
+        estimator = GroupedModels(record)
+    else:
+        logger.info("Fitted %s with k=%s.", record.method, record.scores["k"])
+        estimator = estimator_of(record, rows)
+    _BASES[estimator] = base
     return estimator

@@ -94,6 +94,12 @@ class GateOptions(Section):
     max_vanished_weight: float | None = Field(
         default=0.75, ge=0, le=1, description="The most weight that the vanished clusters may have had."
     )
+    max_lost_groups: float | None = Field(
+        default=0.5,
+        ge=0,
+        le=1,
+        description="With `by`: the largest share of the previous rows whose groups may lose their models.",
+    )
     max_shift: float | None = Field(
         default=5, ge=0, description="The most by which the median cluster may move, in its deviations."
     )
@@ -232,6 +238,10 @@ class _FitKeys(Section):
         "less ids, codes, constants, times and calendar columns.",
     )
     exclude: Names | None = Field(default=None, description="Columns to leave out, by name or pattern.")
+    by: Names | None = Field(
+        default=None,
+        description="Fit a model for each group of rows that share their values in these columns.",
+    )
     weights: str | None = Field(
         default=None, description="A column of row weights; 3 means three copies of the row."
     )

@@ -38,11 +38,9 @@ _LEAST_UNUSUAL = 15
 
 def measure(result: Model, previous: Model | None) -> dict[str, Any]:
     """Return the figures that the thresholds apply to, leaving out those that cannot be measured."""
-    figures: dict[str, Any] = {"rows": result.provenance.n_rows}
     if previous is None or not result.provenance.refit:
-        return figures
-    figures["row_ratio"] = figures["rows"] / previous.provenance.n_rows
-    figures["missing_rise"] = missing_rise(result.provenance, previous.provenance)
+        return {"rows": result.provenance.n_rows}
+    figures = row_figures(result.provenance, previous.provenance)
     sparse = [side.schema.sparse for side in (result, previous)]
     if all(sparse) or set(result.schema.columns) & set(previous.schema.columns):
         drift = result.tables["drift"]
@@ -51,6 +49,15 @@ def measure(result: Model, previous: Model | None) -> dict[str, Any]:
     if not any(sparse):
         figures |= _column_figures(result, previous)
     return figures | score_drop(result, previous)
+
+
+def row_figures(now: Provenance, before: Provenance) -> dict[str, Any]:
+    """Return the figures of how many rows an input has, and of how complete they are."""
+    return {
+        "rows": now.n_rows,
+        "row_ratio": now.n_rows / before.n_rows,
+        "missing_rise": missing_rise(now, before),
+    }
 
 
 def score_drop(result: Model, previous: Model) -> dict[str, float]:
@@ -113,6 +120,7 @@ _WORDING = {
     "max_missing_rise": "the share of missing values rose by {missing_rise:.2g}",
     "max_repeat_rise": "the share of one repeated {repeated} rose by {repeat_rise:.2g}",
     "max_vanished_weight": "clusters with {vanished_weight:.0%} of the previous weight vanished",
+    "max_lost_groups": "groups with {lost_groups:.0%} of the previous rows no longer have a model",
     "max_shift": "most of the weight shifted by {shift:.3g} deviations or more",
     "max_spread_ratio": "the spread of {spread_column!r} changed by a factor of {spread_ratio:.3g}",
     "max_unit_ratio": "{unit_column!r} seems to have changed its units, by a factor of {unit_ratio:.3g}",
@@ -255,11 +263,12 @@ _REPLACED = 0.75
 _FILLER_GROWTH = 3
 
 
-def column_faults(previous: Model, before: Baseline, cells: Cells, now: Baseline) -> dict[str, Any]:
+def column_faults(previous: Model | None, before: Baseline, cells: Cells, now: Baseline) -> dict[str, Any]:
     """Return the figures of faults in how the table was put together. A fault that is absent has none.
 
     Drift moves clusters, adds them and takes them away. Each test looks for the mark that one fault leaves
-    and that drift does not, so that a large change alone is never taken for a fault.
+    and that drift does not, so that a large change alone is never taken for a fault. Without the
+    `previous` model, whose baseline is `before`, only the numeric columns are compared.
     """
     if min(before.n_rows, now.n_rows) < LEAST_ROWS:
         return {}
@@ -278,16 +287,16 @@ def column_faults(previous: Model, before: Baseline, cells: Cells, now: Baseline
 class _ColumnComparison:
     """The columns that two fits share: their recorded distributions, and a sample of the new rows."""
 
-    def __init__(self, previous: Model, before: Baseline, cells: Cells, now: Baseline) -> None:
+    def __init__(self, previous: Model | None, before: Baseline, cells: Cells, now: Baseline) -> None:
         self.before, self.now, self.cells = before, now, cells
         self.chance = chance(before.n_rows, now.n_rows)
         self.numeric = [name for name in before.marginals if name in now.marginals]
         self.levels = {
             name: levels
-            for name, levels in previous.schema.categorical.items()
+            for name, levels in (previous.schema.categorical if previous else {}).items()
             if name in cells.schema.categorical and name in before.columns and len(cells.column(name))
         }
-        self.shares = level_shares(previous.schema, previous.tables["components"])
+        self.shares = level_shares(previous.schema, previous.tables["components"]) if previous else {}
         self.values = {name: cells.column(name) for name in (*self.numeric, *self.levels)}
         self.change = {name: self.distance(name, name) for name in self.values}
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def wanted_names(latest: Model, config: JobConfig, state: Ledger) -> dict[int, str]:
     """Return the names that the job would give to a repeat of the output's latest fit."""
     previous = refits.previous_model(config, state) if config.previous not in (None, "latest") else None
-    names = {**(previous or latest).given_names, **(config.names or {})}
+    names = {**(refits.single(previous) or latest).given_names, **(config.names or {})}
     return {cluster: name for cluster, name in names.items() if name is not None}
 
 
@@ -32,7 +32,9 @@ def refuse_misplaced_names(model: Model, config: JobConfig, state: Ledger) -> No
         return
     if not document_of(folder := refits.output_of(config) / RUNS / state.latest):
         return
-    latest, previous = refits.earlier_model(folder), refits.previous_model(config, state)
+    if (latest := refits.single(refits.earlier_model(folder))) is None:
+        return
+    previous = refits.single(refits.previous_model(config, state))
     inherited, theirs = previous.given_names if previous else {}, latest.given_names
     borrowed = [
         cluster

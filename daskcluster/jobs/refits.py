@@ -15,6 +15,7 @@ from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.summary import drift_rows, summarize
 from daskcluster.methods.lineage import changes, inherit_ids
 from daskcluster.model.document import LATEST, RUNS
+from daskcluster.model.groups import AnyModel, GroupedModel
 from daskcluster.store.ledger import COMPLETE, document_of, documents
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import RUN_ID, open_model
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from daskcluster.model.base import Model
     from daskcluster.store.ledger import Ledger
 
-_CHOICE = {"columns", "exclude", "categorical", "weights"}
+_CHOICE = {"columns", "exclude", "categorical", "weights", "by"}
 _COMPARED_FACTS = ("method", "k", "columns", "n_rows", "n_dropped", "scores", "held_back")
 # The stages share only their config, since a user's flow may call each as a task of its own.
 _OPENED: ContextVar[dict[Hashable, Any]] = ContextVar("opened")
@@ -49,7 +50,7 @@ def once(key: Hashable, make: Callable[[], T]) -> T:
     return opened[key]
 
 
-def earlier_model(place: Location) -> Model:
+def earlier_model(place: Location) -> AnyModel:
     return once(str(place), lambda: open_model(place)[0])
 
 
@@ -76,7 +77,7 @@ def names_previous(config: JobConfig) -> bool:
     return config.previous != "none" and bool(config.previous or config.gate)
 
 
-def previous_model(config: JobConfig, state: Ledger) -> Model | None:
+def previous_model(config: JobConfig, state: Ledger) -> AnyModel | None:
     """Return the model to refit from: the one that the job names, or else the newest of its own line."""
     out = output_of(config)
     if (named := _named_place(config)) is not None:
@@ -114,10 +115,15 @@ def origin_of_line(config: JobConfig) -> str | None:
 def updated_model(config: JobConfig, state: Ledger) -> Model | None:
     """Return the model whose seen files an update goes by. Unless one is named, it is the latest."""
     if _named_place(config) is not None:
-        return previous_model(config, state)
+        return single(previous_model(config, state))
     if config.previous == "none" or not state.latest:
         return None
-    return earlier_model(output_of(config) / RUNS / state.latest)
+    return single(earlier_model(output_of(config) / RUNS / state.latest))
+
+
+def single(model: AnyModel | None) -> Model | None:
+    """Return the model, unless it is one of groups."""
+    return None if isinstance(model, GroupedModel) else model
 
 
 def newest_model(config: JobConfig) -> Model | None:
@@ -126,7 +132,7 @@ def newest_model(config: JobConfig) -> Model | None:
     for run in filter(RUN_ID.fullmatch, reversed(folder.names())):
         with suppress(DaskclusterError):
             if (folder / run / COMPLETE).is_file():
-                return earlier_model(folder / run)
+                return single(earlier_model(folder / run))
     return None
 
 
@@ -169,13 +175,18 @@ def new_line_note(config: JobConfig, state: Ledger) -> str | None:
         return None
     latest = document_of(output_of(config) / RUNS / state.latest)
     cause = f"has another {' and '.join(differences(config, latest))} than" if latest else "cannot read"
+    # Ids pass only between models of the same groups.
+    by = (latest["provenance"].get("column_choice") or {}).get("by") if latest else None
+    remedy = (
+        " To keep that run's ids, set previous to latest." if {*(by or ())} == {*(config.by or ())} else ""
+    )
     return (
         f"This job {cause} the latest run, {state.latest}, so it starts a new line of models, whose clusters "
-        "are numbered from 0. To keep that run's ids, set previous to latest."
+        f"are numbered from 0.{remedy}"
     )
 
 
-def follows(latest: Model, config: JobConfig, state: Ledger) -> bool:
+def follows(latest: AnyModel, config: JobConfig, state: Ledger) -> bool:
     """Return whether the output's latest model is the job's previous one, or a refit of that."""
     previous = previous_model(config, state) if config.previous not in (None, "latest") else None
     if previous is None or previous.provenance.stored() == latest.provenance.stored():
@@ -184,7 +195,7 @@ def follows(latest: Model, config: JobConfig, state: Ledger) -> bool:
     return refit is not None and refit["previous_created"] == previous.provenance.created
 
 
-def apply_gate(result: Model, config: JobConfig, state: Ledger) -> Model:
+def apply_gate(result: AnyModel, config: JobConfig, state: Ledger) -> AnyModel:
     """Return the model with the gate's figures, and any reason why it must not become the latest."""
     if result.provenance.held_back:
         return result
@@ -199,10 +210,11 @@ def apply_gate(result: Model, config: JobConfig, state: Ledger) -> Model:
     if not (config.gate or (config.gate is None and (result.provenance.refit or update.get("lost")))):
         return result
     options = config.gate if isinstance(config.gate, GateOptions) else GateOptions()
-    previous, later = previous_model(config, state), ""
-    if update.get("n_updates"):
-        # An update was measured while its rows were at hand.
-        figures = result.provenance.gate or {}
+    # Groups and updates were measured while their rows were at hand.
+    figures, later = result.provenance.gate or {}, ""
+    if isinstance(result, GroupedModel):
+        faults = list(gate.objections(figures, options))
+    elif update.get("n_updates"):
         faults = list(gate.objections(figures, options))
         # Too few rows wait for more. Suspect ones would pass once enough good ones had joined them.
         if any(gate.objections(figures, options.model_copy(update={"min_rows": None}))):
@@ -210,6 +222,7 @@ def apply_gate(result: Model, config: JobConfig, state: Ledger) -> Model:
             result = seen_files.with_files(result, None, withheld)
             later = " Later updates leave its new files out until one of them is mended or removed."
     else:
+        previous = single(previous_model(config, state))
         result = result.amended(gate=(figures := gate.measure(result, previous)))
         faults = [*_faults_of_fit(result, previous, bool(config.gate)), *gate.objections(figures, options)]
         faults += [update["lost"]] if update.get("lost") else []
@@ -238,6 +251,11 @@ def compare(first: Location, second: Location) -> dict[str, Any]:
     """Match the second model's clusters to the first's as a refit would, and return how they differ."""
     (before, origin), (after, other) = open_model(first), open_model(second)
     for model, place in ((before, first), (after, second)):
+        if isinstance(model, GroupedModel):
+            raise DaskclusterError(
+                f"{place} has a model for each group, and only single models can be compared. Read a refit's "
+                "`drift_`, which covers all groups, or save one group's model from each and compare those."
+            )
         if "components" not in model.tables:
             raise DaskclusterError(
                 f"{place} lacks the components.parquet to match by. Give its whole folder."

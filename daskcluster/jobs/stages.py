@@ -6,23 +6,26 @@ import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
-from daskcluster.describe import page
+from daskcluster.describe.group_page import write_any_report
 from daskcluster.describe.stability import stability
-from daskcluster.describe.subject import Subject, sample_to_show
+from daskcluster.describe.subject import sample_to_show
 from daskcluster.describe.tables import role_rows
 from daskcluster.engine import loading
 from daskcluster.errors import DaskclusterError, warn
+from daskcluster.groups.plan import GroupedPlan
 from daskcluster.io.source import FileStamp, Source
-from daskcluster.jobs import intake, naming, refits, update_gate
+from daskcluster.jobs import group_gate, intake, naming, refits, update_gate
 from daskcluster.jobs.config_values import from_environment
 from daskcluster.jobs.intake import Intake
 from daskcluster.jobs.labelling import check_model, check_options, refuse_output_in_input, write_labels
 from daskcluster.methods.names import named, with_names
 from daskcluster.methods.prediction import MatchedInput
+from daskcluster.methods.routing import AnyInput, open_matched
 from daskcluster.model.document import RUNS, named_run
+from daskcluster.model.groups import AnyModel, GroupedModel
 from daskcluster.plan import Plan, build, new_warnings
 from daskcluster.store import ledger, runs
 from daskcluster.store.checkpoints import CHECKPOINTS, Checkpoint
@@ -43,9 +46,23 @@ logger = logging.getLogger("daskcluster")
 # had not seen them, whatever has been published since.
 _INTAKES: WeakKeyDictionary[Rows, Intake] = WeakKeyDictionary()
 
+AnyPlan = Plan | GroupedPlan
+#: The `Rows` of a plan, or the `GroupedRows` of a grouped one.
+AnyRows = Any
 
-def plan(config: JobConfig) -> Plan:
+
+def plan(config: JobConfig) -> AnyPlan:
     """Check the method and its parameters, without touching data."""
+    if config.by and config.update:
+        raise DaskclusterError(
+            "`update` cannot go with `by`. Leave `update` out, so that each run refits the groups and keeps "
+            "their ids, or give each group a job of its own with a filter."
+        )
+    checked = _single_plan(config)
+    return GroupedPlan.of(checked, config.by) if config.by else checked
+
+
+def _single_plan(config: JobConfig) -> Plan:
     checked = build(
         str(config.method),
         config.k,
@@ -60,7 +77,7 @@ def plan(config: JobConfig) -> Plan:
     return checked
 
 
-def prepare(config: JobConfig) -> Plan:
+def prepare(config: JobConfig) -> AnyPlan:
     """Find the faults in the settings and the output before a cluster starts or a row is read."""
     plan(config)
     options = from_environment(config.storage_options)
@@ -69,7 +86,7 @@ def prepare(config: JobConfig) -> Plan:
     checked = _refit_plan(config, state := _read_ledger(config))
     checked.check_names()
     _check_labels(config, checked)
-    if checked.grid.previous is None and (note := refits.new_line_note(config, state)):
+    if refits.previous_model(config, state) is None and (note := refits.new_line_note(config, state)):
         logger.warning("%s", note)
     return checked
 
@@ -108,7 +125,7 @@ def unchanged_run(config: JobConfig) -> str | None:
     return runs.run_folder(config.output, run)
 
 
-def rename(config: JobConfig, listener: Listener | None = None) -> tuple[Model, str] | None:
+def rename(config: JobConfig, listener: Listener | None = None) -> tuple[AnyModel, str] | None:
     """Publish the latest model again if the job would only change its names. Return it, and its folder.
 
     An update with no new rows does the same for new labels, and for a model from another output. Nothing is
@@ -120,28 +137,26 @@ def rename(config: JobConfig, listener: Listener | None = None) -> tuple[Model, 
         if step.listing.files or not step.update:
             return None
         latest = step.recorded(step.update.earlier)
-    elif (found := _followed_latest(config, state)) and _gets_other_names(found, config, state):
-        if not _repeats(latest := found, config):
-            return None
     else:
-        return None
+        found = refits.single(_followed_latest(config, state))
+        if not (found and _gets_other_names(found, config, state) and _repeats(found, config)):
+            return None
+        latest = found
     names = naming.wanted_names(latest, config, state)
     model = refits.accepted(named(with_names(latest, {}), names, vanished=True))
     with config.cluster.open() if config.report or config.labels else nullcontext():
         if config.report and not model.is_precomputed:
-            with _open_fitted(model, config, weights=config.weights).rows() as rows:
+            with cast(MatchedInput, _open_fitted(model, config, weights=config.weights)).rows() as rows:
                 model = replace(model, sample=sample_to_show(rows, model.provenance.seed))
         return _publish(model, config, runs.Base(str(refits.output_of(config)), state, True), listener)
 
 
-def load(config: JobConfig, listener: Listener | None = None) -> Rows:
+def load(config: JobConfig, listener: Listener | None = None) -> AnyRows:
     """Read the job's input, or for an update, the part of it that its model has not seen."""
     step = _intake(config) if config.update else None
     data = step.listing if step else config.data
-    options, checked = (
-        config.read_options(),
-        _refit_plan(config, step.state if step else _read_ledger(config)),
-    )
+    checked = _refit_plan(config, step.state if step else _read_ledger(config))
+    options = config.read_options()
     if step:
         step.log()
         if not step.listing.files:
@@ -151,6 +166,7 @@ def load(config: JobConfig, listener: Listener | None = None) -> Rows:
     if config.labels and config.labels.keep:
         # A key that cannot be kept should not wait for the end of the fit to say so.
         _open(config, checked, data, keep=config.labels.keep)
+    rows: AnyRows
     if step and step.update:
         rows = step.update.load(data, replace(options, exclude=()), listener, config.weights)
     else:
@@ -160,7 +176,7 @@ def load(config: JobConfig, listener: Listener | None = None) -> Rows:
     return rows
 
 
-def fit(rows: Rows, config: JobConfig) -> tuple[Model, runs.Base]:
+def fit(rows: AnyRows, config: JobConfig) -> tuple[AnyModel, runs.Base]:
     """Fit every candidate, resuming from any checkpoint. Return the best, and the output as it was found."""
     step = _INTAKES.get(rows)
     checked = _refit_plan(config, state := step.state if step else _read_ledger(config))
@@ -168,11 +184,14 @@ def fit(rows: Rows, config: JobConfig) -> tuple[Model, runs.Base]:
     rows.checkpoint = checkpoint = _checkpoint(config, identity and step.identity if step else identity, rows)
     if checkpoint and checkpoint.n_steps:
         logger.warning("Resuming from a checkpoint of %s steps.", checkpoint.n_steps)
+    # Of two first updates that overlap, the later would otherwise replace the other's rows.
+    refitted = config.update or refits.names_previous(config) or bool(refits.previous_model(config, state))
+    base = runs.Base(str(refits.output_of(config)), state, refitted)
+    if isinstance(checked, GroupedPlan):
+        return group_gate.measured(checked.fit(rows), checked, rows), base
     model = _updated(step, checked, rows) if step and step.update else checked.fit(rows)
     naming.refuse_misplaced_names(model, config, state)
-    # Of two first updates that overlap, the later would otherwise replace the other's rows.
-    refitted = config.update or refits.names_previous(config) or checked.grid.previous is not None
-    return step.recorded(model) if step else model, runs.Base(str(refits.output_of(config)), state, refitted)
+    return step.recorded(model) if step else model, base
 
 
 def _updated(step: Intake, checked: Plan, rows: Rows) -> Model:
@@ -192,8 +211,8 @@ def _updated(step: Intake, checked: Plan, rows: Rows) -> Model:
 
 
 def write(
-    model: Model, config: JobConfig, base: runs.Base | None = None, listener: Listener | None = None
-) -> tuple[Model, str]:
+    model: AnyModel, config: JobConfig, base: runs.Base | None = None, listener: Listener | None = None
+) -> tuple[AnyModel, str]:
     """Publish a model as a new run, with any labels. Return it with the gate's verdict, and its folder."""
     if choice := refits.column_choice(config):
         model = model.amended(column_choice=choice)
@@ -213,21 +232,21 @@ def run_job(config: JobConfig, listener: Listener | None = None) -> str:
     with config.cluster.open():
         with load(config, listener) as rows:
             model, base = fit(rows, config)
-        for note in new_warnings(model, rows):
+        for note in new_warnings(cast("Model", model), rows):
             warn(note)
         return write(model, config, base, listener)[1]
 
 
 def _publish(
-    model: Model, config: JobConfig, base: runs.Base | None, listener: Listener | None
-) -> tuple[Model, str]:
+    model: AnyModel, config: JobConfig, base: runs.Base | None, listener: Listener | None
+) -> tuple[AnyModel, str]:
     if config.labels:
         check_model(config.labels, model)
     model = model.amended(labels=config.labels and config.labels.stored())
 
     def complete(run: Location) -> None:
         if config.report:
-            page.write_report(Subject(model), run)
+            write_any_report(model, run)
         if config.labels:
             _label_input(config, config.labels, listener, run)
 
@@ -239,28 +258,31 @@ def _publish(
     return model, folder
 
 
-def _check_labels(config: JobConfig, checked: Plan) -> None:
+def _check_labels(config: JobConfig, checked: AnyPlan) -> None:
     if config.labels:
         grid = checked.grid
         names = {**(grid.previous.given_names if grid.previous else {}), **checked.names}
         check_options(config.labels, checked.method, range(max(grid.ks, default=0)), any(names.values()))
 
 
-def _followed_latest(config: JobConfig, state: Ledger) -> Model | None:
+def _followed_latest(config: JobConfig, state: Ledger) -> AnyModel | None:
     """Return the output's latest model, if it is the job's previous one or a refit of that."""
     if config.previous == "none" or not state.latest:
         return None
     if not document_of(folder := refits.output_of(config) / RUNS / state.latest):
         return None
     latest = refits.earlier_model(folder)
-    return latest if refits.follows(latest, config, state) else None
+    alike = isinstance(latest, GroupedModel) == bool(config.by)
+    return latest if alike and refits.follows(latest, config, state) else None
 
 
-def _gets_other_names(latest: Model, config: JobConfig, state: Ledger) -> bool:
+def _gets_other_names(latest: AnyModel, config: JobConfig, state: Ledger) -> bool:
+    if isinstance(latest, GroupedModel):
+        return False
     return naming.wanted_names(latest, config, state) != latest.given_names
 
 
-def _repeats(latest: Model, config: JobConfig) -> bool:
+def _repeats(latest: Any, config: JobConfig) -> bool:
     if config.update:
         step = _intake(config)
         followed = step.update and step.update.earlier.provenance.identity == latest.provenance.identity
@@ -270,7 +292,7 @@ def _repeats(latest: Model, config: JobConfig) -> bool:
 
 
 def _intake(config: JobConfig) -> Intake:
-    return refits.once(Intake, lambda: Intake.of(config, plan(config), _read_ledger(config)))
+    return refits.once(Intake, lambda: Intake.of(config, _single_plan(config), _read_ledger(config)))
 
 
 def _starting_state(config: JobConfig) -> Ledger:
@@ -282,12 +304,21 @@ def _read_ledger(config: JobConfig) -> Ledger:
     return ledger.read(refits.output_of(config))
 
 
-def _refit_plan(config: JobConfig, state: Ledger) -> Plan:
+def _refit_plan(config: JobConfig, state: Ledger) -> AnyPlan:
     checked, previous = plan(config), refits.previous_model(config, state)
-    return checked if previous is None else checked.after(previous, state.next_id)
+    if previous is None:
+        return checked
+    if isinstance(checked, GroupedPlan):
+        return checked.after(previous, state.next_id)
+    if isinstance(previous, GroupedModel):
+        raise DaskclusterError(
+            f"The previous model was fitted by {', '.join(previous.by)}, and this job has no `by`. Give the "
+            "same `by`, or set previous to none."
+        )
+    return checked.after(previous, state.next_id)
 
 
-def _open(config: JobConfig, checked: Plan, data: Any, keep: Sequence[str] = ()) -> Source:
+def _open(config: JobConfig, checked: AnyPlan, data: Any, keep: Sequence[str] = ()) -> Source:
     return checked.open(data, config.read_options(), keep, columns=config.columns, weights=config.weights)
 
 
@@ -306,7 +337,7 @@ def _label_input(config: JobConfig, labels: LabelOptions, listener: Listener | N
     write_labels(matched, origin, labels, LabelFolder(run / "labels"), listener)
 
 
-def _open_fitted(model: Model, config: JobConfig, **choice: Any) -> MatchedInput:
+def _open_fitted(model: AnyModel, config: JobConfig, **choice: Any) -> AnyInput:
     """Open the files that the model was fitted to once more, with this `choice` of `open_source`."""
     fitted = tuple(FileStamp(**stamp) for stamp in model.provenance.files)
     options = replace(
@@ -315,8 +346,9 @@ def _open_fitted(model: Model, config: JobConfig, **choice: Any) -> MatchedInput
         only=frozenset(stamp.path for stamp in fitted),
         table_version=(model.provenance.table or {}).get("version"),
     )
-    data = intake.files_of_run(model, config) if config.update else config.data
-    matched = MatchedInput.open(model, data, options=options, **choice)
+    updated = refits.single(model) if config.update else None
+    data = intake.files_of_run(updated, config) if updated else config.data
+    matched = open_matched(model, data, options=options, **choice)
     if changed := set(fitted) - set(matched.source.files):
         raise DaskclusterError(
             f"{min(stamp.path for stamp in changed)} was changed or removed between the fit and its labels. "

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import math
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from daskcluster.describe import descriptions as described
 from daskcluster.describe.subject import Subject
 from daskcluster.describe.tables import column_names
+from daskcluster.jobs.group_summary import summarize_groups
 from daskcluster.methods.arguments import plain
+from daskcluster.model.groups import AnyModel, GroupedModel
 from daskcluster.store.model_files import json_safe
 from daskcluster.wording import abridge, commonest, count, number, row_counts, shorten, transformed
-
-if TYPE_CHECKING:
-    from daskcluster.model.base import Model
 
 # Wide rows may have hundreds of clusters, of which the terminal and an artifact show the largest.
 _MOST_WIDE_CLUSTERS = 100
@@ -24,8 +23,10 @@ _NAME_WIDTH = 60
 _UPDATE_FACTS = ("n_updates", "new_rows", "new_files", "n_files", "withheld_files", "reason")
 
 
-def summarize(model: Model) -> dict[str, Any]:
+def summarize(model: AnyModel) -> dict[str, Any]:
     """Return a model's facts as JSON values. A model.json alone gives no `sweep` or `components`."""
+    if isinstance(model, GroupedModel):
+        return summarize_groups(model)
     subject = Subject(model)
     return {
         "method": model.method,

@@ -20,6 +20,7 @@ from typing import Any
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.model.document import LATEST, MODEL, RUNS, named_run, parse
+from daskcluster.model.groups import AnyModel, GroupedModel, is_grouped, member_keys
 from daskcluster.store.location import Location
 from daskcluster.store.model_files import RUN_ID, check_pointer
 
@@ -194,5 +195,23 @@ def document_of(folder: Location) -> dict[str, Any] | None:
     except DaskclusterError:
         return None
     document["provenance"].pop("files", None)
+    small = {name: document[name] for name in ("method", "scores", "provenance")}
+    if is_grouped(document):
+        ids = _ids_of_groups(document["fitted"]["cluster_ids"])
+        return small | {"fitted": ids, "n_groups": len(member_keys(document))}
     ids = {name: value for name, value in document["fitted"].items() if name in ("next_id", "label_ids")}
-    return {name: document[name] for name in ("method", "scores", "provenance")} | {"fitted": ids}
+    return small | {"fitted": ids}
+
+
+def entry_of(model: AnyModel) -> dict[str, Any]:
+    """Return the parts of a model's model.json that `Ledger.with_latest` reads."""
+    if isinstance(model, GroupedModel):
+        ids = _ids_of_groups(model.cluster_ids.tolist())
+    else:
+        ids = {"next_id": int(model.fitted.next_id)}
+    return {"fitted": ids, "provenance": {"identity": model.provenance.identity}}
+
+
+def _ids_of_groups(ids: list[int]) -> dict[str, Any]:
+    """Count an id as used once any group has had it, so that no group reuses one after a rollback."""
+    return {"label_ids": ids, "next_id": max(ids) + 1}

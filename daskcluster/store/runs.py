@@ -14,8 +14,8 @@ from typing import Any
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.files.credentials import redact
 from daskcluster.io.options import StorageOptions
-from daskcluster.model.base import Model
-from daskcluster.model.document import MODEL, RUNS, named_run, to_document
+from daskcluster.model.document import MODEL, RUNS, named_run
+from daskcluster.model.groups import AnyModel
 from daskcluster.store import ledger
 from daskcluster.store.labels import remove_labels
 from daskcluster.store.ledger import COMPLETE, Ledger, documents, fresh_ids
@@ -42,7 +42,7 @@ def check_output(out: PathLike, storage_options: StorageOptions = None) -> None:
 
 
 def publish(
-    model: Model,
+    model: AnyModel,
     out: PathLike,
     storage_options: StorageOptions = None,
     complete: Callable[[Location], None] | None = None,
@@ -72,7 +72,7 @@ def publish(
     return run_folder(out, run)
 
 
-def _make_latest(root: Location, run: str, model: Model, base: Base) -> None:
+def _make_latest(root: Location, run: str, model: AnyModel, base: Base) -> None:
     refit, replaced = model.provenance.refit, None
 
     def decide(state: Ledger) -> Ledger:
@@ -86,7 +86,7 @@ def _make_latest(root: Location, run: str, model: Model, base: Base) -> None:
         )
         if reused or (replaced and (base.refits or state.last_promotion > base.state.number)):
             return replace(state, overtaken=[*state.overtaken, run])
-        return state.with_latest(run, to_document(model))
+        return state.with_latest(run, ledger.entry_of(model))
 
     if (latest := ledger.change(root, f"publish {run}", decide).latest) != run:
         raise DaskclusterError(
@@ -125,6 +125,7 @@ def list_runs(out: Location) -> list[dict[str, Any]]:
             "run": run,
             "method": document["method"],
             "k": document["scores"].get("k"),
+            **({"n_groups": document["n_groups"]} if "n_groups" in document else {}),
             "n_rows": document["provenance"]["n_rows"],
             "created": document["provenance"].get("created"),
             "latest": run == latest,

@@ -313,3 +313,15 @@ def test_an_update_flow_accumulates_its_dates(tmp_path):
     states = [fit_flow(config, datetime.date(2026, 1, day), return_state=True).name for day in (1, 2, 1)]
     assert states == ["Completed", "Completed", "Unchanged"]
     assert job.holds(1, 2)
+
+
+@pytest.mark.system
+def test_a_grouped_flow_shows_its_groups_and_is_then_unchanged(settings):
+    config = settings | {"by": "island"}
+    first, again = (fit_flow(config, return_state=True) for _ in range(2))
+    assert (first.name, again.name) == ("Completed", "Unchanged")
+    own = ArtifactFilter(flow_run_id={"any_": [first.state_details.flow_run_id]})
+    with get_client(sync_client=True) as client:
+        shown = {item.key: item.data for item in client.read_artifacts(artifact_filter=own)}
+    assert "| Biscoe | 168 |" in shown["daskcluster-model"]
+    assert list(dc.load(settings["output"])) == ["Biscoe", "Dream", "Torgersen"]

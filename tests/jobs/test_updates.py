@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -356,3 +357,20 @@ def test_the_command_says_what_it_added(job, capsys):
     for day in (2, 3):
         assert main([*command, "--date", f"2026-01-0{day}"]) == 0
     assert "added 300 rows from 1 of its 2 files" in capsys.readouterr().out
+
+
+@slow
+def test_known_classes_name_the_clusters_of_a_job_and_of_its_updates(job):
+    kinds = np.array(["red", "green", "blue"])
+
+    def classed(frame):
+        return frame.assign(kind=pd.Series(kinds[frame.index % 3]).where(frame.index < 30))
+
+    job.settings |= {"method": "gmm", "known": "kind", "labels": True}
+    job.write(2, 3, change=classed)
+    job.run()
+    job.write(4, change=classed)
+    assert facts(job.run())["n_updates"] == 1
+    assert pd.read_parquet(f"{job.last}/labels")["name"].tolist() == kinds.tolist() * 100
+    with allow_warnings("gave only its ids"):
+        assert "known" in facts(job.run(known=None))["reason"]
