@@ -30,17 +30,15 @@ from daskcluster.methods.mixture.elliptical_methods import GaussianMethod
 from daskcluster.methods.mixture.em import Estimate, surrogate_step
 from daskcluster.methods.mixture.fit_stages import Scout
 from daskcluster.methods.mixture.memory import Memory
-from daskcluster.methods.mixture.newcomers import Newcomers, tight, unexplained
+from daskcluster.methods.mixture.newcomers import SUDDEN_SHARE, Newcomers, tight, unexplained
 from daskcluster.methods.mixture.pool import Pool, remoteness
 from daskcluster.methods.samples import most_rows
 
 # The rows of the batch's sample, and of the stand-ins. Large mixtures get ten for each parameter.
 _BATCH_ROWS, _STAND_INS = 2**13, 2**12
-# A search is due once this share of the weight has come since the last one.
+# A search for a better optimum is due once this share of the weight has come since the last one.
 _DUE = 0.15
-# So it is if the batch's rows are less likely than the latest ones by so many nats each.
-_SURPRISE = 1.0
-# And so it is if a group of odd rows has grown by this factor.
+# A group of odd rows is tried again once it has grown by this factor.
 _GROWN = 1.5
 # The cells for each component, and the most parameters of all cells.
 _CELLS_EACH, _MOST_CELL_PARAMETERS = 4, 2**16
@@ -48,10 +46,10 @@ _CELLS_EACH, _MOST_CELL_PARAMETERS = 4, 2**16
 _RECENT_ROWS = 100
 # A component has faded away with under one row's weight, if that is under this share.
 _FADED = 1e-3
-# A component is the same after a move if its rows would lose under so many nats each by the change.
-_UNMOVED = 0.01
 # Corrected statistics must fit the stand-ins nearly as well as before, to within so many nats a row.
-_ASTRAY = 0.25
+_ASTRAY = 0.1
+# The steps on all rows end with one that gains under so many nats a row.
+_SETTLED = 0.005
 _DAMPING, _N_STEPS, _N_ROUNDS = 0.1, 12, 4
 
 
@@ -151,23 +149,29 @@ class Absorption:
         self._rows_so_far = pool
         strays = self._strays(start)
         due = memory.unsearched + rows.total_weight > _DUE * pool.sample.total_weight
-        searches = due or rules.fill or (rules.k or np.inf) < len(start) or self._surprised(start, strays)
-        moved, crowded = self._search(start, strays) if searches else (self._unfaded(start), [])
+        moved, crowded, searches = self._search(start, strays, due)
         heirs = np.arange(len(start)) if moved is start else pool.heirs(start, moved)
 
         limit = pool.usual(moved)[1] if rules.carrying and not family.noise else np.inf
         origin = _Intake(start, pool.hidden, limit)(pool.past)
         intake = _Intake(moved, pool.hidden, limit)
         then = origin if moved is start else intake(pool.past)
-        past, support = self._moved_past(start, moved, heirs, origin.counted, then.counted)
+        past, support = memory.statistics, memory.support
+        if moved is not start:
+            past, support = (
+                self._shifted(past, origin.counted, then.counted, heirs),
+                self._support(moved, heirs),
+            )
         batch, support = self._taken(intake, support)
-        if family.linear and not rules.carrying:
-            anchor = Estimate(moved, EStep(past.merge(batch.counted), 0.0, 0.0))
-            refined = surrogate_step(anchor, pool.sample, family, _DAMPING, 0.1, _N_STEPS)[0]
-            later = (other := replace(intake, mixture=refined))(pool.past)
-            corrected, sound = self._corrected(past, then.counted, later.counted)
-            if sound.all():
-                intake, past, batch = other, corrected, self._taken(other, support)[0]
+        for _ in range(_N_ROUNDS if family.linear and not rules.carrying else 0):
+            anchor = Estimate(intake.mixture, EStep(past.merge(batch.counted), 0.0, 0.0))
+            refined, gain = surrogate_step(anchor, pool.sample, family, _DAMPING, 0.1, _N_STEPS)
+            intake, last = replace(intake, mixture=refined), then
+            then = intake(pool.past)
+            past = self._shifted(past, last.counted, then.counted, np.arange(len(moved)))
+            batch = self._taken(intake, support)[0]
+            if gain < _SETTLED * pool.sample.total_weight:
+                break
         statistics = past.merge(batch.counted)
         mixture = family.m_step(statistics, intake.mixture)
         if not family.linear:
@@ -195,10 +199,14 @@ class Absorption:
             support=support,
             cells=cells,
             strays=strays,
-            unsearched=0.0 if searches else memory.unsearched + rows.total_weight,
+            unsearched=0.0 if due else memory.unsearched + rows.total_weight,
         )
         estimate = Estimate.first(mixture, step).finished(True)
         return Absorbed(family, estimate, memory, heirs, offsets[0] + scored(start)[0], crowded, pool)
+
+    @property
+    def _share(self) -> float:
+        return self._rows.total_weight / self._rows_so_far.sample.total_weight
 
     def _pool(self, memory: Memory, batch: Sample) -> Pool:
         cells, strays = memory.cells, memory.strays
@@ -241,45 +249,43 @@ class Absorption:
         if not odd.any():
             return strays
         fresh = strays_of(self._rows_so_far.batch.take(odd), mixture, self._loose)
-        return strays.joined(fresh).reduced(self._loose, MOST_STRAYS, regroup=True)
+        return strays.joined(fresh).reduced(self._loose, MOST_STRAYS)
 
-    def _surprised(self, mixture: Mixture, strays: Cells) -> bool:
-        """Return whether the batch or the strays suggest a new population."""
+    def _seeds(self, search: Newcomers, mixture: Mixture, strays: Cells, due: bool) -> list[Statistics]:
+        """Return the groups of rows that may be new populations."""
         pool = self._rows_so_far
-        densities = mixture.log_density(pool.sample.values)
-        # A few wild rows are no surprise, so the worst tenth of the rows count as the tenth does.
-        past, batch = np.split(densities, [len(pool.past)])
-        floor = np.quantile(past, 0.01, weights=pool.recent, method="inverted_cdf") - 10
-        complete = ~np.isnan(pool.batch.values[:, : len(pool.steps)]).any(axis=1)
-        shortfalls = pool.recent @ np.maximum(past, floor) - np.maximum(batch[complete], floor)
-        if shortfalls.sum() > _SURPRISE * complete.sum() + 2 * self._family.n_parameters(1) + 20:
-            return True
-        strays = strays.take(np.flatnonzero(strays.rows > _GROWN * strays.marks))
+        seeds = search.surges(mixture, self._loose, ~self._odd(mixture)[1])
         found = unexplained(strays, mixture, self._loose, pool.sample.total_weight)
-        return bool(found.any() and tight(strays.mixture(self._loose), mixture)[found].any())
+        if not found.any():
+            return seeds
+        large = strays.statistics.counts > SUDDEN_SHARE / 2 * pool.batch.total_weight
+        found &= large | tight(strays.mixture(self._loose), mixture)
+        if found.any() and (seeds or due or (strays.rows > _GROWN * strays.marks)[found].any()):
+            seeds.append(strays.statistics.take(np.flatnonzero(found)))
+        return seeds
 
-    def _search(self, start: Mixture, strays: Cells) -> tuple[Mixture, list[int]]:
-        """Return the mixture after any moves, and its components that hold several populations."""
-        pool, rules = self._rows_so_far, self._rules
-        search, grown = Newcomers(pool, self._family, start), start
-        self._rows.report("looking for new populations", 0, 1)
+    def _search(self, start: Mixture, strays: Cells, due: bool) -> tuple[Mixture, list[int], bool]:
+        """Return the mixture after any moves, its crowded components, and whether any seed was tried."""
+        rules, search = self._rules, Newcomers(self._rows_so_far, self._family, start)
+        grown, tried = start, False
         for _ in range(_N_ROUNDS):
-            seeds = np.flatnonzero(unexplained(strays, grown, self._loose, pool.sample.total_weight))
-            if grown is not start and not len(seeds):
+            if not (seeds := self._seeds(search, grown, strays, due and grown is start)):
                 break
-            before, grown = grown, search.grown(grown, strays.statistics.take(seeds) if len(seeds) else None)
+            self._rows.report("looking for new populations", 0, 1)
+            before, grown, tried = grown, search.grown(grown, Statistics.join(seeds)), True
             if grown is before:
                 break
             strays = self._strays(grown)
         mixture = grown = self._unfaded(grown)
         if rules.carrying:
-            return mixture, []
+            return mixture, [], tried
         if rules.k is not None and (len(mixture) > rules.k or (rules.fill and len(mixture) < rules.k)):
             mixture = search.resized(mixture, rules.k)
             if len(start) == rules.k:
                 mixture = search.chosen(start, mixture)
-        mixture = search.rearranged(mixture, self._rows)
-        return mixture, search.joined(grown, mixture) if len(mixture) < len(grown) else []
+        if due or mixture is not start or (tried and self._share > _DUE / 5):
+            mixture = search.rearranged(mixture, self._rows)
+        return mixture, search.joined(grown, mixture) if len(mixture) < len(grown) else [], tried
 
     def _unfaded(self, mixture: Mixture) -> Mixture:
         """Return the mixture without the components that `forget` has left no rows, or itself."""
@@ -293,37 +299,43 @@ class Absorption:
         smaller = mixture.take(np.flatnonzero(kept))
         return replace(smaller, weights=smaller.weights * (mixture.weights.sum() / smaller.weights.sum()))
 
-    def _moved_past(
-        self, start: Mixture, moved: Mixture, heirs: np.ndarray, before: Statistics, after: Statistics
-    ) -> tuple[Statistics, np.ndarray]:
-        """Return the earlier rows' statistics and support after a move.
+    def _support(self, moved: Mixture, heirs: np.ndarray) -> np.ndarray:
+        """Return the earlier rows and values behind each component after a move."""
+        support, pool = self._memory.support, self._rows_so_far
+        seen = support.sum(axis=0) / max(support[:, 0].sum(), 1e-300)
+        found = np.outer(pool.past_rows @ pool.posteriors(moved)[: len(pool.past)], seen)
+        return np.where((heirs >= 0)[:, None], np.minimum(support[heirs], found), found)
 
-        A component that has kept its rows keeps its exact statistics, and the others get their stand-ins'.
+    def _shifted(
+        self, exact: Statistics, before: Statistics, after: Statistics, heirs: np.ndarray
+    ) -> Statistics:
+        """Return the earlier rows' statistics under new parameters, given the stand-ins' under both.
+
+        A component gets its `exact` statistics plus the change in its stand-ins'. One that is new, or for
+        which that sum is far from any rows', gets the stand-ins' own.
         """
-        memory, pool = self._memory, self._rows_so_far
-        if moved is start:
-            return memory.statistics, memory.support
-        olds, k = np.maximum(heirs, 0), len(moved)
-        exact, before = memory.statistics.take(olds), before.take(olds)
-        same = (heirs >= 0) & (np.abs(after.counts - before.counts) < _UNMOVED * before.counts)
-        same &= self._misfit(after, before) < _UNMOVED
-        chosen = Statistics.join([exact, after]).take(np.where(same, 0, k) + np.arange(k), noise=True)
-        seen = memory.support.sum(axis=0) / max(memory.support[:, 0].sum(), 1e-300)
-        support = np.outer(pool.past_rows @ pool.posteriors(moved)[: len(pool.past)], seen)
-        return chosen, np.where(same[:, None], memory.support[olds], support)
-
-    def _corrected(
-        self, exact: Statistics, before: Statistics, after: Statistics
-    ) -> tuple[Statistics, np.ndarray]:
-        """Return the exact statistics plus the change in the stand-ins', and whether each is still sound."""
+        noise, k = max(exact.noise + after.noise - before.noise, exact.noise / 4), len(heirs)
+        exact, before = exact.take(olds := np.maximum(heirs, 0)), before.take(olds)
         found = exact.merge(after).merge(before.times(-1.0))
-        found = replace(found, sums=np.maximum(found.sums, 0), noise=max(found.noise, exact.noise / 4))
-        sound = (found.counts >= exact.counts / 4) & (found.moments.counts >= exact.moments.counts / 4)
-        if sound.all():
-            sound = (self._misfit(found, after) < self._misfit(exact, before) + _ASTRAY) | (
-                after.counts < 1e-3
-            )
-        return found, sound
+        found = replace(found, sums=np.maximum(found.sums, 0))
+
+        def chosen(where: np.ndarray, ours: Statistics, others: Statistics) -> Statistics:
+            return Statistics.join([ours, others]).take(np.where(where, 0, k) + np.arange(k))
+
+        # A component without stand-ins, such as one of weight zero, has nothing to go by.
+        idle = (heirs >= 0) & (np.maximum(before.counts, after.counts) < 1e-6 * exact.counts)
+        sound = (
+            (heirs >= 0)
+            & (found.counts > exact.counts / 4)
+            & (found.moments.counts > exact.moments.counts / 4)
+        )
+        if self._family.linear:
+            found = chosen(sound, found, after)
+            sound &= self._misfit(found, after) < self._misfit(exact, before) + _ASTRAY
+        else:
+            # The factors of two fits differ, so their statistics cannot be added.
+            found, sound = exact, sound & (np.abs(after.counts - before.counts) < _ASTRAY**2 * before.counts)
+        return replace(chosen(idle, exact, chosen(sound, found, after)), noise=noise)
 
     def _misfit(self, fitted: Statistics, rows: Statistics) -> np.ndarray:
         """Return the nats that each component's `rows` lose on average, under the parameters of `fitted`."""
@@ -371,7 +383,7 @@ class Absorption:
         elif len(usual):
             strays, odd = None, np.ones(len(batch), bool)
         strays = self._strays(mixture, odd) if strays is None else strays
-        if searched and len(strays):
+        if (searched or moved or due) and len(strays):
             drawn, places = strays.draw(loose, 0, 0)
             explained = remoteness(mixture, drawn.values, self._rows_so_far.hidden)[1] <= 1
             settled = np.bincount(places, explained) > np.bincount(places) / 2
@@ -381,7 +393,7 @@ class Absorption:
                 replace(arrivals, marks=arrivals.statistics.counts / self._rows_so_far.sample.total_weight)
             )
             strays = replace(strays, marks=strays.rows).take(np.flatnonzero(~settled))
-        return cells.reduced(loose, most), strays
+        return cells.reduced(loose, most, mixture), strays
 
     def _pieces(self, mixture: Mixture, sample: Sample, hosts: np.ndarray) -> np.ndarray:
         """Return labels that cut each component's rows into a few compact pieces."""

@@ -16,6 +16,7 @@ from daskcluster.estimation.centroids import Centroids
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.mixture import NONE, Mixture
 from daskcluster.estimation.statistics import Statistics
+from daskcluster.kernels.moments import grouping, share
 from daskcluster.methods.kmeans.seeding import kmeans_plus_plus
 
 #: A cell takes in rows as they are only if it then rests on so many.
@@ -30,7 +31,10 @@ _SAME_GROUP = 2.0
 _RADIAL_BLUR = 0.25
 # Among more cells than this, only each one's nearest few are tried as partners.
 _ALL_PAIRS, _N_PARTNERS = 16, 5
-_EM_STEPS = 4
+# A nat that a merge loses about the components of the cells' rows counts as so many.
+_MINGLING = 10.0
+# The steps of EM for new cells, and those for the cells' shares of a batch.
+_EM_STEPS, _SHARE_STEPS = 3, 8
 
 
 @dataclass(frozen=True)
@@ -56,20 +60,26 @@ class Cells:
         counts = self.statistics.counts
         return Mixture(counts / counts.sum(), family.estimate(self.statistics))
 
-    def reduced(self, family: Family, most: int, regroup: bool = False) -> "Cells":
+    def reduced(self, family: Family, most: int, guide: Mixture | None = None) -> "Cells":
         """Merge the cheapest pairs until at most `most` cells are left.
 
-        To `regroup` is to merge also those that are pieces of one group, however few the cells are.
+        Cells of one component of the `guide` go first. Without a guide, cells that are pieces of one group
+        are merged however few they are.
         """
-        cells = self
+        cells, regroup, owners = self, guide is None, np.zeros((len(self), 1))
+        if guide is not None and len(self) > most:
+            drawn, places = self.draw(family, 0, 0)
+            owners = grouping(places, drawn.weights, len(self)) @ guide.posteriors(drawn.values)
         while len(cells) > (1 if regroup else most):
             statistics, mixture = cells.statistics, cells.mixture(family)
             pairs = _near_pairs(mixture)
             losses = family.merge_losses(mixture, replace(statistics, noise=0.0), pairs)
             if regroup:
-                counts, joint = statistics.counts[pairs], statistics.counts[pairs].sum(axis=0)
-                losses = (losses + xlogy(counts, counts / joint).sum(axis=0)) / joint
-                losses *= cells.rows[pairs].sum(axis=0)
+                counts = statistics.counts[pairs].T
+                losses = (losses - _information(counts)) / counts.sum(axis=1) * cells.rows[pairs].sum(axis=0)
+            else:
+                mingling = _information(owners[pairs].sum(axis=0)) - _information(owners)[pairs].sum(axis=0)
+                losses = losses + _MINGLING * mingling
             # Only a third go in one round, as a merged cell may be a better partner than any that is left.
             n_owed, chosen, taken = min(len(cells) - most, len(cells) // 3 + 1), [], set[int]()
             for place in np.argsort(losses, kind="stable"):
@@ -87,7 +97,11 @@ class Cells:
                 cells.rows[pairs].sum(axis=0),
                 cells.marks[pairs].sum(axis=0),
             )
-            cells = cells.take(np.setdiff1d(np.arange(len(cells)), pairs)).joined(merged)
+            others = np.setdiff1d(np.arange(len(cells)), pairs)
+            cells, owners = (
+                cells.take(others).joined(merged),
+                np.r_[owners[others], owners[pairs].sum(axis=0)],
+            )
         return cells
 
     def draw(self, family: Family, size: int, seed: int) -> tuple[Sample, np.ndarray]:
@@ -117,7 +131,13 @@ class Cells:
             known = np.arange(len(cells)) < len(self)
         past, mixture = cells.statistics.times(known.astype(float)), cells.mixture(family)
         least = np.where(known, LEAST_ROWS, _least_exact(mixture))
-        open_ = np.ones(len(cells), bool)
+        open_, odds = np.ones(len(cells), bool), mixture.posteriors(sample.values)
+        # A batch may come from a few of the cells, whatever their shares of the earlier rows.
+        factors = np.ones(len(cells))
+        for _ in range(_SHARE_STEPS):
+            wanted = factors * (sample.weights / (odds @ factors) @ odds) / sample.total_weight
+            factors = (wanted + 1e-3 * mixture.weights) / mixture.weights
+        mixture = replace(mixture, weights=mixture.weights * factors)
         for step in range(1 if labels is None else _EM_STEPS):
             while True:
                 if not len(places := np.flatnonzero(open_)):
@@ -219,6 +239,11 @@ def _offsets(mixture: Mixture, hosts: np.ndarray, generator: np.random.Generator
         for k in np.unique(hosts):
             offsets[hosts == k] = numbers.draw(k, int((hosts == k).sum()), generator) - numbers.means[k]
     return offsets
+
+
+def _information(counts: np.ndarray) -> np.ndarray:
+    """Return the nats that it takes to tell the column of every row that a line of `counts` has."""
+    return -xlogy(counts, share(counts, counts.sum(axis=1, keepdims=True))).sum(axis=1)
 
 
 def _usual_deviations(mixture: Mixture) -> np.ndarray:

@@ -15,17 +15,22 @@ from daskcluster.engine.rows import Rows
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
-from daskcluster.methods.mixture import proposals
+from daskcluster.methods.mixture import moves, proposals
 from daskcluster.methods.mixture.cells import Cells
 from daskcluster.methods.mixture.em import Estimate, Problem
-from daskcluster.methods.mixture.pool import Pool
+from daskcluster.methods.mixture.pool import Pool, masked
 from daskcluster.methods.mixture.proposals import RACE_STEPS
 from daskcluster.methods.mixture.search import Search
+from daskcluster.methods.mixture.starts import whole
 
 #: Fewer rows than this are outliers and no population.
 LEAST_POPULATION = 8
 # A sudden population has this share of the batch, which is so many times its share of any earlier rows.
-_SUDDEN_SHARE, _SUDDEN_RISE = 0.05, 4.0
+SUDDEN_SHARE, _SUDDEN_RISE = 0.05, 4.0
+# In the batch it also has this share of the weight that all earlier rows have in its place.
+_SUDDEN_WEIGHT = 0.5
+# It is looked for beyond all but this share of a component's earlier rows.
+_EDGE = 0.05
 # A group is tight if its variance is at most so many times the usual one, or a quarter of its squared
 # distance from the nearest component.
 _TIGHT = 6.0
@@ -70,18 +75,61 @@ class Newcomers:
     family: Family
     earlier: Mixture
 
-    def grown(self, mixture: Mixture, seeds: Statistics | None) -> Mixture:
+    def surges(self, mixture: Mixture, loose: Family, usual: np.ndarray) -> list[Statistics]:
+        """Return groups of the batch's `usual` rows that lie where their component had few rows before.
+
+        Each component's rows of the batch get a `loose` fit of their own, and the group is where that gains.
+        """
+        pool, found, size = self.pool, [], loose.n_parameters(1)
+        if usual.sum() < 2 * LEAST_POPULATION:
+            return []
+        batch, past = pool.batch.take(usual), pool.past
+        own = mixture.summarize(batch.values, batch.weights).statistics
+        n_rows = own.counts * (len(batch) / batch.total_weight)
+        hopeful = (n_rows >= 2 * LEAST_POPULATION) & ~loose.starved(n_rows / 1.5)
+        hopeful &= own.counts > _SUDDEN_WEIGHT * _EDGE * mixture.weights * past.total_weight
+        if not hopeful.any():
+            return []
+        fits, values = loose.estimate(own), [masked(side.values, pool.hidden) for side in (past, batch)]
+        shares = [mixture.posteriors(side) for side in values]
+        for k in np.flatnonzero(hopeful):
+            inside, one = [side[:, k] > 0.01 for side in shares], np.array([k])
+            if not (inside[0].any() and inside[1].any()):
+                continue
+            before, now = (
+                fits.take(one).log_densities(side[rows])[0]
+                - mixture.components.take(one).log_densities(side[rows])[0]
+                for side, rows in zip(values, inside, strict=True)
+            )
+            edge = max(
+                np.quantile(
+                    before,
+                    1 - _EDGE,
+                    weights=(weights * shares[0][:, k])[inside[0]] + 1e-300,
+                    method="inverted_cdf",
+                )
+                for weights in (past.weights, pool.recent)
+            )
+            rows = batch.take(inside[1])
+            rows = replace(rows, weights=rows.weights * shares[1][inside[1], k])
+            beyond = rows.take(now > edge)
+            excess = beyond.total_weight - _EDGE * rows.total_weight
+            least = max(1.5 * _EDGE * rows.total_weight, SUDDEN_SHARE / 2 * pool.batch.total_weight)
+            # A fit of its own gains half a nat for each parameter by chance.
+            if excess > least and np.average(now, weights=rows.weights) * n_rows[k] > size + 10:
+                found.append(whole(beyond, loose))
+        return found
+
+    def grown(self, mixture: Mixture, seeds: Statistics) -> Mixture:
         """Return the mixture with a component for each new population, or itself if there is none.
 
-        The `seeds` are groups of odd rows, which may be populations, pieces of one, or nothing of the kind.
+        The `seeds` are groups of rows, which may be populations, pieces of one, or nothing of the kind.
         """
-        k, start = len(mixture), mixture
         with contextlib.suppress(np.linalg.LinAlgError):
-            start = mixture if seeds is None else self._seeded(mixture, seeds)
-            problem = self._without_outliers(start)
-            estimate = self._split(problem, problem.improve(problem.evaluate(start), _N_STEPS))
-            return estimate.mixture if len(estimate.mixture) > k else mixture
-        return start
+            if (start := self._seeded(mixture, seeds)) is not mixture:
+                problem = self._without_outliers(start)
+                return self._split(problem, problem.improve(problem.evaluate(start), _N_STEPS), len(mixture))
+        return mixture
 
     def resized(self, mixture: Mixture, k: int) -> Mixture:
         """Return the mixture with `k` components, by the best splits or the cheapest merges."""
@@ -99,7 +147,7 @@ class Newcomers:
         return other if self._gain(plain, other) > self.family.n_parameters(1) else plain
 
     def rearranged(self, mixture: Mixture, rows: Rows) -> Mixture:
-        """Return a clearly better optimum of the same K if split-and-merge moves find one, or else itself."""
+        """Return a clearly better fit of the same K, by EM or split-and-merge moves, or else itself."""
         if len(mixture) == 1:
             return mixture
         sample, key = self.pool.sample, (self.family.name, len(mixture))
@@ -107,11 +155,12 @@ class Newcomers:
         search.adopt({key: mixture})
         if (before := search.best.get(key)) is None:
             return mixture
+        least = max(_WORTH_RELABELLING * sample.total_weight, self._penalty(np.ones(len(sample))))
+        if before.estimate.log_likelihood - self._whole.evaluate(mixture).log_likelihood > least:
+            mixture = before.estimate.mixture
         search.trade([key])
         search.explore([key])
-        found = search.best[key]
-        least = max(_WORTH_RELABELLING * sample.total_weight, self._penalty(np.ones(len(sample))))
-        if found.objective - before.objective < least:
+        if (found := search.best[key]).objective - before.objective < least:
             return mixture
         other = found.estimate.mixture
         posteriors, newborn = self.pool.posteriors(other), self.pool.heirs(mixture, other) < 0
@@ -196,47 +245,33 @@ class Newcomers:
         if gain < self._penalty(shares := posteriors[:, i] + posteriors[:, j]):
             return False
         if not (self._populous(posteriors[:, i]) and self._populous(posteriors[:, j])):
-            return gain > self.pool.sample.weights @ shares
+            return False
         if self.pool.parted(mixture, posteriors, i, j):
             return True
         concentric = _encloses(mixture, i, j) or _encloses(mixture, j, i)
         return not concentric and gain > _PIECE_GAIN * (self.pool.sample.weights @ shares)
 
-    def _split(self, problem: Problem, estimate: Estimate) -> Estimate:
-        """Add components one by one, by splits and births, while each is for a new population."""
+    def _split(self, problem: Problem, estimate: Estimate, k: int) -> Mixture:
+        """Split the components after the first `k`, while the halves are worth keeping."""
         generator, n_pieces = np.random.default_rng(0), 0
         for _ in range(_MOST_SPLITS):
-            trials = [
-                problem.improve(item, RACE_STEPS) for item in proposals.grow(problem, generator, estimate)
-            ]
-            n_born = (self.pool.heirs(self.earlier, estimate.mixture) < 0).sum()
-            for trial in sorted(trials, key=problem.objective, reverse=True):
-                if problem.objective(trial) - problem.objective(estimate) < self.family.n_parameters(1):
-                    return estimate
-                trial = problem.improve(trial, _N_STEPS)
-                gain, mixture = problem.objective(trial) - problem.objective(estimate), trial.mixture
-                posteriors, olds = self.pool.posteriors(mixture), self.pool.heirs(self.earlier, mixture) >= 0
-                born = np.flatnonzero(~olds)
-                if len(born) != n_born + 1 or not all(
-                    self._is_new(mixture, posteriors, j, olds) for j in born
-                ):
-                    continue
-                # A move puts its components last, and a birth's rows come from its nearest neighbour.
-                last = len(mixture) - 1
-                other = int(np.argmax(posteriors[:, last] @ self.pool.posteriors(estimate.mixture)))
-                rest = self.pool.posteriors(estimate.mixture)[:, other] @ posteriors[:, :last]
-                pair = last, int(rest.argmax())
-                if olds[list(pair)].any():
-                    if gain > self._penalty(posteriors[:, born[-1]]):
-                        break
-                elif self._worth_two(mixture, posteriors, *pair, gain):
+            owners = moves.members(problem.sample, estimate.mixture)
+            owners[:k] = [moves.Members(np.empty(0, np.int32), np.empty(0))] * k
+            for split in moves.find_splits(problem, estimate, owners, generator)[:2]:
+                if split.gain < self.family.n_parameters(1):
+                    return estimate.mixture
+                statistics = Statistics.join([estimate.statistics.without(split.component), split.pair])
+                trial = problem.improve(problem.evaluate(self.family.m_step(statistics)), RACE_STEPS)
+                mixture, gain = trial.mixture, problem.objective(trial) - problem.objective(estimate)
+                posteriors, pair = self.pool.posteriors(mixture), (len(mixture) - 2, len(mixture) - 1)
+                if self._worth_two(mixture, posteriors, *pair, gain):
                     n_pieces += not self.pool.parted(mixture, posteriors, *pair)
                     if n_pieces <= _MOST_PIECES:
                         break
             else:
                 break
             estimate = trial
-        return estimate
+        return estimate.mixture
 
     def _populous(self, shares: np.ndarray) -> bool:
         """Return whether so many rows give a component a shape that later rows will fit."""
@@ -251,7 +286,8 @@ class Newcomers:
         past, batch = np.split(shares, [len(pool.past)])
         before = max(np.average(past, weights=pool.past.weights), past @ pool.recent)
         now = np.average(batch, weights=pool.batch.weights)
-        sudden = now > max(_SUDDEN_SHARE, _SUDDEN_RISE * before) and batch.sum() >= 2 * LEAST_POPULATION
+        sudden = now > max(SUDDEN_SHARE, _SUDDEN_RISE * before) and batch.sum() >= 2 * LEAST_POPULATION
+        sudden &= batch @ pool.batch.weights > _SUDDEN_WEIGHT * (past @ pool.past.weights)
         if sudden and not any(_encloses(mixture, j, k) for k in near):
             return True
         if not tight(mixture.take(np.array([j])), self.earlier)[0]:

@@ -30,7 +30,7 @@ def remoteness(mixture: Mixture, values: np.ndarray, hidden: np.ndarray) -> tupl
 
     Only the numeric columns count, and not those that are `hidden`.
     """
-    values, d = _masked(values, hidden), len(hidden)
+    values, d = masked(values, hidden), len(hidden)
     hosts, squares = replace(mixture, noise=None).classify(values)[0], np.zeros(len(values))
     if d:
         numbers = mixture.components.marginal(np.arange(d))
@@ -41,7 +41,8 @@ def remoteness(mixture: Mixture, values: np.ndarray, hidden: np.ndarray) -> tupl
     return hosts, np.fmin(squares, 1e300) / limits[d - np.isnan(values[:, :d]).sum(axis=1)]
 
 
-def _masked(values: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+def masked(values: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """Return the rows with gaps in the `hidden` columns."""
     if hidden.any():
         values = values.copy()
         values[:, np.flatnonzero(hidden)] = np.nan
@@ -71,7 +72,7 @@ class Pool:
 
     def posteriors(self, mixture: Mixture) -> np.ndarray:
         """Return the (n, K) responsibilities, by the columns that are not hidden."""
-        return mixture.posteriors(_masked(self.sample.values, self.hidden))[:, : len(mixture)]
+        return mixture.posteriors(masked(self.sample.values, self.hidden))[:, : len(mixture)]
 
     def usual(self, mixture: Mixture) -> tuple[np.ndarray, float]:
         """Return whether each row is no outlier, and the `remoteness` up to which that holds.
