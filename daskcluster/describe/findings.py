@@ -142,7 +142,7 @@ def card_legend(subject: Subject) -> str:
             "the share of the cluster's rows that meet it."
         )
         if (drawn := subject.table("components").get(DRAWN)) is not None and drawn.any():
-            notes.append("Where an update found a rule, its figures on the earlier rows come from the model.")
+            notes.append("Some rules' figures on the rows before an update are estimated from the model.")
     if subject.model.provenance.total_weight != subject.model.provenance.n_rows:
         notes.append("A row counts as often as its weight says.")
     if "uncertain" in table:

@@ -17,6 +17,8 @@ from daskcluster.engine.sampling import Sample
 CARRIED = (CONDITIONS, DRAWN)
 # A new rule replaces one that still fits only if its F1 score is higher by this much.
 _BETTER = 0.03
+# The figures of a cluster whose rows have changed by this share rest on the stand-ins.
+_MUCH_CHANGED = 0.05
 _NONE = dict.fromkeys((*COLUMNS, CONDITIONS)) | {DRAWN: False}
 
 
@@ -71,6 +73,7 @@ def _carried(arrival: Arrival, before: pd.DataFrame) -> tuple[list[dict[str, Any
         hits += chosen @ (places == place) + changes @ all_hold(conditions, mover_cells)
         size += batch.weights @ (places == place) + changes.sum()
         hits = min(hits, taken, size)
+        rule[DRAWN] |= arrival.earlier.sample is None and bool(np.abs(changes).sum() > _MUCH_CHANGED * size)
         fits = hits > 0 and 2 * hits / (taken + size) > LEAST_F1
         rules.append(rule | {"precision": hits / taken, "recall": hits / size} if fits else _NONE)
         failed |= not fits

@@ -46,8 +46,8 @@ _IN_A_FIT = {
 }
 _ON_REQUEST = Effort(n_rows=20_000, n_counted=4000, n_columns=128, n_sweeps=3, n_starts=3)
 _JUDGED_PER_LEARNT, _ENOUGH_JUDGED = 4, 20
-_ESTIMATED = "An update found it, and estimated its figures on the earlier rows from the model."
 _ON_STAND_INS = "Judged on rows drawn from the model. For the real ones, use rules(data)."
+_ESTIMATED = "An update has estimated its figures on the earlier rows from the model."
 _GIVE_DATA = "Give the data: rules(data)."
 
 
