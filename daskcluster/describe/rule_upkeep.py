@@ -19,7 +19,7 @@ CARRIED = (CONDITIONS, DRAWN)
 _BETTER = 0.03
 # The figures of a cluster whose rows have changed by this share rest on the stand-ins.
 _MUCH_CHANGED = 0.05
-_NONE = dict.fromkeys((*COLUMNS, CONDITIONS)) | {DRAWN: False}
+_NONE: dict[str, Any] = dict.fromkeys((*COLUMNS, CONDITIONS)) | {DRAWN: False}
 
 
 def updated_rules(arrival: Arrival, renews: bool) -> dict[str, list[Any]]:

@@ -1,6 +1,7 @@
 """`partial_fit` reads a batch as the fit read its rows, and leaves the model true of all rows so far."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -274,3 +275,15 @@ def test_an_automatic_stream_from_files_shows_its_new_cluster_everywhere(tmp_pat
     assert (rows.eval(model.rules()["rule"][2]) == (labels == 2)).mean() > 0.98
     assert_array_equal(model.explain(rows)["label"], labels)
     assert model.cut(2).summary()["size"].sum() == pytest.approx(300)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("name", ["kmeans", "minibatch", "gmm", "auto", "topics"])
+def test_a_model_of_an_earlier_release_takes_in_rows(name):
+    model = dc.load(Path(__file__).parents[1] / "release/stored/0.4.0" / name)
+    rows = model.sample(40)[0] if hasattr(model, "sample") else np.tile(model.cluster_centers_, (10, 1))
+    before, ids = model.get_model().provenance, model.cluster_ids_
+    rows = rows if hasattr(model, "sample") else model.get_model().schema.decode(rows)
+    after = reloaded(model.partial_fit(rows)).get_model().provenance
+    assert after.total_weight == pytest.approx(before.total_weight + len(rows))
+    assert_array_equal(model.cluster_ids_, ids)

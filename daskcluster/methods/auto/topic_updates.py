@@ -57,7 +57,9 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
         least_id,
         False,
     )
-    model = _model(earlier, rows, moments, linkage, succession, _scores(earlier, moments, sums, forget))
+    model: Model = _model(
+        earlier, rows, moments, linkage, succession, _scores(earlier, moments, sums, forget)
+    )
     scores = (item.log_likelihood / rows.total_weight for item in (sums, before))
     model = succession.applied(model, earlier, "log-likelihood per row", *scores)
     n_clusters = method.options.n_clusters and (k or len(model.cluster_ids))

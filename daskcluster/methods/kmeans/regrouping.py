@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -131,7 +132,7 @@ class Regrouping:
             return grown.settled(self._summarize, self.n_steps)[0]
         parts = self.wings.split(self.past) if self.wings else self.past
         pool = parts.beside(pieces)
-        *_, groups = _joins(pool, k)
+        *_, groups = ward_joins(pool, k)
         offer = self._arranged(parts, pool, groups)
         if k == len(own) == len(np.unique(offer.groups)):
             return plain
@@ -169,12 +170,12 @@ class Regrouping:
         """Return the earlier clusters with as many of the batch's own as are distinct from all others."""
         pool, k = self.past.beside(pieces), len(self.past.sizes)
         labels = k + pieces.centroids.labels(self.batch.values)
-        for groups in _joins(pool, k + 1, apart=k):
+        for groups in ward_joins(pool, k + 1, apart=k):
             joined, groups = _joined(pool, groups)
             counts = np.bincount(groups[labels], minlength=len(joined.sizes))
             added = k + np.flatnonzero(counts[k:] >= 2 * LEAST_ROWS)
             nearest = _squares(joined)[added].argmin(axis=1)
-            if len(added) and all(map(self.are_distinct, [joined] * len(added), added, nearest)):
+            if len(added) and all(map(partial(self.are_distinct, joined), added.tolist(), nearest)):
                 centroids = joined.centres_at(np.r_[:k, added])
                 return Arrangement(self.past.regrouped(np.arange(k), centroids), centroids, np.arange(k))
         return None
@@ -205,7 +206,7 @@ def _join_costs(sizes: np.ndarray, squares: np.ndarray, some: Any = slice(None))
     return (share(own * sizes, own + sizes) + 1e-300) * squares[some]
 
 
-def _joins(pool: Sums, k: int, apart: int = 0) -> Iterator[np.ndarray]:
+def ward_joins(pool: Sums, k: int, apart: int = 0) -> Iterator[np.ndarray]:
     """Yield each cluster's group, named by its first member, at first and after each join down to `k`.
 
     The first `apart` clusters are never joined with one another.

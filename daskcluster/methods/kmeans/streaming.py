@@ -44,7 +44,9 @@ class _OpeningMethod(MiniBatchMethod):
             generator = np.random.default_rng(context.seed)
             if isinstance(method, SparseMiniBatchMethod):
                 [start] = method.starts(context)
-                past = SparseSums.of(start, *np.zeros((2, len(start))), rows.source.dtype.name)
+                past: Sums = SparseSums.of(
+                    start, np.zeros(len(start)), np.zeros(len(start)), rows.source.dtype.name
+                )
             else:
                 past = DenseSums.empty(self.learners(context)[0].centroids)
             sums = past.plus(batch := rows.aggregate([Summarize(past.centroids)])[0])
@@ -203,10 +205,8 @@ def _revived(
 def _with_history(model: Any, earlier: Model, step: int, error: float) -> Model:
     """Add the smoothed squared distance per row to the record of the latest batches."""
     history = earlier.tables.get("history", pd.DataFrame())
-    steps, errors = (
-        history[name].tolist()[1 - _MOST_HISTORY :] if "batch_inertia" in history else []
-        for name in ("iteration", "batch_inertia")
-    )
+    past = history.tail(_MOST_HISTORY - 1) if "batch_inertia" in history else pd.DataFrame()
+    steps, errors = (list(past.get(name, ())) for name in ("iteration", "batch_inertia"))
     error = smoothed(errors[-1] if errors else math.inf, error)
     return model.with_tables(
         history=pd.DataFrame({"iteration": [*steps, step], "batch_inertia": [*errors, error]})
