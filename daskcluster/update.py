@@ -19,6 +19,7 @@ from daskcluster.features.baseline import Baseline, Cells
 from daskcluster.features.roles import CONSTANT
 from daskcluster.io.columns import NO_VALUES
 from daskcluster.io.options import ReadOptions
+from daskcluster.methods.arguments import plain
 from daskcluster.methods.auto import topic_updates
 from daskcluster.methods.auto import updates as table_updates
 from daskcluster.methods.context import FitContext
@@ -46,7 +47,16 @@ _STEPS: dict[str, Callable[[Any, Any, Rows, int], Model]] = {
     "minibatch": streaming.updated,
 }
 #: These decide what a model's numbers mean, so its earlier rows cannot follow a change in them.
-_LASTING_OPTIONS = ("metric", "standardize")
+_LASTING_OPTIONS = (
+    "metric",
+    "standardize",
+    "covariance_type",
+    "rank",
+    "prior",
+    "noise",
+    "reg_covar",
+    "degrees_of_freedom",
+)
 _DROPPED = "Dropped "
 
 
@@ -89,7 +99,8 @@ class Update:
         if "log_likelihood" not in earlier.scores:
             return "the model was made by `marginal`, and has no record of its rows"
         for name in _LASTING_OPTIONS:
-            if (before := earlier.parameters.get(name)) not in (None, now := method.parameters.get(name)):
+            now = plain(method.parameters.get(name))
+            if (before := plain(earlier.parameters.get(name, now))) != now:
                 return f"the model was fitted with {name}={before!r}, not {now!r}"
         return None
 
