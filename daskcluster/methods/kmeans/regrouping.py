@@ -124,22 +124,25 @@ class Regrouping:
         )
         cheapest = _join_costs(whole.sizes, _squares(whole)).min()
         misfit = self._misfit(batch)
-        if k == len(own) and not (_HOPE * misfit > cheapest or (may_grow and misfit > 0)):
+        promising = k != len(own) or _HOPE * misfit > cheapest or (may_grow and misfit > 0)
+        if self.wings and not promising:
             return plain
-        n_pieces = max(k - len(own), min(max(k, 4 * may_grow), len(self.batch) // LEAST_ROWS), 1)
+        # Sparse rows have no wings, and a new topic hardly shows in their misfit, so a batch is tried whole.
+        n_pieces = max(k - len(own), min(max(k, 4 * may_grow), len(self.batch) // LEAST_ROWS) * promising, 1)
         pieces = self.past.pieces_of(self.batch, min(n_pieces, len(self.batch)), self.generator)
-        if may_grow and k == len(own) and (grown := self._grown(pieces)):
+        if may_grow and self.wings and k == len(own) and (grown := self._grown(pieces)):
             return grown.settled(self._summarize, self.n_steps)[0]
         parts = self.wings.split(self.past) if self.wings else self.past
-        pool = parts.beside(pieces)
-        *_, groups = ward_joins(pool, k)
-        offer = self._arranged(parts, pool, groups)
-        if k == len(own) == len(np.unique(offer.groups)):
-            return plain
-        offer, better, _ = offer.settled(self._summarize, max(2, self.n_steps))
-        return (
-            offer if k != len(own) or better.errors.sum() < whole.errors.sum() - _MARGIN * cheapest else plain
-        )
+        # Greedy joins may scatter a population that is better kept whole, so it is offered whole too.
+        coarse = _joined(pieces, np.zeros(len(pieces.sizes), np.intp))[0]
+        best, least = plain, whole.errors.sum() - _MARGIN * cheapest if k == len(own) else np.inf
+        for some in (pieces, coarse)[: 1 + (k <= len(own) + 1 and n_pieces > 1)]:
+            *_, groups = ward_joins(pool := parts.beside(some), k)
+            offer = self._arranged(parts, pool, groups)
+            if not k == len(own) == len(np.unique(offer.groups)):
+                offer, sums, _ = offer.settled(self._summarize, max(2, self.n_steps))
+                best, least = (offer, sums.errors.sum()) if sums.errors.sum() < least else (best, least)
+        return best
 
     def are_distinct(self, sums: Sums, one: int, other: int) -> bool:
         """Return whether two clusters lie far apart, for their spreads along the line between them."""
