@@ -120,13 +120,17 @@ class _Run:
     content: pa.Table | tuple[CacheFile, Extent]
     starts: np.ndarray  #: the first row of each bin, and then the end of the last
 
-    def rows_of(self, place: int) -> pa.Table:
-        """Return the rows of the bin at this place. Those on a disk are mapped, and read when touched."""
+    def rows_of(self, place: int, copied: bool = False) -> pa.Table:
+        """Return the rows of the bin at this place. Unless `copied`, they may share a whole run's buffers."""
         table = self.content
         if isinstance(table, tuple):
-            file, extent = table
+            # The system maps more pages than are touched, so no mapping outlasts this call.
+            (file, extent), copied = table, True
             table = pa.ipc.open_stream(pa.py_buffer(file.read(extent, eagerly=False))).read_all()
-        return table[self.starts[place] : self.starts[place + 1]]
+        table = table[self.starts[place] : self.starts[place + 1]]
+        if not copied:
+            return table
+        return pa.table([pa.concat_arrays(column.chunks) for column in table.columns], schema=table.schema)
 
 
 class Shard:
@@ -219,8 +223,8 @@ class Piece:
         return map(self.format.batch, self.tables())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A pickled slice carries its parent's whole buffers, so copy out just these rows.
-        runs = [_Run(table.take(np.arange(len(table))), np.array([0, len(table)])) for table in self.tables()]
+        tables = (run.rows_of(self.place, copied=True) for run in self.runs)
+        runs = [_Run(table, np.array([0, len(table)])) for table in tables]
         return Piece, (self.format, runs, 0, True)
 
     def __sizeof__(self) -> int:
