@@ -172,7 +172,7 @@ class Scheduler:
         )
         for (key, task), call in zip(graph.items(), calls, strict=True):
             by_holder[tuple(holders.get(call[0].value.key, ()))][key] = task
-        futures = {}
+        futures: dict[Any, Future] = {}
         with _process_lock:
             for workers, own in by_holder.items():
                 place = {"workers": list(workers), "allow_other_workers": True} if workers else {}

@@ -26,7 +26,7 @@ _K = int | Iterable[int] | None
 
 
 @overload
-def fit(data: Any, k: _K = None, *, by: str | Sequence[str], **settings: Any) -> GroupedModels: ...  # type: ignore[overload-overlap]
+def fit(data: Any, k: _K = None, *, by: str | Sequence[str], **settings: Any) -> GroupedModels: ...
 @overload
 def fit(data: Any, k: None = None, *, method: Literal["auto"] = ..., **settings: Any) -> AutoMixture: ...
 @overload

@@ -86,7 +86,7 @@ class GroupColumns:
 def without_empty_columns(source: Source, scheduler: Scheduler) -> tuple[Source, list[str]]:
     """Return the source of a group without the columns in which it has no value, and their names."""
     look = partial(_columns_with_values, source.columns, source.categorical, source.options.na_values)
-    filled = reduce_parts(look, source, scheduler, _union) if source.lazy else look(source.parts[0])  # type: ignore[arg-type]
+    filled = reduce_parts(look, source, scheduler, _union) if source.lazy else look(source.parts[0])
     empty = [name for name in source.order if name not in filled and not source.sparse]
     if empty and len(empty) == len(source.order):
         raise DaskclusterError("It has no value in any of the columns.")

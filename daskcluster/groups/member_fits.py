@@ -51,7 +51,7 @@ class MemberFit:
 
     def small_outcome(self, batch: Batch, earlier: PackedMember | None) -> Outcome:
         """Fit a group that is one batch, on this thread."""
-        plain = self.sketcher and self.sketcher.plain(batch)
+        plain = self.sketcher.plain(batch) if self.sketcher else None
         if self.sketcher and plain and earlier is None and not self.plan.grid.is_sweep:
             sketch = self.sketcher.sketch(plain) if len(batch.values) >= least_rows(self.plan) else None
             if sketch is not None:

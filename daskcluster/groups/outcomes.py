@@ -94,7 +94,8 @@ class OutcomeTable:
     def columns(self) -> dict[str, list[Any]]:
         """Return the `groups` of a grouped model."""
         names = ("k", "reason", *(name for name in _SCORES if name in self._cells))
-        return {"key": list(map(list, self._keys)), "rows": self._sizes} | {n: self._cells[n] for n in names}
+        cells = {name: self._cells[name] for name in names}
+        return {"key": list(map(list, self._keys)), "rows": self._sizes, **cells}
 
     def check(self) -> None:
         """Refuse a fit in which no group got a model. A fault of the settings ends here too."""

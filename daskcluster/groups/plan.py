@@ -37,6 +37,8 @@ from daskcluster.wording import abridge
 
 #: Up to so many groups get exactly the models of their own fits. More get the compiled search, if it suits.
 FEW_GROUPS = 32
+# A task fits at most so many groups, which keeps it to a few seconds.
+_GROUPS_IN_A_BIN, _COMPILED_IN_A_BIN = 8, 64
 # So many bins for each thread are under way at once, which bounds the rows that travel. A checkpoint and the
 # progress follow each such wave.
 _WAVE = 4
@@ -104,7 +106,8 @@ class GroupedPlan:
             read(source, scheduler.within(0), self.features, listener).close()
         wanted = {value for value in self.method.parameters.values() if isinstance(value, str)}
         tallying, unused = Tallying.of(source, self.by, self.features), frozenset(self.by) - wanted
-        return GroupedRows(source, scheduler, tallying, least_rows(self.plan), unused, listener)
+        bin_groups = _COMPILED_IN_A_BIN if suits_small_search(self.plan) else _GROUPS_IN_A_BIN
+        return GroupedRows(source, scheduler, tallying, least_rows(self.plan), bin_groups, unused, listener)
 
     def admit(self, source: Source, scheduler: Scheduler) -> None:
         self.plan.admit(source, scheduler)
@@ -145,7 +148,7 @@ class GroupedPlan:
         if sum(len(each.keys) for each in rows.bins) > FEW_GROUPS and suits_small_search(self.plan):
             compile_in_background()
             plan = replace(self.plan, method=SmallGaussianMethod(options))
-            fit = replace(fit, plan=plan, sketcher=judged and Sketcher.of(plan, columns, judged))
+            fit = replace(fit, plan=plan, sketcher=Sketcher.of(plan, columns, judged) if judged else None)
 
         def fitted() -> Iterator[tuple[Key, Member]]:
             for key, outcome in self._outcomes(rows, fit, earlier):

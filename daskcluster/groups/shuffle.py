@@ -35,8 +35,8 @@ _SAMPLE_ROWS, _SAMPLE_BYTES = 2000, 4 * 2**20
 # A task holds a few copies of its groups' rows, which take at most so much. A larger group has no task, and
 # is fitted by all workers together.
 _BIN_BYTES = BATCH_BYTES
-# Each thread gets about so many tasks, so that they end together. A task fits at most so many groups.
-_TASKS_A_THREAD, _MOST_IN_A_BIN = 8, 64
+# Each thread gets about so many tasks, so that they end together.
+_TASKS_A_THREAD = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +69,14 @@ class GroupedRows:
         scheduler: Scheduler,
         tallying: Tallying,
         least_rows: int,
+        bin_groups: int,
         unused: frozenset[str],
         listener: Listener | None = None,
     ) -> None:
-        """A group of under `least_rows` is only counted. No group needs the kept columns `unused`."""
+        """A group of under `least_rows` is only counted, and a bin has at most `bin_groups` of the others.
+
+        No group's fit needs the kept columns `unused`.
+        """
         self.source, self.listener, self.n_passes = source, listener, 0
         self.scheduler = scheduler = scheduler.for_source(source)
         self.checkpoint: Memo | None = None
@@ -82,7 +86,7 @@ class GroupedRows:
         check_tally(self.tally, source, tallying.by)
         self.keys = sorted(self.tally.sizes, key=key_order)
         self._row_bytes = max(1, self.tally.n_bytes // self.n_rows)
-        self.bins = self._plan_bins([key for key in self.keys if self.tally.sizes[key] >= least_rows])
+        self.bins = self._plan_bins([k for k in self.keys if self.tally.sizes[k] >= least_rows], bin_groups)
         width = source.sparse.width if source.sparse else len(source.columns)
         self._format = RowFormat(source.dtype, width, unused)
         self._shards: list[Held] = []
@@ -150,9 +154,9 @@ class GroupedRows:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _plan_bins(self, keys: list[Key]) -> list[Bin]:
+    def _plan_bins(self, keys: list[Key], most: int) -> list[Bin]:
         sizes, most_rows = [self.tally.sizes[key] for key in keys], _BIN_BYTES // self._row_bytes
-        most = min(_MOST_IN_A_BIN, -(-len(keys) // (_TASKS_A_THREAD * self.scheduler.parallelism)))
+        most = min(most, -(-len(keys) // (_TASKS_A_THREAD * self.scheduler.parallelism)))
         edges, n_rows = [0], 0
         for number, size in enumerate(sizes):
             if n_rows and (n_rows + size > most_rows or number - edges[-1] == most):

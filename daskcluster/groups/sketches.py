@@ -52,8 +52,6 @@ from daskcluster.plan import Plan
 
 # A column varies finely if its middle half spans this many steps, which no coarse one does.
 _FINE_STEPS = 12
-# Squares of values and of steps within this range neither overflow nor vanish.
-_LEAST_STEP, _MOST_VALUE = 1e-100, 1e100
 # A sketch begins with its rows, log-likelihood, entropy and iterations.
 _N_SCALARS = 4
 
@@ -110,21 +108,16 @@ class Sketcher:
             values = values[:, self.places]
         columns = np.array(values.T, np.float64, order="C")
         columns.sort(axis=1)
-        if not (np.abs(columns[:, [0, -1]]) < _MOST_VALUE).all():
-            return None
-        steps, marginals = np.empty(len(columns)), np.empty((len(columns), len(SHARES) + 1))
-        survey(columns, quantile_windows(n_rows), steps, marginals)
-        spans = columns[:, 3 * n_rows // 4] - columns[:, n_rows // 4]
-        if not ((spans >= _FINE_STEPS * steps) & (steps > _LEAST_STEP)).all():
+        d = len(columns)
+        steps, marginals, suspect = np.empty(d), np.empty((d, len(SHARES) + 1)), np.empty(d, bool)
+        if survey(columns, quantile_windows(n_rows), steps, marginals, suspect) < _FINE_STEPS:
             return None
         # Only whole numbers can be ids, times or codes, and only a repeated extreme can stand for a gap.
-        whole = ~(columns[:, :: n_rows // 8] % 1).any(axis=1)
-        repeated = (columns[:, 0] == columns[:, 2]) | (columns[:, -1] == columns[:, -3])
-        for place in {*np.flatnonzero(whole | repeated).tolist(), *self.schema.na_values}:
+        for place in {*suspect.nonzero()[0].tolist(), *self.schema.na_values}:
             column = NumericColumn(self.schema.columns[place], values[:, place], n_rows, self.schema.named)
             if is_code(column.cells, self.schema.na_values.get(place, ())).any():
                 return None
-            if role_of(column).left_out or (repeated[place] and missing_codes(column.cells, set())):
+            if role_of(column).left_out or missing_codes(column.cells, set()):
                 return None
         return PlainRows(values, steps, marginals)
 

@@ -223,7 +223,7 @@ class SmallSearch:
             own = np.flatnonzero(shares > LEAST_SHARE)
             rows = self.values[own], shares[own] * (self.weights[own] if len(self.weights) else 1)
             cuts = halves[(halves[:, :, COUNT, 0] > 0).all(axis=1)]
-            if pair := self.race(cuts, steps=9, rows=rows):  # type: ignore[arg-type]
+            if pair := self.race(cuts, steps=9, rows=rows):
                 single = self.race([moments[component : component + 1]], steps=0, rows=rows)
                 gain = pair.objective - (single.objective if single else math.inf)
                 others = moments[:component], moments[component + 1 :]

@@ -32,6 +32,8 @@ _FLATTEST, _SKEW, _LONGEST, _RADIUS = range(N_CUTS)
 # These lines follow those of the cuts: the rows' weights, and the roots of other weights.
 _WEIGHT, _ROOT = N_CUTS, N_CUTS + 1
 _LLOYD_STEPS = 8
+# Squares of values and of steps within this range neither overflow nor vanish.
+_LEAST_STEP, _MOST_VALUE = 1e-100, 1e100
 # The components of a start have this share of the rows' variance about their centres, to claim rows whole.
 _SHARPNESS = 0.05
 # An axis to cut across may be a few degrees off.
@@ -161,19 +163,29 @@ def _select(values: Any, n: int, rank: int) -> float:
         for t in range(np.uintp(n)):
             values[kept] = value = values[t]
             kept += np.uintp(side * value < side * pivot)
-        n, rank = np.intp(kept), rank if rank < n_below else rank - (n - n_above)
+        n, rank = int(np.intp(kept)), rank if rank < n_below else rank - (n - n_above)
 
 
-@kernel(lambda _: (reads(2, types.int64), writes(1), writes(2)), DOUBLES, allocates=True)
-def survey(columns: Any, windows: Any, steps: Any, marginals: Any) -> None:
-    """Fill the `column_steps` of sorted columns (d, n) without gaps, where a constant one gets zero.
+@kernel(
+    lambda _: (reads(2, types.int64), writes(1), writes(2), writes(1, types.boolean)), DOUBLES, allocates=True
+)
+def survey(columns: Any, windows: Any, steps: Any, marginals: Any, suspect: Any) -> float:
+    """Fill the `column_steps` of sorted columns (d, n), where a constant one gets zero.
 
     A column's line of `marginals` gets its mean over each of the `windows` of places, and then the share of
-    its commonest value if any repeats.
+    its commonest value if any repeats. It is `suspect` if it holds whole numbers, or an extreme thrice.
+
+    Returns the fewest steps that any column's middle half spans, or zero if any has a gap or a wild scale.
     """
     n = columns.shape[1]
-    gaps = np.empty(n)
+    gaps, span = np.empty(n), np.inf
     for j in range(len(columns)):
+        if not -_MOST_VALUE < columns[j, 0] <= columns[j, n - 1] < _MOST_VALUE:
+            return 0.0
+        n_whole = 0
+        while n_whole < n and columns[j, n_whole] == np.floor(columns[j, n_whole]):
+            n_whole += 1
+        suspect[j] = n_whole == n or columns[j, 0] == columns[j, 2] or columns[j, n - 1] == columns[j, n - 3]
         n_gaps, run, longest = np.uintp(0), 0, 0
         for t in range(np.uintp(1), np.uintp(n)):
             gaps[n_gaps] = gap = columns[j, t] - columns[j, t - np.uintp(1)]
@@ -188,6 +200,9 @@ def survey(columns: Any, windows: Any, steps: Any, marginals: Any) -> None:
             for at in range(windows.shape[1]):
                 offsets += columns[j, windows[w, at]] - first
             marginals[j, w] = first + offsets / windows.shape[1]
+        middle = columns[j, 3 * n // 4] - columns[j, n // 4]
+        span = min(span, middle / steps[j] if steps[j] > _LEAST_STEP else 0.0)
+    return span
 
 
 @routine

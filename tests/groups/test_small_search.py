@@ -77,7 +77,8 @@ def test_a_compiled_step_is_the_familys(name, coarse):
 def test_the_survey_of_columns_is_that_of_an_ordinary_fit(decimals):
     values, ones = np.random.default_rng(0).normal(0, 9, (333, 4)).round(decimals), np.ones(333)
     columns, steps, marginals = np.sort(values.T), np.empty(4), np.empty((4, 22))
-    survey(columns, quantile_windows(333), steps, marginals)
+    survey(columns, quantile_windows(333), steps, marginals, suspect := np.empty(4, bool))
+    assert suspect.tolist() == [decimals == 0] * 4
     assert_array_equal(steps, column_steps(values, ones, values.std(0)))
     assert_allclose(
         marginals[0], [*Values(columns[0], ones).quantiles(), Values(columns[0], ones).commonest()]
