@@ -134,14 +134,16 @@ class Scorer:
         """
         rows = read_request(data, self._schema, self._vectors)
         values = self._schema.encode(rows)
-        usable = np.flatnonzero(self._schema.keeps(self._schema.gaps(values, rows)))
+        usable = np.flatnonzero(kept := self._schema.keeps(self._schema.gaps(values, rows)))
         results, step = np.full((len(values), *blank.shape), blank), max(1, _SLICE_VALUES // self._model.size)
         for start in range(0, len(usable), step):
             some = usable[start : start + step]
             results[some] = function(values[some])
         if of_known and rows.classes is not None and (rule := ClassRule.of(self._model)):
             covered = rule.covers(rows.classes)
-            results[covered] = of_known(rule, values[covered], rows.classes[covered])
+            results[covered] = of_known(
+                rule, np.where(kept[covered, None], values[covered], np.nan), rows.classes[covered]
+            )
         return results
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from daskcluster.describe.subject import sample_to_show
 from daskcluster.describe.upkeep import redescribed
 from daskcluster.engine.loading import read
-from daskcluster.engine.new_levels import with_new_levels
+from daskcluster.engine.new_levels import with_new_classes, with_new_levels
 from daskcluster.engine.progress import Listener
 from daskcluster.engine.rows import Rows, snapped, weight_scale
 from daskcluster.engine.scheduling import Scheduler
@@ -29,6 +29,7 @@ from daskcluster.methods.mixture import stepwise
 from daskcluster.methods.prediction import MatchedInput
 from daskcluster.methods.terms import names_of
 from daskcluster.model.base import Model, Provenance, Updates
+from daskcluster.model.classes import ClassRule
 from daskcluster.plan import Plan
 from daskcluster.wording import abridge
 
@@ -80,6 +81,21 @@ def first_batch(plan: Plan, data: Any, options: ReadOptions, listener: Listener 
     return read(source, scheduler, replace(plan.features, used=used), listener)
 
 
+def _class_notes(model: Model, method: Method) -> list[str]:
+    """Return what the user should know of an updated model's classes."""
+    if (known := model.schema.known) is None or not known.levels.values:
+        return []
+    notes, k, before = [], len(model.cluster_ids), model.provenance.refit
+    if before and before["new"] and (stated := method.parameters[method.k_name]) is not None and k > stated:
+        notes.append(f"K has grown to {k}, as clusters are not joined to make room where classes are known.")
+    if homeless := [name for name, own in zip(known.names, known.clusters, strict=True) if not own]:
+        notes.append(
+            f"No cluster could be made for {abridge(homeless)}, whose rows count as unknown. Give more of "
+            "them in one batch, or fit all rows again."
+        )
+    return notes
+
+
 @dataclass(frozen=True)
 class Update:
     """The step from a model to the model of its rows and some new ones."""
@@ -98,6 +114,10 @@ class Update:
             return f"the model is of the method {earlier.method!r}, not {method.name!r}"
         if "log_likelihood" not in earlier.scores:
             return "the model was made by `marginal`, and has no record of its rows"
+        if (before := earlier.parameters.get("known")) != (now := method.parameters.get("known")):
+            return f"the model was fitted with known={before!r}, not {now!r}"
+        if ClassRule.of(earlier) and (method.parameters[method.k_name] or 0) > len(earlier.cluster_ids):
+            return "K was raised, and an update does not divide known classes"
         for name in _LASTING_OPTIONS:
             now = plain(method.parameters.get(name))
             if (before := plain(earlier.parameters.get(name, now))) != now:
@@ -116,11 +136,14 @@ class Update:
         source, scheduler = matched.source, matched.scheduler
         source = replace(source, feature_names=source.feature_names or names_of(self.earlier))
         schema, notes = with_new_levels(matched.schema, source, scheduler, self._named_categories())
-        rows = Rows(source, scheduler, schema, listener, n_passes=int(bool(schema.levels)))
+        schema, more = with_new_classes(schema, source, scheduler)
+        rows = Rows(
+            source, scheduler, schema, listener, n_passes=bool(schema.levels) + (source.known is not None)
+        )
         # An input that is matched by position has its own names, which the model does not take on.
         own = self.earlier.schema
         rows.schema = schema if own.sparse else schema.renamed(own.expanded(own.columns))
-        rows.columns, rows.notes = own.columns, notes
+        rows.columns, rows.notes = own.columns, notes + more
         return rows
 
     def fit(self, rows: Rows) -> Model:
@@ -137,6 +160,7 @@ class Update:
         with one_blas_thread():
             model = _STEPS[method.name](fader, earlier, rows, self.least_id)
             notes = [*rows.source.notes, *rows.notes, *([rows.describe_dropped()] if rows.n_dropped else [])]
+            notes += _class_notes(model, method)
             updates = Updates(
                 count=before.updates["count"] + 1 if before.updates else 1,
                 last_rows=rows.n_rows,

@@ -15,15 +15,20 @@ from daskcluster.engine.rows import Rows
 from daskcluster.estimation.sphere_sums import SphereSums
 from daskcluster.kernels.criteria import information_criteria
 from daskcluster.kernels.moments import Moments
+from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.auto.auto_method import AutoMethod
 from daskcluster.methods.auto.explanations import NO_CLUSTERS
 from daskcluster.methods.auto.topic_newcomers import Linkage, newcomers
 from daskcluster.methods.auto.topic_pipeline import likeliest_spheres, sum_rows
+from daskcluster.methods.known.identities import with_classes
+from daskcluster.methods.known.samples import KnownRows, codes_of
+from daskcluster.methods.known.succession import Holdings
 from daskcluster.methods.method import components_table
 from daskcluster.methods.mixture.stepwise import stated_count
 from daskcluster.methods.succession import Succession
 from daskcluster.model.automatic import AutoModel, ComponentRows
 from daskcluster.model.base import Model
+from daskcluster.model.classes import UNKNOWN
 
 # A row is an outlier, and moves no mean, beyond this many times the squared radius of all rows.
 _REACH = 32
@@ -37,9 +42,15 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
     sizes = np.maximum(parts.sizes * forget, 1e-300)
     past = Moments(sizes, parts.means, parts.variances * sizes[:, None])
     found = newcomers(rows, spheres, parts, earlier.provenance.n_rows / earlier.provenance.total_weight)
-    start = Moments.join([past, found])
-    k = stated_count(method.options.n_clusters, earlier, "n_clusters")
+    if holdings := Holdings.of(earlier, rows):
+        found, holdings = _with_new_classes(rows, past, found, holdings)
+    start, classes = Moments.join([past, found]), None
+    # Classes are never joined to make room, so with any of them a stated K may grow.
+    k = None if holdings else stated_count(method.options.n_clusters, earlier, "n_clusters")
     linkage = Linkage.of(earlier, start, k)
+    if holdings:
+        groups, merges, classes = holdings.regrouped(linkage.groups, linkage.merges)
+        linkage = Linkage(groups, merges, 0)
     widened = likeliest_spheres(start, linkage.groups) if len(found.counts) else spheres
     reach = _REACH * float(start.pooled().covariances.sum()) or np.inf
     sums, before = rows.aggregate([partial(sum_rows, item, reach) for item in (widened, spheres)])
@@ -64,12 +75,33 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
     model = succession.applied(model, earlier, "log-likelihood per row", *scores)
     n_clusters = method.options.n_clusters and (k or len(model.cluster_ids))
     model = replace(model, parameters={**earlier.parameters, "n_clusters": n_clusters})
+    model = with_classes(model, classes, succession.numbering.ids, earlier)
+    if holdings and len(model.resolutions["k"]) > 1:
+        model = model.with_fitted(resolutions=None)
     if not (k and linkage.n_forced and len(found.counts)):
         return model
     return model.amended(
         f"The batch has a new topic, so distinct clusters were joined to keep K at {k}. To part them again, "
         f"raise K before the next batch: set_params(n_clusters={k + linkage.n_forced})."
     )
+
+
+def _with_new_classes(
+    rows: Rows, past: Moments, found: Moments, holdings: Holdings
+) -> tuple[Moments, Holdings]:
+    """Return the new components, with one for each class that claims none and has enough known rows."""
+    holdings = holdings.extended(np.full(len(found.counts), UNKNOWN))
+    if rows.source.known is None or (known := KnownRows.of(rows)) is None:
+        return found, holdings
+    both, sample, whole = Moments.join([past, found]), known.known, known.whole
+    spheres = likeliest_spheres(both, np.arange(len(both.counts)))
+    sizes = np.bincount(spheres.positions(whole.values), whole.weights, len(both.counts))
+    holdings = holdings.claimed(known, spheres.probabilities(sample.values), sizes)
+    homeless = holdings.homeless(known)
+    homeless = homeless[known.counts[homeless] >= LEAST_ROWS]
+    values = np.where(np.isnan(sample.values), spheres.origin, sample.values)
+    seeds = Moments.by_label(values, sample.weights, codes_of(sample), len(known.codes)).take(homeless)
+    return Moments.join([found, seeds]), holdings.extended(known.codes[homeless])
 
 
 def _scores(earlier: AutoModel, moments: Moments, batch: SphereSums, forget: float) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from daskcluster.estimation.mixed import log_likelihoods
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.methods.auto.auto_method import AutoMethod, by_cluster, carrier_of, component_rows
 from daskcluster.methods.auto.explanations import NO_CLUSTERS, SLICES, STATED
+from daskcluster.methods.known.identities import with_classes
+from daskcluster.methods.known.succession import Holdings
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.method import components_table
 from daskcluster.methods.mixture.absorption import Rules
@@ -34,17 +36,19 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
         rows.schema,
         stated_count(method.options.n_clusters, earlier, "n_clusters"),
     )
-    step = Step.of(
-        carrier, earlier.mixture, earlier.tables, rows, Rules(method.options.forget, carrying=True)
-    )
+    rules = Rules(method.options.forget, carrying=True, holdings=Holdings.of(earlier, rows))
+    step = Step.of(carrier, earlier.mixture, earlier.tables, rows, rules)
     step = _with_round_noise(step, earlier)
     statistics, candidate = step.absorbed.estimate.statistics, step.candidate
     if step.redundancy is not None:
         statistics = replace(statistics, moments=extend_moments(step.redundancy, statistics.moments))
     parts, grouping = component_rows(statistics, schema), _Grouping(step, earlier)
     raised = k is not None and k > (earlier.parameters["n_clusters"] or len(earlier.cluster_ids))
-    crowded = grouping.resize(k, raised, parts, schema) if k is not None else []
-    groups = parts.by_size(grouping.groups)
+    crowded = grouping.resize(k, raised, parts, schema) if k is not None and not rules.holdings else []
+    classes = None
+    if holdings := step.absorbed.holdings:
+        grouping.groups, grouping.merges, classes = holdings.regrouped(grouping.groups, grouping.merges)
+    groups = grouping.groups if holdings else parts.by_size(grouping.groups)
     if "components" not in earlier.tables:
         old, noise = earlier.fitted.parts, (earlier.noise_weight or 0) * earlier.provenance.total_weight
         table = components_table(
@@ -66,6 +70,11 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
     scores = candidate.scores | {"k": n_clusters, "n_components": len(groups)}
     del scores["degenerate"]
     resolutions = grouping.resolutions()
+    if holdings:
+        resolutions = {
+            "k": [n_clusters],
+            "agreement": [resolutions["agreement"][resolutions["k"].index(n_clusters)]],
+        }
     fitted = replace(
         earlier.fitted,
         **numbering.fields(),
@@ -101,7 +110,7 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
         tables=tables,
         sample=None,
     )
-    return with_names(model, earlier.given_names)
+    return with_classes(with_names(model, earlier.given_names), classes, numbering.ids, earlier)
 
 
 class _Grouping:

@@ -16,6 +16,8 @@ from daskcluster.estimation.family import Family
 from daskcluster.estimation.mixture import Mixture, Noise
 from daskcluster.estimation.statistics import EStep, Statistics
 from daskcluster.features.chunk import Chunk
+from daskcluster.methods.known.guidance import Guided
+from daskcluster.methods.known.succession import Holdings
 from daskcluster.methods.mixture import recall
 from daskcluster.methods.mixture.cells import (
     LEAST_ROWS,
@@ -26,6 +28,7 @@ from daskcluster.methods.mixture.cells import (
     secret_generator,
     strays_of,
 )
+from daskcluster.methods.mixture.class_moves import ClassMoves
 from daskcluster.methods.mixture.elliptical_methods import GaussianMethod
 from daskcluster.methods.mixture.em import Estimate, surrogate_step
 from daskcluster.methods.mixture.fit_stages import Scout
@@ -63,6 +66,7 @@ class Rules:
     #: Whether they carry the automatic model's clusters. They then only follow their rows, outliers do not
     #: stretch them, and none rests on a few rows as those are.
     carrying: bool = False
+    holdings: Holdings | None = None  #: of known classes, under which components are only added
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class Absorbed:
     previous_score: float  #: the log-likelihood of the earlier mixture on all those rows
     crowded: list[int]  #: the components that hold distinct populations, for want of room
     pool: Pool
+    holdings: Holdings | None = None
 
 
 @dataclass(frozen=True)
@@ -96,9 +101,14 @@ class _Intake:
     mixture: Mixture
     hidden: np.ndarray
     limit: float  #: the `remoteness` beyond which a row does not count
+    guided: Guided | None = None  #: the same mixture with its classes, by which the known rows count
 
     def __call__(self, rows: Chunk | Sample) -> _Taken:
         whole = self.mixture.summarize(rows.values, rows.weights)
+        if self.guided and (classes := rows.classes) is not None:
+            usual = remoteness(self.mixture, rows.values, self.hidden)[1] <= self.limit
+            weights = usual * (1.0 if rows.weights is None else rows.weights)
+            return _Taken(whole, self.guided.of_rows(rows.values, weights, classes).statistics)
         if (
             self.limit == np.inf
             or (usual := remoteness(self.mixture, rows.values, self.hidden)[1] <= self.limit).all()
@@ -142,19 +152,26 @@ class Absorption:
         pool = self._pool(memory, self._sample)
         self._family = family = self._families.of_model(pool.sample, self._noise)
         start = family.m_step(self._with_new_levels(memory.statistics), near)
+        classes = rules.holdings and ClassMoves.of(rules.holdings, rows)
         if not self._complete:
             [tail] = rows.aggregate([Scout(start)])
             batch = tail.enrich(self._sample)
+            batch = classes.enriched(batch) if classes else batch
             pool = replace(pool, batch=batch.times(rows.total_weight / batch.total_weight))
         self._rows_so_far = pool
         strays = self._strays(start)
         due = memory.unsearched + rows.total_weight > _DUE * pool.sample.total_weight
         moved, crowded, searches = self._search(start, strays, due)
         heirs = np.arange(len(start)) if moved is start else pool.heirs(start, moved)
+        guided = holdings = None
+        if classes:
+            guided, holdings = classes.moved(start, moved, pool, family)
+            moved = guided.mixture
+            heirs = np.r_[: len(start), np.full(len(moved) - len(start), -1)]
 
         limit = pool.usual(moved)[1] if rules.carrying and not family.noise else np.inf
         origin = _Intake(start, pool.hidden, limit)(pool.past)
-        intake = _Intake(moved, pool.hidden, limit)
+        intake = _Intake(moved, pool.hidden, limit, guided)
         then = origin if moved is start else intake(pool.past)
         past, support = memory.statistics, memory.support
         if moved is not start:
@@ -163,7 +180,7 @@ class Absorption:
                 self._support(moved, heirs),
             )
         batch, support = self._taken(intake, support)
-        for _ in range(_N_ROUNDS if family.linear and not rules.carrying else 0):
+        for _ in range(_N_ROUNDS if family.linear and not (rules.carrying or classes) else 0):
             anchor = Estimate(intake.mixture, EStep(past.merge(batch.counted), 0.0, 0.0))
             refined, gain = surrogate_step(anchor, pool.sample, family, _DAMPING, 0.1, _N_STEPS)
             intake, last = replace(intake, mixture=refined), then
@@ -202,7 +219,9 @@ class Absorption:
             unsearched=0.0 if due else memory.unsearched + rows.total_weight,
         )
         estimate = Estimate.first(mixture, step).finished(True)
-        return Absorbed(family, estimate, memory, heirs, offsets[0] + scored(start)[0], crowded, pool)
+        return Absorbed(
+            family, estimate, memory, heirs, offsets[0] + scored(start)[0], crowded, pool, holdings
+        )
 
     @property
     def _share(self) -> float:
@@ -277,7 +296,7 @@ class Absorption:
                 break
             strays = self._strays(grown)
         mixture = grown = self._unfaded(grown)
-        if rules.carrying:
+        if rules.carrying or rules.holdings:
             return mixture, [], tried
         if rules.k is not None and (len(mixture) > rules.k or (rules.fill and len(mixture) < rules.k)):
             mixture = search.resized(mixture, rules.k)

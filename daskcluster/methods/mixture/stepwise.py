@@ -12,6 +12,8 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.mixture import Noise
 from daskcluster.methods import lineage
 from daskcluster.methods.context import FitContext, Grid
+from daskcluster.methods.known.identities import with_classes
+from daskcluster.methods.known.succession import Holdings
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.method import UNCONVERGED, components_table
 from daskcluster.methods.mixture import recall
@@ -38,8 +40,13 @@ def updated(method: GaussianMethod, earlier: EllipticalModel, rows: Rows, least_
         type(method).of_model(earlier),
         stated_count(method.options.n_components, earlier, "n_components"),
     )
+    # Classes are never joined to make room, so with any of them a stated K may grow.
+    holdings = Holdings.of(earlier, rows)
+    k = None if holdings else k
     raised = k is not None and k > earlier.parameters["n_components"]
-    step = Step.of(own, earlier, earlier.tables, rows, Rules(method.options.forget, k, raised))
+    step = Step.of(
+        own, earlier, earlier.tables, rows, Rules(method.options.forget, k, raised, holdings=holdings)
+    )
     best, schema = step.candidate, rows.schema
     if "components" not in earlier.tables:
         mixture = own.mixture(earlier)
@@ -67,7 +74,10 @@ def updated(method: GaussianMethod, earlier: EllipticalModel, rows: Rows, least_
         tables=tables,
         sample=None,
     )
-    return with_names(model, earlier.given_names)
+    holdings = step.absorbed.holdings
+    return with_classes(
+        with_names(model, earlier.given_names), holdings and holdings.owners, numbering.ids, earlier
+    )
 
 
 def stated_count(k: int | None, earlier: Model, name: str) -> int | None:
