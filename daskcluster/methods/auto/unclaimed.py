@@ -55,7 +55,7 @@ class GroupSearch:
             if self._taken(groups)[members].mean() > 0.1 or any(_alike(members, old) for old in refused):
                 continue
             own = members[self._unknown[members] & ~self._taken(groups)[members]]
-            if len(own) >= _LEAST_ROWS and self._lacks_known(members) and self._lies_apart(own, groups):
+            if len(own) >= _LEAST_ROWS and self._lacks_known(members) and self._lies_apart(members, groups):
                 groups.append(own)
             else:
                 refused.append(members)
@@ -112,7 +112,9 @@ class GroupSearch:
 
     @cached_property
     def _leaves(self) -> np.ndarray:
-        return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(self._unknown))[:_LEAVES])
+        """Rows that are drawn by weight, known or not, so that their density is that of all rows."""
+        keys = np.random.default_rng(0).exponential(size=len(self.sample)) / self.sample.weights
+        return np.sort(np.argsort(keys)[:_LEAVES])
 
     @cached_property
     def _branches(self) -> list[tuple[float, np.ndarray]]:
@@ -193,11 +195,11 @@ class GroupSearch:
         return True
 
     def _standardised(self, members: np.ndarray) -> np.ndarray:
-        """Return some rows in the coordinates in which the unknown ones among them are a unit sphere."""
-        places, weights = self.points.places[members], self.sample.weights[members] * self._unknown[members]
+        """Return some rows in the coordinates in which they are a unit sphere."""
+        places, weights = self.points.places[members], self.sample.weights[members]
         offsets = places - np.average(places, axis=0, weights=weights)
         covariance = (offsets.T * weights) @ offsets / weights.sum()
-        covariance = towards_sphere(covariance, places.shape[1] / np.count_nonzero(weights))
+        covariance = towards_sphere(covariance, places.shape[1] / len(places))
         return offsets @ np.linalg.inv(np.linalg.cholesky(covariance)).T
 
     def _lies_apart(self, members: np.ndarray, groups: Sequence[np.ndarray]) -> bool:
@@ -213,7 +215,7 @@ class GroupSearch:
         labels = renumbered(labels[self._leaves])
         borders = Borders.of(self._metric[self._leaves], self._squares, labels)
         beside = (borders.pairs == labels.max()).any(axis=1)
-        return bool((borders.significances[beside] >= self.constants.likely_valley).all())
+        return bool((borders.significances[beside] >= self.constants.sure_valley).all())
 
     @cached_property
     def _squares(self) -> np.ndarray:

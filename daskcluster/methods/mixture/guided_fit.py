@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import pdtr
+from scipy.special import pdtr, xlogy
 
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -226,10 +226,11 @@ class _GuidedSearch:
         near = np.argsort(np.where(allowed, mixture.components.separations(), np.inf), axis=1)[:, :3]
         pairs = np.array([np.arange(len(owners)).repeat(near.shape[1]), near.ravel()])
         pairs = pairs[:, allowed[pairs[0], pairs[1]]]
+        # What it takes to tell two components apart is not lost. Equal ones gain most for each row.
+        counts, joint = statistics.counts[pairs], statistics.counts[pairs].sum(axis=0) + 1e-300
+        losses = family.merge_losses(mixture, statistics, pairs) + xlogy(counts, counts / joint).sum(axis=0)
         chosen: list[int] = []
-        for pair in pairs.T[
-            np.argsort(family.merge_losses(mixture, statistics, pairs), kind="stable")
-        ].tolist():
+        for pair in pairs.T[np.argsort(np.where(losses < 0, losses / joint, losses), kind="stable")].tolist():
             if len(chosen) < 2 * most and not set(pair) & set(chosen):
                 chosen += pair
         pairs, rest = np.reshape(chosen, (-1, 2)).T, np.setdiff1d(np.arange(len(owners)), chosen)
