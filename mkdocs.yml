@@ -20,6 +20,8 @@ nav:
       - Name the segments and hand them over: segments.md
       - State the clusters as rules: rules.md
       - Find and explain odd rows: outliers.md
+      - Guide a fit with known classes: known.md
+      - Fit a model for each group: groups.md
       - Find topics in embeddings: embeddings.md
       - Cluster sparse rows: sparse.md
       - Choose the number of clusters and the method: choosing.md
@@ -35,6 +37,8 @@ nav:
       - Run on a cluster: clusters.md
       - Fit more rows than memory holds: scale.md
       - Refit and keep the cluster ids: refits.md
+      - Add rows to a model: updates.md
+      - Keep a job's model up to date: update-jobs.md
       - Schedule a nightly refit: prefect.md
       - Hold back or roll back a bad run: publishing.md
   - How it works:
