@@ -48,7 +48,11 @@ Files = dict[str, Entry]
 def resolved(location: str, storage_options: StorageOptions) -> str:
     """Return the one spelling of a location, without credentials."""
     place = Location.of(location, storage_options)
-    return os.path.realpath(place.path).replace(os.sep, "/") if place.is_local else str(place).rstrip("/")
+    return _without_links(place.path) if place.is_local else str(place).rstrip("/")
+
+
+def _without_links(path: str) -> str:
+    return os.path.realpath(path).replace(os.sep, "/")
 
 
 def _paths(names: Iterable[str], table: Mapping[str, Any] | None) -> list[str]:
@@ -56,7 +60,7 @@ def _paths(names: Iterable[str], table: Mapping[str, Any] | None) -> list[str]:
     if table:
         root = table["path"].rsplit("/", 2)[0] if table["path"].endswith(".metadata.json") else table["path"]
         return [name.removeprefix(f"{root}/") for name in names]
-    real = cache(lambda folder: folder if "://" in folder else resolved(folder or "/", None).rstrip("/"))
+    real = cache(lambda folder: folder if "://" in folder else _without_links(folder or "/").rstrip("/"))
     return [f"{real(folder)}/{name}" for folder, _, name in (name.rpartition("/") for name in names)]
 
 
