@@ -18,6 +18,7 @@ from tests.support.growing_input import Growing
 from tests.support.killing import killed_at
 
 N_COLUMNS, K, N_NIGHTS = 16, 8, 5
+METHODS = ("gmm", "kmeans", "auto")
 CENTRES = np.random.default_rng(0).normal(0, 2, (K, N_COLUMNS))
 
 
@@ -43,7 +44,7 @@ def costs(folder, n_days, n_rows):
     data = folder / "events"
     for day in range(n_days):
         write_day(data, day, n_rows)
-    for method in ("gmm", "kmeans", "auto"):
+    for method in METHODS:
         job = {"data": data, "method": method, "k": None if method == "auto" else K, "report": False}
         updating = JobConfig(**job, output=folder / method, update=True)
         cost(updating)
