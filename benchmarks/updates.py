@@ -15,7 +15,13 @@ GAP = 0.02
 DELAYS = ["dep_delay", "arr_delay", "air_time", "distance"]
 TIMES = ["dep_time", "arr_time", *DELAYS]
 MIXED = ["dep_delay", "arr_delay", "distance", "hour", "carrier", "origin"]
-FLIGHT_FITS = (("gmm", 4, DELAYS), ("gmm", 8, DELAYS), ("gmm", 5, TIMES), ("auto", None, DELAYS), ("auto", None, MIXED))
+FLIGHT_FITS = (
+    ("gmm", 4, DELAYS),
+    ("gmm", 8, DELAYS),
+    ("gmm", 5, TIMES),
+    ("auto", None, DELAYS),
+    ("auto", None, MIXED),
+)
 STREAM_FITS = {"gmm, K stated": ("gmm", True), "gmm, K found": ("gmm", False), "auto": ("auto", False)}
 SHAPES = ((2, 4), (4, 6), (8, 5), (16, 4))
 COLUMNS = ("nats a row beside one fit", "target", "K", "one fit's K", "past labels changed a batch")
@@ -30,7 +36,7 @@ def run(folder):
 
 
 def compare(batches, k, method):
-    """Return the updated model's lead in likelihood, both K, and the mean share of past labels that change."""
+    """Return the updated model's lead in likelihood, both K, and the share of past labels that change."""
     batches, changed = [pd.DataFrame(batch) for batch in batches], []
     model = timed(dc.fit, batches[0], k, method=method)[1]
     for place, batch in enumerate(batches[1:], 1):
@@ -69,7 +75,14 @@ def _days(flights):
         refit = timed(dc.fit, flights[columns], k, method=method)[0]
         ratio, sizes = refit / np.mean(seconds), ", ".join(str(sizes[day] // 1000) for day in (0, 1, -1))
         name = f"{method}, {k or 'found'}, {len(columns)}"
-        row(name, refit, np.median(seconds), np.mean(seconds), f"{ratio:.0f}, {against(20, ratio >= 20)}", sizes)
+        row(
+            name,
+            refit,
+            np.median(seconds),
+            np.mean(seconds),
+            f"{ratio:.0f}, {against(20, ratio >= 20)}",
+            sizes,
+        )
 
 
 def sorted_stream(d, k, seed, n_batches=12):
@@ -81,11 +94,24 @@ def sorted_stream(d, k, seed, n_batches=12):
 
 
 def _sorted_streams(n_seeds=5):
-    title = f"{len(SHAPES) * n_seeds} generated streams that are sorted by cluster, from overlapping to separate"
-    header(title, "method", "mean nats a row beside one fit", "worst", f"within {GAP}", "past labels changed a batch")
+    title = (
+        f"{len(SHAPES) * n_seeds} generated streams that are sorted by cluster, from overlapping to separate"
+    )
+    header(
+        title,
+        "method",
+        "mean nats a row beside one fit",
+        "worst",
+        f"within {GAP}",
+        "past labels changed a batch",
+    )
     for name, (method, stated) in STREAM_FITS.items():
         results = [
-            compare(sorted_stream(d, k, seed), k if stated else range(1, k + 3) if method == "gmm" else None, method)
+            compare(
+                sorted_stream(d, k, seed),
+                k if stated else range(1, k + 3) if method == "gmm" else None,
+                method,
+            )
             for d, k in SHAPES
             for seed in range(n_seeds)
         ]
@@ -100,7 +126,7 @@ def _other_data(folder):
     files = [pd.read_parquet(file, columns=columns) for file in sorted((folder / "tycho2").glob("*.parquet"))]
     for method, k in (("gmm", 6), ("student", 4), ("auto", None)):
         _report(f"Tycho-2 file by file, {method}, {k or 'found'}", *compare(files, k, method))
-    tables = labelled_tables(folder)
+    tables = {name: rest for name, *rest in labelled_tables(folder)}
     for name in ("pulsars", "rice", "satellite", "textures", "wifi_rooms"):
         frame, classes = tables[name]
         by_class = [table for _, table in frame.groupby(classes)]

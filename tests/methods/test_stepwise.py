@@ -122,7 +122,10 @@ def test_columns_that_were_constant_or_collinear_may_begin_to_vary(family):
         model.partial_fit(batch)
     expected = dc.GaussianMixture(1, covariance_type=family).fit(np.vstack(batches))
     np.testing.assert_allclose(model.means_, expected.means_, atol=1e-8)
-    np.testing.assert_allclose(model.covariances_, expected.covariances_, rtol=1e-3, atol=1e-6)
+    # The variance of the column that is still constant is nominal.
+    np.testing.assert_allclose(
+        model.covariances_[..., :5], expected.covariances_[..., :5], rtol=1e-3, atol=1e-6
+    )
 
 
 def heavy(n, seed):
@@ -140,7 +143,7 @@ def wild(n, seed):
     ("first", "batch", "n_batches"),
     [
         (rows, lambda i: rows(200, i), 4),
-        (rows, lambda i: rows(100, i, CENTRES + [0, 0, 0.2 * i]), 16),
+        (rows, lambda i: rows(100, i, CENTRES + FAR * i / 80), 16),
         (heavy, lambda i: heavy(300, i), 6),
         (rows, lambda i: wild(150, i), 8),
     ],

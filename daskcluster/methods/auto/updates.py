@@ -23,7 +23,7 @@ from daskcluster.methods.mixture.memory import MEMORY
 from daskcluster.methods.mixture.newcomers import neighbours
 from daskcluster.methods.mixture.stepwise import Step, crowding_notes, stated_count
 from daskcluster.methods.names import with_names
-from daskcluster.model.automatic import AutoModel, ComponentRows
+from daskcluster.model.automatic import AutoModel, ComponentRows, StoredMixture
 from daskcluster.model.base import Model
 from daskcluster.model.schema import Schema
 from daskcluster.wording import count
@@ -36,7 +36,12 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
         rows.schema,
         stated_count(method.options.n_clusters, earlier, "n_clusters"),
     )
-    rules = Rules(method.options.forget, carrying=True, holdings=Holdings.of(earlier, rows))
+    rules = Rules(
+        method.options.forget,
+        carrying=True,
+        widen=earlier.parameters["covariance_type"] == "auto",
+        holdings=Holdings.of(earlier, rows),
+    )
     step = Step.of(carrier, earlier.mixture, earlier.tables, rows, rules)
     step = _with_round_noise(step, earlier)
     statistics, candidate = step.absorbed.estimate.statistics, step.candidate
@@ -63,7 +68,8 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
     n_clusters, stored = len(numbering.ids), earlier.fitted.mixture
     mixture = replace(
         stored,
-        parameters=stored.parameters | {"n_components": len(groups)},
+        parameters=stored.parameters
+        | {"n_components": len(groups), "covariance_type": step.absorbed.family.name},
         fitted=step.fitted(Numbering.fresh(len(groups))),
         scores=candidate.scores | {"criterion": "bic"},
     )
@@ -85,7 +91,9 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
         parts=parts,
         resolutions=resolutions,
         cuts={},
-        choices=_choices(earlier, schema, n_clusters, k is not None, resolutions["k"], len(groups)),
+        choices=_choices(
+            earlier, schema, n_clusters, k is not None, bool(refit["new"]), resolutions["k"], mixture
+        ),
         converged=True,
         n_iter=1,
     )
@@ -97,8 +105,8 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
         "sweep": pd.DataFrame([scores | {"best": True}]),
     }
     outdated = (NO_CLUSTERS, SLICES) if refit["new"] else ()
-    notes = [note for note in step.lasting_notes(earlier) if note not in outdated]
-    notes += crowding_notes(np.unique(numbering.ids[groups[crowded]]), k, "n_clusters")
+    crowding = crowding_notes(np.unique(numbering.ids[groups[crowded]]), k, "n_clusters")
+    notes = [note for note in step.lasting_notes(earlier, raised, crowding) if note not in outdated]
     swept = k is None and method.options.n_clusters is not None
     model = replace(
         earlier.amended(refit=refit, identity=None),
@@ -254,13 +262,19 @@ def _with_round_noise(step: Step, earlier: AutoModel) -> Step:
 
 
 def _choices(
-    earlier: AutoModel, schema: Schema, k: int, stated: bool, resolutions: list[int], n_components: int
+    earlier: AutoModel,
+    schema: Schema,
+    k: int,
+    stated: bool,
+    changed: bool,
+    resolutions: list[int],
+    mixture: StoredMixture,
 ) -> dict[str, list[str]]:
     """Return the table of choices, with the rows that an update has made untrue written anew."""
-    rows, before = [], earlier.choices
+    rows, before, n_components = [], earlier.choices, len(mixture.fitted.weights)
     for choice, value, reason in zip(before["choice"], before["value"], before["reason"], strict=True):
         if choice == "clusters":
-            if value != str(k) or (reason != STATED and SLICES in reason and earlier.fitted.next_id):
+            if value != str(k) or changed:
                 reason = (
                     STATED if stated else "Updates have added new populations, and retired those that faded."
                 )
@@ -276,6 +290,8 @@ def _choices(
             levels = schema.categorical[value]
             pooled = ", of which the last pools the rare ones" * levels.pooled
             rows.append((choice, value, f"It holds {count(len(levels), 'level')}{pooled}."))
+        elif choice == "covariance" and value != mixture.scores["covariance_type"]:
+            rows.append((choice, "full", "Later rows paid for each component's own correlations."))
         elif choice == "gaps":
             rows.append((choice, value, "A row counts by the values that it has."))
         elif choice != "resolutions":

@@ -4,7 +4,6 @@ A cell has the statistics of one component with a covariance of its own. Cells a
 the cheapest pairs are merged again by Runnalls' bound (2007), so their number never passes a limit.
 """
 
-import hashlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,21 +13,17 @@ from scipy.special import gammaincinv, xlogy
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.centroids import Centroids
 from daskcluster.estimation.family import Family
-from daskcluster.estimation.mixture import NONE, Mixture
+from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.kernels.moments import grouping, share
 from daskcluster.methods.kmeans.seeding import kmeans_plus_plus
 
 #: A cell takes in rows as they are only if it then rests on so many.
 LEAST_ROWS = 5
-#: The most cells of rows that the mixture does not explain.
-MOST_STRAYS = 12
 # A smaller group of odd rows is blurred. So is one with fewer than four rows for each column.
 _LEAST_EXACT = 20
 # Two strays are one group if merging them loses fewer nats than this, beyond the cost of telling them apart.
 _SAME_GROUP = 2.0
-# The blur scales a row's distance from its component by up to this power of two, either way.
-_RADIAL_BLUR = 0.25
 # Among more cells than this, only each one's nearest few are tried as partners.
 _ALL_PAIRS, _N_PARTNERS = 16, 5
 # A nat that a merge loses about the components of the cells' rows counts as so many.
@@ -130,7 +125,7 @@ class Cells:
             cells = self.joined(Cells(fresh, *np.zeros((2, len(kept)))))
             known = np.arange(len(cells)) < len(self)
         past, mixture = cells.statistics.times(known.astype(float)), cells.mixture(family)
-        least = np.where(known, LEAST_ROWS, _least_exact(mixture))
+        least = np.where(known, LEAST_ROWS, least_exact(mixture))
         open_, odds = np.ones(len(cells), bool), mixture.posteriors(sample.values)
         # A batch may come from a few of the cells, whatever their shares of the earlier rows.
         factors = np.ones(len(cells))
@@ -180,24 +175,6 @@ class BalancedGenerator(np.random.Generator):
         return (self.permutation(n) + 0.5) / n
 
 
-def strays_of(odd: Sample, mixture: Mixture, family: Family) -> Cells:
-    """Return cells of rows that the mixture does not explain. Those of few rows are blurred."""
-    mixture = replace(mixture, noise=None)
-    values, generator = mixture.complete(odd.values), secret_generator(odd.values)
-    d = mixture.components.means.shape[1]
-    labels = partition(values[:, :d], _usual_deviations(mixture), MOST_STRAYS)
-    sizes, hosts = np.bincount(labels), mixture.classify(values)[0]
-    small = sizes[labels] < _least_exact(mixture)
-    values[small] = blurred(values[small], mixture, hosts[small], generator)
-    # Such a row becomes a cloud of its component's shape, so that even one has a covariance.
-    copies = np.where(small, np.maximum(2 * (min(d, 256) + 4) // sizes[labels], 2), 1)
-    rows = np.repeat(np.arange(len(values)), copies)
-    values, cloud = values[rows], small[rows]
-    values[cloud, :d] += _offsets(mixture, hosts[rows][cloud], generator)
-    statistics = family.group(values, (odd.weights / copies)[rows], labels[rows], len(sizes))
-    return Cells(statistics, sizes.astype(float), np.zeros(len(sizes)))
-
-
 def partition(points: np.ndarray, scale: np.ndarray, k: int) -> np.ndarray:
     """Return the labels of up to `k` compact groups of complete rows, in which a remote row is alone."""
     if len(points) <= 1 or not points.size:
@@ -209,48 +186,13 @@ def partition(points: np.ndarray, scale: np.ndarray, k: int) -> np.ndarray:
     return np.unique(seeds.labels(points), return_inverse=True)[1]
 
 
-def blurred(
-    values: np.ndarray, mixture: Mixture, hosts: np.ndarray, generator: np.random.Generator
-) -> np.ndarray:
-    """Return the rows moved at random by the spread of their `hosts`, and by a part of their distance.
-
-    Their levels are drawn anew from those components. Gaps stay gaps.
-    """
-    means, moved = mixture.components.means[hosts], values.copy()
-    d, factors = means.shape[1], 2 ** generator.uniform(-_RADIAL_BLUR, _RADIAL_BLUR, (len(values), 1))
-    for k in np.unique(hosts) if values.shape[1] > d else ():
-        moved[hosts == k] = mixture.components.draw(k, int((hosts == k).sum()), generator)
-    moved[:, :d] = means + (values[:, :d] - means) * factors + _offsets(mixture, hosts, generator)
-    return np.where(np.isnan(values), np.nan, moved)
-
-
-def secret_generator(values: np.ndarray) -> np.random.Generator:
-    """Return random numbers that these rows always give, and that nobody without the rows can repeat."""
-    digest = hashlib.sha256(np.nan_to_num(values).astype(np.float32, order="C").tobytes()).digest()
-    return np.random.default_rng(np.frombuffer(digest, np.uint32))
-
-
-def _offsets(mixture: Mixture, hosts: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """Draw a Gaussian offset from each of the components `hosts`."""
-    d = mixture.components.means.shape[1]
-    offsets = np.zeros((len(hosts), d))
-    if d and len(hosts):
-        numbers = replace(mixture.components.marginal(np.arange(d)), degrees=NONE)  # type: ignore[type-var]
-        for k in np.unique(hosts):
-            offsets[hosts == k] = numbers.draw(k, int((hosts == k).sum()), generator) - numbers.means[k]
-    return offsets
-
-
 def _information(counts: np.ndarray) -> np.ndarray:
     """Return the nats that it takes to tell the column of every row that a line of `counts` has."""
     return -xlogy(counts, share(counts, counts.sum(axis=1, keepdims=True))).sum(axis=1)
 
 
-def _usual_deviations(mixture: Mixture) -> np.ndarray:
-    return np.sqrt(np.average(mixture.components.variances, 0, mixture.weights))
-
-
-def _least_exact(mixture: Mixture) -> int:
+def least_exact(mixture: Mixture) -> int:
+    """Return the fewest rows that make a new cell as they are."""
     return max(_LEAST_EXACT, 4 * min(mixture.components.means.shape[1], 50))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from daskcluster.estimation.family import Family
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.kernels.moments import Moments
 from daskcluster.methods.mixture.cells import Cells
@@ -92,6 +93,14 @@ class Memory:
             return self
         places = np.repeat(np.cumsum(before), np.subtract(now, before))
         return self._changed(lambda old: replace(old, sums=np.insert(old.sums, places, 0, axis=1)))
+
+    def with_cells_of(self, family: Family) -> "Memory":
+        """Return the memory whose cells have their scatter in the family's form."""
+        cells, strays = (
+            replace(item, statistics=family.translate(item.statistics) or item.statistics)
+            for item in (self.cells, self.strays)
+        )
+        return replace(self, cells=cells, strays=strays)
 
     def freed(self, before: Redundancy, now: Redundancy | None) -> "Memory":
         """Add the columns that followed from others in the rows so far, and no longer do."""

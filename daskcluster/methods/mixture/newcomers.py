@@ -12,28 +12,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskcluster.engine.rows import Rows
+from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.methods.mixture import moves, proposals
-from daskcluster.methods.mixture.cells import Cells
-from daskcluster.methods.mixture.em import Estimate, Problem
+from daskcluster.methods.mixture.em import Estimate, Problem, expect
 from daskcluster.methods.mixture.pool import Pool, masked
 from daskcluster.methods.mixture.proposals import RACE_STEPS
 from daskcluster.methods.mixture.search import Search
 from daskcluster.methods.mixture.starts import whole
+from daskcluster.methods.mixture.strays import LEAST_POPULATION, tight
 
-#: Fewer rows than this are outliers and no population.
-LEAST_POPULATION = 8
 # A sudden population has this share of the batch, which is so many times its share of any earlier rows.
-SUDDEN_SHARE, _SUDDEN_RISE = 0.05, 4.0
+SUDDEN_SHARE, _SUDDEN_RISE = 0.05, 3.0
 # In the batch it also has this share of the weight that all earlier rows have in its place.
-_SUDDEN_WEIGHT = 0.5
+_SUDDEN_WEIGHT = 0.25
+# Around another component, it must have this share of the batch, or else it may be that one's tails.
+_BEYOND_TAILS = 0.25
 # It is looked for beyond all but this share of a component's earlier rows.
 _EDGE = 0.05
-# A group is tight if its variance is at most so many times the usual one, or a quarter of its squared
-# distance from the nearest component.
-_TIGHT = 6.0
 # A new population is cut where no valley runs only so often, and for a gain of so many nats a row.
 _MOST_PIECES, _PIECE_GAIN = 4, 0.03
 # The most splits of one search.
@@ -41,30 +39,6 @@ _MOST_SPLITS = 64
 # Components are rearranged, at the cost of the labels of past rows, only for this many nats a row.
 _WORTH_RELABELLING = 0.005
 _N_STEPS, _N_NEIGHBOURS = 30, 4
-
-
-def unexplained(strays: Cells, mixture: Mixture, family: Family, total: float) -> np.ndarray:
-    """Return whether each stray has enough rows for a component, and far more than the mixture puts there."""
-    if not (enough := strays.rows >= LEAST_POPULATION - 0.5).any():
-        return enough
-    drawn, cells = strays.draw(family, 0, 0)
-    own = strays.mixture(family).log_density(drawn.values) + math.log(strays.statistics.counts.sum() / total)
-    # Only numbers make a row odd, and a blurred row has its component's levels.
-    odds = np.clip(own - mixture.log_density(drawn.values), -10, 10)
-    return enough & (np.bincount(cells, odds) / np.bincount(cells) > 0.5)
-
-
-def tight(groups: Mixture, mixture: Mixture) -> np.ndarray:
-    """Return whether each of the `groups` is compact beside the mixture, as scattered wild rows are not."""
-    components = mixture.components
-    usual = np.average(components.variances, 0, mixture.weights)
-    if not len(usual):
-        return np.ones(len(groups), bool)
-    widths = (groups.components.variances / usual).mean(axis=1)
-    gaps = np.array(
-        [((components.means - mean) ** 2 / usual).mean(axis=1).min() for mean in groups.components.means]
-    )
-    return widths <= np.maximum(_TIGHT, gaps / 4)
 
 
 @dataclass(frozen=True)
@@ -131,32 +105,42 @@ class Newcomers:
                 return self._split(problem, problem.improve(problem.evaluate(start), _N_STEPS), len(mixture))
         return mixture
 
-    def resized(self, mixture: Mixture, k: int) -> Mixture:
-        """Return the mixture with `k` components, by the best splits or the cheapest merges."""
-        problem, generator = self._whole, np.random.default_rng(0)
+    def resized(self, mixture: Mixture, k: int, sample: Sample, rival: Mixture | None) -> Mixture:
+        """Return the mixture with `k` components, by the best splits or the cheapest merges.
+
+        Any `rival` is returned instead, unless that fits the `sample` worse after some EM.
+        """
+        problem, generator = Problem(sample, self.family, _N_STEPS), np.random.default_rng(0)
         estimate = problem.evaluate(mixture)
         while len(estimate.mixture) != k:
             move = proposals.grow if len(estimate.mixture) < k else proposals.shrink
             if not (trials := [problem.improve(item, 3) for item in move(problem, generator, estimate)]):
                 raise np.linalg.LinAlgError("every move has a singular covariance")
             estimate = problem.best(trials, problem.objective)
-        return problem.improve(estimate, _N_STEPS).mixture
+        estimate = problem.improve(estimate, 2 * RACE_STEPS)
+        if rival is None:
+            return estimate.mixture
+        other = problem.improve(problem.evaluate(rival), 2 * RACE_STEPS)
+        better = problem.objective(estimate) - problem.objective(other) > self.family.n_parameters(1)
+        return estimate.mixture if better else rival
 
-    def chosen(self, plain: Mixture, other: Mixture) -> Mixture:
-        """Return the `other` mixture if it fits all rows better than the `plain` one does after some EM."""
-        return other if self._gain(plain, other) > self.family.n_parameters(1) else plain
-
-    def rearranged(self, mixture: Mixture, rows: Rows) -> Mixture:
+    def rearranged(self, mixture: Mixture, sample: Sample, rows: Rows) -> Mixture:
         """Return a clearly better fit of the same K, by EM or split-and-merge moves, or else itself."""
         if len(mixture) == 1:
             return mixture
-        sample, key = self.pool.sample, (self.family.name, len(mixture))
+        key = self.family.name, len(mixture)
         search = Search(rows, (sample, sample), {key[0]: self.family}, [key], _N_STEPS, 0)
         search.adopt({key: mixture})
         if (before := search.best.get(key)) is None:
             return mixture
-        least = max(_WORTH_RELABELLING * sample.total_weight, self._penalty(np.ones(len(sample))))
-        if before.estimate.log_likelihood - self._whole.evaluate(mixture).log_likelihood > least:
+        # Spare components gain by chance wherever they go, and a sample's noise counts once for each copy.
+        copies = sample.weights @ sample.weights / sample.total_weight
+        chance = moves.LUCK * self.family.n_parameters(len(mixture)) * copies
+        least = max(
+            _WORTH_RELABELLING * sample.total_weight,
+            chance + self._penalty(np.ones(len(self.pool.sample))) / 2,
+        )
+        if before.estimate.log_likelihood - expect(sample, mixture).log_likelihood > least:
             mixture = before.estimate.mixture
         search.trade([key])
         search.explore([key])
@@ -173,26 +157,15 @@ class Newcomers:
         pairs = np.argwhere(np.triu(hosts[:, None] == hosts, 1))
         return sorted({int(hosts[i]) for i, j in pairs if self.pool.parted(apart, posteriors, i, j)})
 
-    @property
-    def _whole(self) -> Problem:
-        return Problem(self.pool.sample, self.family, _N_STEPS)
-
     def _without_outliers(self, mixture: Mixture) -> Problem:
         """Leave out the rows that would stretch a component, unless there is noise to take them."""
         if mixture.noise:
-            return self._whole
+            return Problem(self.pool.sample, self.family, _N_STEPS)
         return Problem(self.pool.sample.take(self.pool.usual(mixture)[0]), self.family, _N_STEPS)
 
-    def _gain(self, before: Mixture, after: Mixture) -> float:
-        problem = self._whole
-        old, new = (problem.improve(problem.evaluate(side), _N_STEPS) for side in (before, after))
-        return problem.objective(new) - problem.objective(old)
-
     def _penalty(self, shares: np.ndarray) -> float:
-        """Return BIC's price of a component for these shares of the rows, or what chance gains there."""
-        size, weights = self.family.n_parameters(2) - self.family.n_parameters(1), self.pool.sample.weights
-        copies = shares @ weights**2 / max(shares @ weights, 1e-300)
-        return size * max(math.log(max(self.pool.sample.total_weight, 8)) / 2, 2 * copies)
+        """Return the price of one more component for these shares of the rows."""
+        return (self.family.n_parameters(2) - self.family.n_parameters(1)) * self.pool.price(shares)
 
     def _seeded(self, mixture: Mixture, seeds: Statistics) -> Mixture:
         """Return the mixture with the seeds that are new populations, once their pieces are joined."""
@@ -288,7 +261,7 @@ class Newcomers:
         now = np.average(batch, weights=pool.batch.weights)
         sudden = now > max(SUDDEN_SHARE, _SUDDEN_RISE * before) and batch.sum() >= 2 * LEAST_POPULATION
         sudden &= batch @ pool.batch.weights > _SUDDEN_WEIGHT * (past @ pool.past.weights)
-        if sudden and not any(_encloses(mixture, j, k) for k in near):
+        if sudden and (now > _BEYOND_TAILS or not any(_encloses(mixture, j, k) for k in near)):
             return True
         if not tight(mixture.take(np.array([j])), self.earlier)[0]:
             return False

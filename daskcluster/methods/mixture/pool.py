@@ -23,6 +23,8 @@ _LEVEL_GAP = 15.0
 _MOST_CORRELATED = 400
 # A component's heir gets at least this share of the rows that the component itself would keep.
 _INHERITED = 0.25
+# A component with under this share of the rows may be a spare one.
+_SPARE = 0.01
 
 
 def remoteness(mixture: Mixture, values: np.ndarray, hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,6 +86,18 @@ class Pool:
         limit = max(2.0, min(float(far), 1e100) ** 2 / max(float(middle), 0.1))
         return distances <= limit, limit
 
+    def within(self, mixture: Mixture, limit: float) -> Sample:
+        """Return the rows whose `remoteness` is at most the `limit`."""
+        if limit == np.inf:
+            return self.sample
+        return self.sample.take(remoteness(mixture, self.sample.values, self.hidden)[1] <= limit)
+
+    def price(self, shares: np.ndarray) -> float:
+        """Return BIC's price of a parameter for these shares of the rows, or more if chance gains more."""
+        weights = self.sample.weights
+        copies = shares @ weights**2 / max(shares @ weights, 1e-300)
+        return max(math.log(max(self.sample.total_weight, 8)) / 2, 2 * copies)
+
     def heirs(self, before: Mixture, after: Mixture) -> np.ndarray:
         """Return for each component of `after` the one of `before` whose past rows it has, or −1."""
         values, weights = self.past.values, self.past.weights
@@ -99,6 +113,13 @@ class Pool:
         olds, news = linear_sum_assignment(shared**0.25, maximize=True)
         heirs = np.full(len(after), -1)
         heirs[news] = np.where(shared[olds, news] > 0, olds, -1)
+        # Where K is more than the rows need, a few rows hold each spare component, and it wanders.
+        spare = [np.flatnonzero(side.weights < _SPARE) for side in (before, after)]
+        gone, come = np.setdiff1d(spare[0], heirs), spare[1][heirs[spare[1]] < 0]
+        if len(gone) and len(come):
+            counts = (self.posteriors(after).T * self.sample.weights)[come]
+            come = come[counts[:, : len(values)].sum(axis=1) > counts.sum(axis=1) / 4][: len(gone)]
+            heirs[come] = gone[: len(come)]
         return heirs
 
     def parted(self, mixture: Mixture, posteriors: np.ndarray, first: int, second: int) -> bool:

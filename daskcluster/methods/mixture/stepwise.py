@@ -30,7 +30,11 @@ from daskcluster.wording import abridge
 
 _CROWDED = "Distinct populations share"
 #: Warnings that begin like these are about a state that an update changes.
-_OF_THE_FIT = ("Degenerate components", "There are no more rows", UNCONVERGED, _CROWDED)
+_OF_THE_FIT = ("Degenerate components", "There are no more rows", UNCONVERGED)
+_HELD_ASIDE = (
+    "Some rows lie so far from all components that they would wreck one, so they are held aside until enough "
+    'of them make a population. To model such rows, fit with noise=True or method="student".'
+)
 _OF_REDUNDANCY = ("A constant column", "The columns")
 
 
@@ -62,8 +66,12 @@ def updated(method: GaussianMethod, earlier: EllipticalModel, rows: Rows, least_
         support=memory.support[numbering.order],
     )
     tables |= {MEMORY: memory.stored(), "sweep": pd.DataFrame([best.scores | {"best": True}])}
-    notes = [*step.lasting_notes(earlier), *own.remarks(step.context, best, numbering.ids)]
-    notes += crowding_notes(numbering.ids[step.absorbed.crowded], k, "n_components")
+    notes = step.lasting_notes(
+        earlier, raised, crowding_notes(numbering.ids[step.absorbed.crowded], k, "n_components")
+    )
+    notes += own.remarks(step.context, best, numbering.ids)
+    if step.absorbed.held_aside and _HELD_ASIDE not in notes:
+        notes.append(_HELD_ASIDE)
     model = replace(
         earlier.amended(refit=refit, identity=None),
         schema=schema,
@@ -137,6 +145,8 @@ class Step:
                     "With the new rows, a covariance cannot be factored. If reg_covar is a number, raise it "
                     'or leave it at "auto", and fit all rows again.'
                 ) from error
+        if absorbed.family.name != earlier.family:
+            method = type(method)(replace(method.options, covariance_type=absorbed.family.name))
         [candidate] = score_family([absorbed.estimate], absorbed.family)
         candidate = replace(extended(candidate, redundancy), previous_score=absorbed.previous_score)
         candidate = candidate.with_jacobian(rows.statistics.log_jacobian)
@@ -182,7 +192,7 @@ class Step:
         history = pd.DataFrame(self.candidate.history)
         return numbering, {"components": components, "drift": drift, "history": history}, refit
 
-    def lasting_notes(self, earlier: Model) -> list[str]:
-        """Return the earlier warnings that are still true."""
-        outdated = _OF_THE_FIT + _OF_REDUNDANCY * self.freed
-        return [note for note in earlier.warnings if not note.startswith(outdated)]
+    def lasting_notes(self, earlier: Model, raised: bool, crowding: list[str]) -> list[str]:
+        """Return the warnings that are still true, given whether K was `raised`, and any `crowding`."""
+        outdated = _OF_THE_FIT + _OF_REDUNDANCY * self.freed + (_CROWDED,) * (raised or bool(crowding))
+        return [*(note for note in earlier.warnings if not note.startswith(outdated)), *crowding]

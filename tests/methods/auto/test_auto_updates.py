@@ -36,7 +36,10 @@ def test_a_curved_population_is_one_cluster_of_several_components_and_every_cut_
     assert model.drift_["status"].tolist() == ["kept"] * 4 + ["new"]
     assert set(model.predict(moon)) == {4}
     assert len(model.mixture_.weights_) > n_components + 1
-    assert (choice(model, "clusters"), choice(model, "components")) == ("5", str(len(model.mixture_.weights_)))
+    assert (choice(model, "clusters"), choice(model, "components")) == (
+        "5",
+        str(len(model.mixture_.weights_)),
+    )
     assert model.resolutions_["k"].tolist() == [k + 1 for k in cuts]
     for k, labels in cuts.items():
         assert adjusted_rand_score(labels, model.cut(k + 1).predict(past)) == 1
