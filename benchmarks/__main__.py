@@ -43,6 +43,7 @@ NAMES = (
     "out_of_core",
     "billion",
     "workers",
+    "groups",
     "refit",
     "update_jobs",
     "gate",
