@@ -14,7 +14,6 @@ from daskcluster.describe.conditions import Cells, Conjunction, all_hold, stored
 from daskcluster.describe.rule_rows import HELD_OUT_ONE_IN, LEAST_JUDGED, decoded_cells, draw_reservoir, split
 from daskcluster.describe.rule_search import MOST_CONDITIONS, Effort, RuleSearch
 from daskcluster.describe.rule_text import RuleWriter, Written, written_levels
-from daskcluster.describe.stand_ins import stand_ins
 from daskcluster.describe.subject import Subject
 from daskcluster.engine.mapping import reduce_parts
 from daskcluster.engine.rows import Rows
@@ -46,7 +45,6 @@ _IN_A_FIT = {
 }
 _ON_REQUEST = Effort(n_rows=20_000, n_counted=4000, n_columns=128, n_sweeps=3, n_starts=3)
 _JUDGED_PER_LEARNT, _ENOUGH_JUDGED = 4, 20
-_ON_STAND_INS = "Judged on rows drawn from the model. For the real ones, use rules(data)."
 _ESTIMATED = "An update has estimated its figures on the earlier rows from the model."
 _GIVE_DATA = "Give the data: rules(data)."
 
@@ -192,6 +190,8 @@ def _why_none_are_stored(model: Model) -> str | None:
         )
     if model.schema.unit:
         return f"The fit stored no rules, as it kept only the rows' directions, not their units. {_GIVE_DATA}"
+    if model.provenance.undescribed:
+        return f"A fit of many groups stores no rules, which would take most of its time. {_GIVE_DATA}"
     if len(model.cluster_ids) > MOST_STORED:
         return f"A fit stores rules for up to {MOST_STORED} clusters, and this has more. {_GIVE_DATA}"
     return None
@@ -199,12 +199,6 @@ def _why_none_are_stored(model: Model) -> str | None:
 
 def rules_table(model: Model, matched: MatchedInput | None) -> pd.DataFrame:
     """Return each cluster's rule: the stored one, or one that is learnt and judged on some data."""
-    if (
-        drawn := matched is None
-        and model.provenance.undescribed
-        and "rule" not in model.tables.get("components", ())
-    ):
-        matched = MatchedInput.open(model, pd.DataFrame(stand_ins(model), columns=model.schema.columns))
     columns, sizes = _stored(model) if matched is None else _learnt(model, matched)
     ids = model.cluster_ids
     table = pd.DataFrame(columns, pd.Index(ids, name="cluster")).astype({"precision": float, "recall": float})
@@ -214,9 +208,7 @@ def rules_table(model: Model, matched: MatchedInput | None) -> pd.DataFrame:
     if names := model.cluster_names:
         table.insert(0, "name", [names.get(one) for one in ids.tolist()])
     notes = [_note(rule, size, len(ids)) for rule, size in zip(table["rule"], sizes, strict=True)]
-    if drawn:
-        notes = [note or _ON_STAND_INS for note in notes]
-    elif matched is None and DRAWN in (stored := model.tables["components"]):
+    if matched is None and DRAWN in (stored := model.tables["components"]):
         notes = [
             f"{note} {_ESTIMATED}".strip() if drawn else note
             for note, drawn in zip(notes, stored[DRAWN], strict=True)

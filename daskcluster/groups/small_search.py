@@ -30,8 +30,10 @@ MOST_ROWS, MOST_COLUMNS, MOST_COMPONENTS = 2**14, 32, 16
 _TILE_ROWS = 256
 # K-means places a start on so many rows for each centre, and keeps the best of so many runs.
 _SEEDED_ROWS, _N_RUNS = 64, 3
-# Gaussian rows give a component a higher misfit about once in a thousand times.
-_MISFIT = 15.0
+# Gaussian rows give a component more than the first misfit about once in fifty times, so a trial split then
+# decides. They hardly ever give the second.
+_SUSPECT, _MISFIT = 8.0, 15.0
+_SPLIT_STEPS = 9
 # Optima that differ by chance alone are close if there are so many rows for each parameter, or if the rows'
 # mean entropy shows that hardly any could change their component.
 _ROWS_A_PARAMETER, _CERTAIN = 8, 0.01
@@ -115,7 +117,7 @@ class SmallSearch:
         return after._replace(n_iter=fit.n_iter + after.n_iter)
 
     def inspection(self, fit: SmallFit, cuts: bool = False) -> Inspection:
-        if not cuts and self._last and self._last[0] is fit:
+        if self._last and self._last[0] is fit and (len(self._last[1].halves) or not cuts):
             return self._last[1]
         (n, d), k = self.values.shape, fit.k
         halves = np.zeros((k, N_CUTS, 2, d + 2, d)) if cuts else _NO_HALVES
@@ -174,11 +176,17 @@ class SmallSearch:
         )
         if not (clear and self.constraint.code == "VVV") or fit.doubtful or fit.spurious_likelihood:
             return False
-        return bool(self.inspection(fit).misfits.max() < _MISFIT)
+        misfits = self.inspection(fit).misfits.tolist()
+        if not _SUSPECT < max(misfits) < _MISFIT:
+            return max(misfits) < _MISFIT
+        found, size = self.inspection(fit, cuts=True), self._n_parameters(1)
+        splits = (self._split(fit, found, place) for place, misfit in enumerate(misfits) if misfit > _SUSPECT)
+        # On rows that were picked for their misfit, noise gains up to about a nat for each parameter.
+        return all(split[0] < size + 3 * math.sqrt(size) for split in splits if split)
 
     def race(
         self,
-        starts: Sequence[np.ndarray],
+        starts: Sequence[np.ndarray] | np.ndarray,
         to_beat: float = -math.inf,
         steps: int = FINISH_STEPS,
         tolerance: float | None = None,
@@ -219,17 +227,21 @@ class SmallSearch:
         """Return the states after the best splits and after some births."""
         found, moments = self.inspection(fit, cuts=True), fit.states[MOMENTS]
         splits = []
-        for component, (shares, halves) in enumerate(zip(found.shares, found.halves, strict=True)):
-            own = np.flatnonzero(shares > LEAST_SHARE)
-            rows = self.values[own], shares[own] * (self.weights[own] if len(self.weights) else 1)
-            cuts = halves[(halves[:, :, COUNT, 0] > 0).all(axis=1)]
-            if pair := self.race(cuts, steps=9, rows=rows):
-                single = self.race([moments[component : component + 1]], steps=0, rows=rows)
-                gain = pair.objective - (single.objective if single else math.inf)
+        for component in range(fit.k):
+            if split := self._split(fit, found, component):
                 others = moments[:component], moments[component + 1 :]
-                splits.append((-gain, component, np.concatenate([*others, pair.states[MOMENTS]])))
+                splits.append((-split[0], component, np.concatenate([*others, split[1]])))
         births = (np.concatenate([moments, born[None]]) for born in self._newborn(moments, found.densities))
         return [state for _, _, state in sorted(splits)[:3]] + list(births)
+
+    def _split(self, fit: SmallFit, found: Inspection, component: int) -> tuple[float, np.ndarray] | None:
+        """Return what the best two components gain on the rows of one, and their moments."""
+        shares, halves = found.shares[component], found.halves[component]
+        own = np.flatnonzero(shares > LEAST_SHARE)
+        rows = self.values[own], shares[own] * (self.weights[own] if len(self.weights) else 1)
+        pair = self.race(halves[(halves[:, :, COUNT, 0] > 0).all(axis=1)], steps=_SPLIT_STEPS, rows=rows)
+        single = self.race([fit.states[MOMENTS, component : component + 1]], steps=0, rows=rows)
+        return (pair.objective - single.objective, pair.states[MOMENTS]) if pair and single else None
 
     def _newborn(self, moments: np.ndarray, densities: np.ndarray) -> list[np.ndarray]:
         """Return components for the worst-explained rows: a wide one, and two of the usual shape."""

@@ -122,7 +122,9 @@ def test_a_sketched_member_is_a_whole_model(models, tmp_path):
     assert np.mean(
         model.outlier_score(OWN.assign(c1=OWN["c1"].where(OWN["c2"].rank() % 3 > 0)))
     ) == pytest.approx(0.5, abs=0.03)
-    for cluster, rule in model.rules().iterrows():
+    with pytest.raises(dc.DaskclusterError, match=r"many groups.*rules\(data\)"):
+        model.rules()
+    for cluster, rule in model.rules(OWN).iterrows():
         assert np.mean(model.predict(OWN.query(rule["rule"])) == cluster) > rule["precision"] - 0.05
     assert "SELECT" in model.to_sql("rows")
     models.save(tmp_path, report=False)
@@ -134,10 +136,11 @@ def test_a_sketched_member_is_a_whole_model(models, tmp_path):
 
 
 @pytest.mark.system
-def test_a_sketched_member_has_a_report(models, tmp_path):
+def test_a_sketched_member_has_a_report_and_takes_more_rows(models, tmp_path):
     models[3].save(tmp_path / "one")
     models.save(tmp_path / "all")
     assert models[3].plot("convergence").axes
+    assert np.median(models[3].partial_fit(OWN).outlier_score(OWN)) == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_refit_keeps_the_ids_of_sketches(models, always_compiled):
