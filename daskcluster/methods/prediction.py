@@ -102,7 +102,8 @@ def _open_matching(model: Model, schema: Schema, title: str, data: Any, **argume
         reading.get("picked") or columns != default_names(len(columns)) or len(numeric) < len(source.order)
     )
     if picked and not named and not source.named and set(columns) <= set(source.order):
-        return open_source(data, **by_name | {"known": known if known in source.order else None}, **arguments)
+        by_name["known"] = known if known in source.order else None
+        return open_source(data, **by_name, **arguments)
     if len(found) != len(columns):
         raise DaskclusterError(
             f"X has {len(found)} features, but {title} is expecting {len(columns)} features as "
@@ -124,7 +125,7 @@ def _open_sparse(model: Model, columns: SparseColumns, title: str, data: Any, **
     arguments["options"] = replace(options, precedent=_precedent(model, options))
     if isinstance(data, Mapping) and not is_sparse(data) and isinstance(data.get(columns.vector), Mapping):
         data = [data]
-    known = model.schema.known and model.schema.known.column
+    known = model.schema.known.column if model.schema.known else None
     source = open_source(data, columns=columns.vector, if_named=True, known=known, **arguments)
     columns.check_width(source.sparse.width if source.sparse else len(source.columns), title)
     if source.feature_names and (fitted := names_of(model)) and fitted != source.feature_names:

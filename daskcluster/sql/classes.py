@@ -27,7 +27,7 @@ def known_labels(stages: Stages, model: Any, row: Row, choice: Choice) -> list[t
         label: Term = ids[model.fitted.weights[own].argmax()]
         if len(own) > 1:
             unlabelled = [(choice.unlabelled, None)] if choice.unlabelled else []
-            likeliest = best_of(stages, "GREATEST", [choice.scores[place] for place in own], ids)
+            likeliest = best_of(stages, "GREATEST", [choice.scores[place] for place in own.tolist()], ids)
             label = case([(row.dropped, label), *unlabelled], likeliest)
         branches.append((equals(code, owner), label))
     return branches

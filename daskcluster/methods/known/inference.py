@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy.special import pdtrc
@@ -62,9 +63,8 @@ def infer(
         parts = (
             guess if by.finds_shares else guess * factors for by, guess in zip(chosen, guesses, strict=True)
         )
-        return sum(
-            w * share(part, part.sum(axis=1, keepdims=True)) for w, part in zip(weights, parts, strict=True)
-        )
+        shares = (share(part, part.sum(axis=1, keepdims=True)) for part in parts)
+        return reduce(np.add, map(np.multiply, weights, shares))
 
     counts = np.bincount(lesson.classes)
     plain = blended(np.ones(len(counts), np.float32))

@@ -182,7 +182,7 @@ class _GuidedSearch:
         while (n_wanted := k - components.max() - 1) > 0:
             culprits = confinement.culprits(confinement.fit(components), components)
             more = confinement.split(components, culprits[:n_wanted])
-            largest = np.bincount(components).argmax(keepdims=True)
+            largest = np.array([np.bincount(components).argmax()])
             more = more if more.max() > components.max() else confinement.split(components, largest, 1)
             if more.max() == components.max():
                 break
