@@ -136,7 +136,7 @@ class AutoMethod(DensityMethod):
             if clustering.guidance
             else parts.by_size(clustering.hierarchy.cut(k))
         )
-        mixture = replace(mixture, classes=clustering.guidance and clustering.guidance.classes)
+        mixture = replace(mixture, classes=clustering.guidance.classes if clustering.guidance else None)
         found = _Found(clustering, parts, groups)
         return [replace(mixture, model=found, scores=scores, sizes=np.bincount(groups, parts.sizes))]
 

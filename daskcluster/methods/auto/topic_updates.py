@@ -76,7 +76,7 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
     n_clusters = method.options.n_clusters and (k or len(model.cluster_ids))
     model = replace(model, parameters={**earlier.parameters, "n_clusters": n_clusters})
     model = with_classes(model, classes, succession.numbering.ids, earlier)
-    if holdings and len(model.resolutions["k"]) > 1:
+    if holdings and len(earlier.resolutions["k"]) > 1:
         model = model.with_fitted(resolutions=None)
     if not (k and linkage.n_forced and len(found.counts)):
         return model

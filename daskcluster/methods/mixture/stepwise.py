@@ -84,7 +84,7 @@ def updated(method: GaussianMethod, earlier: EllipticalModel, rows: Rows, least_
     )
     holdings = step.absorbed.holdings
     return with_classes(
-        with_names(model, earlier.given_names), holdings and holdings.owners, numbering.ids, earlier
+        with_names(model, earlier.given_names), holdings.owners if holdings else None, numbering.ids, earlier
     )
 
 
