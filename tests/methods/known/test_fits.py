@@ -56,6 +56,7 @@ def test_a_mixture_reaches_the_optimum_of_plain_semi_supervised_em():
     assert model.score(frame) == pytest.approx(model.lower_bound_)
 
 
+@slow
 def test_a_sweep_skips_too_few_components_and_gives_a_class_as_many_as_it_needs():
     frame, truth = cells([100] * 3, ["T", "B", "B"], 0.2)
     with expect_warnings("leaves out K=1"):
@@ -66,6 +67,7 @@ def test_a_sweep_skips_too_few_components_and_gives_a_class_as_many_as_it_needs(
         dc.fit(frame, 1, known="type")
 
 
+@slow
 def test_a_mixture_is_held_to_classes_from_which_em_would_drift():
     # EM would give one component the core of these heavy tails, and the other their outskirts.
     generator = np.random.default_rng(0)
@@ -78,6 +80,7 @@ def test_a_mixture_is_held_to_classes_from_which_em_would_drift():
 
 
 @BOTH
+@slow
 def test_a_few_wrong_labels_keep_their_class_and_move_no_cluster(k):
     frame, truth = cells([200] * 3, ["A", "B", "C"], 0.2)
     frame.loc[[0, 1, 200, 400], "type"] = ["B", "C", "C", "A"]
@@ -150,6 +153,7 @@ def test_embeddings_take_known_classes():
 
 
 @BOTH
+@slow
 def test_a_class_keeps_its_id_and_its_name_through_refits(k):
     first = dc.fit(cells([80] * 3, ["A", "B", None], 0.2)[0], k, known="type").named({0: "renamed"})
     # The classes change places, and the cluster that had no class gets one.

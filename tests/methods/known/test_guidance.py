@@ -52,6 +52,7 @@ def test_a_remote_row_counts_for_its_class_only_if_that_is_not_doubted():
     np.testing.assert_allclose(replace(guided, doubted=np.array([0]))(rows).statistics.counts, [1, 1])
 
 
+@pytest.mark.system
 def test_a_rare_class_is_sampled_whole_and_the_weights_add_up_in_any_partitions():
     import dask.dataframe as dd
 
