@@ -147,8 +147,9 @@ class Newcomers:
         if (found := search.best[key]).objective - before.objective < least:
             return mixture
         other = found.estimate.mixture
-        posteriors, newborn = self.pool.posteriors(other), self.pool.heirs(mixture, other) < 0
-        return other if all(self._populous(shares) for shares in posteriors.T[newborn]) else mixture
+        was, now = (np.array(list(map(self._populous, self.pool.posteriors(side).T))) for side in (mixture, other))
+        sound = now.sum() >= was.sum() and now[self.pool.heirs(mixture, other) < 0].all()
+        return other if sound else mixture
 
     def joined(self, apart: Mixture, together: Mixture) -> list[int]:
         """Return the components of `together` that hold several which are distinct in `apart`."""
@@ -175,7 +176,7 @@ class Newcomers:
             old = mixture.implied(max(total - seeds.counts.sum(), self.pool.past.total_weight / 2))
             start = self.family.m_step(Statistics.join([old, seeds]))
             problem = self._without_outliers(start)
-            estimate = self._united(problem, problem.improve(problem.evaluate(start), RACE_STEPS), k)
+            estimate = self._united(problem, problem.improve(problem.evaluate(start), 2 * RACE_STEPS), k)
             found, posteriors = estimate.mixture, self.pool.posteriors(estimate.mixture)
             olds = np.arange(len(found)) < k
             born = [
@@ -230,7 +231,7 @@ class Newcomers:
         for _ in range(_MOST_SPLITS):
             owners = moves.members(problem.sample, estimate.mixture)
             owners[:k] = [moves.Members(np.empty(0, np.int32), np.empty(0))] * k
-            for split in moves.find_splits(problem, estimate, owners, generator)[:2]:
+            for split in moves.find_splits(problem, estimate, owners, generator)[:3]:
                 if split.gain < self.family.n_parameters(1):
                     return estimate.mixture
                 statistics = Statistics.join([estimate.statistics.without(split.component), split.pair])
@@ -248,7 +249,8 @@ class Newcomers:
 
     def _populous(self, shares: np.ndarray) -> bool:
         """Return whether so many rows give a component a shape that later rows will fit."""
-        n_rows = self.pool.rows @ shares
+        # A few heavy stand-ins are no more than a few rows.
+        n_rows = self.pool.n_effective(shares)
         return n_rows >= LEAST_POPULATION - 0.5 and not self.family.starved(n_rows / 1.5)
 
     def _is_new(self, mixture: Mixture, posteriors: np.ndarray, j: int, olds: np.ndarray) -> bool:
