@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -54,8 +54,12 @@ def inherit_ids(
     components: pd.DataFrame,
     least_id: int = 0,
     pin: Pin | None = None,
+    heirs: np.ndarray | None = None,
 ) -> tuple[Numbering, pd.DataFrame]:
-    """Return the ids of the clusters in `components`, and the drift table. Only common columns count."""
+    """Return the ids of the clusters in `components`, and the drift table. Only common columns count.
+
+    Any `heirs` are each cluster's place among the previous model's, or −1, in place of a match.
+    """
     if previous.schema.sparse and schema.sparse:
         raise DaskclusterError(
             "The clusters of two sparse fits are matched by the rows that they share, which stored models "
@@ -67,21 +71,20 @@ def inherit_ids(
     sides = [
         _features(table, schema, alike) for table, schema in zip((earlier, components), schemas, strict=True)
     ]
-    common = sides[1]["centre"].columns.intersection(sides[0]["centre"].columns, sort=False)
-    constant = [*previous.provenance.constant_columns, *constants]
-    telling = common if common.isin(constant).all() else common.difference(constant, sort=False)
+    names, constant = set(sides[0].names), {*previous.provenance.constant_columns, *constants}
+    common = [name for name in sides[1].names if name in names]
+    telling = [name for name in common if name not in constant] or common
     old_ids, units = earlier["cluster"].to_numpy(), {name: transforms[0][name] for name in alike}
-    retired = _retired(previous, sides[0]["centre"].columns, units)
-    gone = retired["centre"].index.to_numpy(np.int64)
+    gone, retired = _retired(previous, sides[0].names, units)
     before, after, absent = (
-        Profiles.of(sizes, side["centre"], side["variance"], telling)
+        Profiles(sizes, *side.of(telling)[1:])
         for sizes, side in zip(
             (earlier["size"].to_numpy(), components["size"].to_numpy(), np.zeros(len(gone))),
             (*sides, retired),
             strict=True,
         )
     )
-    matched = match(before, after, absent)
+    matched = match(before, after, absent) if heirs is None else heirs
     if pin:
         matched = pin(matched, np.r_[old_ids, gone])
     new, newcomers = np.flatnonzero((matched >= 0) & (matched < len(old_ids))), np.flatnonzero(matched < 0)
@@ -90,28 +93,57 @@ def inherit_ids(
     ids[newcomers[np.argsort(-after.sizes[newcomers], kind="stable")]] = next_id + np.arange(len(newcomers))
 
     lengths, moved = shifts(before, after, old, new)
-    centres = [
-        _by_column(table, "centre", schema.numeric)
-        for table, schema in zip((earlier, components), schemas, strict=True)
-    ]
-    moves = centres[1].to_numpy()[new] - centres[0].reindex(columns=centres[1].columns).to_numpy()[old]
-    weights = {
-        "weight": pd.Series(components["weight"].to_numpy(), ids),
-        "previous_weight": pd.Series(earlier["weight"].to_numpy(), old_ids),
+    centres = _columns(_array(earlier, "centre"), previous.schema.numeric, schema.numeric, np.nan)
+    moves = dict(zip(ids[new], (_array(components, "centre")[new] - centres[old]).tolist(), strict=True))
+    clusters = np.union1d(old_ids, ids)
+
+    def by_cluster(some: np.ndarray, values: Any, others: Any) -> np.ndarray:
+        column = np.full(len(clusters), others)
+        column[np.searchsorted(clusters, some)] = values
+        return column
+
+    weights = by_cluster(ids, components["weight"], 0.0), by_cluster(old_ids, earlier["weight"], 0.0)
+    others = np.where(np.isin(clusters, old_ids), "vanished", "new")
+    drift = {
+        "cluster": clusters,
+        "status": by_cluster(ids[new], np.where(moved, "moved", "kept"), others),
+        "weight": weights[0],
+        "previous_weight": weights[1],
+        "weight_change": weights[0] - weights[1],
+        "shift": by_cluster(ids[new], lengths, np.nan),
+        "centre_change": list(map(moves.get, clusters)),
     }
-    drift = pd.DataFrame(weights).sort_index().fillna(0.0)
-    drift["weight_change"] = drift["weight"] - drift["previous_weight"]
-    drift["shift"] = pd.Series(lengths, ids[new])
-    drift["centre_change"] = list(map(dict(zip(ids[new], moves.tolist(), strict=True)).get, drift.index))
-    drift.insert(0, "status", np.where(drift.index.isin(old_ids), "vanished", "new"))
-    drift.loc[ids[new], "status"] = np.where(moved, "moved", "kept")
-    known = {name: pd.concat([retired[name], table.set_axis(old_ids)]) for name, table in sides[0].items()}
-    numbering = Numbering(ids, next_id + len(newcomers), _retire(known, ids, units))
-    return numbering, drift.rename_axis("cluster").reset_index()
+    known = _Features(retired.names, *map(np.vstack, zip(retired[1:], sides[0][1:], strict=True)))
+    numbering = Numbering(ids, next_id + len(newcomers), _retire(np.r_[gone, old_ids], known, ids, units))
+    return numbering, pd.DataFrame(drift)
 
 
-def _retired(previous: Model, features: pd.Index, transforms: dict[str, Any]) -> dict[str, pd.DataFrame]:
-    """Return the `centre` and `variance`, by id, of the clusters that vanished before the previous model.
+class _Features(NamedTuple):
+    """The centres and variances of some clusters, in named numeric columns and levels."""
+
+    names: list[str]
+    centre: np.ndarray
+    variance: np.ndarray
+
+    def of(self, names: list[str]) -> "_Features":
+        """Return those of other features. Any that these lack is a level that no cluster has."""
+        centre = _columns(self.centre, self.names, names, 0.0)
+        return _Features(names, centre, _columns(self.variance, self.names, names, _LEAST_LEVEL_VARIANCE))
+
+
+def _columns(values: np.ndarray, names: Sequence[str], wanted: Sequence[str], absent: float) -> np.ndarray:
+    places = {name: place for place, name in reversed(list(enumerate(names)))}
+    return np.c_[values, np.full(len(values), absent)][:, [places.get(name, -1) for name in wanted]]
+
+
+def _array(components: pd.DataFrame, name: str) -> np.ndarray:
+    return np.array(components[name].tolist(), float)
+
+
+def _retired(
+    previous: Model, features: list[str], transforms: dict[str, Any]
+) -> tuple[np.ndarray, _Features]:
+    """Return the ids and the features of the clusters that vanished before the previous model.
 
     They cannot be recognised, and are forgotten, once a numeric column has come or changed its transform.
     """
@@ -121,42 +153,32 @@ def _retired(previous: Model, features: pd.Index, transforms: dict[str, Any]) ->
         or stored["transforms"] != transforms
         or set(previous.schema.numeric) - {*stored["features"]}
     ):
-        stored = {"clusters": [], "features": [], "centre": [], "variance": []}
-    return {
-        name: pd.DataFrame(stored[name], stored["clusters"], stored["features"], float).reindex(
-            columns=features, fill_value=of_an_absent_level
-        )
-        for name, of_an_absent_level in (("centre", 0.0), ("variance", _LEAST_LEVEL_VARIANCE))
-    }
+        return np.empty(0, np.int64), _Features(features, *np.empty((2, 0, len(features))))
+    found = _Features(stored["features"], *(np.array(stored[name], float) for name in ("centre", "variance")))
+    return np.array(stored["clusters"], np.int64), found.of(features)
 
 
 def _retire(
-    known: dict[str, pd.DataFrame], ids: np.ndarray, transforms: dict[str, Any]
+    known_ids: np.ndarray, known: _Features, ids: np.ndarray, transforms: dict[str, Any]
 ) -> dict[str, Any] | None:
     """Return the fitted value `retired`, with the latest `known` clusters that have none of the `ids`."""
-    if not len(features := known["centre"].columns):
+    if not known.names:
         return None
-    gone = ~known["centre"].index.isin(ids) & np.isfinite(known["centre"] + known["variance"]).all(axis=1)
-    tables = {
-        name: table[gone].tail(min(_MOST_RETIRED, _MOST_RETIRED_VALUES // len(features)))
-        for name, table in known.items()
-    }
-    if tables["centre"].empty:
+    gone = np.flatnonzero(~np.isin(known_ids, ids) & np.isfinite(known.centre + known.variance).all(axis=1))
+    gone = gone[max(0, len(gone) - min(_MOST_RETIRED, _MOST_RETIRED_VALUES // len(known.names))) :]
+    if not len(gone):
         return None
-    named = {
-        "clusters": tables["centre"].index.tolist(),
-        "features": features.tolist(),
-        "transforms": transforms,
-    }
-    return named | {name: table.to_numpy().tolist() for name, table in tables.items()}
+    named = {"clusters": known_ids[gone].tolist(), "features": known.names, "transforms": transforms}
+    return named | {"centre": known.centre[gone].tolist(), "variance": known.variance[gone].tolist()}
 
 
 def changes(drift: pd.DataFrame) -> dict[str, list[int]]:
     """Return the clusters that are new, have vanished and have moved."""
-    return {word: drift["cluster"][drift["status"] == word].tolist() for word in ("new", "vanished", "moved")}
+    clusters, statuses = drift["cluster"].to_numpy(), drift["status"].to_numpy()
+    return {word: clusters[statuses == word].tolist() for word in ("new", "vanished", "moved")}
 
 
-def _features(components: pd.DataFrame, schema: Schema, transformed: list[str]) -> dict[str, pd.DataFrame]:
+def _features(components: pd.DataFrame, schema: Schema, transformed: list[str]) -> _Features:
     """Return the clusters' `centre` and `variance` in each numeric column and level.
 
     The `transformed` columns are compared in those units, in which clusters are not skewed.
@@ -166,25 +188,21 @@ def _features(components: pd.DataFrame, schema: Schema, transformed: list[str]) 
         components = components.assign(
             centre=schema.decode(means).tolist(), transformed_centre=means.tolist()
         )
-    features = {name: _by_column(components, name, schema.numeric) for name in ("centre", "variance")}
-    for name, table in features.items():
-        if transformed:
-            table[transformed] = _by_column(components, f"transformed_{name}", schema.numeric)[transformed]
-        if schema.levels:
-            shares = _by_column(components, "shares", _level_features(schema))
-            levels = shares if name == "centre" else np.maximum(shares * (1 - shares), _LEAST_LEVEL_VARIANCE)
-            joined = pd.concat([table, levels], axis=1)
-            features[name] = joined.loc[:, ~joined.columns.duplicated()]
-    return features
+    names, places = list(schema.numeric), [schema.numeric.index(name) for name in transformed]
+    centre, variance = _array(components, "centre"), _array(components, "variance")
+    if places:
+        centre[:, places] = _array(components, "transformed_centre")[:, places]
+        variance[:, places] = _array(components, "transformed_variance")[:, places]
+    if not schema.levels:
+        return _Features(names, centre, variance)
+    shares, names = _array(components, "shares"), names + _level_features(schema)
+    levels = np.maximum(shares * (1 - shares), _LEAST_LEVEL_VARIANCE)
+    return _Features(names, np.c_[centre, shares], np.c_[variance, levels]).of(list(dict.fromkeys(names)))
 
 
 def _level_features(schema: Schema) -> list[str]:
     """Return `column=level` for every level, in a spelling that is the same in every model."""
     return [f"{name}={key}" for name, levels in schema.categorical.items() for key in levels.keys]
-
-
-def _by_column(components: pd.DataFrame, name: str, columns: Sequence[str]) -> pd.DataFrame:
-    return pd.DataFrame(np.array(components[name].tolist(), float), columns=pd.Index(columns, object))
 
 
 def compare(

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import coo_array
 
 from daskcluster.kernels.distances import euclidean
@@ -25,13 +24,6 @@ class Profiles:
     sizes: np.ndarray  #: (K,)
     centres: np.ndarray  #: (K, d)
     variances: np.ndarray  #: (K, d)
-
-    @staticmethod
-    def of(
-        sizes: np.ndarray, centres: pd.DataFrame, variances: pd.DataFrame, columns: pd.Index
-    ) -> "Profiles":
-        """Take these columns from tables that have a row for each cluster."""
-        return Profiles(sizes, centres[columns].to_numpy(float), variances[columns].to_numpy(float))
 
     @property
     def usual_spread(self) -> np.ndarray:

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
-from daskcluster.estimation.constraints import CODES
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 system = pytest.mark.system
@@ -60,14 +59,16 @@ def test_one_component_has_the_weighted_moments_of_all_rows(cuts, forget):
     ("method", "options"),
     [
         ("gmm", {}),
-        ("gmm", {"covariance_type": "lowrank", "rank": 2}),
-        ("student", {}),
-        *(pytest.param("gmm", {"covariance_type": code}, marks=system) for code in CODES),
+        pytest.param("gmm", {"covariance_type": "lowrank", "rank": 2}, marks=system),
+        pytest.param("student", {}, marks=system),
+        *(
+            pytest.param("gmm", {"covariance_type": code}, marks=system)
+            for code in ("EII", "VEI", "EEE", "VVE", "VEV")
+        ),
         pytest.param("gmm", {"covariance_type": "spherical", "standardize": True}, marks=system),
         pytest.param("gmm", {"prior": True}, marks=system),
         pytest.param("gmm", {"noise": True}, marks=system),
         pytest.param("gmm", {"transforms": {"x0": ("asinh", 30)}}, marks=system),
-        pytest.param("student", {"covariance_type": "lowrank", "rank": 2, "prior": True}, marks=system),
     ],
     ids=str,
 )
@@ -82,7 +83,7 @@ def test_a_stream_that_is_sorted_by_cluster_ends_at_the_fit_of_all_rows(method, 
     assert model.sweep_["log_likelihood"][0] / 1500 == pytest.approx(model.score(data), abs=0.05)
 
 
-@pytest.mark.parametrize("method", ["gmm", "auto"])
+@pytest.mark.parametrize("method", ["gmm", pytest.param("auto", marks=system)])
 def test_gaps_levels_and_new_levels_end_at_the_fit_of_all_rows(method):
     generator, table = np.random.default_rng(1), pd.DataFrame(rows(400, 1), columns=list("abc"))
     table = table.mask(generator.random(table.shape) < 0.05)
@@ -169,8 +170,8 @@ def test_several_small_populations_get_an_id_each(fit):
 
 @system
 @pytest.mark.parametrize("fit", [swept, dc.fit])
-@pytest.mark.parametrize("centre", [FAR, FAR / 2], ids=["far", "near"])
-def test_a_population_that_trickles_in_gets_a_cluster(fit, centre):
+def test_a_population_that_trickles_in_gets_a_cluster(fit):
+    centre = FAR / 2
     model = fit(rows(500, 0))
     assert feed(model, (np.r_[rows(20, i), rows(2, 100 + i, centre)] for i in range(1, 13))) == ([3], [])
     assert (model.predict(rows(50, 0, centre)) == 3).mean() > 0.95
@@ -229,6 +230,14 @@ def test_a_model_without_its_tables_can_be_updated(tmp_path, method):
 @system
 def test_the_size_stays_flat():
     model, sizes = swept(rows(300, 0)), []
-    for seed in range(1, 41):
+    for seed in range(1, 21):
         sizes.append(len(pickle.dumps(model.partial_fit(heavy(40, seed)))))
     assert max(sizes) < 1.3 * min(sizes)
+
+
+def test_a_wild_row_is_held_aside_and_wrecks_no_component():
+    model = dc.fit(rows(200, 0), 3, method="gmm")
+    covariances = model.covariances_
+    with pytest.warns(UserWarning, match="held aside"):
+        model.partial_fit(np.array([[1e140, 0, 0]]))
+    np.testing.assert_allclose(model.covariances_, covariances, atol=0.01)

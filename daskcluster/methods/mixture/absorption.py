@@ -30,9 +30,13 @@ from daskcluster.methods.mixture.strays import tight, unexplained
 from daskcluster.methods.samples import most_rows
 
 # The rows of the batch's sample, and of the stand-ins. Large mixtures get ten for each parameter.
-_BATCH_ROWS, _STAND_INS = 2**13, 2**12
+_BATCH_ROWS, _STAND_INS = 2**13, 2**11
+# The stand-ins for each parameter that carry the earlier rows' statistics through a long move.
+_MORE_STAND_INS = 150
 # A search for a better optimum is due once this share of the weight has come since the last one.
 _DUE = 0.15
+# A batch with under this share of the earlier rows is small.
+_SMALL = 0.02
 # A group of odd rows is tried again once it has grown by this factor.
 _GROWN = 1.5
 # Gaussians hold a row aside if it is this many times as remote as the automatic model's outliers are.
@@ -91,7 +95,11 @@ class Absorption:
         self._widens = rules.widen and name in ("diag", "tied") and 1 < len(memory.steps) <= _MOST_WIDENED
         # Cells must know the correlations that a later family may want.
         self._cell_families = replace(self._families, name="full") if self._widens else self._families
-        self._fine, self._n_stand_ins = self._cell_families.of_cells(), max(_STAND_INS, size)
+        # A small batch moves little, and its stand-ins would be most of its cost.
+        self._fine, self._n_stand_ins = (
+            self._cell_families.of_cells(),
+            max(_STAND_INS * (1 + (rows.n_rows > _SMALL * memory.support[:, 0].sum())), size),
+        )
         self._sample, self._noise = sample.times(rows.total_weight / sample.total_weight), noise
 
     def run(self, near: Mixture | None, implied: bool, scores: np.ndarray) -> Absorbed:
@@ -114,14 +122,22 @@ class Absorption:
             heirs = np.r_[: len(start), np.full(len(moved) - len(start), -1)]
 
         limit = self._limit(moved)
-        origin = Intake(start, pool.hidden, limit)(pool.past)
+        # The stand-ins' noise stays in the statistics as far as parameters move, so a long move gets more.
+        self._stand_ins = pool.past
+        if moved is not start or (due and not rules.carrying) or (self._widens and (due or tried)):
+            size = min(_MORE_STAND_INS * self._family.n_parameters(len(moved)), most_rows(rows), 2**16)
+            if size > len(pool.past):
+                self._stand_ins = self._pool(memory, pool.batch, size).past
+        # Rows that a new component explains were outliers before it came.
+        held = limit if moved is start else self._limit(start, counting_batch=False)
+        origin = Intake(start, pool.hidden, held)(self._stand_ins)
         wider = self._widened(moved, limit) if self._widens and (due or tried) and not classes else None
         moved = wider or moved
         # A population that has no room still counts, however far away it lies.
         intake = Intake(moved, pool.hidden, np.inf if crowded and not rules.carrying else limit, guided)
         past, support, then = memory.statistics, memory.support, origin
         if moved is not start:
-            then, support = intake(pool.past), self._support(moved, heirs)
+            then, support = intake(self._stand_ins), self._support(moved, heirs)
             loose = self._families.of_cells()
             past = then.counted if wider else shifted(loose, past, origin.counted, then.counted, heirs)
         batch, support = self._taken(intake, support)
@@ -135,9 +151,11 @@ class Absorption:
             statistics = replace(rebased, sums=statistics.sums, noise=statistics.noise)
 
         # The pool says only how the scores change from where they are known.
-        offsets = scores[1:] - _scores(origin.whole) + _scores(batch.whole)
-        offsets -= _scores(expect(pool.batch, intake.mixture))
-        likelihood, entropy = offsets + _scores(expect(pool.sample, mixture))
+        offsets = _scores(batch.whole) - _scores(expect(pool.batch, intake.mixture))
+        offsets += scores[1:] - _scores(origin.whole)
+        likelihood, entropy = offsets + _scores(
+            expect(self._stand_ins, mixture).merge(expect(pool.batch, mixture))
+        )
         step = EStep(
             statistics.times((scores[0] + rows.total_weight) / statistics.total),
             likelihood,
@@ -151,7 +169,7 @@ class Absorption:
             Estimate.first(mixture, step).finished(True),
             replace(memory, unsearched=0.0 if due else memory.unsearched + rows.total_weight),
             heirs,
-            offsets[0] + expect(pool.sample, start).log_likelihood,
+            offsets[0] + origin.whole.log_likelihood + expect(pool.batch, start).log_likelihood,
             crowded,
             pool,
             batch.counted.total < (1 - 1e-9) * batch.whole.statistics.total,
@@ -179,17 +197,18 @@ class Absorption:
         self._rows_so_far = pool
         return start
 
-    def _leniency(self, mixture: Mixture) -> float:
-        """Return the factor on the pool's limit of remoteness, beyond which a row would wreck a component."""
-        if self._noise:
+    def _limit(self, mixture: Mixture, counting_batch: bool = True) -> float:
+        """Return the `remoteness` beyond which a row would wreck a component, and so does not count."""
+        carrying, robust = self._rules.carrying, "tails" in self._memory.statistics.latent
+        if self._noise or (not carrying and (robust or len(mixture) == 1)):
             return np.inf
-        if self._rules.carrying:
-            return 1.0
-        return np.inf if len(mixture) == 1 or "tails" in self._memory.statistics.latent else _WILD
-
-    def _limit(self, mixture: Mixture) -> float:
-        leniency = self._leniency(mixture)
-        return leniency if leniency == np.inf else leniency * self._rows_so_far.usual(mixture)[1]
+        pool = self._rows_so_far
+        distances, limit = (pool if counting_batch else replace(pool, batch=pool.batch.take(slice(0)))).usual(
+            mixture
+        )
+        limit *= 1 if carrying else _WILD
+        # The pool has the batch's worst rows, so where none is beyond the limit, no pass need look.
+        return limit if distances.max() > limit or (carrying and not self._complete) else np.inf
 
     def _refined(
         self, intake: Intake, past: Statistics, then: Taken, batch: Taken, support: np.ndarray
@@ -197,11 +216,12 @@ class Absorption:
         """Let the pool iterate between passes, as in a fit. `then` is the stand-ins' E-step."""
         pool, loose = self._rows_so_far, self._families.of_cells()
         sample, own = pool.within(intake.mixture, intake.limit), np.arange(len(intake.mixture))
+        n_steps = _N_STEPS if pool.batch.total_weight > _SMALL * pool.past.total_weight else _N_STEPS // 4
         for _ in range(_N_ROUNDS):
             anchor = Estimate(intake.mixture, EStep(past.merge(batch.counted), 0.0, 0.0))
-            refined, gain = surrogate_step(anchor, sample, self._family, _DAMPING, _TOLERANCE, _N_STEPS)
+            refined, gain = surrogate_step(anchor, sample, self._family, _DAMPING, _TOLERANCE, n_steps)
             intake, before = replace(intake, mixture=refined), then
-            then = intake(pool.past)
+            then = intake(self._stand_ins)
             past, batch = (
                 shifted(loose, past, before.counted, then.counted, own),
                 self._taken(intake, support)[0],
@@ -225,15 +245,15 @@ class Absorption:
         self._family, self._families = full, self._cell_families
         return after.mixture
 
-    def _pool(self, memory: Memory, batch: Sample) -> Pool:
+    def _pool(self, memory: Memory, batch: Sample, size: int = 0) -> Pool:
         cells, strays = memory.cells, memory.strays
         both, sharp = cells.joined(strays), self._cell_families.of_cells(sharp=True)
-        past, places = both.draw(sharp, self._n_stand_ins, 0)
+        past, places = both.draw(sharp, size := size or self._n_stand_ins, size)
         lengths, counts = np.bincount(places), both.statistics.counts
         recent = np.r_[cells.marks / max(cells.marks.sum(), 1e-300), strays.statistics.counts / counts.sum()]
         past_rows, recent = (both.rows / lengths)[places], (recent / lengths)[places]
         if self._noise and (weight := cells.statistics.noise) > 0:
-            values = self._noise.draw(n := self._n_stand_ins // 16, np.random.default_rng(0))
+            values = self._noise.draw(n := size // 16, np.random.default_rng(0))
             past = Sample.join([past, Sample(values, np.full(n, weight / n), np.full(n, -1))])
             share = np.full(n, weight / n / past.total_weight)
             past_rows, recent = np.r_[past_rows, share * both.rows.sum()], np.r_[recent, share]
@@ -292,6 +312,11 @@ class Absorption:
         if rules.k is not None and (len(mixture) > rules.k or (rules.fill and len(mixture) < rules.k)):
             counted = pool.within(grown, self._limit(grown))
             mixture = search.resized(mixture, rules.k, counted, start if len(start) == rules.k else None)
+        # The place of a cluster that has faded is free for whatever pays for it.
+        while due and rules.k is not None and len(mixture) < rules.k:
+            counted, fewer = pool.within(grown, self._limit(grown)), mixture
+            if (mixture := search.resized(fewer, len(fewer) + 1, counted, fewer)) is fewer:
+                break
         material = pool.batch.total_weight > _DUE / 5 * pool.sample.total_weight
         if due or mixture is not start or (tried and material):
             mixture = search.rearranged(mixture, pool.within(grown, self._limit(grown)), self._rows)

@@ -121,8 +121,10 @@ class Newcomers:
         if rival is None:
             return estimate.mixture
         other = problem.improve(problem.evaluate(rival), 2 * RACE_STEPS)
-        better = problem.objective(estimate) - problem.objective(other) > self.family.n_parameters(1)
-        return estimate.mixture if better else rival
+        price = (
+            self._penalty(np.ones(len(self.pool.sample))) if k > len(rival) else self.family.n_parameters(1)
+        )
+        return estimate.mixture if problem.objective(estimate) - problem.objective(other) > price else rival
 
     def rearranged(self, mixture: Mixture, sample: Sample, rows: Rows) -> Mixture:
         """Return a clearly better fit of the same K, by EM or split-and-merge moves, or else itself."""
@@ -147,7 +149,9 @@ class Newcomers:
         if (found := search.best[key]).objective - before.objective < least:
             return mixture
         other = found.estimate.mixture
-        was, now = (np.array(list(map(self._populous, self.pool.posteriors(side).T))) for side in (mixture, other))
+        was, now = (
+            np.array(list(map(self._populous, self.pool.posteriors(side).T))) for side in (mixture, other)
+        )
         sound = now.sum() >= was.sum() and now[self.pool.heirs(mixture, other) < 0].all()
         return other if sound else mixture
 
@@ -162,7 +166,8 @@ class Newcomers:
         """Leave out the rows that would stretch a component, unless there is noise to take them."""
         if mixture.noise:
             return Problem(self.pool.sample, self.family, _N_STEPS)
-        return Problem(self.pool.sample.take(self.pool.usual(mixture)[0]), self.family, _N_STEPS)
+        distances, limit = self.pool.usual(mixture)
+        return Problem(self.pool.sample.take(distances <= limit), self.family, _N_STEPS)
 
     def _penalty(self, shares: np.ndarray) -> float:
         """Return the price of one more component for these shares of the rows."""
@@ -216,7 +221,8 @@ class Newcomers:
 
     def _worth_two(self, mixture: Mixture, posteriors: np.ndarray, i: int, j: int, gain: float) -> bool:
         """Return whether two new components, which `gain` so much over one, are both worth keeping."""
-        if gain < self._penalty(shares := posteriors[:, i] + posteriors[:, j]):
+        shares = posteriors[:, i] + posteriors[:, j]
+        if gain < max(self._penalty(posteriors[:, i]), self._penalty(posteriors[:, j])):
             return False
         if not (self._populous(posteriors[:, i]) and self._populous(posteriors[:, j])):
             return False

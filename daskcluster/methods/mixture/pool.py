@@ -77,14 +77,14 @@ class Pool:
         return mixture.posteriors(masked(self.sample.values, self.hidden))[:, : len(mixture)]
 
     def usual(self, mixture: Mixture) -> tuple[np.ndarray, float]:
-        """Return whether each row is no outlier, and the `remoteness` up to which that holds.
+        """Return each row's `remoteness`, and the limit beyond which it is an outlier.
 
         The limit is as many times that of the farthest hundredth of the rows as that is of their median.
         """
         distances = remoteness(mixture, self.sample.values, self.hidden)[1]
         middle, far = np.quantile(distances, [0.5, 0.99], weights=self.sample.weights, method="inverted_cdf")
         limit = max(2.0, min(float(far), 1e100) ** 2 / max(float(middle), 0.1))
-        return distances <= limit, limit
+        return distances, limit
 
     def within(self, mixture: Mixture, limit: float) -> Sample:
         """Return the rows whose `remoteness` is at most the `limit`."""

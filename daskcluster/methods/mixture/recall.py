@@ -112,14 +112,12 @@ def measured(memory: Memory, rows: Rows, sample: Sample, widen_spikes: bool) -> 
         if widen_spikes:
             found = np.maximum(found, 3**0.5 * spikes(numbers, sample.weights)[2])
         steps = np.where(shown, found, steps)
-    if not memory.n_measured.any():
-        # The fit's floor was no wider than its narrowest component.
-        narrowest = diagonals(memory.statistics.moments.covariances).min(axis=0)
-        steps = np.where(narrowest > 0, np.minimum(steps, np.sqrt(12 * np.abs(narrowest))), steps)
-    elif widen_spikes:
-        steps = np.where(
-            shown, np.minimum(steps, np.where(memory.n_measured > 0, memory.steps, np.inf)), steps
-        )
+    # The floor so far was no wider than the narrowest component.
+    narrowest = diagonals(memory.statistics.moments.covariances).min(axis=0)
+    capped = np.minimum(steps, np.sqrt(12 * np.abs(narrowest)))
+    steps = np.where((narrowest > 0) & (memory.n_measured == 0), capped, steps)
+    if widen_spikes:
+        steps = np.where(memory.n_measured > 0, np.minimum(steps, memory.steps), steps)
     steps = np.where(shown | (memory.n_measured == 0), steps, memory.steps)
     return replace(memory, steps=steps, n_measured=np.where(shown, n_seen, memory.n_measured)), overall
 

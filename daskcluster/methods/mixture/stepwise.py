@@ -172,7 +172,7 @@ class Step:
         Each of the `heirs` is the place of the earlier cluster that one continues, or −1.
         """
         numbering, drift = lineage.inherit_ids(
-            earlier, self.context.schema, (), components, least_id, lambda *_: heirs
+            earlier, self.context.schema, (), components, least_id, heirs=heirs
         )
         components = components.assign(cluster=numbering.ids).take(numbering.order).reset_index(drop=True)
         changed = lineage.changes(drift)

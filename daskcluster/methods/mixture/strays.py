@@ -99,7 +99,7 @@ def blurred(
 
 def secret_generator(values: np.ndarray) -> np.random.Generator:
     """Return random numbers that these rows always give, and that nobody without the rows can repeat."""
-    digest = hashlib.sha256(np.nan_to_num(values).astype(np.float32, order="C").tobytes()).digest()
+    digest = hashlib.sha256(np.nan_to_num(values).tobytes("C")).digest()
     return np.random.default_rng(np.frombuffer(digest, np.uint32))
 
 
