@@ -24,7 +24,7 @@ from daskcluster.methods.mixture.fit_stages import Scout
 from daskcluster.methods.mixture.intake import Intake, Taken, shifted, supported
 from daskcluster.methods.mixture.memory import Memory
 from daskcluster.methods.mixture.newcomers import SUDDEN_SHARE, Newcomers
-from daskcluster.methods.mixture.pool import Pool
+from daskcluster.methods.mixture.pool import Pool, remoteness
 from daskcluster.methods.mixture.sorting import Sorting
 from daskcluster.methods.mixture.strays import tight, unexplained
 from daskcluster.methods.samples import most_rows
@@ -85,6 +85,7 @@ class Absorption:
     def __init__(
         self, method: GaussianMethod, name: str, rows: Rows, memory: Memory, rules: Rules, noise: Noise | None
     ) -> None:
+        self._reach = 0.0  #: the `remoteness` up to which rows count in any case
         self._rows, self._rules, self._unfaded_total = rows, rules, memory.statistics.total
         k, generator = len(memory.support), np.random.default_rng(0)
         size = min(10 * method.family(name, rows.schema).n_parameters(k), most_rows(rows), 2**17)
@@ -121,7 +122,7 @@ class Absorption:
             moved = guided.mixture
             heirs = np.r_[: len(start), np.full(len(moved) - len(start), -1)]
 
-        limit = self._limit(moved)
+        limit = max(self._limit(moved), self._reach)
         # The stand-ins' noise stays in the statistics as far as parameters move, so a long move gets more.
         self._stand_ins = pool.past
         if moved is not start or (due and not rules.carrying) or (self._widens and (due or tried)):
@@ -129,14 +130,13 @@ class Absorption:
             if size > len(pool.past):
                 self._stand_ins = self._pool(memory, pool.batch, size).past
         # Rows that a new component explains were outliers before it came.
-        held = limit if moved is start else self._limit(start, counting_batch=False)
+        held = limit if moved is start and not self._reach else self._limit(start, counting_batch=False)
         origin = Intake(start, pool.hidden, held)(self._stand_ins)
         wider = self._widened(moved, limit) if self._widens and (due or tried) and not classes else None
         moved = wider or moved
-        # A population that has no room still counts, however far away it lies.
-        intake = Intake(moved, pool.hidden, np.inf if crowded and not rules.carrying else limit, guided)
+        intake = Intake(moved, pool.hidden, limit, guided)
         past, support, then = memory.statistics, memory.support, origin
-        if moved is not start:
+        if moved is not start or self._reach:
             then, support = intake(self._stand_ins), self._support(moved, heirs)
             loose = self._families.of_cells()
             past = then.counted if wider else shifted(loose, past, origin.counted, then.counted, heirs)
@@ -320,7 +320,11 @@ class Absorption:
         material = pool.batch.total_weight > _DUE / 5 * pool.sample.total_weight
         if due or mixture is not start or (tried and material):
             mixture = search.rearranged(mixture, pool.within(grown, self._limit(grown)), self._rows)
-        return mixture, search.joined(grown, mixture) if len(mixture) < len(grown) else [], tried
+        if len(mixture) >= len(grown):
+            return mixture, [], tried
+        # A population that has no room still counts, however far away it lies.
+        self._reach = remoteness(mixture, pool.within(grown, self._limit(grown)).values, pool.hidden)[1].max()
+        return mixture, search.joined(grown, mixture), tried
 
     def _unfaded(self, mixture: Mixture) -> Mixture:
         """Return the mixture without the components that `forget` has left no rows, or itself."""

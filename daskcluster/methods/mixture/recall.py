@@ -102,7 +102,8 @@ def measured(memory: Memory, rows: Rows, sample: Sample, widen_spikes: bool) -> 
     varied = np.count_nonzero(np.abs(numbers - middle) > 0, axis=0) >= _LEAST_VARIED
     shown = varied & (n_seen >= np.maximum(_LEAST_MEASURED, 2 * memory.n_measured))
     # A power of two tells nothing of the one row that may have made the deviation.
-    guess = np.ldexp(0.5, np.frexp(_UNMEASURED * deviation)[1])
+    spread = np.where(flat, deviation, np.sqrt(np.abs(past.covariances[0])))
+    guess = np.ldexp(0.5, np.frexp(_UNMEASURED * spread)[1])
     steps = np.where(deviation > 0, guess, deviation.max(initial=0) or 1.0)
     if shown.any():
         # The past of a column that was constant is one more value of it.
