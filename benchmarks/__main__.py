@@ -12,6 +12,7 @@ NAMES = (
     "outliers",
     "cluster_counts",
     "hard_tables",
+    "known",
     "ablation",
     "large_tables",
     "profile",

@@ -42,8 +42,8 @@ class Intake:
         whole = self.mixture.summarize(rows.values, rows.weights)
         if self.guided and (classes := rows.classes) is not None:
             usual = remoteness(self.mixture, rows.values, self.hidden)[1] <= self.limit
-            weights = usual * (1.0 if rows.weights is None else rows.weights)
-            return Taken(whole, self.guided.of_rows(rows.values, weights, classes).statistics)
+            counted = usual * (1.0 if rows.weights is None else rows.weights)
+            return Taken(whole, self.guided.of_rows(rows.values, counted, classes).statistics)
         if (
             self.limit == np.inf
             or (usual := remoteness(self.mixture, rows.values, self.hidden)[1] <= self.limit).all()
