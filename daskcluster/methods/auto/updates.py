@@ -136,12 +136,12 @@ class _Grouping:
         old = Hierarchy(earlier.merges, 0).among(kept).merges
         old[:, :2] = np.argsort(heirs)[(heirs < 0).sum() :][old[:, :2].astype(np.intp)]
         self.groups = np.where(heirs >= 0, earlier.groups[heirs], len(earlier.groups) + np.arange(k))
-        joins, bridges = [], []
-        if len(born := np.flatnonzero(heirs < 0)):
+        joins, bridges = list[list[float]](), list[list[float]]()
+        if len(born := np.flatnonzero(heirs < 0).tolist()):
             self._posteriors = self._pool.posteriors(self._mixture)
             distances = self._mixture.components.separations()
             distances = np.minimum(distances, distances.T)
-            pairs = [(j, i) for j in born for i in neighbours(self._mixture, j, np.ones(k, bool))]
+            pairs = [(j, i) for j in born for i in neighbours(self._mixture, j, np.ones(k, bool)).tolist()]
             for j, i in sorted(pairs, key=distances.__getitem__):
                 sides = [self.groups == self.groups[side] for side in (j, i)]
                 # A chain of new components must not join two clusters that were there before.
@@ -174,11 +174,11 @@ class _Grouping:
             )
             distances = self._mixture.components.separations()
             nearest = np.minimum(distances, distances.T)[np.ix_(first, second)]
-            i, j = np.unravel_index(nearest.argmin(), nearest.shape)
-            if self._parted(first[i], second[j]):
+            i, j = divmod(int(nearest.argmin()), len(second))
+            if self._parted(int(first[i]), int(second[j])):
                 crowded.append(int(first[i]))
             n_within = len(self.groups) - self.groups.max() - 1
-            self.merges = np.insert(self.merges, n_within, [first[i], second[j], 0.0], axis=0)
+            self.merges = np.insert(self.merges, n_within, np.array([first[i], second[j], 0.0]), axis=0)
             self.groups[second] = self.groups[first[0]]
             self._settle()
         return crowded

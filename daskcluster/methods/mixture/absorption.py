@@ -109,7 +109,7 @@ class Absorption:
         `near` is the earlier mixture, if its columns are the same. An `implied` memory was made from it.
         """
         rules, rows = self._rules, self._rows
-        classes = rules.holdings and ClassMoves.of(rules.holdings, rows)
+        classes = ClassMoves.of(rules.holdings, rows) if rules.holdings else None
         start = self._begin(near, implied, classes)
         memory, pool = self._memory, self._rows_so_far
         due = memory.unsearched + rows.total_weight > _DUE * pool.sample.total_weight

@@ -76,7 +76,7 @@ class Cells:
                 mingling = _information(owners[pairs].sum(axis=0)) - _information(owners)[pairs].sum(axis=0)
                 losses = losses + _MINGLING * mingling
             # Only a third go in one round, as a merged cell may be a better partner than any that is left.
-            n_owed, chosen, taken = min(len(cells) - most, len(cells) // 3 + 1), [], set[int]()
+            n_owed, chosen, taken = min(len(cells) - most, len(cells) // 3 + 1), list[int](), set[int]()
             for place in np.argsort(losses, kind="stable"):
                 wanted = len(chosen) < n_owed or (regroup and losses[place] < _SAME_GROUP)
                 if not wanted:
@@ -164,7 +164,7 @@ class BalancedGenerator(np.random.Generator):
         half = np.linalg.qr(half)[0] if len(half) >= d else half / np.linalg.norm(half, axis=0)
         return np.concatenate([half, -half]) * len(half) ** 0.5
 
-    def chisquare(self, df: Any, size: Any = None) -> Any:  # type: ignore[override]
+    def chisquare(self, df: Any, size: Any = None) -> Any:
         return np.tile(2 * gammaincinv(df / 2, self._quantiles(size[0] // 2)), 2)[:, None]
 
     def choice(self, a: Any, size: Any = None, p: Any = None) -> Any:  # type: ignore[override]

@@ -51,8 +51,8 @@ class Intake:
             return Taken(whole, whole.statistics)
         if not usual.any():
             return Taken(whole, whole.statistics.times(0.0))
-        weights = None if rows.weights is None else rows.weights[usual]
-        return Taken(whole, self.mixture.summarize(rows.values[usual], weights).statistics)
+        own = None if rows.weights is None else rows.weights[usual]
+        return Taken(whole, self.mixture.summarize(rows.values[usual], own).statistics)
 
 
 def supported(

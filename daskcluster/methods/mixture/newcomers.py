@@ -208,7 +208,7 @@ class Newcomers:
                     [statistics.without(*pair[:, 0]), self.family.merged(statistics, pair)]
                 )
                 loss, fewer = self._loss(problem, estimate, merged)
-                if not self._worth_two(estimate.mixture, posteriors, *pair[:, 0], loss):
+                if not self._worth_two(estimate.mixture, posteriors, int(pair[0, 0]), int(pair[1, 0]), loss):
                     estimate = fewer
                     break
             else:
@@ -257,7 +257,7 @@ class Newcomers:
         """Return whether so many rows give a component a shape that later rows will fit."""
         # A few heavy stand-ins are no more than a few rows.
         n_rows = self.pool.n_effective(shares)
-        return n_rows >= LEAST_POPULATION - 0.5 and not self.family.starved(n_rows / 1.5)
+        return n_rows >= LEAST_POPULATION - 0.5 and not self.family.starved(np.array(n_rows / 1.5))
 
     def _is_new(self, mixture: Mixture, posteriors: np.ndarray, j: int, olds: np.ndarray) -> bool:
         pool, shares = self.pool, posteriors[:, j]
