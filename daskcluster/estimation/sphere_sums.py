@@ -15,6 +15,7 @@ class SphereSums:
 
     sizes: np.ndarray  #: (M,) the weight of all rows
     observed: np.ndarray  #: (M, d), or (M, 1) without gaps: the weight of the values that are summed
+    squared_weights: np.ndarray  #: of the same values, which show how many rows those are worth
     first: np.ndarray  #: (M, d)
     second: np.ndarray  #: (M, d) of squares
     log_likelihood: float
@@ -25,7 +26,7 @@ class SphereSums:
         """Sum some rows. One whose squared distance from all spheres exceeds `reach` counts only in size."""
         m, d = spheres.means.shape
         sizes, observed, first, second = np.zeros(m), np.zeros((m, 1)), np.zeros((m, d)), np.zeros((m, d))
-        log_likelihood = entropy = 0.0
+        squared_weights, log_likelihood, entropy = np.zeros((m, 1)), 0.0, 0.0
         for some, scores in spheres.scored(values):
             offsets, nearest = scores.offsets, scores.log_odds.argmax(axis=1)
             own = np.ones(len(offsets)) if weights is None else weights[some]
@@ -41,9 +42,12 @@ class SphereSums:
             groups = grouping(nearest, (own * ~far).astype(offsets.dtype), m)
             counted = np.ones((len(offsets), 1)) if scores.seen is None else scores.seen
             observed = observed + groups @ counted
+            squared_weights = squared_weights + grouping(nearest, own**2 * ~far, m) @ counted
             first += groups @ offsets
             second += groups @ np.square(offsets, out=offsets)
-        return SphereSums(sizes, observed, first, second, float(log_likelihood), float(entropy))
+        return SphereSums(
+            sizes, observed, squared_weights, first, second, float(log_likelihood), float(entropy)
+        )
 
     def merge(self, other: "SphereSums") -> "SphereSums":
         return SphereSums(**{name: sums + getattr(other, name) for name, sums in vars(self).items()})

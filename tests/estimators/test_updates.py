@@ -287,3 +287,21 @@ def test_a_model_of_an_earlier_release_takes_in_rows(name):
     after = reloaded(model.partial_fit(rows)).get_model().provenance
     assert after.total_weight == pytest.approx(before.total_weight + len(rows))
     assert_array_equal(model.cluster_ids_, ids)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(("n_quiet", "weight"), [(12, 1), (0, 1e5)], ids=["faded", "heavy"])
+def test_a_topic_does_not_move_to_one_row(n_quiet, weight):
+    generator = np.random.default_rng(0)
+    centres = generator.normal(size=(3, 128))
+
+    def topics(places, n):
+        return np.repeat(centres[places], n, axis=0) + generator.normal(0, 0.7, (n * len(places), 128))
+
+    model = dc.AutoMixture(metric="euclidean", forget=0.5).fit(topics([0, 1, 2], 100))
+    for _ in range(n_quiet):
+        model.partial_fit(topics([1, 2], 40))
+    batch = np.r_[topics([0], 1), topics([1, 2], 40)]
+    model.partial_fit(batch, sample_weight=np.r_[weight, np.ones(80)])
+    own = model.means_[np.linalg.norm(model.means_ - centres[0], axis=1).argmin()]
+    assert np.linalg.norm(own - centres[0]) < np.linalg.norm(batch[0] - centres[0]) / 3

@@ -29,6 +29,7 @@ from daskcluster.methods.succession import Succession
 from daskcluster.model.automatic import AutoModel, ComponentRows
 from daskcluster.model.base import Model
 from daskcluster.model.classes import UNKNOWN
+from daskcluster.model.spheres import Spheres
 
 # A row is an outlier, and moves no mean, beyond this many times the squared radius of all rows.
 _REACH = 32
@@ -54,7 +55,7 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
     widened = likeliest_spheres(start, linkage.groups) if len(found.counts) else spheres
     reach = _REACH * float(start.pooled().covariances.sum()) or np.inf
     sums, before = rows.aggregate([partial(sum_rows, item, reach) for item in (widened, spheres)])
-    moments = Moments.join([past, found.times(1e-12)]).merge(sums.e_step(widened).statistics.moments)
+    moments = _merged(Moments.join([past, found.times(1e-12)]), sums, widened)
 
     groups, n_old = linkage.groups, len(sizes)
     shared = np.zeros((len(earlier.cluster_ids), groups.max() + 1))
@@ -84,6 +85,18 @@ def updated(method: AutoMethod, earlier: AutoModel, rows: Rows, least_id: int) -
         f"The batch has a new topic, so distinct clusters were joined to keep K at {k}. To part them again, "
         f"raise K before the next batch: set_params(n_clusters={k + linkage.n_forced})."
     )
+
+
+def _merged(past: Moments, sums: SphereSums, spheres: Spheres) -> Moments:
+    """Add a batch to the components. A figure that would then rest on too few rows stays as it was.
+
+    That happens where the past has faded, or a row is very heavy. The past counts as the fewest rows that it
+    can rest on, in Kish's (1965) effective size of a weighted sample.
+    """
+    both, before = past.merge(sums.e_step(spheres).statistics.moments), past.counts[:, None]
+    enough = (before + sums.observed) ** 2 >= before**2 + LEAST_ROWS * sums.squared_weights
+    variances = np.where(enough, both.covariances, past.covariances)
+    return Moments(both.counts, np.where(enough, both.means, past.means), variances * both.counts[:, None])
 
 
 def _with_new_classes(
