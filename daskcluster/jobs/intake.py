@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from posixpath import dirname
 from typing import TYPE_CHECKING, Any
 
 from daskcluster.errors import DaskclusterError, DaskclusterWarning
@@ -170,20 +171,30 @@ class _Comparison:
     def __post_init__(self) -> None:
         config = self.config
         self.options, self.roots = config.read_options(), _roots(config)
-        self.present = Present.of(config.data, self.options)
+        self.earlier, self.newest = refits.updated_model(config, self.state), refits.newest_model(config)
+        self.facts: Mapping[str, Any] = (self.earlier and self.earlier.provenance.intake) or {}
+        seen = self._rooted(seen_files.seen_by(self.earlier)) if self.earlier else {}
+        withheld = list(map(self._rooted, seen_files.withheld_by(self.newest))) if self.newest else []
+        self.record = Compacted(seen, withheld if self.earlier and config.gate is not False else [])
+        self.pending = self._pending(withheld) if self.roots else []
+        self.present = Present.of(config.data, self.options, self.pending)
         if self.roots and self.present.listing.table:
             raise DaskclusterError(
                 f"With `update`, a table's path cannot hold {{date}}, as in {self.present.listing.origin}. "
                 "Give one table that receives every day's rows."
             )
         self.settings = _settings(config, self.plan, self.present.listing)
-        self.earlier, self.newest = refits.updated_model(config, self.state), refits.newest_model(config)
-        self.facts: Mapping[str, Any] = (self.earlier and self.earlier.provenance.intake) or {}
-        gated = self.newest and self.earlier and config.gate is not False
-        self.record = Compacted(
-            self._rooted(seen_files.seen_by(self.earlier)) if self.earlier else {},
-            list(map(self._rooted, seen_files.withheld_by(self.newest))) if self.newest and gated else [],
-        )
+
+    def _pending(self, withheld: list[Files]) -> list[str]:
+        """Return the files of other days that the gate has set aside, or that wait for more rows.
+
+        They are listed beside the run's own day, and so are treated as if the job named its whole input.
+        """
+        files = {path: entry for batch in withheld for path, entry in batch.items()}
+        if (newest := self.newest) and newest.provenance.intake and newest.provenance.held_back:
+            rolled_back = newest.provenance.identity in self.state.rejected.values()
+            files |= {} if rolled_back else self._rooted(seen_files.read_by(newest))
+        return sorted(seen_files.within(files, self.roots).keys() - self.record.seen.keys())
 
     def intake(self) -> Intake:
         if (earlier := self.earlier) is None:
@@ -223,10 +234,9 @@ class _Comparison:
         lost: list[str] = []
         if self.roots and self.record.seen:
             named = seen_files.within(self.record.seen, self._named_places())
-            places = _places(entry for path, entry in self.record.seen.items() if path not in named)
-            self.present = Present.of(self.config.data, self.options, places)
-            found = {entry.place for entry in self.present.entries.values()}
-            lost = [p for p in places if p not in found and not seen_files.within(self.present.entries, [p])]
+            others = _without(self.record.seen, [named])
+            self.present = Present.of(self.config.data, self.options, _places(others.values()) + self.pending)
+            lost = self._lost(others)
         entries = self.present.entries
         withheld = self._intact_batches(_without(entries, [self.record.seen]))
         if not (seen := _without(entries, withheld)):
@@ -235,10 +245,17 @@ class _Comparison:
             self.notes.append(f"This is a full refit of {count(len(seen), 'file')}, as {reason}.")
         facts: dict[str, Any] = {"n_updates": 0, "reason": reason}
         if lost:
-            facts["lost"] = f"it lacks the earlier rows of {abridge(lost)}, where no files are left"
+            facts["lost"] = f"it lacks the earlier rows of {abridge(lost)}, which can no longer be found"
             self.notes.append(f"The refit is incomplete, as {facts['lost']}.")
         listing = replace(self.present.listing, files=[self.present.files[path] for path in seen])
         return self._intake(None, listing, seen, withheld, facts)
+
+    def _lost(self, others: Files) -> list[str]:
+        """Return the seen files of other days that are gone, with no file written beside them since."""
+        entries = self.present.entries
+        fresh = _without(entries, [self.record.seen, seen_files.within(entries, self._named_places())])
+        rewritten = {dirname(path) for path in fresh.keys() - self.pending}
+        return [path for path in _without(others, [entries]) if dirname(path) not in rewritten]
 
     def _intake(
         self,

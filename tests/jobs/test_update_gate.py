@@ -109,10 +109,26 @@ def test_a_full_refit_leaves_a_held_day_out_too(job):
     assert job.holds(1)
 
 
-def test_too_few_rows_wait_for_more(job):
-    job.settings["gate"] = {"min_rows": 500}
-    job.write(2)
-    assert "min_rows" in job.run().provenance.held_back
+@pytest.mark.system
+def test_a_held_day_is_remembered_by_runs_of_other_dates(job, caplog):
+    job.write(2, change=hundredfold)
+    job.run(2)
     job.write(3)
-    job.run()
-    assert job.holds(1, 2, 3)
+    job.run(3)
+    assert "Left out files that the gate held back" in caplog.text
+    job.run(3, max_iter=50)
+    assert job.holds(1, 3)
+    job.write(2, 4)
+    job.run(4, max_iter=50)
+    assert job.holds(1, 2, 3, 4)
+
+
+@pytest.mark.parametrize("dated", [False, pytest.param(True, marks=pytest.mark.system)])
+def test_too_few_rows_wait_for_more(job, dated):
+    job.settings["gate"] = {"min_rows": 700}
+    for day in (2, 3):
+        job.write(day)
+        assert "min_rows" in job.run(day * dated).provenance.held_back
+    job.write(4)
+    job.run(4 * dated)
+    assert job.holds(1, 2, 3, 4)

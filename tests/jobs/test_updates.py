@@ -220,11 +220,12 @@ def test_a_changed_day_refits_all_days_and_lost_days_are_held_back(job):
 
 
 @slow
-def test_a_refit_that_has_lost_earlier_days_is_held_back(job):
-    job.run(2)
+@pytest.mark.parametrize("first", [2, None], ids=["a day", "the whole history"])
+def test_a_refit_that_has_lost_earlier_days_is_held_back(job, first):
+    job.run(first)
     job.run(3)
     shutil.rmtree(job.file(2).parent)
-    assert "day=2026-01-02, where no files are left" in job.run(3, k=2).provenance.held_back
+    assert "02/part-0.parquet, which can no longer be found" in job.run(3, k=2).provenance.held_back
     assert job.latest().provenance.n_rows == 600
 
 
