@@ -18,6 +18,7 @@ from daskcluster.io.opening import Columns
 from daskcluster.io.options import NAMES, ReadOptions, StorageOptions
 from daskcluster.methods.method import UNCONVERGED
 from daskcluster.methods.names import named
+from daskcluster.methods.parameters import ks_of_groups
 from daskcluster.model.groups import GroupedModel
 from daskcluster.plan import build
 from daskcluster.store.model_files import read_model
@@ -104,6 +105,8 @@ def fit(
     options = ReadOptions.of({name: settings.pop(name, None) for name in NAMES})
     if method is None:
         method = "auto" if k is None else "gmm"
+    if by is not None and k is None:
+        k = ks_of_groups(method, settings)
     plan = build(method, k, **settings)
     if isinstance(previous, str | os.PathLike):
         previous = load(previous, storage_options=options.storage_options)

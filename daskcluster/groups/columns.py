@@ -89,7 +89,7 @@ def without_empty_columns(source: Source, scheduler: Scheduler) -> tuple[Source,
     filled = reduce_parts(look, source, scheduler, _union) if source.lazy else look(source.parts[0])
     empty = [name for name in source.order if name not in filled and not source.sparse]
     if empty and len(empty) == len(source.order):
-        raise DaskclusterError("It has no value in any of the columns.")
+        raise DaskclusterError("It has no row with a value and a weight above zero.")
     return narrowed(source, dict.fromkeys(empty, NO_VALUES)) if empty else source, empty
 
 

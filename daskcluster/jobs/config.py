@@ -38,7 +38,7 @@ from daskcluster.jobs.config_values import (
     spell,
 )
 from daskcluster.methods.options import Option, check, options_of, rules_of
-from daskcluster.methods.parameters import PARAMETERS, Parameters, options_by_method
+from daskcluster.methods.parameters import PARAMETERS, Parameters, ks_of_groups, options_by_method
 
 #: The options of the methods that a config spells in ways of its own.
 SPELT_OPTIONS = {
@@ -353,10 +353,14 @@ class JobConfig(Job, _MethodKeys, _FitKeys):
 
     @model_validator(mode="before")
     @classmethod
-    def _choose_method(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("method") is not None:
+    def _choose_method_and_k(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
             return given
-        return given | {"method": "auto" if given.get("k") is None else "gmm"}
+        if given.get("method") is None:
+            return given | {"method": "auto" if given.get("k") is None else "gmm"}
+        if given.get("by") and given.get("k") is None:
+            return given | {"k": ks_of_groups(given["method"], _lift_parameters(given))}
+        return given
 
     @model_validator(mode="before")
     @classmethod

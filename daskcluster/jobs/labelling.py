@@ -42,7 +42,9 @@ _OUTLINED = ("model", "columns", "n_rows", "n_unlabelled", "unrouted", "noise", 
 _TYPES = {"label": pa.int64(), "name": pa.string(), "reason": pa.string()}
 
 
-def check_options(options: LabelOptions, method: Method, ids: Iterable[int], named: bool) -> None:
+def check_options(
+    options: LabelOptions, method: Method, ids: Iterable[int], named: bool, by: Sequence[str] = ()
+) -> None:
     """Refuse what a model of this method cannot write for clusters with these ids, which may be `named`."""
     for name in ("probabilities", "log_density"):
         if getattr(options, name) and not isinstance(method, DensityMethod):
@@ -52,8 +54,13 @@ def check_options(options: LabelOptions, method: Method, ids: Iterable[int], nam
             )
     # SQL engines ignore case.
     written = set(_result_names(options, [*ids, "noise"] if method.parameters.get("noise") else ids, named))
-    if clashes := [name for name in options.keep or () if name.lower() in written]:
+    if clashes := [name for name in (*by, *(options.keep or ())) if name.lower() in written]:
         content = " for the clusters' names" if clashes[0].lower() == "name" else ""
+        if clashes[0] in by:
+            raise DaskclusterError(
+                f"The labels must hold each row's group, but they have their own column {clashes[0]!r}"
+                f"{content}. Rename that column of `by` in the input."
+            )
         raise DaskclusterError(
             f"Cannot keep the column {clashes[0]!r}, as the labels have a column of that name{content}. "
             "Keep another key, or rename it in the input."
@@ -63,10 +70,8 @@ def check_options(options: LabelOptions, method: Method, ids: Iterable[int], nam
 def check_model(options: LabelOptions, model: AnyModel) -> None:
     """Refuse what this model cannot write."""
     if isinstance(model, GroupedModel):
-        options = options.model_copy(update={"keep": _kept_names(model, options)})
-        check_options(
-            options, method_of(next(iter(model.members.values()))), model.cluster_ids, _is_named(model)
-        )
+        method = method_of(next(iter(model.members.values())))
+        check_options(options, method, model.cluster_ids, _is_named(model), model.by)
         return
     check_options(options, method_of(model), model.cluster_ids, _is_named(model))
     label_results(options, Predictor.of(model))

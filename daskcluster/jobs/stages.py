@@ -262,7 +262,10 @@ def _check_labels(config: JobConfig, checked: AnyPlan) -> None:
     if config.labels:
         grid = checked.grid
         names = {**(grid.previous.given_names if grid.previous else {}), **checked.names}
-        check_options(config.labels, checked.method, range(max(grid.ks, default=0)), any(names.values()))
+        is_named = any(names.values()) or checked.method.parameters.get("known") is not None
+        check_options(
+            config.labels, checked.method, range(max(grid.ks, default=0)), is_named, config.by or ()
+        )
 
 
 def _followed_latest(config: JobConfig, state: Ledger) -> AnyModel | None:

@@ -4,6 +4,7 @@ The classes hold only fields, since the scikit-learn estimators inherit their co
 """
 
 import numbers
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -386,6 +387,11 @@ PARAMETERS: dict[str, type[Parameters]] = {
     "kmedoids": MedoidsParameters,
     "linkage": LinkageParameters,
 }
+
+
+def ks_of_groups(method: Any, options: Mapping[str, Any]) -> list[int] | None:
+    """Return the sweep that finds each group's K where none is given, unless the method has its own way."""
+    return None if method == "auto" or options.get("distance_threshold") is not None else list(range(1, 11))
 
 
 def options_by_method() -> dict[str, dict[str, Option]]:

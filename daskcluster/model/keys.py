@@ -21,6 +21,8 @@ from daskcluster.wording import shorten
 Key = tuple[str, ...]
 
 _WHOLE = re.compile(r"(?:-?0|(-?[1-9][0-9]*))\.0+")
+# Three digits after a comma may be thousands.
+_DECIMAL_COMMA = re.compile(r"-?[0-9]+,(?![0-9]{3}$)[0-9]+")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?)(?:\.(\d{1,9}))?(Z|[-+]\d\d(?::?\d\d)?)?")
 
 
@@ -83,6 +85,8 @@ def _time(moment: Any, nanoseconds: int) -> str:
 def _value_of(text: str) -> str:
     """Return the spelling of the value that a program wrote as this text, such as "7" for "7.0"."""
     text = unicodedata.normalize("NFC", text.strip())
+    if _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
     if whole := _WHOLE.fullmatch(text):
         return whole[1] or "0"
     with suppress(ValueError, OverflowError):

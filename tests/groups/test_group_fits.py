@@ -153,6 +153,13 @@ def test_a_key_with_too_many_values_is_refused(monkeypatch):
         dc.fit(FRAME.assign(g=FRAME.index), 2, by="g")
 
 
+@slow
+@pytest.mark.parametrize("method", ["gmm", "student", "kmeans", "minibatch", "kmedoids", "linkage"])
+def test_any_method_finds_each_groups_k(method):
+    frames = [grouped_rows([300], k=k, spread=20, first=k)[0] for k in (1, 2, 4)]
+    assert dc.fit(pd.concat(frames), by="g", method=method).groups_["k"].tolist() == [1, 2, 4]
+
+
 def test_a_sweep_stops_at_the_k_that_a_group_has_rows_for():
     with allow_warnings("edge"):
         models = dc.fit(grouped_rows([7], k=2)[0], range(2, 9), by="g", method="kmeans")

@@ -130,3 +130,8 @@ def test_by_must_name_columns(by):
 def test_lists_are_no_keys():
     with pytest.raises(DaskclusterError, match="cannot be a group's key"):
         keys_of(pa.table({"key": [[1], [2]], "x": [0.5, 1.5]}))
+
+
+def test_a_decimal_comma_finds_the_number_unless_it_may_part_thousands():
+    index = KeyIndex([("1,5",), ("3,0",), ("2,000",)])
+    assert [index.place((text,)) for text in ("1.5", "3", "2")] == [0, 1, -1]

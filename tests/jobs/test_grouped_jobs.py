@@ -98,6 +98,20 @@ def test_a_fault_of_the_whole_input_holds_all_groups_back(out, change, fault):
 
 
 @slow
+def test_without_k_a_named_method_sweeps_and_keeps_its_line(out):
+    out.night(k=None)
+    ids = out.ids()
+    assert out.model(out.night(k=None)).provenance.refit
+    assert out.ids() == ids
+    assert dc.load(out.path).groups_["k"].tolist() == [2, 2, 2]
+
+
+def test_a_key_that_is_called_as_a_column_of_the_labels_is_refused(out):
+    with pytest.raises(DaskclusterError, match="Rename that column of `by`"):
+        out.night(change=lambda rows: rows.rename(columns={"store": "label"}), by="label", labels=True)
+
+
+@slow
 def test_one_broken_group_does_not_hold_the_others_back(out):
     stores = {str(number): [[30, 10 + number], [50, 10]] for number in range(6)}
     out.night(stores)
