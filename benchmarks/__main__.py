@@ -46,6 +46,7 @@ NAMES = (
     "workers",
     "groups",
     "refit",
+    "updates",
     "update_jobs",
     "gate",
     "startup",
