@@ -21,6 +21,13 @@ from daskcluster.wording import abridge
 _LEAST_SPARSE_MOVE = 0.2
 
 
+def stated_count(k: int | None, earlier: Model, name: str) -> int | None:
+    """Return the number of clusters that the option `name` states, or None if it is a sweep's finding."""
+    swept = earlier.provenance.k or []
+    # A job's method has the least K of its sweep.
+    return None if len(swept) > 1 and k in (earlier.parameters[name], swept[0]) else k
+
+
 @dataclass(frozen=True)
 class Succession:
     """Which earlier cluster each cluster continues."""

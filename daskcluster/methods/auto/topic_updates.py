@@ -24,8 +24,7 @@ from daskcluster.methods.known.identities import with_classes
 from daskcluster.methods.known.samples import KnownRows, codes_of
 from daskcluster.methods.known.succession import Holdings
 from daskcluster.methods.method import components_table
-from daskcluster.methods.mixture.stepwise import stated_count
-from daskcluster.methods.succession import Succession
+from daskcluster.methods.succession import Succession, stated_count
 from daskcluster.model.automatic import AutoModel, ComponentRows
 from daskcluster.model.base import Model
 from daskcluster.model.classes import UNKNOWN

@@ -21,8 +21,9 @@ from daskcluster.methods.method import components_table
 from daskcluster.methods.mixture.absorption import Rules
 from daskcluster.methods.mixture.memory import MEMORY
 from daskcluster.methods.mixture.newcomers import neighbours
-from daskcluster.methods.mixture.stepwise import Step, crowding_notes, stated_count
+from daskcluster.methods.mixture.stepwise import Step, crowding_notes
 from daskcluster.methods.names import with_names
+from daskcluster.methods.succession import stated_count
 from daskcluster.model.automatic import AutoModel, ComponentRows, StoredMixture
 from daskcluster.model.base import Model
 from daskcluster.model.schema import Schema

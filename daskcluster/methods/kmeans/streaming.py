@@ -21,8 +21,7 @@ from daskcluster.methods.kmeans.regrouping import Arrangement, Regrouping, Wings
 from daskcluster.methods.kmeans.sparse_methods import SPARSE_METHODS, SparseMiniBatchMethod, sparse_centroids
 from daskcluster.methods.loop import Summarize
 from daskcluster.methods.method import Method, components_table
-from daskcluster.methods.mixture.stepwise import stated_count
-from daskcluster.methods.succession import Succession
+from daskcluster.methods.succession import Succession, stated_count
 from daskcluster.model.base import Model
 
 # A stream's batches are scored at every call, so on fewer rows than a whole fit.

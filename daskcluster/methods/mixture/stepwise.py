@@ -22,6 +22,7 @@ from daskcluster.methods.mixture.candidates import score_family
 from daskcluster.methods.mixture.elliptical_methods import GaussianMethod, extended
 from daskcluster.methods.mixture.memory import MEMORY
 from daskcluster.methods.names import with_names
+from daskcluster.methods.succession import stated_count
 from daskcluster.methods.sweep import Candidate
 from daskcluster.model.base import Model, Refit
 from daskcluster.model.mixtures import EllipticalModel
@@ -86,13 +87,6 @@ def updated(method: GaussianMethod, earlier: EllipticalModel, rows: Rows, least_
     return with_classes(
         with_names(model, earlier.given_names), holdings.owners if holdings else None, numbering.ids, earlier
     )
-
-
-def stated_count(k: int | None, earlier: Model, name: str) -> int | None:
-    """Return the number of clusters that the option `name` states, or None if it is a sweep's finding."""
-    swept = earlier.provenance.k or []
-    # A job's method has the least K of its sweep.
-    return None if len(swept) > 1 and k in (earlier.parameters[name], swept[0]) else k
 
 
 def crowding_notes(ids: np.ndarray, k: int | None, name: str) -> list[str]:
