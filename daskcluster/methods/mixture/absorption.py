@@ -266,7 +266,7 @@ class Absorption:
         )
         # Rows that are all the same are a population, and not a date.
         hidden &= not hidden.all()
-        return Pool(past, batch, past_rows, recent / recent.sum(), memory.steps, hidden)
+        return Pool(past, batch, past_rows, recent / recent.sum(), memory.steps, hidden, self._rules.carrying)
 
     def _with_new_levels(self, statistics: Statistics) -> Statistics:
         """Give each unseen level the same share in all components, so that it moves no row."""

@@ -10,6 +10,7 @@ from scipy.special import chdtri
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.mixed import Mixed
 from daskcluster.estimation.mixture import Mixture
+from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.methods.separation import lower_peaks
 
 # A row is odd if a Gaussian component gives fewer than this share of its rows so far out.
@@ -62,6 +63,7 @@ class Pool:
     steps: np.ndarray  #: (d,) the resolution of each numeric column
     #: (d,) whether the past or the batch has one value in a column, as it has a date, which is no population
     hidden: np.ndarray
+    anonymous: bool  #: whether no stored figure may rest on very few rows, whatever those weigh
 
     @cached_property
     def sample(self) -> Sample:
@@ -82,7 +84,13 @@ class Pool:
         The limit is as many times that of the farthest hundredth of the rows as that is of their median.
         """
         distances = remoteness(mixture, self.sample.values, self.hidden)[1]
-        middle, far = np.quantile(distances, [0.5, 0.99], weights=self.sample.weights, method="inverted_cdf")
+        weights = self.batch.weights
+        if self.anonymous:
+            # A few heavy outliers must not set the limit that would keep them out.
+            usual = self.past.total_weight / self.past_rows.sum()
+            weights = np.minimum(weights, max([usual, *np.sort(weights)[:-LEAST_ROWS][-1:]]))
+        weights = np.r_[self.past.weights, weights]
+        middle, far = np.quantile(distances, [0.5, 0.99], weights=weights, method="inverted_cdf")
         limit = max(2.0, min(float(far), 1e100) ** 2 / max(float(middle), 0.1))
         return distances, limit
 

@@ -10,7 +10,7 @@ from daskcluster.estimation.mixture import Mixture
 from daskcluster.methods.mixture.cells import LEAST_ROWS, Cells, partition
 from daskcluster.methods.mixture.memory import Memory
 from daskcluster.methods.mixture.pool import Pool, remoteness
-from daskcluster.methods.mixture.strays import gathered
+from daskcluster.methods.mixture.strays import blurred, gathered, secret_generator
 
 # The cells for each component, and the most parameters of all cells.
 _CELLS_EACH, _MOST_CELL_PARAMETERS = 4, 2**16
@@ -26,6 +26,7 @@ class Sorting:
     pool: Pool
     family: Family  #: of the cells
     mixture: Mixture
+    batch: Sample  #: the pool's, as the cells may see it
     hosts: np.ndarray  #: each row's likeliest component
     odd: np.ndarray  #: whether a row lies far out, or is one of very few in its component
     strays: Cells  #: the earlier ones, with those rows
@@ -34,8 +35,9 @@ class Sorting:
     def of(memory: Memory, pool: Pool, family: Family, mixture: Mixture) -> "Sorting":
         hosts, distances = remoteness(mixture, pool.batch.values, pool.hidden)
         odd = (distances > 1) | (pool.rows @ pool.posteriors(mixture) < LEAST_ROWS - 0.5)[hosts]
-        strays = gathered(memory.strays, pool.batch.take(odd), mixture, family)
-        return Sorting(memory, pool, family, mixture, hosts, odd, strays)
+        batch = _without_gaps(pool.batch, mixture, hosts) if pool.anonymous else pool.batch
+        strays = gathered(memory.strays, batch.take(odd), mixture, family)
+        return Sorting(memory, pool, family, mixture, batch, hosts, odd, strays)
 
     def summary(self, divide: bool, searched: bool) -> tuple[Cells, Cells]:
         """Return the cells and the strays of all rows so far.
@@ -44,7 +46,7 @@ class Sorting:
         mixture explains become ordinary cells.
         """
         family, mixture, cells, strays = self.family, self.mixture, self.memory.cells, self.strays
-        if len(usual := self.pool.batch.take(~self.odd)):
+        if len(usual := self.batch.take(~self.odd)):
             if grown := cells.after(family, usual, self._pieces(usual) if divide else None):
                 share = len(usual) / (len(usual) + _RECENT_ROWS)
                 marks = (1 - share) * grown[0].marks + share * grown[1] / grown[1].sum()
@@ -72,3 +74,15 @@ class Sorting:
             n_pieces = min(_CELLS_EACH, 1 + len(white) // (50 + 10 * white.shape[1]))
             labels[hosts == k] += partition(white, np.ones(white.shape[1]), n_pieces)
         return labels
+
+
+def _without_gaps(batch: Sample, mixture: Mixture, hosts: np.ndarray) -> Sample:
+    """Fill gaps in numbers at random, since a cell's mean would show its only value in a column."""
+    gaps = np.isnan(batch.values)
+    gaps[:, mixture.components.means.shape[1] :] = False
+    if not (rows := gaps.any(axis=1)).any():
+        return batch
+    values, mixture = batch.values.copy(), replace(mixture, noise=None)
+    drawn = blurred(mixture.complete(values[rows]), mixture, hosts[rows], secret_generator(values))
+    values[gaps] = drawn[gaps[rows]]
+    return replace(batch, values=values)

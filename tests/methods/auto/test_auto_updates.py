@@ -91,3 +91,19 @@ def test_a_batch_of_one_row_leaves_no_trace_of_it(tmp_path, row, options, forget
     assert not np.isclose(stored_centres(model, tmp_path), row, rtol=1e-3, atol=0).any()
     if forget == 1:
         np.testing.assert_allclose(model.mixture_.covariances_, variances, rtol=0.02, atol=1e-3)
+
+
+@system
+def test_a_clusters_only_value_in_a_column_of_a_batch_is_not_stored():
+    batch = rows(200, 1, np.r_[CENTRES, [[80, 0]]])
+    batch.loc[600:, "b"] = np.nan
+    batch.loc[[600, 999], "b"] = secrets = [1.414213, -0.577215]
+    memory = dc.fit(rows(150, 0), transforms={}).partial_fit(batch).get_model().tables["memory"]
+    assert not np.isclose(np.concatenate(memory["values"].tolist())[:, None], secrets, rtol=1e-5).any()
+
+
+@system
+def test_a_heavy_outlier_drags_no_cluster():
+    batch = pd.concat([rows(100, 1), pd.DataFrame({"a": [120.0], "b": [-40.0]})])
+    model = dc.fit(rows(150, 0), transforms={}).partial_fit(batch, sample_weight=np.r_[np.ones(400), 1000])
+    assert np.abs(model.means_[model.means_[:, 0].argsort()] - CENTRES).max() < 0.5
