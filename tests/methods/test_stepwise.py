@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
+from tests.support.expectations import allow_warnings
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 system = pytest.mark.system
 
 CENTRES = np.array([[0.0, 0, 0], [9, 0, 0], [0, 9, 0]])
@@ -42,6 +42,7 @@ def swept(data):
 
 @settings(max_examples=4, deadline=None, derandomize=True)
 @given(st.lists(st.integers(1, 59), min_size=1, max_size=3, unique=True), st.sampled_from([1.0, 0.7]))
+@allow_warnings("no more rows", "Degenerate")
 def test_one_component_has_the_weighted_moments_of_all_rows(cuts, forget):
     generator = np.random.default_rng(0)
     values, weights = generator.lognormal(size=(60, 3)), generator.uniform(1, 3, 60)
@@ -84,6 +85,7 @@ def test_a_stream_that_is_sorted_by_cluster_ends_at_the_fit_of_all_rows(method, 
 
 
 @pytest.mark.parametrize("method", ["gmm", pytest.param("auto", marks=system)])
+@allow_warnings("lower edge of the sweep")
 def test_gaps_levels_and_new_levels_end_at_the_fit_of_all_rows(method):
     generator, table = np.random.default_rng(1), pd.DataFrame(rows(400, 1), columns=list("abc"))
     table = table.mask(generator.random(table.shape) < 0.05)
@@ -98,6 +100,7 @@ def test_gaps_levels_and_new_levels_end_at_the_fit_of_all_rows(method):
 
 
 @pytest.mark.parametrize("options", [{"reg_covar": 0.5}, {"prior": True}, {}], ids=str)
+@allow_warnings("Degenerate")
 def test_a_ridge_a_prior_and_the_widening_of_coarse_columns_count_once(options):
     def coarse(n, seed):
         values = rows(n, seed)
@@ -112,6 +115,7 @@ def test_a_ridge_a_prior_and_the_widening_of_coarse_columns_count_once(options):
 
 
 @pytest.mark.parametrize("family", ["full", pytest.param("diag", marks=system)])
+@allow_warnings("A constant column", "are collinear", "Distinct populations share")
 def test_columns_that_were_constant_or_collinear_may_begin_to_vary(family):
     def table(seed, free):
         values, noise = rows(200, seed), np.random.default_rng(seed + 9).normal(size=(600, 2))
@@ -150,6 +154,7 @@ def wild(n, seed):
     ],
     ids=["same", "drift", "tails", "wild"],
 )
+@allow_warnings("largest that was tried", "held aside")
 def test_batches_without_a_new_population_breed_no_cluster(fit, first, batch, n_batches):
     past = first(300, 0)
     model = fit(past)
@@ -170,6 +175,7 @@ def test_several_small_populations_get_an_id_each(fit):
 
 @system
 @pytest.mark.parametrize("fit", [swept, dc.fit])
+@allow_warnings("unlike those that the model")
 def test_a_population_that_trickles_in_gets_a_cluster(fit):
     centre = FAR / 2
     model = fit(rows(500, 0))
@@ -190,6 +196,7 @@ def test_a_stated_k_stays_until_it_is_raised(method):
 
 
 @pytest.mark.parametrize("fit", [swept, pytest.param(dc.fit, marks=system)])
+@allow_warnings("Degenerate")
 def test_a_cluster_that_fades_away_is_retired(fit):
     model = fit(rows(200, 0))
     gone = model.predict(CENTRES[2:]).tolist()

@@ -10,7 +10,6 @@ from sklearn.metrics import adjusted_rand_score
 import daskcluster as dc
 from daskcluster.methods.mixture.memory import Memory
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 system = pytest.mark.system
 
 CENTRES = np.array([[0.0, 0], [8, 0], [40, 0], [48, 0]])
