@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtri, pdtr
+from scipy.special import bdtr, chdtri, pdtr
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.errors import DaskclusterError
@@ -29,6 +29,8 @@ _MISTAKES, _STRAYS = 1 / 15, 1 / 3
 _LEANING = 0.5
 # The known rows of a class are foreign to a cluster if their mean lies so many deviations from its own.
 _FOREIGN = 3
+# A class's core is the ball that holds this share of its known rows. It takes so many to show where it lies.
+_CORE, _LEAST_KNOWN = 2 / 3, 3
 # The rows of the tree in which groups are sought, and the most of its branches that are tried.
 _LEAVES, _MOST_TRIED = 2000, 12
 # A group has at least so many rows.
@@ -156,16 +158,41 @@ class GroupSearch:
             return False
         offsets, d = self._standardised(members), self.points.places.shape[1]
 
-        def is_foreign(rows: np.ndarray) -> bool:
+        def is_foreign(code: int, rows: np.ndarray) -> bool:
             square = (offsets[rows].mean(axis=0) ** 2).sum()
             far = square - d / len(rows) > _FOREIGN**2 and square * len(rows) > chdtri(d, _UNLIKELY**2)
-            return bool(far and len(rows) > 2)
+            if far and len(rows) >= _LEAST_KNOWN:
+                return True
+            n_known = (codes_of(self.sample) == code).sum()
+            is_aside = n_known >= _LEAST_KNOWN and (far or 2 * len(rows) < n_known)
+            return bool(is_aside and self._is_denser_elsewhere(code, len(rows), members))
 
-        own = [rows for _, rows in by_class(codes_of(self.sample)[members]) if not is_foreign(rows)]
+        own = [rows for code, rows in by_class(codes_of(self.sample)[members]) if not is_foreign(code, rows)]
         if not own:
             return True
         claimed = np.concatenate([np.flatnonzero(unknown), *own])
         return self._chance(members[claimed]) < _UNLIKELY and self._lacks_known(members[claimed])
+
+    def _is_denser_elsewhere(self, code: int, n_known: int, members: np.ndarray) -> bool:
+        """Return whether a class's `n_known` rows among these are mistakes, by how much of its core is known.
+
+        The rate over all rows that a class hosts cannot show that, as a rare class may host a whole table.
+        """
+        n_core, core = self._cores[code]
+        size = self.sample.weights[members].sum()
+        chance = bdtr(n_known, n_known + n_core, size / (size + core))
+        return bool(n_known <= _MISTAKES * size * n_core / core and chance < _UNLIKELY**2)
+
+    @cached_property
+    def _cores(self) -> dict[int, tuple[int, float]]:
+        """The number of each class's known rows in its core, and the weight of all rows there."""
+        places, cores = self.points.places, {}
+        lengths = np.einsum("ij,ij->i", places, places)
+        for code, own in by_class(codes_of(self.sample)):
+            squares = lengths - 2 * places @ np.median(places[own], axis=0)
+            inside = squares <= np.quantile(squares[own], _CORE, method="inverted_cdf")
+            cores[code] = int(inside[own].sum()), float(self.sample.weights[inside].sum())
+        return cores
 
     def _lacks_known(self, members: np.ndarray) -> bool:
         """Return whether any known rows among these can be mistakes, or strays from classes nearby."""

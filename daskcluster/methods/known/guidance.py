@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.special import bdtr
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.family import Family
@@ -16,6 +17,9 @@ from daskcluster.model.classes import UNKNOWN
 LEAST_DOUBTED = 10
 # A known row whose other columns give its class less than this probability counts as an unknown one.
 _LOG_DOUBT = math.log(1e-4)
+# A cluster is not a class's if it has at most this share of the known rows that are due, and that is so
+# unlikely.
+_LACKING, _UNLIKELY = 0.25, 0.01
 
 
 @dataclass(frozen=True)
@@ -104,3 +108,12 @@ def shrunk_m_step(family: Family, statistics: Statistics, near: Mixture | None, 
 
 def _empty(mixture: Mixture, values: np.ndarray) -> EStep:
     return EStep(mixture.summarize(values[:1], None).statistics.times(0.0), 0.0, 0.0)
+
+
+def lacks_known(found: np.ndarray, counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return whether each cluster has too few of a class's known rows to hold these `shares` of the class.
+
+    The class has `counts` (K,) of them, of which `found` (K,) lie in the cluster.
+    """
+    shares = np.minimum(shares, 1)
+    return (found <= _LACKING * counts * shares) & (bdtr(found.round(), counts, shares) < _UNLIKELY)

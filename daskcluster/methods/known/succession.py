@@ -3,18 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import pdtr
 
 from daskcluster.engine.rows import Rows
 from daskcluster.kernels.moments import grouping
+from daskcluster.methods.known.guidance import lacks_known
 from daskcluster.methods.known.samples import KnownRows, codes_of
 from daskcluster.model.automatic import AutoModel
 from daskcluster.model.base import Model
 from daskcluster.model.classes import UNKNOWN
-
-# A cluster is not a class's if it has at most this share of the known rows that are due, and that is so
-# unlikely.
-_LACKING, _UNLIKELY = 0.25, 0.01
 
 
 @dataclass(frozen=True)
@@ -53,8 +49,7 @@ class Holdings:
         wanted &= (firsts >= self.n_earlier) | ~np.isin(known.codes[best], self.owners)
         tentative = np.where(wanted, known.codes[best], owners)
         totals = (tentative[:, None] == tentative) @ sizes
-        due = np.bincount(classes)[best] * sizes / np.maximum(totals, 1e-300)
-        lacking = (found <= _LACKING * due) & (pdtr(found.round(), due) < _UNLIKELY)
+        lacking = lacks_known(found, np.bincount(classes)[best], sizes / np.maximum(totals, 1e-300))
         return replace(self, owners=np.where(lacking, owners, tentative)[self.clusters])
 
     def homeless(self, known: KnownRows) -> np.ndarray:

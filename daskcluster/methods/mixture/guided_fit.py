@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import pdtr, xlogy
+from scipy.special import xlogy
 
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
@@ -21,7 +21,7 @@ from daskcluster.estimation.statistics import Statistics
 from daskcluster.features.chunk import column_resolutions
 from daskcluster.kernels.moments import grouping
 from daskcluster.methods.known.components import Confinement
-from daskcluster.methods.known.guidance import Guided, shrunk_m_step
+from daskcluster.methods.known.guidance import Guided, lacks_known, shrunk_m_step
 from daskcluster.methods.known.inference import Inference, infer
 from daskcluster.methods.known.points import Points
 from daskcluster.methods.known.samples import KnownRows, codes_of
@@ -45,9 +45,8 @@ HELD = (
 _SEARCHED_ROWS = 2**13
 # The steps in which starts are compared, and the most steps on all rows where the sample lacks some.
 _RACE_STEPS, _MOST_PASSES = 30, 4
-# A component is not a class's if it has at most this share of the known rows that are due, and that is so
-# unlikely.
-_LACKING, _UNLIKELY = 0.25, 0.01
+# A component without a class stands for a group if its lack of known rows is so unlikely.
+_UNLIKELY = 0.01
 # A fit has drifted if it misplaces more known rows than another by so many standard errors.
 _DRIFT = 2
 # The rows of the average shape that a start's components also count, at most.
@@ -253,9 +252,8 @@ class _GuidedSearch:
         owners = table.argmax(axis=0)
         found = table.max(axis=0)
         totals = np.bincount(owners, mixture.weights * (found >= 0.5), self._n_classes)
-        due = counts[owners] * mixture.weights / np.maximum(totals[owners], 1e-300)
-        lacking = (found < 0.5) | ((found <= _LACKING * due) & (pdtr(found.round(), due) < _UNLIKELY))
-        owners[lacking] = UNKNOWN
+        shares = mixture.weights / np.maximum(totals[owners], 1e-300)
+        owners[(found < 0.5) | lacks_known(found, counts[owners], shares)] = UNKNOWN
         if for_all and len(set(owners.tolist()) - {UNKNOWN}) < self._n_classes:
             nearness = by_class @ np.log(np.maximum(posteriors, 1e-200))
             codes, places = linear_sum_assignment((table + 1e-4 * nearness) / counts[:, None], maximize=True)

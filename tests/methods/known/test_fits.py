@@ -101,6 +101,15 @@ def test_a_population_of_a_thousandth_is_found_from_ten_rows(k):
 
 
 @slow
+@pytest.mark.parametrize(("k", "n_known"), [(None, 10), (3, 4)])
+def test_one_stray_row_of_a_rare_class_does_not_claim_an_unknown_cluster(k, n_known):
+    frame, truth = cells([300, 300, 0, 12], [None] * 4)
+    frame.loc[[0, *frame.index[-n_known:]], "type"] = "rare"
+    model = dc.fit(frame, k, known="type")
+    assert jaccard(names_of(model, frame[["a", "b", "c"]]) == "rare", truth == 3) > 0.8
+
+
+@slow
 def test_known_rows_from_one_side_of_each_class_leave_no_cluster_on_the_other():
     frame, truth = cells([300] * 3, ["A", "B", "C"], 0.5)
     model = dc.fit(frame.assign(type=frame["type"].where(frame["c"] > 0.3)), known="type")
