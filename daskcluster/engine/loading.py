@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from daskcluster.engine.class_counts import read_classes
 from daskcluster.engine.embedded_rows import embedding_of, read_embedding
 from daskcluster.engine.mapping import reduce_parts
 from daskcluster.engine.progress import Listener, Progress
@@ -17,7 +18,6 @@ from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
-from daskcluster.features.classes import classes_of, notes_on_classes
 from daskcluster.features.interpretation import ONE_HOT, Interpretation, Latitude, role_of_unused
 from daskcluster.features.level_counts import (
     DOUBTFUL_WORDS,
@@ -89,9 +89,9 @@ def read(source: Source, scheduler: Scheduler, features: Features, listener: Lis
     """Learn the schema, and encode the rows with it."""
     if source.known is None:
         return _read_features(source, scheduler, features, listener, None)
-    known = _SchemaLearner(source, scheduler, features, listener).classes(source.known)
+    known, notes = _SchemaLearner(source, scheduler, features, listener).classes()
     rows = _read_features(source, scheduler, features, listener, known)
-    rows.notes, rows.n_passes = rows.notes + notes_on_classes(known), rows.n_passes + 1
+    rows.notes, rows.n_passes = rows.notes + notes, rows.n_passes + 1
     return rows
 
 
@@ -214,14 +214,10 @@ class _SchemaLearner:
         rows.roles = roles
         return rows
 
-    def classes(self, name: str) -> KnownClasses:
-        """Return the classes in a column, which take a pass to count."""
-        gaps, words = self.source.options.na_values.of(name), self._level_words(name)
-        spellings = {name: Levels((*DOUBTFUL_WORDS, *words), gaps=gaps)}
-        counts = self._counting_pass(
-            partial(_count_part, Schema((), True, "keep"), spellings, (), {name: None})
-        )
-        return classes_of(name, counts[name], gaps, words)
+    def classes(self) -> tuple[KnownClasses, list[str]]:
+        """Return the known classes, which take a pass to count, and notes on them."""
+        earlier = self.features.used.known if self.features.used else None
+        return read_classes(self.source, self.scheduler, earlier, self._report_counting)
 
     @property
     def _wants_everything(self) -> bool:
@@ -404,13 +400,13 @@ class _SchemaLearner:
         return {name: item.without_null_words(self._level_words(name)) for name, item in counts.items()}
 
     def _counting_pass(self, count: Callable[[Part], object]) -> dict[str, LevelCounts]:
-        def report(done: int) -> None:
-            if self.listener:
-                self.listener(Progress("finding the levels", done, len(self.source.parts), self.n_passes))
-
-        counts = reduce_parts(count, self.source, self.scheduler, _merge_counts, report)
+        counts = reduce_parts(count, self.source, self.scheduler, _merge_counts, self._report_counting)
         self.n_passes += 1
         return counts
+
+    def _report_counting(self, done: int) -> None:
+        if self.listener:
+            self.listener(Progress("finding the levels", done, len(self.source.parts), self.n_passes))
 
 
 def _sample_of(rows: Rows) -> Sample:

@@ -1,11 +1,13 @@
 """Deciding which values of a column are known classes."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.level_counts import DOUBTFUL_WORDS, LevelCounts
 from daskcluster.model.classes import MOST_CLASSES, KnownClasses
 from daskcluster.model.levels import Level, level_key
+from daskcluster.wording import abridge, shorten
 
 # The values by which other programs mark a row without a class, in lower case.
 _PLACEHOLDERS = ("-1", "?", "-", "unknown", "unlabeled", "unlabelled", "unassigned")
@@ -41,3 +43,39 @@ def notes_on_classes(known: KnownClasses) -> list[str]:
         for name, value in zip(known.names, known.levels.values, strict=True)
         if name.lower() in _PLACEHOLDERS
     ]
+
+
+def notes_on_gaps(known: KnownClasses, words: Sequence[Level]) -> list[str]:
+    """Return a warning if any `words` in the column were taken for gaps without being stated as such."""
+    column, stated = known.column, list(known.levels.gaps)
+    note = (
+        f"Rows with {abridge(map(repr, words))} in {column!r} count as having no class. To keep such a word "
+        f"as a class, list only the real gaps, as in na_values={ {column: stated} }. If all are gaps, "
+        f"na_values={ {column: [*stated, *words]} } says so."
+    )
+    return [note] if words else []
+
+
+def notes_on_spellings(known: KnownClasses, texts: Iterable[str]) -> list[str]:
+    """Return a warning if some `texts` are one class, though they differ in spaces or in Unicode's form."""
+    spellings: dict[Level, list[str]] = {}
+    for text in sorted(texts):
+        if isinstance(key := level_key(text.strip()), str) and key in known.levels.known:
+            spellings.setdefault(key, []).append(text)
+    joined = [" and ".join(shorten(ascii(text)) for text in own) for own in spellings.values() if own[1:]]
+    note = (
+        f"Some spellings in {known.column!r} count as one class: {abridge(joined)}. If they are different "
+        "classes, give them names that differ in more than the spaces around them or their Unicode form."
+    )
+    return [note] if joined else []
+
+
+def note_on_lost_classes(known: KnownClasses | None) -> str | None:
+    """Return a warning if a fit has made no cluster for some class."""
+    pairs = zip(known.names, known.clusters, strict=True) if known else ()
+    if not (lost := [repr(name) for name, own in pairs if not own]):
+        return None
+    return (
+        f"Every row of these classes was dropped, so they have no cluster: {abridge(lost)}. Fill the gaps in "
+        'their other columns, or give missing="keep" if those rows have some values.'
+    )

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.arrow import to_batch
-from daskcluster.io.columns import Selection
+from daskcluster.io.columns import WRITTEN, Selection
 from daskcluster.io.files.listing import File, for_each_file
 from daskcluster.io.filters import RowFilter
 from daskcluster.io.joined_batches import JoinedBatch
 from daskcluster.io.planning import batch_rows
+from daskcluster.io.readers.csv_dialect import Dialect
 from daskcluster.io.readers.reader import Decoded, Reader, Segment
 from daskcluster.io.source import JOINED_BYTES, Batch, FileStamp
 
@@ -108,7 +110,7 @@ class FilePart:
             )
             numbers, kept = self.row_filter.apply(numbers, decoded.kept, origin)
             owners = numbers[_OWNER].to_numpy()
-            batch = self._to_batch(numbers, kept, files, owners, origin)
+            batch = self._to_batch(numbers, self._with_points(kept, run[0]), files, owners, origin)
             lengths = np.bincount(owners, minlength=len(files)).tolist()
             return JoinedBatch(**vars(batch), files=tuple(zip((f.name for f in files), lengths, strict=True)))
         return None
@@ -121,10 +123,26 @@ class FilePart:
             for numbers, kept in self.reader.read(segment, numeric, keep, max_rows):
                 numbers, kept = self.row_filter.apply(numbers, kept, file.name)
                 if numbers.num_rows:
+                    kept = self._with_points(kept, segment)
                     yield self._to_batch(numbers, kept, [file], np.zeros(len(numbers), np.int8), file.name)
         # Listing a folder of chunks after each part would cost more than reading it.
         if not file.is_folder:
             file.verify()
+
+    def _with_points(self, kept: pa.Table, segment: Segment) -> pa.Table:
+        """Spell the classes that are numbers with a decimal comma as every other format does."""
+        name, dialect = self.selection.known, segment.dialect
+        if name not in kept.column_names or not isinstance(dialect, Dialect):
+            return kept
+        if dialect.marks.decimal == ",":
+            fraction = r"\d+"
+        elif dialect.separator != "," and any(field.type_name == WRITTEN for field in dialect.fields):
+            # Unless the mark is stated, a comma before three digits may stand for thousands.
+            fraction = r"\d\d?|\d{4,}"
+        else:
+            return kept
+        cells = pc.replace_substring_regex(kept[name], rf"^\s*(-?\d+),({fraction})\s*$", r"\1.\2")
+        return kept.set_column(kept.column_names.index(name), name, cells)
 
     def _to_batch(
         self, numbers: pa.Table, kept: pa.Table, files: Sequence[File], owners: np.ndarray, origin: str

@@ -87,7 +87,7 @@ def test_files_may_lack_the_column_or_have_it_blank(tmp_path):
         (pd.Series([10.0, 2.0, np.nan]), {}, ["10", "2"]),
         (pd.Series([True, False, None], dtype="boolean"), {}, ["True", "False"]),
         (pd.Series(["x", "y", None], dtype="category"), {}, ["x", "y"]),
-        (pd.Series(["NK", "DC", "NA"]), {}, ["NK", "DC"]),
+        (pd.Series(["NK", "DC", "NA"]), {"na_values": {"type": "NA"}}, ["NK", "DC"]),
         (pd.Series([0, 1, -1]), {"na_values": {"type": -1}}, ["0", "1"]),
     ],
 )
@@ -96,6 +96,29 @@ def test_classes_may_be_of_any_type(classes, options, names):
     frame["type"] = classes.take(np.where(np.arange(40) % 10, 2, truth)).reset_index(drop=True)
     model = dc.fit(frame, 2, known="type", columns=["a", "b", "type"], **options)
     assert names_of(model, frame[["a", "b"]]).tolist() == np.array(names)[truth].tolist()
+
+
+@pytest.mark.parametrize("word", ["None", "null"])
+def test_a_word_is_never_silently_a_gap_and_can_be_kept_as_a_class(word):
+    frame = cells([20] * 3, ["Mild", "Severe", word], 1)[0]
+    with expect_warnings(rf"Rows with '{word}' in 'type'.*na_values=\{{'type': \[\]\}}"):
+        assert word not in dc.fit(frame, 3, known="type").cluster_names_.values()
+    model = dc.fit(frame, 3, known="type", na_values={"type": []})
+    assert set(names_of(model, frame.assign(type=word))) == {word}
+
+
+def test_spellings_that_count_as_one_class_are_pointed_out():
+    frame = cells([20, 20], ["a", "a "], 0.5)[0]
+    with expect_warnings("one class: 'a' and 'a '"):
+        dc.fit(frame.astype({"type": "category"}), 2, known="type")
+
+
+def test_classes_with_decimal_commas_are_those_of_any_other_format(tmp_path):
+    frame = cells([20, 20], [1.0, 2.5], 0.5)[0].astype({"type": float})
+    frame.to_csv(tmp_path / "cells.csv", index=False, sep=";", decimal=",")
+    model = dc.fit(tmp_path / "cells.csv", 2, known="type")
+    assert model.cluster_names_ == {0: "1", 1: "2.5"}
+    assert set(model.predict(frame.assign(type=1))) == {0}
 
 
 def test_an_array_has_its_classes_in_a_column():
