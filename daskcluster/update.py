@@ -8,8 +8,9 @@ import numpy as np
 
 from daskcluster.describe.subject import sample_to_show
 from daskcluster.describe.upkeep import redescribed
+from daskcluster.engine.class_counts import with_new_classes
 from daskcluster.engine.loading import read
-from daskcluster.engine.new_levels import with_new_classes, with_new_levels
+from daskcluster.engine.new_levels import with_new_levels
 from daskcluster.engine.progress import Listener
 from daskcluster.engine.rows import Rows, snapped, weight_scale
 from daskcluster.engine.scheduling import Scheduler

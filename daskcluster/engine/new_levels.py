@@ -8,7 +8,6 @@ import numpy as np
 
 from daskcluster.engine.mapping import reduce_parts
 from daskcluster.engine.scheduling import Scheduler
-from daskcluster.features.classes import classes_of, notes_on_classes
 from daskcluster.features.level_counts import (
     MAX_LEVELS,
     MOST_UNASKED_LEVELS,
@@ -53,19 +52,6 @@ def with_new_levels(
         "count as missing values. To keep them, name the column in `categorical`."
     ]
     return replace(schema, levels=tuple(grown.values())), notes if refused else []
-
-
-def with_new_classes(schema: Schema, source: Source, scheduler: Scheduler) -> tuple[Schema, list[str]]:
-    """Return the schema with the source's new known classes after its own, and notes. It takes a pass."""
-    if schema.known is None or source.known is None:
-        return schema, []
-    known = schema.known
-    counts = reduce_parts(partial(_count_unknown, {known.column: known.levels}), source, scheduler, _merge)
-    new = classes_of(known.column, counts[known.column], (), (), len(known.levels))
-    levels = replace(known.levels, values=known.levels.values + new.levels.values)
-    return replace(schema, known=replace(known, levels=levels)), notes_on_classes(new) if len(
-        new.levels
-    ) else []
 
 
 def _extended(levels: Levels, unknown: LevelCounts, most: int) -> Levels:

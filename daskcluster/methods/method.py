@@ -20,6 +20,7 @@ from daskcluster.engine.scheduling import Scheduler
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import Chunk
+from daskcluster.features.classes import note_on_lost_classes
 from daskcluster.io.source import Source
 from daskcluster.methods import lineage
 from daskcluster.methods.context import FitContext, Grid, check_rows, constant_columns, notes_on, seed_from
@@ -302,6 +303,7 @@ class Method(ABC):
         if grid.previous is not None:
             model = with_names(model, grid.previous.given_names)
         model = with_classes(model, best.classes, numbering.ids, grid.previous)
+        notes.append(note_on_lost_classes(model.schema.known))
         model = replace(
             model,
             provenance=model.provenance.changed(refit=refit),

@@ -19,6 +19,7 @@ from daskcluster.methods.mixture import em, moves
 from daskcluster.methods.registry import METHODS
 from daskcluster.store import checkpoints
 from daskcluster.store.location import Location
+from tests.support.classes import cells
 from tests.support.expectations import expect_warnings
 from tests.support.mixtures import generate
 
@@ -225,3 +226,16 @@ def test_discarding_leaves_the_user_s_folder_and_files(data, tmp_path, passes):
     note.unlink()
     run_job(JobConfig(output=tmp_path / "again", **settings))
     assert list((tmp_path / "mine").iterdir()) == []
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("k", [None, 3])
+def test_a_fit_with_known_classes_resumes_as_the_same_model(k, tmp_path, passes, caplog):
+    cells([60] * 3, ["T", "B", None], 0.2)[0].to_parquet(data := tmp_path / "cells.parquet")
+    settings = {"data": data, "k": k, "known": "type", "report": False}
+    run_job(JobConfig(output=tmp_path / "calm", checkpoint=False, **settings))
+    config = JobConfig(output=tmp_path / "out", checkpoint=True, **settings)
+    interrupt(config, passes, len(passes) - 1)
+    run_job(config)
+    assert "Resuming from a checkpoint" in caplog.text
+    assert result(tmp_path / "out") == result(tmp_path / "calm")
