@@ -33,7 +33,8 @@ def measure(batch: Model, earlier: Model, partitions: Collection[str]) -> dict[s
     """Return the figures of what `Update.of_new_rows` gives. `partitions` may change freely."""
     own, schema, sample = batch.provenance, batch.schema, batch.sample
     rise = gate.missing_rise(own, earlier.provenance) - 1 / np.sqrt(own.n_rows + own.n_dropped)
-    figures = {"rows": own.n_rows, "missing_rise": max(0.0, float(rise)), **gate.score_drop(batch, earlier)}
+    figures: dict[str, Any] = {"rows": own.n_rows, "missing_rise": max(0.0, float(rise))}
+    figures |= gate.score_drop(batch, earlier)
     if schema.sparse:
         return figures
     if schema.embedding:

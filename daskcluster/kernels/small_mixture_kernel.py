@@ -232,7 +232,8 @@ def _squarem(run: Any, variances: Any, tolerance: float, budget: int, to_beat: f
                         variances[c, j] = fits[_SECOND, MIXTURE, c, SCATTER + j, j]
                 path = _parts(fits[0, MOMENTS]), _parts(fits[1, MOMENTS]), _parts(fits[2, MOMENTS])
                 counts, means, scatter = _parts(fits[_LEAP, MOMENTS])
-                source, stride = _LEAP, extrapolated(variances, path, 0.0, 0.0, reach, counts, means, scatter)
+                stride = extrapolated(variances, path, 0.0, 0.0, reach, counts, means, scatter)
+                source = np.intp(_LEAP)
             if n_steps == budget or (target == _THIRD and stride <= 1):
                 break
             height = _step(fits[source, MOMENTS], target, run)
@@ -240,7 +241,7 @@ def _squarem(run: Any, variances: Any, tolerance: float, budget: int, to_beat: f
             if target == _THIRD:
                 reach = max(reach, 4 * stride) if height >= scores[best, 0] else max(2.0, stride / 2)
             if height >= scores[best, 0]:
-                best = target
+                best = np.intp(target)
             if target != _THIRD and (
                 not height - scores[source, 0] > 1e-3 * tolerance
                 or _is_still(fits[source, MOMENTS], fits[target, MOMENTS])
