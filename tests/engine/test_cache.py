@@ -147,11 +147,14 @@ def test_memory_does_not_follow_the_number_of_rows(method, scratch, monkeypatch)
     monkeypatch.setattr("daskcluster.io.planning.PART_BYTES", 2**20)
     monkeypatch.setattr("daskcluster.methods.samples.SAMPLE_BYTES", 2**19)
     settings = {"sample_size": 300} if method in ("kmedoids", "linkage") else {}
+    # The automatic search's own peak swings by 12 MB with the views that happen to run side by side.
+    scheduler = "synchronous" if method == "auto" else "threads"
     peaks = []
     for n_chunks in (1, 8, 80):
         rows = da.random.default_rng(0).normal(size=(n_chunks * 2**14, 8), chunks=(2**14, 8))
         tracemalloc.start()
-        model = dc.fit(rows + 9 * (rows[:, :1] > 0), 2, method=method, **settings)
+        with dask.config.set(scheduler=scheduler):
+            model = dc.fit(rows + 9 * (rows[:, :1] > 0), 2, method=method, **settings)
         assert model.predict(rows).max().compute() <= 1
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
