@@ -12,6 +12,7 @@ from daskcluster.features.chunk import Chunk
 from daskcluster.methods.known.guidance import LEAST_DOUBTED, by_class
 from daskcluster.methods.samples import most_rows
 from daskcluster.model.classes import UNKNOWN
+from daskcluster.wording import abridge
 
 # The known rows that are kept, in all and at least of each class. The pass collects some times more.
 _KNOWN_ROWS, _LEAST_EACH, _COLLECTED = 4096, 16, 4
@@ -67,6 +68,7 @@ class KnownRows:
     codes: np.ndarray  #: (C,) the schema's code of each class
     counts: np.ndarray  #: (C,) the number of its known rows in the whole input
     n_drawn: int  #: the rows from which the unknown ones were taken
+    names: tuple[str, ...]  #: of each class
 
     @staticmethod
     def of(rows: Rows) -> "KnownRows | None":
@@ -92,9 +94,8 @@ class KnownRows:
         if len(unknown := drawn.take(codes_of(drawn) == UNKNOWN)):
             unknown = unknown.collapse().times(weights[-1] / unknown.total_weight)
         unknown = replace(unknown, classes=np.full(len(unknown), UNKNOWN))
-        return KnownRows(
-            replace(known, weights=own, classes=classes), unknown, codes, counts[codes], len(drawn)
-        )
+        known, names = replace(known, weights=own, classes=classes), rows.schema.known.names
+        return KnownRows(known, unknown, codes, counts[codes], len(drawn), tuple(names[c] for c in codes))
 
     @property
     def doubted(self) -> np.ndarray:
@@ -108,9 +109,11 @@ class KnownRows:
     def check_room(self, ks: Sequence[int]) -> None:
         """Refuse a fit that allows no number of clusters as large as that of the classes."""
         if ks and max(ks) < len(self.codes):
+            rarest = abridge(repr(self.names[c]) for c in np.argsort(self.counts, kind="stable"))
             raise DaskclusterError(
                 f"There are {len(self.codes):,} known classes, each of which needs a cluster, and "
-                f"K={max(ks):,}. Raise K to {len(self.codes):,} or more, or join some classes."
+                f"K={max(ks):,}. From the rarest, they are {rarest}. Raise K to {len(self.codes):,} or "
+                "more, or join some classes."
             )
 
     def in_codes(self, classes: np.ndarray) -> np.ndarray:

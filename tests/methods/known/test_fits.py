@@ -63,7 +63,7 @@ def test_a_sweep_skips_too_few_components_and_gives_a_class_as_many_as_it_needs(
         model = dc.fit(frame, range(1, 5), known="type")
     assert list(model.cluster_names_.values()) == ["B", "B", "T"]
     assert adjusted_rand_score(truth, model.predict(frame)) > 0.97
-    with pytest.raises(dc.DaskclusterError, match=r"2 known classes.*Raise K to 2"):
+    with pytest.raises(dc.DaskclusterError, match=r"2 known classes.*they are 'T', 'B'. Raise K to 2"):
         dc.fit(frame, 1, known="type")
 
 
