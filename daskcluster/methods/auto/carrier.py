@@ -12,12 +12,13 @@ from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.hierarchy import Clustered
 from daskcluster.estimation.mixture import Mixture
-from daskcluster.estimation.statistics import EStep, Statistics
+from daskcluster.estimation.statistics import Statistics
 from daskcluster.features.chunk import Chunk
 from daskcluster.methods.auto.ensemble import renumbered
 from daskcluster.methods.auto.selection import Nesting
 from daskcluster.methods.auto.views import Mapper
 from daskcluster.methods.mixture.starts import group
+from daskcluster.methods.mixture.trimming import Trimmed
 
 # EM within the clusters takes at most so many steps, and stops when one gains less than this a row.
 _EM_STEPS, _TOLERANCE = 20, 2e-3
@@ -185,17 +186,6 @@ def lowest_floor(mixture: Mixture, values: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class Trimmed:
-    """An E-step over all rows, and the statistics of those that are no outliers."""
-
-    whole: EStep
-    usual: Statistics
-
-    def merge(self, other: "Trimmed") -> "Trimmed":
-        return Trimmed(self.whole.merge(other.whole), self.usual.merge(other.usual))
-
-
-@dataclass(frozen=True)
 class Trim:
     """The aggregation that gives `Trimmed`. It keeps outliers from stretching a component."""
 
@@ -205,9 +195,4 @@ class Trim:
     def __call__(self, chunk: Chunk) -> Trimmed:
         densities = np.empty(len(chunk.values))
         whole = self.mixture.summarize(chunk.values, chunk.weights, densities)
-        if (usual := densities >= self.floor).all():
-            return Trimmed(whole, whole.statistics)
-        if not usual.any():
-            return Trimmed(whole, whole.statistics.times(0.0))
-        weights = None if chunk.weights is None else chunk.weights[usual]
-        return Trimmed(whole, self.mixture.summarize(chunk.values[usual], weights).statistics)
+        return Trimmed.of(self.mixture, chunk, whole, densities >= self.floor)

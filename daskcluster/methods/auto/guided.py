@@ -15,7 +15,7 @@ from daskcluster.estimation.family import Family
 from daskcluster.estimation.hierarchy import Clustered
 from daskcluster.features.chunk import Chunk, column_resolutions
 from daskcluster.methods.auto.anonymity import anonymous
-from daskcluster.methods.auto.carrier import Shape, Trimmed, lowest_floor
+from daskcluster.methods.auto.carrier import Shape, lowest_floor
 from daskcluster.methods.auto.ensemble import rand_indices
 from daskcluster.methods.auto.pipeline import CONSTANTS, WIDE, AutoClustering, AutoSettings, Guidance
 from daskcluster.methods.auto.selection import Nesting
@@ -29,6 +29,7 @@ from daskcluster.methods.known.samples import KnownRows, codes_of
 from daskcluster.methods.mixture.candidates import score_family
 from daskcluster.methods.mixture.em import Estimate
 from daskcluster.methods.mixture.fit_stages import calibration
+from daskcluster.methods.mixture.trimming import Trimmed
 from daskcluster.model.classes import UNKNOWN
 
 # The family in which the spheres of an embedding are fitted, as they share one variance.

@@ -21,12 +21,13 @@ from daskcluster.methods.mixture.class_moves import ClassMoves
 from daskcluster.methods.mixture.elliptical_methods import GaussianMethod
 from daskcluster.methods.mixture.em import Estimate, Problem, expect, surrogate_step
 from daskcluster.methods.mixture.fit_stages import Scout
-from daskcluster.methods.mixture.intake import Intake, Taken, shifted, supported
+from daskcluster.methods.mixture.intake import Intake, shifted, supported
 from daskcluster.methods.mixture.memory import Memory
 from daskcluster.methods.mixture.newcomers import SUDDEN_SHARE, Newcomers
 from daskcluster.methods.mixture.pool import Pool, remoteness
 from daskcluster.methods.mixture.sorting import Sorting
 from daskcluster.methods.mixture.strays import tight, unexplained
+from daskcluster.methods.mixture.trimming import Trimmed
 from daskcluster.methods.samples import most_rows
 
 # The rows of the batch's sample, and of the stand-ins. Large mixtures get ten for each parameter.
@@ -139,11 +140,11 @@ class Absorption:
         if moved is not start or self._reach:
             then, support = intake(self._stand_ins), self._support(moved, heirs)
             loose = self._families.of_cells()
-            past = then.counted if wider else shifted(loose, past, origin.counted, then.counted, heirs)
+            past = then.usual if wider else shifted(loose, past, origin.usual, then.usual, heirs)
         batch, support = self._taken(intake, support)
         if self._family.linear and not (rules.carrying or classes):
             intake, past, batch = self._refined(intake, past, then, batch, support)
-        family, statistics = self._family, past.merge(batch.counted)
+        family, statistics = self._family, past.merge(batch.usual)
         mixture = family.m_step(statistics, intake.mixture)
         if not family.linear:
             # The factors of later rows will be those of the new parameters.
@@ -172,7 +173,7 @@ class Absorption:
             offsets[0] + origin.whole.log_likelihood + expect(pool.batch, start).log_likelihood,
             crowded,
             pool,
-            batch.counted.total < (1 - 1e-9) * batch.whole.statistics.total,
+            batch.usual.total < (1 - 1e-9) * batch.whole.statistics.total,
             holdings,
         )
 
@@ -211,19 +212,19 @@ class Absorption:
         return limit if distances.max() > limit or (carrying and not self._complete) else np.inf
 
     def _refined(
-        self, intake: Intake, past: Statistics, then: Taken, batch: Taken, support: np.ndarray
-    ) -> tuple[Intake, Statistics, Taken]:
+        self, intake: Intake, past: Statistics, then: Trimmed, batch: Trimmed, support: np.ndarray
+    ) -> tuple[Intake, Statistics, Trimmed]:
         """Let the pool iterate between passes, as in a fit. `then` is the stand-ins' E-step."""
         pool, loose = self._rows_so_far, self._families.of_cells()
         sample, own = pool.within(intake.mixture, intake.limit), np.arange(len(intake.mixture))
         n_steps = _N_STEPS if pool.batch.total_weight > _SMALL * pool.past.total_weight else _N_STEPS // 4
         for _ in range(_N_ROUNDS):
-            anchor = Estimate(intake.mixture, EStep(past.merge(batch.counted), 0.0, 0.0))
+            anchor = Estimate(intake.mixture, EStep(past.merge(batch.usual), 0.0, 0.0))
             refined, gain = surrogate_step(anchor, sample, self._family, _DAMPING, _TOLERANCE, n_steps)
             intake, before = replace(intake, mixture=refined), then
             then = intake(self._stand_ins)
             past, batch = (
-                shifted(loose, past, before.counted, then.counted, own),
+                shifted(loose, past, before.usual, then.usual, own),
                 self._taken(intake, support)[0],
             )
             if gain < _SETTLED * sample.total_weight:
@@ -345,7 +346,7 @@ class Absorption:
         found = np.outer(pool.past_rows @ pool.posteriors(moved)[: len(pool.past)], seen)
         return np.where((heirs >= 0)[:, None], np.minimum(support[heirs], found), found)
 
-    def _taken(self, intake: Intake, support: np.ndarray) -> tuple[Taken, np.ndarray]:
+    def _taken(self, intake: Intake, support: np.ndarray) -> tuple[Trimmed, np.ndarray]:
         """Return the E-step of the whole batch, and the components' support with it."""
         batch = self._rows_so_far.batch
         taken = intake(batch) if self._complete else self._rows.aggregate([intake])[0]

@@ -7,26 +7,16 @@ import numpy as np
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.mixture import Mixture
-from daskcluster.estimation.statistics import EStep, Statistics
+from daskcluster.estimation.statistics import Statistics
 from daskcluster.features.chunk import Chunk
 from daskcluster.methods.known.guidance import Guided
 from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.methods.mixture.pool import remoteness
 from daskcluster.methods.mixture.strays import blurred, secret_generator
+from daskcluster.methods.mixture.trimming import Trimmed
 
 # Corrected statistics must fit the stand-ins nearly as well as before, to within so many nats a row.
 _ASTRAY = 0.1
-
-
-@dataclass(frozen=True)
-class Taken:
-    """An E-step over all rows, and the statistics of those that count."""
-
-    whole: EStep
-    counted: Statistics
-
-    def merge(self, other: "Taken") -> "Taken":
-        return Taken(self.whole.merge(other.whole), self.counted.merge(other.counted))
 
 
 @dataclass(frozen=True)
@@ -38,26 +28,21 @@ class Intake:
     limit: float  #: the `remoteness` beyond which a row does not count
     guided: Guided | None = None  #: the same mixture with its classes, by which the known rows count
 
-    def __call__(self, rows: Chunk | Sample) -> Taken:
+    def __call__(self, rows: Chunk | Sample) -> Trimmed:
         whole = self.mixture.summarize(rows.values, rows.weights)
         if self.guided and (classes := rows.classes) is not None:
             usual = remoteness(self.mixture, rows.values, self.hidden)[1] <= self.limit
             counted = usual * (1.0 if rows.weights is None else rows.weights)
-            return Taken(whole, self.guided.of_rows(rows.values, counted, classes).statistics)
-        if (
-            self.limit == np.inf
-            or (usual := remoteness(self.mixture, rows.values, self.hidden)[1] <= self.limit).all()
-        ):
-            return Taken(whole, whole.statistics)
-        if not usual.any():
-            return Taken(whole, whole.statistics.times(0.0))
-        own = None if rows.weights is None else rows.weights[usual]
-        return Taken(whole, self.mixture.summarize(rows.values[usual], own).statistics)
+            return Trimmed(whole, self.guided.of_rows(rows.values, counted, classes).statistics)
+        if self.limit == np.inf:
+            return Trimmed(whole, whole.statistics)
+        usual = remoteness(self.mixture, rows.values, self.hidden)[1] <= self.limit
+        return Trimmed.of(self.mixture, rows, whole, usual)
 
 
 def supported(
-    intake: Intake, taken: Taken, batch: Sample, support: np.ndarray, blur: bool
-) -> tuple[Taken, np.ndarray]:
+    intake: Intake, taken: Trimmed, batch: Sample, support: np.ndarray, blur: bool
+) -> tuple[Trimmed, np.ndarray]:
     """Return what was `taken` of a batch, and the components' `support` with the rows of its sample.
 
     With `blur`, a component that has few rows, or few values in a column, gets those blurred.
@@ -75,13 +60,13 @@ def supported(
     hosts = posteriors.argmax(axis=1)
     moved = blurred(batch.values, mixture, hosts, secret_generator(batch.values))
     # Each component sees blurred values in the columns in which it has few, whatever the rows' own are.
-    parts = [taken.counted.take([k]) for k in range(len(mixture))]
+    parts = [taken.usual.take([k]) for k in range(len(mixture))]
     for k in np.flatnonzero(scarce.any(axis=1)):
         columns = np.r_[scarce[k, 1:], np.full(moved.shape[1] - d, scarce[k, 0])]
         alone = replace(mixture.take(np.array([k])), noise=None)
         weights = batch.weights * posteriors[:, k] + 1e-300
         parts[k] = alone.summarize(np.where(columns, moved, batch.values), weights).statistics
-    return replace(taken, counted=replace(Statistics.join(parts), noise=taken.counted.noise)), support
+    return replace(taken, usual=replace(Statistics.join(parts), noise=taken.usual.noise)), support
 
 
 def shifted(
