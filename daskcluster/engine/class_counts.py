@@ -9,7 +9,7 @@ import numpy as np
 from daskcluster.engine.mapping import reduce_parts
 from daskcluster.engine.scheduling import Scheduler
 from daskcluster.features.classes import classes_of, notes_on_classes, notes_on_gaps, notes_on_spellings
-from daskcluster.features.level_counts import DOUBTFUL_WORDS, LevelCounts, distinct
+from daskcluster.features.level_counts import DOUBTFUL_WORDS, LevelCounts, distinct, valid_weights
 from daskcluster.io.source import Batch, Part, Source
 from daskcluster.model.classes import MOST_CLASSES, KnownClasses
 from daskcluster.model.levels import NULL_WORDS, Level, Levels
@@ -70,9 +70,7 @@ def _count_part(known: KnownClasses, part: Part) -> _Cells:
     cells: _Cells = LevelCounts(), set()
     with_words = replace(known.levels, values=(*known.levels.values, *_WORDS))
     for batch in part.batches():
-        weights = np.ones(len(batch.values)) if batch.weights is None else batch.weights
-        # Encoding refuses the weights that are not valid.
-        weights = np.where((weights > 0) & np.isfinite(weights), weights, 0)
+        weights = valid_weights(batch)
         values, places = distinct(batch, known.column, with_words)
         new = [value if np.isnan(known.levels.code(value)) else None for value in values]
         cells = _merge(cells, (LevelCounts.of(new, places, weights, None), _texts(batch, known.column)))

@@ -14,6 +14,7 @@ from daskcluster.features.level_counts import (
     LevelCounts,
     distinct,
     identifies_people,
+    valid_weights,
 )
 from daskcluster.io.source import Part, Source
 from daskcluster.model.levels import OTHER, Levels, level_key
@@ -70,8 +71,7 @@ def _extended(levels: Levels, unknown: LevelCounts, most: int) -> Levels:
 def _count_unknown(columns: dict[str, Levels], part: Part) -> dict[str, LevelCounts]:
     counts = {name: LevelCounts() for name in columns}
     for batch in part.batches():
-        weights = np.ones(len(batch.values)) if batch.weights is None else batch.weights
-        weights = np.where((weights > 0) & np.isfinite(weights), weights, 0)
+        weights = valid_weights(batch)
         for name, levels in columns.items():
             cells, places = distinct(batch, name, levels)
             unknown = [cell if np.isnan(levels.code(cell)) else None for cell in cells]

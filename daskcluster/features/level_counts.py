@@ -64,6 +64,12 @@ _DATE = re.compile(
 )
 
 
+def valid_weights(batch: Batch) -> np.ndarray:
+    """Return what each row counts for. A weight that is not valid gives zero, and encoding refuses it."""
+    weights = np.ones(len(batch.values)) if batch.weights is None else batch.weights
+    return np.where((weights > 0) & np.isfinite(weights), weights, 0)
+
+
 def distinct(batch: Batch, name: str, levels: Levels | None = None) -> tuple[list[Level | None], np.ndarray]:
     """Return a column's distinct values, with None for a null, and each cell's place among them.
 
