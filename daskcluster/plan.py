@@ -11,10 +11,11 @@ from daskcluster.describe.outliers import with_oddness
 from daskcluster.describe.stability import stability
 from daskcluster.describe.subject import sample_to_show
 from daskcluster.describe.terms import with_leading_columns, with_words
-from daskcluster.engine.loading import Features, read
+from daskcluster.engine.loading import read
 from daskcluster.engine.progress import Listener
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
+from daskcluster.engine.schema_learner import Features
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.opening import open_source
 from daskcluster.io.options import NAMES, ReadOptions

@@ -9,10 +9,11 @@ from functools import partial
 import numpy as np
 from dask.delayed import Delayed
 
-from daskcluster.engine.loading import Features, read
+from daskcluster.engine.loading import read
 from daskcluster.engine.mapping import reduce_parts
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.scheduling import Scheduler
+from daskcluster.engine.schema_learner import Features
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.interpretation import ONE_HOT
 from daskcluster.features.level_counts import PERSONAL, distinct

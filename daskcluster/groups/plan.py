@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
 
-from daskcluster.engine.loading import Features, read
+from daskcluster.engine.loading import read
 from daskcluster.engine.progress import Listener
 from daskcluster.engine.scheduling import Held, Scheduler
+from daskcluster.engine.schema_learner import Features
 from daskcluster.errors import DaskclusterError
 from daskcluster.groups.columns import GroupColumns
 from daskcluster.groups.member_fits import MemberFit, fit_bin, least_rows, too_small

@@ -36,8 +36,8 @@ from daskcluster.groups.order_statistics import (
 from daskcluster.groups.small_search import MOST_COLUMNS, MOST_ROWS, SmallSearch
 from daskcluster.io.source import Batch
 from daskcluster.kernels.criteria import information_criteria
+from daskcluster.kernels.sketch_kernel import survey, tally
 from daskcluster.kernels.small_mixture_kernel import COUNT, MEAN, MIXTURE, MOMENTS, SCATTER
-from daskcluster.kernels.small_move_kernel import survey, tally
 from daskcluster.methods.context import FitContext
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.method import components_table

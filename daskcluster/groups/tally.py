@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from daskcluster.engine.loading import Features
+from daskcluster.engine.schema_learner import Features
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import encode_for_fit
 from daskcluster.features.transform_choice import resolve_transforms

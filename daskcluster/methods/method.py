@@ -11,12 +11,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from daskcluster.engine.loading import Features
 from daskcluster.engine.mapping import RowFunction
 from daskcluster.engine.memory import SMALL_BYTES, USABLE_SHARE
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
 from daskcluster.engine.scheduling import Scheduler
+from daskcluster.engine.schema_learner import Features
 from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
 from daskcluster.features.chunk import Chunk

@@ -7,8 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 
-from daskcluster.engine.loading import Features, load
+from daskcluster.engine.loading import load
 from daskcluster.engine.parts import CacheFile
+from daskcluster.engine.schema_learner import Features
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.int8, np.uint8])

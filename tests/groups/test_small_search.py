@@ -20,8 +20,8 @@ from daskcluster.groups.order_statistics import quantile_windows
 from daskcluster.groups.small_search import SmallSearch, state_of
 from daskcluster.kernels.column_statistics import column_steps
 from daskcluster.kernels.moments import Moments
+from daskcluster.kernels.sketch_kernel import survey
 from daskcluster.kernels.small_mixture_kernel import COUNT, MEAN, MIXTURE, SCATTER
-from daskcluster.kernels.small_move_kernel import survey
 from tests.support.expectations import allow_warnings
 from tests.support.many_groups import grouped_rows
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import daskcluster as dc
-from daskcluster.engine.loading import Features, load
+from daskcluster.engine.loading import load
+from daskcluster.engine.schema_learner import Features
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.opening import open_source
 from daskcluster.model.sparse import SparseRows

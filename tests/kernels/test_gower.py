@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import squareform
 
-from daskcluster.engine.loading import Features, load
+from daskcluster.engine.loading import load
+from daskcluster.engine.schema_learner import Features
 from daskcluster.kernels.distances import Gower
 from daskcluster.kernels.shortlists import Shortlists
 from daskcluster.methods.metrics import compiled_metric, learn_distance

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from daskcluster.engine.loading import Features
 from daskcluster.engine.sampling import Sample
+from daskcluster.engine.schema_learner import Features
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.extended import extend_moments
 from daskcluster.estimation.family import Family

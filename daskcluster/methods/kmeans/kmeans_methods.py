@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from daskcluster.engine.loading import Features
 from daskcluster.engine.rows import Rows
 from daskcluster.engine.sampling import Sample
+from daskcluster.engine.schema_learner import Features
 from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.centroids import Centroids
 from daskcluster.kernels.moments import share
