@@ -76,9 +76,25 @@ class Values:
         """Return the weighted share of the values for which `chosen` is true."""
         return float(self.weights @ chosen / self.weights.sum()) if len(self) else 0.0
 
+    def bounded_weights(self) -> np.ndarray:
+        """Return the weights under the highest cap that leaves no row more than a twentieth of their sum.
+
+        A heavier row would fill several quantiles of every column, and could be read from them.
+        """
+        if len(self) < LEAST_ROWS or self.weights.max() * LEAST_ROWS <= self.weights.sum():
+            return self.weights
+        lighter = np.sort(self.weights).cumsum()[-LEAST_ROWS:]
+        return np.minimum(self.weights, (lighter / np.arange(1, LEAST_ROWS + 1)).min())
+
+    def passed(self) -> np.ndarray:
+        """Return the share of the bounded weights that comes before each value, and then one."""
+        weights = self.bounded_weights()
+        return np.r_[0, weights.cumsum()] / weights.sum()
+
     def windows(self, shares: np.ndarray = SHARES) -> np.ndarray:
         """Return the places of the values whose mean is each quantile."""
-        middles = np.searchsorted(self.weights.cumsum(), shares * self.weights.sum())
+        weights = self.bounded_weights()
+        middles = np.searchsorted(weights.cumsum(), shares * weights.sum())
         starts = np.clip(middles - _WINDOW // 2, _EXTREME, len(self) - _EXTREME - _WINDOW)
         return starts[:, None] + np.arange(_WINDOW)
 
@@ -108,7 +124,7 @@ class Values:
         """Return the Kolmogorov–Smirnov distance to the distribution that has these quantiles."""
         # Without this slack, rounding would move a repeated value to the other side of its own quantile.
         slack = (quantiles[-2] - quantiles[1]) / 200 + 1e-9 * np.abs(quantiles)
-        passed = np.r_[0, self.weights.cumsum()] / self.weights.sum()
+        passed = self.passed()
         below = passed[np.searchsorted(self.values, quantiles - slack, side="left")]
         up_to = passed[np.searchsorted(self.values, quantiles + slack, side="right")]
         return float(np.maximum(below - SHARES, SHARES - up_to).max(initial=0))
@@ -135,7 +151,7 @@ class Marginal:
         # The earlier values beyond the outermost quantiles are taken to reach half a step further.
         knots = np.r_[1.5 * knots[0] - 0.5 * knots[1], knots, 1.5 * knots[-1] - 0.5 * knots[-2]]
         grid, levels = np.union1d(knots, column.quantiles() if enough else knots), np.r_[0, SHARES, 1]
-        passed = np.r_[0, column.weights.cumsum()] / column.weights.sum()
+        passed = column.passed()
         # The shares below each point and up to it differ at a repeated value.
         below = -np.interp(-grid, -knots[::-1], -levels[::-1]), passed[np.searchsorted(column.values, grid)]
         up_to = np.interp(grid, knots, levels), passed[np.searchsorted(column.values, grid, side="right")]
