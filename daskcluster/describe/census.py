@@ -73,6 +73,7 @@ class DescribedRows:
     census: Census
     neighbourhood: separation.Neighbourhood
     least: int  #: the fewest rows on which a figure may rest
+    least_effective: int  #: the same by their effective size
 
     @staticmethod
     def of(model: Model, rows: Rows) -> DescribedRows:
@@ -100,6 +101,7 @@ class DescribedRows:
             Census(schema, sample, complete),
             separation.Neighbourhood(near, method.row_distances(model, near)(slice(None)), steps),
             max(method.least_described, 1 if complete else _LEAST_SAMPLED),
+            method.least_described,
         )
 
     def thinned(self, size: int) -> DescribedRows:
@@ -107,9 +109,8 @@ class DescribedRows:
         if len(self.census.sample) <= (size := max(size, _LEAST_SAMPLE)):
             return self
         sample = self.census.sample.thin(size, np.random.default_rng(0))
-        return DescribedRows(
-            Census(self.census.schema, sample, False), self.neighbourhood, max(self.least, _LEAST_SAMPLED)
-        )
+        census = Census(self.census.schema, sample, False)
+        return replace(self, census=census, least=max(self.least, _LEAST_SAMPLED))
 
     @property
     def samples(self) -> tuple[Sample, Sample]:
@@ -119,7 +120,7 @@ class DescribedRows:
     def describe(self, places: list[np.ndarray], ids: np.ndarray) -> dict[str, Any]:
         """Return a model's description, given the places among `ids` of both `samples`' rows."""
         census, k = self.census, len(ids)
-        columns, whole = census.figures(places[0], k, self.least).stored()
+        columns, whole = census.figures(places[0], k, self.least, self.least_effective).stored()
         found = self.neighbourhood.separation(places[1], k)
         origin: dict[str, Any] = {"figures": whole, "separation": found and found.stored(ids)}
         if census.complete:

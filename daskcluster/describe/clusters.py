@@ -273,7 +273,7 @@ def _level_trait(clusters: Clusters, k: int, j: int) -> str:
 def _numeric_trait(clusters: Clusters, k: int, j: int) -> str:
     """Word a column's mean or median, or its fitted centre where the model has no figure of the rows."""
     figures, sign = clusters.figures, " ± "
-    if np.isnan(figures.averages[k, j]):
+    if np.isnan(figures.averages[[k, -1], j]).any():
         statistic, step = "fitted centre of", clusters.resolutions[j]
         pairs = (clusters.input_centres[k, j], clusters.input_spreads[k, j]), clusters.input_overall[:, j]
         texts = [(number(centre, step), number(spread, step)) for centre, spread in pairs]

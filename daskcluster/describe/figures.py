@@ -6,13 +6,14 @@ A fitted centre is none of these: a mixture counts rows in part, a medoid is one
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from daskcluster.engine.sampling import Sample
 from daskcluster.kernels.column_statistics import column_moments
-from daskcluster.kernels.moments import Moments, share
+from daskcluster.kernels.moments import Moments, effective_size, share
 from daskcluster.model.base import Model
 from daskcluster.model.schema import Schema
 
@@ -75,7 +76,7 @@ class Census:
         self._whole = (
             self._moments(everyone, 1) if gaps.any() else column_moments(self._numbers, sample.weights)
         )
-        n_values = self._n_values(everyone, 1)[0]
+        n_values = len(sample) - gaps.sum(axis=0)
         mean, deviation = self._whole.means[0], np.sqrt(np.maximum(self._whole.covariances[0], 0))
         reach = np.fmax(np.fmax.reduce(self._numbers) - mean, mean - np.fmin.reduce(self._numbers))
         evenness = sample.weights.mean() / sample.weights.max()
@@ -92,10 +93,11 @@ class Census:
             ):
                 self._orders[j] = order
 
-    def figures(self, places: np.ndarray, k: int, least: int) -> Figures:
+    def figures(self, places: np.ndarray, k: int, least: int, least_effective: int) -> Figures:
         """Describe `k` clusters, given each row's place among them or −1 for noise.
 
-        A figure that would rest on fewer than `least` values is left out.
+        A figure that would rest on fewer than `least` values is left out, and so is one whose effective size
+        is under `least_effective`, since a row with half of the weight is the median of every column.
         """
         labels, weights = np.where(places < 0, k, places), self.sample.weights
         own = self._moments(labels, k + 1)
@@ -106,28 +108,41 @@ class Census:
             by_label = _quartiles(values, copies, labels[order], k + 1)[:, :k]
             low, averages[:, j], high = np.c_[by_label, _quartiles(values, copies, 0 * order, 1)]
             spreads[:, j] = high - low
-        unknown = _with_total(self._n_values(labels, k + 1)) < least
+
+        def scarce(seen: np.ndarray | None) -> np.ndarray:
+            few = _with_total(_sums(labels, np.ones(len(labels)), seen, k + 1)) < least
+            if least_effective <= 1 or weights.min() == weights.max():
+                return few
+            sums = (_with_total(_sums(labels, item, seen, k + 1)) for item in self._weights_and_squares)
+            return few | (effective_size(*sums) < least_effective - 0.5)
+
+        unknown = scarce(self._seen)
         averages, spreads = (np.where(unknown, np.nan, array) for array in _rounded(averages, spreads))
         d, shares = averages.shape[1], [np.empty((k + 1, 0))]
         for j, levels in enumerate(self.schema.levels, d):
             seen = ~np.isnan(codes := self.sample.values[:, j])
             cells = labels[seen] * len(levels) + codes[seen].astype(np.intp)
             sums = _with_total(np.bincount(cells, weights[seen], (k + 1) * len(levels)).reshape(k + 1, -1))
-            known = _with_total(np.bincount(labels[seen], minlength=k + 1)[:, None]) >= least
-            shares.append(np.where(known, share(sums, sums.sum(axis=1, keepdims=True)), np.nan))
+            shares.append(np.where(scarce(seen[:, None]), np.nan, share(sums, sums.sum(axis=1)[:, None])))
         statistics = [MEDIAN if j in self._orders else MEAN for j in range(d)]
         n_sampled = None if self.complete else len(self.sample)
         return Figures(statistics, n_sampled, averages, spreads, np.hstack(shares))
+
+    @cached_property
+    def _weights_and_squares(self) -> tuple[np.ndarray, np.ndarray]:
+        sample = self.sample.times(1 / self.sample.weights.max())
+        return sample.weights, sample.weights * sample.row_weights(len(self.schema.numeric))
 
     def _moments(self, labels: np.ndarray, k: int) -> Moments:
         by_label = Moments.by_label if self._seen is None else Moments.observed
         return by_label(self._numbers, self.sample.weights, labels, k)
 
-    def _n_values(self, labels: np.ndarray, k: int) -> np.ndarray:
-        """Return the (k, d) number of rows with each label that have a value in each column."""
-        if self._seen is None:
-            return np.repeat(np.bincount(labels, minlength=k)[:, None], self._numbers.shape[1], axis=1)
-        return np.array([np.bincount(labels, seen, k) for seen in self._seen.T]).T
+
+def _sums(labels: np.ndarray, weights: np.ndarray, seen: np.ndarray | None, k: int) -> np.ndarray:
+    """Return the (k, d) weight of each label's rows that have a value in each column, or (k, 1) of all."""
+    if seen is None:
+        return np.bincount(labels, weights, k)[:, None]
+    return np.array([np.bincount(labels, weights * column, k) for column in seen.T]).T
 
 
 def _listed(row: np.ndarray) -> list[float | None] | None:

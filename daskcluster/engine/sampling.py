@@ -94,6 +94,20 @@ class Sample:
         """Multiply every weight by `factor`."""
         return self.weighted(self.weights * factor)
 
+    def row_weights(self, d: int) -> np.ndarray:
+        """Return the weight that each row has as one row, for an effective size that guards its privacy.
+
+        A row whose first `d` values all occur in other rows too, as in a frequency table, has no number of
+        its own to give away. It counts as copies of the lightest row.
+        """
+        if (least := self.weights.min()) == self.weights.max():
+            return self.weights
+        own = np.zeros(len(self), bool)
+        for column in self.values.T[:d]:
+            places, counts = np.unique(column, return_inverse=True, return_counts=True)[1:]
+            own |= (counts[places] == 1) & ~np.isnan(column)
+        return np.where(own, self.weights, least)
+
     def thin(self, size: int, generator: np.random.Generator) -> "Sample":
         """Draw at most `size` of these rows."""
         return self if len(self) <= size else self._draw(size, generator)[0]

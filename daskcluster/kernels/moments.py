@@ -31,6 +31,11 @@ def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / (whole + (whole == 0))
 
 
+def effective_size(weights: np.ndarray, squared_weights: np.ndarray) -> np.ndarray:
+    """Return how many equal rows are worth those with these sums of weights and of squares (Kish, 1965)."""
+    return share(weights**2, squared_weights)
+
+
 def grouping(labels: np.ndarray, weights: np.ndarray, k: int) -> csc_array:
     """Return the sparse (k, n) matrix whose product with n rows is their weighted sums by label."""
     return csc_array((weights, labels, np.arange(len(labels) + 1)), shape=(k, len(labels)))

@@ -11,6 +11,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import daskcluster as dc
+from daskcluster.methods.mixture.memory import Memory
 from tests.support.expectations import expect_warnings
 
 SALARIES = [9_876_543.21, 7_654_321.09, 5_912_345.67]
@@ -124,3 +125,81 @@ def test_the_only_value_that_a_cluster_has_in_a_column_is_not_its_centre(tmp_pat
     model.save(tmp_path, report=False)
     assert adjusted_rand_score(GROUPS[:600], model.predict(frame)) > 0.99
     assert not np.isclose(stored_numbers(model, tmp_path), 812.3456, 1e-4).any()
+
+
+HEAVY_ROW = pd.DataFrame({"salary": [45_678.91], "age": [25.4321]})
+
+
+def with_heavy_row(frame, weight):
+    return pd.concat([HEAVY_ROW.assign(w=weight), frame[["salary", "age"]].assign(w=1.0)], ignore_index=True)
+
+
+def nearest_to_heavy_row(centres):
+    """Return the least distance of any centre from the row, in a cluster's standard deviations."""
+    offsets = (np.array(centres, float) - HEAVY_ROW.to_numpy()) / [4000, 3]
+    return np.nanmin(np.linalg.norm(offsets, axis=1))
+
+
+@pytest.mark.parametrize(("weight", "unit"), [(1e3, 1), (1e4, 1e-9), (1e6, 1)])
+def test_a_row_that_outweighs_its_cluster_is_neither_a_centre_nor_a_figure(weight, unit, tmp_path):
+    frame = with_heavy_row(staff(0)[:1000], weight)
+    # Beside the heaviest row, the other cluster is too light to be one.
+    with expect_warnings("one cluster", when=weight > 1e5):
+        model = dc.fit(frame.assign(w=frame["w"] * unit), weights="w", transforms={})
+    fitted, table = model.get_model().fitted, model.get_model().tables["components"]
+    figures = [model.get_model().provenance.figures["row_average"], *table["row_average"]]
+    figures += [row for cut in fitted.cuts.values() for row in cut["columns"]["row_average"]]
+    shown = [*model.mixture_.means_, *fitted.parts.means, *(row for row in figures if row is not None)]
+    assert nearest_to_heavy_row(shown) > 0.05
+    for marginal in model.get_model().provenance.baseline["marginals"].values():
+        assert len(set(marginal["quantiles"])) == len(marginal["quantiles"])
+    assert "blurred" in model.choices_["reason"].iloc[-1]
+    own = model.predict(HEAVY_ROW)[0]
+    assert model.weights_[own] >= weight / frame["w"].sum() - 0.01
+    assert model.summary()["centre"].notna().all(axis=None)
+    assert not model.summary()["set_apart_by"].str.contains("all: –").any()
+    model.save(tmp_path, report=False)
+    text = (tmp_path / "model.json").read_text(encoding="utf-8")
+    assert not re.search(r"\b(45,?67[89]|25\.432)", text)
+
+
+def test_a_spike_that_many_rows_share_is_named():
+    frame = staff(0)[:1000].assign(bonus=lambda rows: rows["bonus"] + 12.5)
+    reasons = dc.fit(frame).choices_.query("choice == 'spike'")["reason"]
+    assert reasons.str.contains("of its values are 12.5.", regex=False).tolist() == [True]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_heavy_row_among_correlated_columns_keeps_the_cluster_that_holds_its_weight(seed):
+    generator, groups, weights = np.random.default_rng(seed), GROUPS[:600], np.r_[300, np.ones(599)]
+    loadings = generator.normal(size=(2, 3, 8))[groups]
+    table = np.einsum("ij,ijk->ik", generator.normal(size=(600, 3)), loadings)
+    table += generator.normal(0, 0.05, (600, 8)) * (1 + 9 * groups[:, None])
+    frame = pd.DataFrame(table).add_prefix("x")
+    model = dc.fit(frame.assign(w=weights), weights="w", transforms={})
+    shares = np.bincount(model.predict(frame), weights / weights.sum(), model.n_clusters_)
+    assert shares == pytest.approx(model.weights_, abs=0.05)
+    assert np.abs(model.mixture_.means_ - table[0]).max(axis=1).min() > 0.01
+
+
+def test_a_frequency_table_keeps_its_exact_figures_though_one_row_has_most_of_the_weight():
+    generator = np.random.default_rng(0)
+    counts = np.r_[np.zeros((8000, 2)), generator.poisson(1, (1000, 2)), generator.poisson(15, (2000, 2))]
+    frame = pd.DataFrame(counts, columns=["a", "b"])
+    model = dc.fit(frame.value_counts().reset_index(), weights="count")
+    assert adjusted_rand_score(np.arange(len(frame)) >= 9000, model.predict(frame)) > 0.98
+    assert model.weights_ == pytest.approx([9 / 11, 2 / 11], abs=0.01)
+    assert model.means_[0] == pytest.approx(counts[:9000].mean(axis=0), abs=0.05)
+    assert model.summary()["set_apart_by"][0].startswith("mean")
+
+
+@pytest.mark.parametrize(("n_rows", "weight"), [(0, 1e5), (400, 1e5), (200, 1e3)])
+def test_a_row_that_outweighs_a_batch_is_not_stored_by_an_update(n_rows, weight):
+    model = dc.fit(staff(0)[["salary", "age"]][:1000], transforms={})
+    batch = with_heavy_row(staff(0)[1000 : 1000 + n_rows], weight)
+    model.partial_fit(batch[["salary", "age"]], sample_weight=batch["w"].to_numpy())
+    memory = Memory.restore(model.get_model().tables["memory"])
+    cells = [part.statistics.moments.means for part in (memory, memory.cells, memory.strays)]
+    assert nearest_to_heavy_row(np.concatenate([model.mixture_.means_, *cells])) > 0.2
+    assert model.n_clusters_ == 2
+    assert adjusted_rand_score(GROUPS, model.predict(staff(0))) > 0.95

@@ -1,15 +1,17 @@
 """Rewriting a fitted mixture so that none of its numbers gives a row away, however the mixture was found."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskcluster.engine.rows import Rows
+from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.components import slices
 from daskcluster.estimation.mixed import PRIOR, normalised
 from daskcluster.estimation.mixture import Mixture
-from daskcluster.kernels.moments import Moments
+from daskcluster.kernels.moments import Moments, diagonals, effective_size, share
 from daskcluster.methods.auto.pipeline import AutoClustering
+from daskcluster.methods.mixture.cells import LEAST_EFFECTIVE_SIZE
 from daskcluster.methods.samples import most_rows
 
 #: No stored centre or figure rests on fewer rows than this.
@@ -19,24 +21,47 @@ _SUBSTANTIAL = 0.05
 _COUNTED_ROWS = 2**15
 
 
+@dataclass(frozen=True)
+class _Scarcity:
+    """What lies behind each of K components. The arrays have its rows, and then its values in d columns."""
+
+    enough: np.ndarray  #: (K, 1 + d) whether there are enough of them, whatever they weigh
+    sizes: np.ndarray  #: (K, 1 + d) their effective size
+    whole: np.ndarray  #: the effective size of all rows
+
+    @property
+    def scarce(self) -> np.ndarray:
+        """Whether they are too few, or one of them outweighs the others."""
+        return ~self.enough | (self.sizes < LEAST_EFFECTIVE_SIZE)
+
+    @property
+    def few(self) -> np.ndarray:
+        """Whether (K,) that is so for a component's rows."""
+        return self.scarce[:, 0]
+
+
 def anonymous(clustering: AutoClustering, rows: Rows, most: np.ndarray | None = None) -> AutoClustering:
     """Return the same clusters, without the components of very few rows or with their centres blurred.
 
     Such a component has already kept its outliers from stretching the others, so it can go if its cluster has
-    a larger one. Its rows then get the label of the likeliest component that remains.
+    a larger one. Its rows then get the label of the likeliest component that remains. A component
+    in which one row has most of the weight is treated in the same way.
 
     Known classes may keep rows from a component that would explain them, so `most` (K,) may bound its rows.
     """
     fit, counts, hierarchy = clustering.candidate.model, clustering.statistics.counts, clustering.hierarchy
-    n_values = _n_values(fit.mixture, counts, rows)
-    scarce = (n_values if most is None else np.minimum(n_values, most[:, None])) < LEAST_ROWS - 0.5
-    few, scarce = scarce[:, 0], scarce[:, 1:]
+    sample = rows.sample(min(_COUNTED_ROWS, most_rows(rows)), np.random.default_rng(0))
+    clustering = _without_private_spikes(clustering, sample, rows)
+    n_values, sizes = _n_values(fit.mixture, counts, sample, rows)
+    enough = (n_values if most is None else np.minimum(n_values, most[:, None])) >= LEAST_ROWS - 0.5
+    whole = effective_size(sample.weights.sum(), sample.weights @ sample.row_weights(sizes.shape[1] - 1))
+    few = _Scarcity(enough, sizes, whole).few
     groups = hierarchy.cut(hierarchy.n_clusters)
     kept = ~(few & np.isin(groups, groups[~few]) & (counts < _SUBSTANTIAL * counts.sum()))
     if not kept.all():
         clustering = _without_components(clustering, kept)
-    if few[kept].any() or scarce[kept].any():
-        clustering = _blurred(clustering, few[kept], scarce[kept], rows)
+    if (scarcity := _Scarcity(enough[kept], sizes[kept], whole)).scarce.any():
+        clustering = _blurred(clustering, scarcity, rows)
     if (noise := (mixture := clustering.candidate.model.mixture).noise) is not None:
         # The bounds are the least and the greatest value of each column.
         step = _power_of_two(np.ptp(noise.bounds, axis=0) / 4)
@@ -45,13 +70,31 @@ def anonymous(clustering: AutoClustering, rows: Rows, most: np.ndarray | None = 
     return clustering
 
 
-def _n_values(mixture: Mixture, counts: np.ndarray, rows: Rows) -> np.ndarray:
-    """Return (K, 1 + d) each component's rows and then its values in each column, whatever they weigh."""
+def _without_private_spikes(clustering: AutoClustering, sample: Sample, rows: Rows) -> AutoClustering:
+    """Forget the value of each spike that is only the weight of a few rows."""
+    if not (spikes := dict(clustering.evidence.spikes)):
+        return clustering
+    numbers = rows.schema.decode(sample.values[:, : len(rows.schema.numeric)])
+    for name, (value, size) in spikes.items():
+        column = numbers[:, rows.columns.index(name)]
+        if value is not None and np.isclose(column, value, rtol=1e-9, atol=0).sum() < LEAST_ROWS:
+            spikes[name] = None, size
+    return replace(clustering, evidence=replace(clustering.evidence, spikes=spikes))
+
+
+def _n_values(mixture: Mixture, counts: np.ndarray, sample: Sample, rows: Rows) -> np.ndarray:
+    """Return (2, K, 1 + d) each component's rows and then its values in each column.
+
+    They are first counted whatever they weigh, and then by their effective size.
+    """
     k, d = mixture.components.means.shape
-    sample = rows.sample(min(_COUNTED_ROWS, most_rows(rows)), np.random.default_rng(0))
-    seen, sampled = np.c_[np.ones(len(sample), bool), ~np.isnan(sample.values[:, :d])], np.zeros((k, 1 + d))
+    seen, sums = np.c_[np.ones(len(sample), bool), ~np.isnan(sample.values[:, :d])], np.zeros((3, k, 1 + d))
+    weights, own = (side / sample.weights.max() for side in (sample.weights, sample.row_weights(d)))
+    factors = np.array([np.ones(len(sample)), weights, weights * own])
     for some in slices(sample.values, k):
-        sampled += mixture.posteriors(sample.values[some])[:, :k].T @ seen[some]
+        posteriors = mixture.posteriors(sample.values[some])[:, :k].T
+        sums += [(posteriors * factor) @ seen[some] for factor in factors[:, some]]
+    sampled = np.array([sums[0], effective_size(sums[1], sums[2])])
     if len(sample) == rows.n_rows:
         return sampled
     # Rows are drawn by weight, so a heavy component shows all of its rows if they are few. A light one may
@@ -82,20 +125,11 @@ def _without_components(clustering: AutoClustering, kept: np.ndarray) -> AutoClu
     )
 
 
-def _blurred(clustering: AutoClustering, few: np.ndarray, scarce: np.ndarray, rows: Rows) -> AutoClustering:
-    """Move `scarce` (K, d) means to the middles of coarse cells, and give `few` (K,) the largest's shape.
-
-    Cells grow with the distance from the table's centre, so a far one tells only an order of magnitude.
-    """
-    fit, statistics = clustering.candidate.model, clustering.statistics
+def _blurred(clustering: AutoClustering, scarcity: _Scarcity, rows: Rows) -> AutoClustering:
+    """Move scarce means to the middles of coarse cells. Components of few rows get the largest's shape."""
+    fit, statistics, few = clustering.candidate.model, clustering.statistics, scarcity.few
     components, moments = fit.mixture.components, statistics.moments
-    centre, deviation = (
-        side[: components.means.shape[1]] for side in (rows.statistics.mean, rows.statistics.deviation)
-    )
-    cells = _power_of_two(np.maximum(deviation / 4, np.abs(components.means - centre) / 2))
-    moved = scarce & (deviation > 0)
-    means = np.where(moved, (np.floor(components.means / cells) + 0.5) * cells, components.means)
-    donors = np.where(few, statistics.counts.argmax(), np.arange(len(few)))
+    donors = np.where(few, np.lexsort((-statistics.counts, few))[0], np.arange(len(few)))
     levels = {name: array for name, array in components.arrays().items() if name == "category_probabilities"}
     if levels and clustering.guidance:
         # A class's name would say whose levels they are, so it gets those of all rows.
@@ -104,14 +138,48 @@ def _blurred(clustering: AutoClustering, few: np.ndarray, scarce: np.ndarray, ro
         statistics = replace(
             statistics, sums=np.where(few[:, None], np.outer(statistics.counts, overall), statistics.sums)
         )
-    blurred = fit.family.restore(components.take(donors).arrays() | levels | {"means": means})
+    arrays, cells = components.take(donors).arrays() | levels, _cells(clustering, scarcity, donors, rows)
+    moved = scarcity.scarce[:, 1:] & (rows.statistics.deviation[: cells.shape[1]] > 0)
+    large = statistics.counts >= _SUBSTANTIAL * statistics.counts.sum()
+    substantial = np.flatnonzero(few & large & moved.any(axis=1)).tolist()
+    while True:
+        means = np.where(moved, (np.floor(components.means / cells) + 0.5) * cells, components.means)
+        mixture = replace(fit.mixture, components=fit.family.restore(arrays | {"means": means}))
+        # Among correlated columns even a small move can cost a component its rows, and much of the table.
+        lost = [k for k in substantial if _loses(mixture, k, components.means[k], rows)]
+        if not lost:
+            break
+        cells[lost] /= 2
     scatter = (moments.covariances[donors].T * moments.counts).T
     moments = Moments(moments.counts, np.where(moved, means, moments.means), scatter)
     return replace(
-        _with_mixture(clustering, replace(fit.mixture, components=blurred)),
+        _with_mixture(clustering, mixture),
         statistics=replace(statistics, moments=moments),
         evidence=replace(clustering.evidence, n_blurred=int(few.sum())),
     )
+
+
+def _cells(clustering: AutoClustering, scarcity: _Scarcity, donors: np.ndarray, rows: Rows) -> np.ndarray:
+    """Return the (K, d) widths of the cells, for components that take the shapes of their `donors`.
+
+    Cells grow with the distance from the table's centre, so a far one tells only an order of magnitude.
+    A mean of many rows, of which one is heavy, gets a cell as wide as the shape that it borrows.
+    """
+    means = clustering.candidate.model.mixture.components.means
+    centre, deviation = (side[: means.shape[1]] for side in (rows.statistics.mean, rows.statistics.deviation))
+    # A row with most of all weight has shrunk the table's variance by about this factor.
+    shrinkage = np.clip(scarcity.whole - 1, 0, 1)
+    usual = np.maximum(share(deviation, np.sqrt(shrinkage)) / 4, np.abs(means - centre) / 2)
+    spreads = np.sqrt(np.maximum(diagonals(clustering.statistics.moments.covariances), 0))[donors]
+    borrows = (scarcity.enough & ~scarcity.scarce[donors])[:, 1:] & (spreads > 0)
+    return _power_of_two(np.where(borrows, spreads, usual))
+
+
+def _loses(mixture: Mixture, k: int, centre: np.ndarray, rows: Rows) -> bool:
+    """Return whether a component's true `centre` gets another label and lies beyond its usual rows."""
+    row = np.r_[centre, np.full(len(rows.schema.levels), np.nan)][None]
+    offset = mixture.components.marginal(np.arange(len(centre))).whiten(centre[None], k)
+    return bool((offset**2).mean() > 1 and mixture.classify(row)[0][0] != k)
 
 
 def _with_mixture(clustering: AutoClustering, mixture: Mixture) -> AutoClustering:

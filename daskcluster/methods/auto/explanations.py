@@ -132,8 +132,9 @@ def _classes(context: FitContext, clustering: AutoClustering) -> list[_Row]:
 def _search(clustering: AutoClustering) -> list[_Row]:
     evidence = clustering.evidence
     rows = [
-        ("spike", name, f"{share:.0%} of its values are {value:z.6g}. No component may narrow onto them.")
+        ("spike", name, f"{share:.0%} of its values are {shown}. No component may narrow onto them.")
         for name, (value, share) in evidence.spikes.items()
+        for shown in ["equal" if value is None else f"{value:z.6g}"]
     ]
     if len(counts := clustering.nesting.stored()["k"]) > 1:
         reason = "These clusterings nest, and the methods support them best. `cut` gives each."
@@ -192,6 +193,7 @@ def _mixture(context: FitContext, clustering: AutoClustering, parameters: Mappin
         reason += f" Outliers took {evidence.n_removed} more, which are left out so as to give no row away."
     if evidence.n_blurred:
         reason += (
-            f" Under {LEAST_ROWS} rows lie behind {evidence.n_blurred} of them, whose centres are blurred."
+            f" Under {LEAST_ROWS} rows, or one that outweighs the rest, lie behind {evidence.n_blurred} of "
+            "them, whose centres are blurred."
         )
     return [*rows, ("components", str(len(clustering.statistics.counts)), reason)]

@@ -78,7 +78,8 @@ class Evidence:
 
     n_sampled: int
     ignored: list[str]  #: the columns that the views did not see
-    spikes: dict[str, tuple[float, float]] = field(default_factory=dict)  #: each one's value and share
+    #: each spike's value, or None if that would give a row away, and its share
+    spikes: dict[str, tuple[float | None, float]] = field(default_factory=dict)
     n_found: int = 1  #: the clusters that the rows show
     n_rare: int = 0  #: those of the model's clusters that only the larger sample showed
     n_removed: int = 0  #: the components of very few rows that were left out of the model

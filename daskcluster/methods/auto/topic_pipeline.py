@@ -15,7 +15,7 @@ from daskcluster.estimation.sphere_sums import SphereSums
 from daskcluster.estimation.statistics import EStep
 from daskcluster.features.chunk import Chunk
 from daskcluster.kernels.criteria import information_criteria
-from daskcluster.kernels.moments import Moments, share
+from daskcluster.kernels.moments import Moments, effective_size, share
 from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
 from daskcluster.methods.auto.carrier import Shape
 from daskcluster.methods.auto.embedding import equally_weighted
@@ -65,8 +65,8 @@ def fit_topics(rows: Rows, family: Family, ks: Sequence[int], previous: Spheres 
     clustering = AutoClustering(
         SPHERES, candidate, step.statistics, nesting.hierarchy, nesting, found.evidence
     )
-    counts_rows = rows.total_weight == rows.n_rows
-    return clustering if counts_rows and sums.observed.min() >= LEAST_ROWS else anonymous(clustering, rows)
+    enough = effective_size(sums.observed, sums.squared_weights).min() >= LEAST_ROWS
+    return clustering if enough else anonymous(clustering, rows)
 
 
 @dataclass(frozen=True)

@@ -141,7 +141,7 @@ class Absorption:
             then, support = intake(self._stand_ins), self._support(moved, heirs)
             loose = self._families.of_cells()
             past = then.usual if wider else shifted(loose, past, origin.usual, then.usual, heirs)
-        batch, support = self._taken(intake, support)
+        batch, support = self._taken(intake, past, support)
         if self._family.linear and not (rules.carrying or classes):
             intake, past, batch = self._refined(intake, past, then, batch, support)
         family, statistics = self._family, past.merge(batch.usual)
@@ -225,7 +225,7 @@ class Absorption:
             then = intake(self._stand_ins)
             past, batch = (
                 shifted(loose, past, before.usual, then.usual, own),
-                self._taken(intake, support)[0],
+                self._taken(intake, past, support)[0],
             )
             if gain < _SETTLED * sample.total_weight:
                 break
@@ -346,11 +346,11 @@ class Absorption:
         found = np.outer(pool.past_rows @ pool.posteriors(moved)[: len(pool.past)], seen)
         return np.where((heirs >= 0)[:, None], np.minimum(support[heirs], found), found)
 
-    def _taken(self, intake: Intake, support: np.ndarray) -> tuple[Trimmed, np.ndarray]:
+    def _taken(self, intake: Intake, past: Statistics, support: np.ndarray) -> tuple[Trimmed, np.ndarray]:
         """Return the E-step of the whole batch, and the components' support with it."""
         batch = self._rows_so_far.batch
         taken = intake(batch) if self._complete else self._rows.aggregate([intake])[0]
-        return supported(intake, taken, batch, support, self._rules.carrying)
+        return supported(intake, taken, batch, past.counts, support, self._rules.carrying)
 
 
 def _scores(step: EStep) -> np.ndarray:

@@ -20,6 +20,9 @@ from daskcluster.methods.kmeans.seeding import kmeans_plus_plus
 
 #: A cell takes in rows as they are only if it then rests on so many.
 LEAST_ROWS = 5
+#: A mean whose effective size is under this is nearly one row, which has about 70% of the weight or more.
+#: A higher limit would move the borders of ordinary frequency tables.
+LEAST_EFFECTIVE_SIZE = 2
 # A smaller group of odd rows is blurred. So is one with fewer than four rows for each column.
 _LEAST_EXACT = 20
 # Two strays are one group if merging them loses fewer nats than this, beyond the cost of telling them apart.

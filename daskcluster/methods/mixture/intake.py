@@ -9,8 +9,9 @@ from daskcluster.estimation.family import Family
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.estimation.statistics import Statistics
 from daskcluster.features.chunk import Chunk
+from daskcluster.kernels.moments import effective_size, share
 from daskcluster.methods.known.guidance import Guided
-from daskcluster.methods.mixture.cells import LEAST_ROWS
+from daskcluster.methods.mixture.cells import LEAST_EFFECTIVE_SIZE, LEAST_ROWS
 from daskcluster.methods.mixture.pool import remoteness
 from daskcluster.methods.mixture.strays import blurred, secret_generator
 from daskcluster.methods.mixture.trimming import Trimmed
@@ -41,11 +42,12 @@ class Intake:
 
 
 def supported(
-    intake: Intake, taken: Trimmed, batch: Sample, support: np.ndarray, blur: bool
+    intake: Intake, taken: Trimmed, batch: Sample, past: np.ndarray, support: np.ndarray, blur: bool
 ) -> tuple[Trimmed, np.ndarray]:
     """Return what was `taken` of a batch, and the components' `support` with the rows of its sample.
 
-    With `blur`, a component that has few rows, or few values in a column, gets those blurred.
+    With `blur`, a component that has few rows, or few values in a column, gets those blurred. So does one
+    in which a row outweighs both the others and the weight (K,) of the `past`.
     """
     mixture, d = intake.mixture, len(intake.hidden)
     if intake.limit < np.inf:
@@ -53,9 +55,16 @@ def supported(
     if not len(batch):
         return taken, support
     posteriors = mixture.posteriors(batch.values)[:, : len(mixture)]
-    support = support + posteriors.T @ np.c_[np.ones(len(batch)), ~np.isnan(batch.values[:, :d])]
-    scarce = support < LEAST_ROWS - 0.5
-    if not (blur and scarce.any()):
+    seen = np.c_[np.ones(len(batch)), ~np.isnan(batch.values[:, :d])]
+    before, support = support, support + posteriors.T @ seen
+    if not blur:
+        return taken, support
+    # The earlier rows count as if they all weighed the same.
+    usual = share(past[:, None], before[:, :1])
+    parts = posteriors.T * batch.weights
+    sums = before * usual + parts @ seen, before * usual**2 + (parts * batch.row_weights(d)) @ seen
+    scarce = (support < LEAST_ROWS - 0.5) | (effective_size(*sums) < LEAST_EFFECTIVE_SIZE)
+    if not scarce.any():
         return taken, support
     hosts = posteriors.argmax(axis=1)
     moved = blurred(batch.values, mixture, hosts, secret_generator(batch.values))

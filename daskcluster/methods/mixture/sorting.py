@@ -35,7 +35,9 @@ class Sorting:
     def of(memory: Memory, pool: Pool, family: Family, mixture: Mixture) -> "Sorting":
         hosts, distances = remoteness(mixture, pool.batch.values, pool.hidden)
         odd = (distances > 1) | (pool.rows @ pool.posteriors(mixture) < LEAST_ROWS - 0.5)[hosts]
-        batch = _without_gaps(pool.batch, mixture, hosts) if pool.anonymous else pool.batch
+        batch = pool.batch
+        if pool.anonymous:
+            batch = _heavy_rows_blurred(_without_gaps(batch, mixture, hosts), pool, mixture, hosts)
         strays = gathered(memory.strays, batch.take(odd), mixture, family)
         return Sorting(memory, pool, family, mixture, batch, hosts, odd, strays)
 
@@ -74,6 +76,19 @@ class Sorting:
             n_pieces = min(_CELLS_EACH, 1 + len(white) // (50 + 10 * white.shape[1]))
             labels[hosts == k] += partition(white, np.ones(white.shape[1]), n_pieces)
         return labels
+
+
+def _heavy_rows_blurred(batch: Sample, pool: Pool, mixture: Mixture, hosts: np.ndarray) -> Sample:
+    """Blur the rows that weigh as much as several others, and could hold half of a cell's weight."""
+    weights = batch.weights
+    usual = min(float(np.median(weights)), pool.past.total_weight / pool.past_rows.sum())
+    limits = np.maximum(LEAST_ROWS * usual, np.bincount(hosts, weights)[hosts] / (2 * _CELLS_EACH))
+    heavy = batch.row_weights(len(pool.hidden)) > limits
+    if not heavy.any():
+        return batch
+    values = batch.values.copy()
+    values[heavy] = blurred(values[heavy], mixture, hosts[heavy], secret_generator(values))
+    return replace(batch, values=values)
 
 
 def _without_gaps(batch: Sample, mixture: Mixture, hosts: np.ndarray) -> Sample:
