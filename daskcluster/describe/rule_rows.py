@@ -18,7 +18,7 @@ from daskcluster.features.chunk import encode_for_fit
 from daskcluster.features.level_counts import distinct
 from daskcluster.io.joined_batches import naming_the_file
 from daskcluster.io.source import Batch, Part, Source
-from daskcluster.methods.auto.anonymity import LEAST_ROWS
+from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.model.schema import Schema
 from daskcluster.model.steps import is_code
 

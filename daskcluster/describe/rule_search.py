@@ -15,7 +15,7 @@ from functools import reduce
 import numpy as np
 
 from daskcluster.describe.conditions import Bound, Cells, Condition, Conjunction, Membership, all_hold
-from daskcluster.methods.auto.anonymity import LEAST_ROWS
+from daskcluster.methods.mixture.cells import LEAST_ROWS
 
 MOST_CONDITIONS = 4
 _MOST_LISTED = 5

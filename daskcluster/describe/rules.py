@@ -23,7 +23,7 @@ from daskcluster.engine.threads import one_blas_thread
 from daskcluster.errors import DaskclusterError
 from daskcluster.io.source import Part, Source
 from daskcluster.io.wrapped_parts import start_of
-from daskcluster.methods.auto.anonymity import LEAST_ROWS
+from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.methods.prediction import MatchedInput
 from daskcluster.model.base import Model
 from daskcluster.model.schema import Schema

@@ -15,7 +15,7 @@ from daskcluster.groups.outcomes import TOO_SMALL, Outcome
 from daskcluster.groups.shuffle import BatchPart
 from daskcluster.groups.sketches import PlainRows, Sketcher
 from daskcluster.io.source import Batch, Source
-from daskcluster.methods.auto.anonymity import LEAST_ROWS
+from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.methods.mixture.mixture_methods import DensityMethod
 from daskcluster.model.base import Model
 from daskcluster.plan import Plan

@@ -11,11 +11,9 @@ from daskcluster.estimation.mixed import PRIOR, normalised
 from daskcluster.estimation.mixture import Mixture
 from daskcluster.kernels.moments import Moments, diagonals, effective_size, share
 from daskcluster.methods.auto.pipeline import AutoClustering
-from daskcluster.methods.mixture.cells import LEAST_EFFECTIVE_SIZE
+from daskcluster.methods.mixture.cells import LEAST_EFFECTIVE_SIZE, LEAST_ROWS
 from daskcluster.methods.samples import most_rows
 
-#: No stored centre or figure rests on fewer rows than this.
-LEAST_ROWS = 5
 # A component with this share of all rows is a part of a small table, and no outlier.
 _SUBSTANTIAL = 0.05
 _COUNTED_ROWS = 2**15
@@ -39,6 +37,9 @@ class _Scarcity:
         """Whether (K,) that is so for a component's rows."""
         return self.scarce[:, 0]
 
+    def take(self, components: np.ndarray) -> "_Scarcity":
+        return replace(self, enough=self.enough[components], sizes=self.sizes[components])
+
 
 def anonymous(clustering: AutoClustering, rows: Rows, most: np.ndarray | None = None) -> AutoClustering:
     """Return the same clusters, without the components of very few rows or with their centres blurred.
@@ -52,15 +53,13 @@ def anonymous(clustering: AutoClustering, rows: Rows, most: np.ndarray | None = 
     fit, counts, hierarchy = clustering.candidate.model, clustering.statistics.counts, clustering.hierarchy
     sample = rows.sample(min(_COUNTED_ROWS, most_rows(rows)), np.random.default_rng(0))
     clustering = _without_private_spikes(clustering, sample, rows)
-    n_values, sizes = _n_values(fit.mixture, counts, sample, rows)
-    enough = (n_values if most is None else np.minimum(n_values, most[:, None])) >= LEAST_ROWS - 0.5
-    whole = effective_size(sample.weights.sum(), sample.weights @ sample.row_weights(sizes.shape[1] - 1))
-    few = _Scarcity(enough, sizes, whole).few
+    scarcity = _scarcity(fit.mixture, counts, sample, rows, most)
+    few = scarcity.few
     groups = hierarchy.cut(hierarchy.n_clusters)
     kept = ~(few & np.isin(groups, groups[~few]) & (counts < _SUBSTANTIAL * counts.sum()))
     if not kept.all():
         clustering = _without_components(clustering, kept)
-    if (scarcity := _Scarcity(enough[kept], sizes[kept], whole)).scarce.any():
+    if (scarcity := scarcity.take(kept)).scarce.any():
         clustering = _blurred(clustering, scarcity, rows)
     if (noise := (mixture := clustering.candidate.model.mixture).noise) is not None:
         # The bounds are the least and the greatest value of each column.
@@ -82,11 +81,10 @@ def _without_private_spikes(clustering: AutoClustering, sample: Sample, rows: Ro
     return replace(clustering, evidence=replace(clustering.evidence, spikes=spikes))
 
 
-def _n_values(mixture: Mixture, counts: np.ndarray, sample: Sample, rows: Rows) -> np.ndarray:
-    """Return (2, K, 1 + d) each component's rows and then its values in each column.
-
-    They are first counted whatever they weigh, and then by their effective size.
-    """
+def _scarcity(
+    mixture: Mixture, counts: np.ndarray, sample: Sample, rows: Rows, most: np.ndarray | None
+) -> _Scarcity:
+    """Count the rows and values behind each component, whatever they weigh and by their effective size."""
     k, d = mixture.components.means.shape
     seen, sums = np.c_[np.ones(len(sample), bool), ~np.isnan(sample.values[:, :d])], np.zeros((3, k, 1 + d))
     weights, own = (side / sample.weights.max() for side in (sample.weights, sample.row_weights(d)))
@@ -95,13 +93,14 @@ def _n_values(mixture: Mixture, counts: np.ndarray, sample: Sample, rows: Rows) 
         posteriors = mixture.posteriors(sample.values[some])[:, :k].T
         sums += [(posteriors * factor) @ seen[some] for factor in factors[:, some]]
     sampled = np.array([sums[0], effective_size(sums[1], sums[2])])
-    if len(sample) == rows.n_rows:
-        return sampled
-    # Rows are drawn by weight, so a heavy component shows all of its rows if they are few. A light one may
-    # show none, and is judged by its weight.
-    shares = counts[:, None] / rows.total_weight
-    heavy = shares * sample.total_weight > 4 * LEAST_ROWS
-    return np.where(heavy, sampled, shares * rows.n_rows)
+    if len(sample) != rows.n_rows:
+        # Rows are drawn by weight, so a heavy component shows all of its rows if they are few. A light one
+        # may show none, and is judged by its weight.
+        shares = counts[:, None] / rows.total_weight
+        sampled = np.where(shares * sample.total_weight > 4 * LEAST_ROWS, sampled, shares * rows.n_rows)
+    n_values, sizes = sampled
+    enough = (n_values if most is None else np.minimum(n_values, most[:, None])) >= LEAST_ROWS - 0.5
+    return _Scarcity(enough, sizes, effective_size(weights.sum(), weights @ own))
 
 
 def _without_components(clustering: AutoClustering, kept: np.ndarray) -> AutoClustering:

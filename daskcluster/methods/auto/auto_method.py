@@ -22,7 +22,7 @@ from daskcluster.io.columns import Everything
 from daskcluster.kernels.criteria import nan_euclidean
 from daskcluster.kernels.moments import diagonals
 from daskcluster.methods.arguments import plain
-from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
+from daskcluster.methods.auto.anonymity import anonymous
 from daskcluster.methods.auto.carrier import Shape
 from daskcluster.methods.auto.explanations import NO_CLUSTERS, SLICES, choices
 from daskcluster.methods.auto.guided import with_known_classes
@@ -31,6 +31,7 @@ from daskcluster.methods.auto.topic_pipeline import SPHERES, fit_topics
 from daskcluster.methods.context import FitContext, Grid
 from daskcluster.methods.lineage import Numbering
 from daskcluster.methods.method import Predictor, components_table
+from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.methods.mixture.elliptical_methods import (
     LOW_RANK,
     GaussianMethod,

@@ -7,9 +7,9 @@ import pandas as pd
 
 from daskcluster.features.roles import CALENDAR, listed_roles
 from daskcluster.features.transform_choice import resolve_transforms
-from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.auto.pipeline import WIDE, AutoClustering
 from daskcluster.methods.context import FitContext
+from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.model.classes import UNKNOWN
 from daskcluster.model.schema import split_element
 from daskcluster.wording import abridge, count, transformed
@@ -131,11 +131,11 @@ def _classes(context: FitContext, clustering: AutoClustering) -> list[_Row]:
 
 def _search(clustering: AutoClustering) -> list[_Row]:
     evidence = clustering.evidence
-    rows = [
-        ("spike", name, f"{share:.0%} of its values are {shown}. No component may narrow onto them.")
-        for name, (value, share) in evidence.spikes.items()
-        for shown in ["equal" if value is None else f"{value:z.6g}"]
-    ]
+    rows = []
+    for name, (value, share) in evidence.spikes.items():
+        shown = "equal" if value is None else f"{value:z.6g}"
+        reason = f"{share:.0%} of its values are {shown}. No component may narrow onto them."
+        rows.append(("spike", name, reason))
     if len(counts := clustering.nesting.stored()["k"]) > 1:
         reason = "These clusterings nest, and the methods support them best. `cut` gives each."
         rows.insert(0, ("resolutions", ", ".join(map(str, counts)), reason))

@@ -16,7 +16,7 @@ from daskcluster.estimation.statistics import EStep
 from daskcluster.features.chunk import Chunk
 from daskcluster.kernels.criteria import information_criteria
 from daskcluster.kernels.moments import Moments, effective_size, share
-from daskcluster.methods.auto.anonymity import LEAST_ROWS, anonymous
+from daskcluster.methods.auto.anonymity import anonymous
 from daskcluster.methods.auto.carrier import Shape
 from daskcluster.methods.auto.embedding import equally_weighted
 from daskcluster.methods.auto.ensemble import renumbered
@@ -24,6 +24,7 @@ from daskcluster.methods.auto.pipeline import CONSTANTS, AutoClustering, Evidenc
 from daskcluster.methods.auto.selection import Nesting
 from daskcluster.methods.auto.topics import EarlierTopics, TopicSearch
 from daskcluster.methods.mixture.candidates import CandidateMixture
+from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.methods.sweep import Candidate
 from daskcluster.model.spheres import Spheres
 

@@ -15,7 +15,6 @@ from daskcluster.engine.rows import Rows
 from daskcluster.estimation.sphere_sums import SphereSums
 from daskcluster.kernels.criteria import information_criteria
 from daskcluster.kernels.moments import Moments
-from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.auto.auto_method import AutoMethod
 from daskcluster.methods.auto.explanations import NO_CLUSTERS
 from daskcluster.methods.auto.topic_newcomers import Linkage, newcomers
@@ -24,6 +23,7 @@ from daskcluster.methods.known.identities import with_classes
 from daskcluster.methods.known.samples import KnownRows, codes_of
 from daskcluster.methods.known.succession import Holdings
 from daskcluster.methods.method import components_table
+from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.methods.succession import Succession, stated_count
 from daskcluster.model.automatic import AutoModel, ComponentRows
 from daskcluster.model.base import Model

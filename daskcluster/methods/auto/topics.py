@@ -11,7 +11,6 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from daskcluster.kernels.moments import Moments, share
-from daskcluster.methods.auto.anonymity import LEAST_ROWS
 from daskcluster.methods.auto.communities import (
     community_path,
     cut_shares,
@@ -30,6 +29,7 @@ from daskcluster.methods.auto.ensemble import (
 from daskcluster.methods.auto.selection import MOST_RESOLUTIONS, Nesting
 from daskcluster.methods.auto.views import Mapper, louvain, members
 from daskcluster.methods.loop import perform
+from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.model.spheres import Spheres
 
 # The times that the points are dealt into two halves.

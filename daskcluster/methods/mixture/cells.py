@@ -18,10 +18,11 @@ from daskcluster.estimation.statistics import Statistics
 from daskcluster.kernels.moments import grouping, share
 from daskcluster.methods.kmeans.seeding import kmeans_plus_plus
 
-#: A cell takes in rows as they are only if it then rests on so many.
+#: No centre or figure of an automatic model rests on fewer rows than this. A cell takes in rows as they are
+#: only if it then rests on so many.
 LEAST_ROWS = 5
 #: A mean whose effective size is under this is nearly one row, which has about 70% of the weight or more.
-#: A higher limit would move the borders of ordinary frequency tables.
+#: A higher limit would blur more centres, and each blur moves a border.
 LEAST_EFFECTIVE_SIZE = 2
 # A smaller group of odd rows is blurred. So is one with fewer than four rows for each column.
 _LEAST_EXACT = 20

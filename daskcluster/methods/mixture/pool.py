@@ -10,6 +10,7 @@ from scipy.special import chdtri
 from daskcluster.engine.sampling import Sample
 from daskcluster.estimation.mixed import Mixed
 from daskcluster.estimation.mixture import Mixture
+from daskcluster.kernels.moments import effective_size
 from daskcluster.methods.mixture.cells import LEAST_ROWS
 from daskcluster.methods.separation import lower_peaks
 
@@ -164,5 +165,4 @@ class Pool:
     def n_effective(self, shares: np.ndarray) -> float:
         """Return the number of equal rows that would say as much as these shares of the pool's."""
         weights = self.sample.weights
-        kish = (shares @ weights) ** 2 / max(shares @ weights**2, 1e-300)
-        return float(min(kish, shares @ self.rows))
+        return float(min(effective_size(shares @ weights, shares @ weights**2), shares @ self.rows))
