@@ -14,7 +14,7 @@ from daskcluster.errors import DaskclusterError
 from daskcluster.estimation.constraints import CODES, CONSTRAINTS
 from daskcluster.estimation.covariances import Dense
 from daskcluster.estimation.extended import Extended
-from daskcluster.estimation.factors import FactorFamily
+from daskcluster.estimation.factor_family import FactorFamily
 from daskcluster.estimation.family import Family
 from daskcluster.estimation.gaussian_family import GaussianFamily
 from daskcluster.estimation.mixed import MixedFamily
